@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: run test test-gpu lint screenshots install
+
+run: install
+	$(BIN)/marltui launch $(ARGS)
+
+test: install
+	$(BIN)/pytest -n 2 $(ARGS)
+
+test-gpu: install
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/devices.py
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+screenshots: install
+	$(BIN)/python screenshots/capture.py
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml Makefile
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install torch==2.13.0 --editable '.[dev]'
+	touch $@

@@ -1,0 +1,11 @@
+# PPO with critics that see one agent's observation.
+name: ippo
+share_param_critic: true
+clip_epsilon: 0.2
+entropy_coef: 0.0
+critic_coef: 1.0
+loss_critic_type: l2  # l1, l2 or smooth_l1
+lmbda: 0.9  # of generalised advantage estimation
+scale_mapping: biased_softplus_1.0  # from a network output to a Gaussian's scale
+use_tanh_normal: true  # squash continuous actions into their bounds
+minibatch_advantage: false  # either value works: values are always computed in chunks

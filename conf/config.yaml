@@ -1,0 +1,10 @@
+defaults:
+  - experiment: default
+  - algorithm: mappo
+  - task: vmas/simple_tag
+  - model: layers/mlp
+  - model@critic_model: layers/mlp
+  - launcher: local
+  - _self_
+
+seed: 0

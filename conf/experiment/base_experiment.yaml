@@ -1,0 +1,74 @@
+# Every experiment key, with the hyperparameter values of BenchMARL 1.5.2.
+
+# Machine. A device is auto, cpu, cuda or cuda:N; auto takes a GPU where there is one.
+sampling_device: auto
+train_device: auto
+buffer_device: auto
+precision: auto  # auto, fp32 or bf16
+threads: auto  # CPU threads
+
+# Agents
+share_policy_params: true  # true, false, or per group: {adversary: false, agent: [[a, b], [c]]}
+prefer_continuous_actions: true
+
+# Optimisation
+gamma: 0.99
+lr: 5.0e-5
+adam_eps: 1.0e-6
+adam_extra_kwargs: {}
+clip_grad_norm: true  # false clips each element, rather than the norm
+clip_grad_val: 5.0  # null turns clipping off
+
+# Length: the run ends at whichever comes first.
+max_n_iters: null
+max_n_frames: 3_000_000
+
+# Collection
+collect_with_grad: false
+parallel_collection: false
+
+# On-policy algorithms
+on_policy_collected_frames_per_batch: 6000  # frames an iteration
+on_policy_n_envs_per_worker: 10
+on_policy_n_minibatch_iters: 45  # epochs over each batch
+on_policy_minibatch_size: 400
+
+# Off-policy algorithms
+off_policy_collected_frames_per_batch: 6000
+off_policy_n_envs_per_worker: 10
+off_policy_n_optimizer_steps: 1000
+off_policy_train_batch_size: 128
+off_policy_memory_size: 1_000_000
+off_policy_init_random_frames: 0
+off_policy_use_prioritized_replay_buffer: false
+off_policy_prb_alpha: 0.6
+off_policy_prb_beta: 0.4
+soft_target_update: true
+polyak_tau: 0.005
+hard_target_update_frequency: 5
+exploration_eps_init: 0.8
+exploration_eps_end: 0.01
+exploration_anneal_frames: null
+
+# Evaluation
+evaluation: true
+evaluation_interval: 120_000  # frames
+evaluation_episodes: 10
+evaluation_deterministic_actions: true
+evaluation_static: false  # true plays the same episodes each time
+render: true
+
+# Output for other tools. The run folder's own metrics are always written.
+loggers: [csv]
+project_name: benchmarl
+wandb_extra_kwargs: {}
+create_json: true
+save_folder: null
+
+# Checkpoints
+checkpoint_interval: 0  # frames; 0 takes none on the way
+checkpoint_at_end: false  # either value works: a finished run always ends with one
+keep_checkpoints_num: 3  # null keeps all; those that you ask for are always kept
+exclude_buffer_from_checkpoint: false
+restore_file: null
+restore_map_location: null

@@ -1,0 +1,2 @@
+name: local
+max_parallel: null  # bounds a sweep

@@ -1,0 +1,8 @@
+name: mlp
+num_cells: [256, 256]  # one width per hidden layer
+layer_class: torch.nn.Linear
+activation_class: torch.nn.Tanh
+activation_kwargs: null
+norm_class: null
+norm_kwargs: null
+num_feature_dims: 1  # any value works: an agent's whole observation is flattened

@@ -1,0 +1,3 @@
+name: vmas/ball_trajectory
+max_steps: 100
+joints: true

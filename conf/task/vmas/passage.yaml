@@ -1,0 +1,4 @@
+name: vmas/passage
+max_steps: 500
+n_passages: 1
+shared_reward: true

@@ -1,0 +1,2 @@
+name: vmas/simple_push
+max_steps: 100

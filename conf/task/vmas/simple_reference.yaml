@@ -1,0 +1,2 @@
+name: vmas/simple_reference
+max_steps: 100

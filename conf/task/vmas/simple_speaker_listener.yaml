@@ -1,0 +1,2 @@
+name: vmas/simple_speaker_listener
+max_steps: 100

@@ -1,0 +1,18 @@
+"""The `marltui` command."""
+
+import os
+import sys
+
+
+def main() -> None:
+    # Checked before the imports, which need POSIX file locks.
+    if os.name != "posix":
+        sys.exit("marltui runs on Linux and macOS. On Windows, install it inside WSL.")
+
+    from marltui.cli.app import run_cli
+
+    run_cli()
+
+
+if __name__ == "__main__":
+    main()

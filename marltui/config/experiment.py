@@ -1,0 +1,124 @@
+"""The `experiment` section. Its default values are in `conf/experiment/`."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from marltui.config.sharing import Sharing
+from marltui.config.values import (
+    BufferDevice,
+    Count,
+    Device,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Section,
+)
+
+
+class ExperimentConfig(Section):
+    sampling_device: Device
+    train_device: Device
+    buffer_device: BufferDevice
+    precision: Literal["auto", "fp32", "bf16"]
+    threads: Annotated[Literal["auto"] | Count, Field(description="auto, or a number from 1 up")]
+
+    share_policy_params: Annotated[
+        bool | dict[str, Sharing],
+        Field(description="true, false, or a mapping from group to true, false or [[a,b],[c]]"),
+    ]
+    prefer_continuous_actions: bool
+
+    gamma: Fraction
+    lr: NonNegative
+    adam_eps: Positive
+    adam_extra_kwargs: dict[str, Any]
+    clip_grad_norm: bool
+    clip_grad_val: Positive | None
+
+    max_n_iters: Count | None
+    max_n_frames: Count | None
+
+    collect_with_grad: bool
+    parallel_collection: bool
+
+    on_policy_collected_frames_per_batch: Count
+    on_policy_n_envs_per_worker: Count
+    on_policy_n_minibatch_iters: Count
+    on_policy_minibatch_size: Count
+
+    off_policy_collected_frames_per_batch: Count
+    off_policy_n_envs_per_worker: Count
+    off_policy_n_optimizer_steps: Count
+    off_policy_train_batch_size: Count
+    off_policy_memory_size: Count
+    off_policy_init_random_frames: Natural
+    off_policy_use_prioritized_replay_buffer: bool
+    off_policy_prb_alpha: NonNegative
+    off_policy_prb_beta: NonNegative
+    soft_target_update: bool
+    polyak_tau: Fraction
+    hard_target_update_frequency: Count
+    exploration_eps_init: NonNegative
+    exploration_eps_end: NonNegative
+    exploration_anneal_frames: Count | None
+
+    evaluation: bool
+    evaluation_interval: Count
+    evaluation_episodes: Count
+    evaluation_deterministic_actions: bool
+    evaluation_static: bool
+    render: bool
+
+    loggers: list[Literal["csv", "tensorboard", "wandb", "mlflow"]]
+    project_name: str
+    wandb_extra_kwargs: dict[str, Any]
+    create_json: bool
+    save_folder: str | None
+
+    checkpoint_interval: Natural
+    checkpoint_at_end: bool
+    keep_checkpoints_num: Count | None
+    exclude_buffer_from_checkpoint: bool
+    restore_file: str | None
+    restore_map_location: str | dict[str, str] | None
+
+    @field_validator("restore_file")
+    @classmethod
+    def _refuse_pickles(cls, path: str | None) -> None:
+        if path is not None:
+            raise ValueError("is a pickle, which marltui never loads. Use `marltui resume RUN`.")
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.max_n_iters is None and self.max_n_frames is None:
+            raise ValueError("Set experiment.max_n_iters or experiment.max_n_frames.")
+        if self.on_policy_minibatch_size > self.on_policy_collected_frames_per_batch:
+            raise ValueError(
+                f"experiment.on_policy_minibatch_size={self.on_policy_minibatch_size} is above "
+                "experiment.on_policy_collected_frames_per_batch="
+                f"{self.on_policy_collected_frames_per_batch}. Lower the one or raise the other."
+            )
+        return self
+
+    @property
+    def n_envs(self) -> int:
+        return self.on_policy_n_envs_per_worker
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return math.ceil(self.on_policy_collected_frames_per_batch / self.n_envs)
+
+    @property
+    def frames_per_iteration(self) -> int:
+        return self.steps_per_iteration * self.n_envs
+
+    def iterations_left(self, iteration: int, frames: int) -> int:
+        limits = []
+        if self.max_n_iters is not None:
+            limits.append(self.max_n_iters - iteration)
+        if self.max_n_frames is not None:
+            limits.append(math.ceil((self.max_n_frames - frames) / self.frames_per_iteration))
+        return max(min(limits), 0)

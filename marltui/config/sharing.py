@@ -1,0 +1,59 @@
+"""Parameter sharing as a partition of a group's agents into blocks, one set of weights each."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from marltui.errors import UsageError, suggest
+
+Sharing = bool | list[list[str]]
+"""One block (true), a block per agent (false), or blocks of agent names."""
+
+
+def parse_sharing(text: str) -> Sharing:
+    """Read `on`, `off`, or blocks like `a,b/c,d`."""
+    if text in ("on", "off"):
+        return text == "on"
+    blocks = [[agent.strip() for agent in block.split(",")] for block in text.split("/")]
+    if blocks == [[text]] or not all(all(block) for block in blocks):
+        raise UsageError(f"Sharing is on, off, or blocks of agents like a,b/c,d; not {text!r}.")
+    return blocks
+
+
+def sharing_by_group(
+    setting: bool | Mapping[str, Sharing], groups: Sequence[str]
+) -> dict[str, Sharing]:
+    """Spell out `share_policy_params` for every group. A mapping shares those that it omits."""
+    if isinstance(setting, bool):
+        return dict.fromkeys(groups, setting)
+    for group in setting:
+        check_group(group, groups)
+    return {group: setting.get(group, True) for group in groups}
+
+
+def check_group(group: str, groups: Sequence[str]) -> None:
+    if group not in groups:
+        raise UsageError(f"There is no group {group!r}. {suggest(group, groups)}")
+
+
+def check_partition(blocks: Sequence[Sequence[str]], agents: Sequence[str], subject: str) -> None:
+    """Refuse blocks unless they hold every agent once, and nobody else."""
+    if not all(blocks):
+        raise UsageError(f"{subject} has an empty list of agents.")
+    named = Counter(agent for block in blocks for agent in block)
+    for agent, times in named.items():
+        if agent not in agents:
+            raise UsageError(f"{subject} names an unknown agent {agent!r}. {suggest(agent, agents)}")
+        if times > 1:
+            raise UsageError(f"{subject} names {agent} more than once.")
+    if missing := [agent for agent in agents if agent not in named]:
+        raise UsageError(f"{subject} leaves out {', '.join(missing)}.")
+
+
+def block_of_each(sharing: Sharing, agents: Sequence[str]) -> tuple[int, ...]:
+    """Each agent's block, numbered by first appearance so that equal partitions compare equal."""
+    if isinstance(sharing, bool):
+        return (0,) * len(agents) if sharing else tuple(range(len(agents)))
+    check_partition(sharing, agents, "The sharing")
+    ordered = sorted(sharing, key=lambda block: min(map(agents.index, block)))
+    numbers = {agent: number for number, block in enumerate(ordered) for agent in block}
+    return tuple(numbers[agent] for agent in agents)

@@ -1,0 +1,67 @@
+"""The kinds of value that settings take."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from marltui.errors import suggest
+
+# Listed here so that a typo is caught without importing torch.
+ACTIVATIONS = (
+    "CELU", "ELU", "GELU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "Identity",
+    "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SELU", "SiLU",
+    "Sigmoid", "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink",
+    "Threshold",
+)  # fmt: skip
+NORMS = ("GroupNorm", "Identity", "LayerNorm", "RMSNorm")
+LAYERS = ("Linear",)
+
+
+class Section(BaseModel):
+    """A part of the config. It refuses unknown keys, and never takes `true` for a number."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+def _whole(value: Any) -> Any:
+    # People write 3e6 frames.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _matching(pattern: str, *examples: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"isn't a known value. {suggest(value, examples)}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _class_path(torch_names: tuple[str, ...]) -> AfterValidator:
+    """One of these classes in `torch.nn`, or the dotted path of any class elsewhere."""
+    known = [f"torch.nn.{name}" for name in torch_names]
+    elsewhere = r"(?!(torch\.)?nn\.\w+$)\w+(\.\w+)+"
+    return _matching("|".join([*map(re.escape, known), elsewhere]), *known)
+
+
+Integer = Annotated[int, BeforeValidator(_whole)]
+Natural = Annotated[Integer, Field(ge=0)]
+Count = Annotated[Integer, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+_DEVICE = r"auto|cpu|cuda(:\d+)?"
+Device = Annotated[str, _matching(_DEVICE, "auto", "cpu", "cuda", "cuda:0")]
+BufferDevice = Annotated[str, _matching(f"{_DEVICE}|disk", "auto", "cpu", "cuda", "cuda:0", "disk")]
+ScaleMapping = Annotated[
+    str,
+    _matching(
+        r"softplus|exp|relu|expln|biased_softplus(_\d+(\.\d+)?){0,2}",
+        *("softplus", "exp", "relu", "expln", "biased_softplus_1.0"),
+    ),
+]
+ActivationClass = Annotated[str, _class_path(ACTIVATIONS)]
+NormClass = Annotated[str, _class_path(NORMS)]
+LayerClass = Annotated[str, _class_path(LAYERS)]

@@ -1,0 +1,46 @@
+"""Numbers and text as people read them, shared by the command line and the dashboard."""
+
+import math
+import re
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def number(value: float) -> str:
+    """Three significant digits in at most seven characters."""
+    size = abs(value)
+    if value == 0:
+        return "0"
+    if not math.isfinite(value):
+        return str(value)
+    if size < 0.001 or size >= 999.5e9:
+        mantissa, exponent = f"{value:.1e}".split("e")
+        return f"{mantissa.removesuffix('.0')}e{int(exponent)}"
+    for scale, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if size >= 0.9995 * scale:
+            return f"{value / scale:.3g}{suffix}"
+    return f"{value:.3g}" if size >= 0.1 else f"{value:.2g}"
+
+
+def memory(n_bytes: float) -> str:
+    return f"{n_bytes / 2**30:.1f} GiB" if n_bytes >= 2**30 else f"{n_bytes / 2**20:.0f} MiB"
+
+
+def duration(seconds: float) -> str:
+    minutes, hours = int(seconds // 60), int(seconds // 3600)
+    if hours >= 48:
+        return f"{hours // 24}d {hours % 24}h"
+    if hours:
+        return f"{hours}h {minutes % 60}m"
+    return f"{minutes}m" if minutes else f"{int(seconds)}s"
+
+
+def sharing(setting: bool | list[list[str]]) -> str:
+    if isinstance(setting, bool):
+        return "shared" if setting else "unshared"
+    return "/".join(",".join(block) for block in setting)
+
+
+def printable(text: str) -> str:
+    """Text from a log or an error, without the codes that a terminal would act on."""
+    return _ESCAPES.sub("", text)

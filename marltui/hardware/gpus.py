@@ -1,0 +1,58 @@
+"""GPU memory, from NVML. Any one reading may be withheld, as on WSL and under MIG."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import pynvml
+
+
+@dataclass(frozen=True)
+class GpuMemory:
+    index: int
+    uuid: str | None
+    """NVML doesn't number GPUs as CUDA does, so this is what identifies one."""
+    name: str
+    used: int | None
+    total: int | None
+    process: int | None
+    """None also inside a container, where NVML reports the host's pids."""
+
+
+def read_gpus(pid: int | None = None) -> list[GpuMemory]:
+    """Every GPU, with what the given process holds on it. Empty without an NVIDIA driver."""
+    if not _driver_loaded():
+        return []
+    count = _ask(pynvml.nvmlDeviceGetCount) or 0
+    handles = [_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
+    return [_read(index, handle, pid) for index, handle in enumerate(handles) if handle is not None]
+
+
+def _read(index: int, handle: Any, pid: int | None) -> GpuMemory:
+    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
+    return GpuMemory(
+        index=index,
+        uuid=_ask(pynvml.nvmlDeviceGetUUID, handle),
+        name=_ask(pynvml.nvmlDeviceGetName, handle) or "",
+        used=None if memory is None else memory.used,
+        total=None if memory is None else memory.total,
+        process=next((each.usedGpuMemory for each in processes if each.pid == pid), None),
+    )
+
+
+@cache
+def _driver_loaded() -> bool:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return False
+    return True
+
+
+def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,1 @@
+"""The run folder: everything that viewers, the supervisor and the learner tell each other."""

@@ -1,0 +1,90 @@
+"""Reading and writing files that other processes, maybe on other hosts, use at the same time."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from marltui.errors import MarltuiError
+
+
+class DamagedFileError(MarltuiError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is damaged.")
+
+
+class Record(BaseModel):
+    """A JSON file's content. Readers pass over fields that they don't know."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings", defer_build=True)
+
+
+RecordT = TypeVar("RecordT", bound=Record)
+
+
+def read_record(path: Path, kind: type[RecordT]) -> RecordT | None:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValidationError:
+        raise DamagedFileError(path) from None
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_whole(path, record.model_dump_json(indent=1))
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Readers see the old content or the new, never a part."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Get a file, or a folder's list of names, onto the disk. A full disk may show only here."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def read_from(path: Path, offset: int) -> bytes:
+    """Opened anew each time, since NFS shows another host's writes only on open."""
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read()
+    except FileNotFoundError:
+        return b""
+
+
+def size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+class LineTail:
+    """The lines that a file has gained since the last read."""
+
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self._path = path
+        self._offset = offset
+
+    def read(self, *, finished: bool = False) -> list[str]:
+        """An unfinished last line waits for its end, unless the writer is `finished`."""
+        data = read_from(self._path, self._offset)
+        if not finished:
+            data = data[: data.rfind(b"\n") + 1]
+        self._offset += len(data)
+        return [line.decode(errors="replace") for line in data.splitlines()]

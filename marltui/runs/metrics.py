@@ -1,0 +1,134 @@
+"""A run's history, as one append-only binary column per key.
+
+Each learner writes a segment of its own, which names the point in an earlier segment that it goes
+on from. The history is the chain that ends in the newest segment, so going back to a checkpoint
+cuts what came after it without deleting anything.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marltui.runs.files import (
+    DamagedFileError,
+    Record,
+    read_from,
+    read_record,
+    sync,
+    write_record,
+)
+
+POINT = np.dtype([("iteration", "<u4"), ("value", "<f8")])
+Series = NDArray[np.void]
+"""`POINT`s in order of iteration. A value that wasn't measured has no point."""
+
+# Written last in each row, so it also says which rows are whole.
+ITERATION = "iteration"
+
+
+class Segment(Record):
+    parent: int | None = None
+    after_iteration: int = 0
+    keys: list[str] = [ITERATION]
+    """The key at position N is stored in the file `N.bin`."""
+
+
+class _Index(Record):
+    segments: list[Segment] = []
+
+
+def _read_index(folder: Path) -> _Index:
+    return read_record(folder / "index.json", _Index) or _Index()
+
+
+def _column(folder: Path, segment: int, position: int) -> Path:
+    return folder / str(segment) / f"{position}.bin"
+
+
+class MetricWriter:
+    def __init__(self, folder: Path, parent: int | None = None, after_iteration: int = 0) -> None:
+        self._folder = folder
+        self._index = _read_index(folder)
+        self.segment = len(self._index.segments)
+        self._index.segments.append(Segment(parent=parent, after_iteration=after_iteration))
+        (folder / str(self.segment)).mkdir(parents=True, exist_ok=True)
+        write_record(folder / "index.json", self._index)
+
+    def append(self, iteration: int, values: Mapping[str, float]) -> None:
+        keys = self._index.segments[-1].keys
+        if new_keys := [key for key in values if key not in keys]:
+            keys += new_keys
+            write_record(self._folder / "index.json", self._index)
+        row = {**values, ITERATION: iteration}
+        for position, key in reversed(list(enumerate(keys))):
+            if key in row:
+                with _column(self._folder, self.segment, position).open("ab") as file:
+                    file.write(np.array((iteration, row[key]), POINT).tobytes())
+
+    def sync(self) -> None:
+        """A checkpoint must not outlive the history that leads up to it."""
+        for column in (self._folder / str(self.segment)).iterdir():
+            sync(column)
+
+
+class MetricReader:
+    """Reads the keys that `wanted` accepts. Reading again costs only what has been added."""
+
+    def __init__(self, folder: Path, wanted: Callable[[str], bool] = lambda key: True) -> None:
+        self._folder = folder
+        self._wanted = wanted
+        self._loaded: dict[Path, Series] = {}
+
+    def read(self, first: int = 1, last: int | None = None) -> dict[str, Series]:
+        """Each key's points from iteration `first` to `last`. `iteration` is always among them."""
+        pieces: dict[str, list[Series]] = {}
+        for number, keys, end in self._chain():
+            stop = end if last is None else min(end, last)
+            for position, key in enumerate(keys):
+                if key == ITERATION or self._wanted(key):
+                    points = self._load(_column(self._folder, number, position))
+                    start, finish = np.searchsorted(points["iteration"], [first, stop + 1])
+                    pieces.setdefault(key, []).append(points[start:finish])
+        joined = {key: np.concatenate(parts) for key, parts in pieces.items()}
+        return {key: points for key, points in joined.items() if len(points)}
+
+    def rows(self, first: int = 1) -> Iterator[dict[str, float]]:
+        """The same, as one mapping an iteration."""
+        columns = self.read(first)
+        next_point = dict.fromkeys(columns, 0)
+        for iteration, _ in columns.get(ITERATION, np.empty(0, POINT)).tolist():
+            row = {}
+            for key, points in columns.items():
+                if next_point[key] < len(points):
+                    at, value = points.item(next_point[key])
+                    if at == iteration:
+                        row[key] = value
+                        next_point[key] += 1
+            yield row
+
+    def _chain(self) -> list[tuple[int, list[str], int]]:
+        """The history's segments, oldest first, each with its keys and its last iteration."""
+        newest = len(_read_index(self._folder).segments) - 1
+        if newest < 0:
+            return []
+        whole_rows = self._load(_column(self._folder, newest, 0))
+        end = int(whole_rows["iteration"][-1]) if len(whole_rows) else 0
+        segments = _read_index(self._folder).segments  # again, for keys that those rows brought
+        chain, number = [], newest
+        while True:
+            segment = segments[number]
+            chain.append((number, segment.keys, end))
+            if segment.parent is None:
+                return chain[::-1]
+            if not 0 <= segment.parent < number:
+                raise DamagedFileError(self._folder / "index.json")
+            number, end = segment.parent, segment.after_iteration
+
+    def _load(self, column: Path) -> Series:
+        known = self._loaded.get(column, np.empty(0, POINT))
+        data = read_from(column, known.nbytes)
+        if count := len(data) // POINT.itemsize:
+            known = self._loaded[column] = np.concatenate([known, np.frombuffer(data, POINT, count)])
+        return known

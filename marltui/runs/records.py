@@ -1,0 +1,93 @@
+"""The small JSON files that say what a run is and how far it has come. Each has one writer."""
+
+from enum import StrEnum
+
+from marltui.runs.files import Record
+
+FORMAT_VERSION = 1
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    PAUSED = "paused"
+    STALLED = "stalled"
+    STOPPED = "stopped"
+    FINISHED = "finished"
+    FAILED = "failed"
+    LOST = "lost"
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.STOPPED, State.FINISHED, State.FAILED, State.LOST)
+
+    @property
+    def ended_badly(self) -> bool:
+        return self in (State.FAILED, State.LOST)
+
+
+class Versioned(Record):
+    """The one field that every format's `run.json` has."""
+
+    format_version: int
+
+
+class Manifest(Versioned):
+    """`run.json`, written once at launch."""
+
+    created: float
+    task: str
+    algorithm: str
+    command_line: list[str]
+    working_directory: str
+
+
+class Ending(Record):
+    state: State
+    error: str | None = None
+
+
+class Lifecycle(Record):
+    """`supervisor.json`, written by whoever holds the run's lock."""
+
+    attempt: int
+    """Counts the learners that have been started on this run."""
+    host: str
+    heartbeat: float
+    learner_pid: int | None = None
+    ending: Ending | None = None
+
+
+class GroupProgress(Record):
+    agents: list[str]
+    share_policy_params: bool | list[list[str]]
+    policy_parameters: int
+    last_return: float | None = None
+
+
+class Machine(Record):
+    """What the learner chose by looking at the machine."""
+
+    train_device: str
+    sampling_device: str
+    precision: str
+    threads: int
+    gpu_uuid: str | None = None
+
+
+class Progress(Record):
+    """`learner.json`, written by the learner."""
+
+    attempt: int = 0
+    ready: bool = False
+    """Whether this attempt has built its env and networks."""
+    paused: bool = False
+    iteration: int = 0
+    total_iterations: int | None = None
+    frames: int = 0
+    fps: float | None = None
+    seconds_left: float | None = None
+    groups: dict[str, GroupProgress] = {}
+    machine: Machine | None = None
+    ending: Ending | None = None

@@ -1,0 +1,128 @@
+"""A handle on one run folder."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from marltui.errors import MarltuiError, one_line
+from marltui.runs.checkpoints import CheckpointStore
+from marltui.runs.events import EventLog
+from marltui.runs.files import DamagedFileError, read_record, write_record, write_whole
+from marltui.runs.lock import is_locked, take_lock
+from marltui.runs.mailbox import Mailbox
+from marltui.runs.records import FORMAT_VERSION, Lifecycle, Manifest, Progress, State, Versioned
+from marltui.runs.status import Status, is_alive, state_of
+
+MANIFEST = "run.json"
+# A run says that it has ended just before its supervisor exits and lets go of the lock.
+LOCK_PATIENCE_SECONDS = 3.0
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.id = self.path.name
+        self.log_path = self.path / "log.txt"
+        self.lock_path = self.path / "lock"
+        self.metrics_path = self.path / "metrics"
+        self.events = EventLog(self.path / "events.jsonl")
+        self.mailbox = Mailbox(self.path / "commands", self.events)
+        self.checkpoints = CheckpointStore(self.path / "checkpoints")
+
+    def manifest(self) -> Manifest:
+        path = self.path / MANIFEST
+        versioned = read_record(path, Versioned)
+        if versioned is not None and versioned.format_version > FORMAT_VERSION:
+            raise MarltuiError(
+                f"{self.id} is in format {versioned.format_version}, and this marltui reads up to "
+                f"{FORMAT_VERSION}. Upgrade marltui."
+            )
+        if (manifest := read_record(path, Manifest)) is None:
+            raise MarltuiError(f"{self.path} has been moved or removed.")
+        return manifest
+
+    def config(self) -> dict[str, Any]:
+        path = self.path / "config.yaml"
+        try:
+            values = yaml.safe_load(path.read_bytes())
+        except yaml.YAMLError:
+            values = None
+        if not isinstance(values, dict):
+            raise DamagedFileError(path)
+        return values
+
+    def lifecycle(self) -> Lifecycle:
+        path = self.path / "supervisor.json"
+        if (lifecycle := read_record(path, Lifecycle)) is None:
+            raise DamagedFileError(path)
+        return lifecycle
+
+    def progress(self) -> Progress:
+        return read_record(self.path / "learner.json", Progress) or Progress()
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_record(self.path / MANIFEST, manifest)
+
+    def write_config(self, values: dict[str, Any]) -> None:
+        write_whole(self.path / "config.yaml", yaml.safe_dump(values, sort_keys=False))
+
+    def write_lifecycle(self, lifecycle: Lifecycle) -> None:
+        write_record(self.path / "supervisor.json", lifecycle)
+
+    def write_progress(self, progress: Progress) -> None:
+        write_record(self.path / "learner.json", progress)
+
+    def status(self) -> Status:
+        """Never raises: a run that can't be read is `lost`, and the error says why."""
+        try:
+            return self._read_status()
+        except (MarltuiError, OSError) as error:
+            return Status(id=self.id, path=self.path, state=State.LOST, error=one_line(error))
+
+    def _read_status(self) -> Status:
+        manifest = self.manifest()
+        # Looked at on both sides of the read, as the run may start or end in between.
+        was_locked = is_locked(self.lock_path)
+        lifecycle, progress = self.lifecycle(), self.progress()
+        alive = is_alive(lifecycle, was_locked or is_locked(self.lock_path))
+        state, error = state_of(lifecycle, progress, alive)
+        return Status(
+            id=self.id,
+            state=state,
+            iteration=progress.iteration,
+            frames=progress.frames,
+            pid=None if state.ended else lifecycle.learner_pid,
+            error=error,
+            groups=progress.groups,
+            path=self.path,
+            task=manifest.task,
+            algorithm=manifest.algorithm,
+            created=manifest.created,
+            host=lifecycle.host,
+            total_iterations=progress.total_iterations,
+            fps=progress.fps,
+            seconds_left=progress.seconds_left if state is State.RUNNING else None,
+            machine=progress.machine,
+        )
+
+    def claim(self) -> int | None:
+        """Lock a run that has ended and return the descriptor, or None if it is live."""
+        if not self.status().state.ended:
+            return None
+        return take_lock(self.lock_path, LOCK_PATIENCE_SECONDS)
+
+    def remove(self) -> None:
+        if (lock := self.claim()) is None:
+            raise MarltuiError(f"{self.id} is live. End it first: marltui stop {self.id}")
+        try:
+            if self.path.is_symlink():
+                self.path.unlink()
+                return
+            # Out of sight first, and deleted after the close: NFS can't delete an open file.
+            doomed = self.path.rename(self.path.with_name(f".{self.id}.{os.getpid()}.removed"))
+        finally:
+            os.close(lock)
+        shutil.rmtree(doomed)

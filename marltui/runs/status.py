@@ -1,0 +1,57 @@
+"""A run's state, worked out from its files. No process has to be alive to report it."""
+
+import socket
+import time
+from pathlib import Path
+
+from marltui.runs.files import Record
+from marltui.runs.records import Ending, GroupProgress, Lifecycle, Machine, Progress, State
+
+HEARTBEAT_SECONDS = 10
+# Far longer than the beat, since clocks differ between hosts and NFS caches.
+SILENCE_SECONDS = 180
+
+
+class Status(Record):
+    """What `status --json` prints, apart from the checkpoints."""
+
+    id: str
+    state: State
+    iteration: int = 0
+    frames: int = 0
+    pid: int | None = None
+    error: str | None = None
+    groups: dict[str, GroupProgress] = {}
+    path: Path
+    task: str = ""
+    algorithm: str = ""
+    created: float = 0.0
+    host: str | None = None
+    total_iterations: int | None = None
+    fps: float | None = None
+    seconds_left: float | None = None
+    machine: Machine | None = None
+
+
+def is_alive(lifecycle: Lifecycle, locked: bool | None) -> bool:
+    """The lock decides on the run's own host. Elsewhere it may not show, so the heartbeat does."""
+    if locked or (locked is not None and lifecycle.host == socket.gethostname()):
+        return locked
+    return time.time() - lifecycle.heartbeat < SILENCE_SECONDS
+
+
+def state_of(lifecycle: Lifecycle, progress: Progress, alive: bool) -> tuple[State, str | None]:
+    """The state, and the error that goes with it."""
+    reported = progress.attempt == lifecycle.attempt
+    ending = lifecycle.ending
+    if ending is None and not alive:
+        lost = Ending(
+            state=State.LOST,
+            error=f"Its processes on {lifecycle.host} are gone, and didn't say why.",
+        )
+        ending = (reported and progress.ending) or lost
+    if ending is not None:
+        return ending.state, ending.error
+    if not reported or not progress.ready:
+        return State.STARTING, None
+    return (State.PAUSED if progress.paused else State.RUNNING), None

@@ -1,0 +1,13 @@
+"""`python -m marltui.supervisor RUN_FOLDER LOCK_DESCRIPTOR`"""
+
+import os
+import sys
+from pathlib import Path
+
+from marltui.runs.run import Run
+from marltui.supervisor.watch import supervise
+
+if __name__ == "__main__":
+    # The parent returns to the launcher, so the supervisor is in no viewer's process tree.
+    if os.fork() == 0:
+        supervise(Run(Path(sys.argv[1])), lock=int(sys.argv[2]))
