@@ -42,7 +42,9 @@ def check_partition(blocks: Sequence[Sequence[str]], agents: Sequence[str], subj
     named = Counter(agent for block in blocks for agent in block)
     for agent, times in named.items():
         if agent not in agents:
-            raise UsageError(f"{subject} names an unknown agent {agent!r}. {suggest(agent, agents)}")
+            raise UsageError(
+                f"{subject} names an unknown agent {agent!r}. {suggest(agent, agents)}"
+            )
         if times > 1:
             raise UsageError(f"{subject} names {agent} more than once.")
     if missing := [agent for agent in agents if agent not in named]:

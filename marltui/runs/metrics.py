@@ -80,9 +80,19 @@ class MetricReader:
         self._folder = folder
         self._wanted = wanted
         self._loaded: dict[Path, Series] = {}
+        self._extent: list[tuple[int, int]] = []
+
+    def has_news(self) -> bool:
+        """Whether the history has changed since this was last asked. Reads no column of values."""
+        seen, self._extent = self._extent, [(number, end) for number, _, end in self._chain()]
+        return seen != self._extent
+
+    def keys(self) -> list[str]:
+        """Every key in the history, wanted or not."""
+        return list(dict.fromkeys(key for _, keys, _ in self._chain() for key in keys))
 
     def read(self, first: int = 1, last: int | None = None) -> dict[str, Series]:
-        """Each key's points from iteration `first` to `last`. `iteration` is always among them."""
+        """Each key's points from iteration `first` to `last`, and `iteration` itself."""
         pieces: dict[str, list[Series]] = {}
         for number, keys, end in self._chain():
             stop = end if last is None else min(end, last)
@@ -130,5 +140,7 @@ class MetricReader:
         known = self._loaded.get(column, np.empty(0, POINT))
         data = read_from(column, known.nbytes)
         if count := len(data) // POINT.itemsize:
-            known = self._loaded[column] = np.concatenate([known, np.frombuffer(data, POINT, count)])
+            known = self._loaded[column] = np.concatenate(
+                [known, np.frombuffer(data, POINT, count)]
+            )
         return known

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from marltui.runs.records import FORMAT_VERSION, Lifecycle, Manifest, Progress, 
 from marltui.runs.status import Status, is_alive, state_of
 
 MANIFEST = "run.json"
+POLL_SECONDS = 0.1
 # A run says that it has ended just before its supervisor exits and lets go of the lock.
 LOCK_PATIENCE_SECONDS = 3.0
 
@@ -107,6 +110,13 @@ class Run:
             seconds_left=progress.seconds_left if state is State.RUNNING else None,
             machine=progress.machine,
         )
+
+    def watch(self) -> Iterator[Status]:
+        """The status again and again, up to the one in which the run has ended."""
+        while not (status := self.status()).state.ended:
+            yield status
+            time.sleep(POLL_SECONDS)
+        yield status
 
     def claim(self) -> int | None:
         """Lock a run that has ended and return the descriptor, or None if it is live."""

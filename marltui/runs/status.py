@@ -4,6 +4,7 @@ import socket
 import time
 from pathlib import Path
 
+from marltui import formatting
 from marltui.runs.files import Record
 from marltui.runs.records import Ending, GroupProgress, Lifecycle, Machine, Progress, State
 
@@ -31,6 +32,26 @@ class Status(Record):
     fps: float | None = None
     seconds_left: float | None = None
     machine: Machine | None = None
+
+    @property
+    def iterations_text(self) -> str:
+        return f"{self.iteration}/{self.total_iterations or '?'}"
+
+    @property
+    def progress_text(self) -> str:
+        parts = [f"iteration {self.iterations_text}", f"{formatting.number(self.frames)} frames"]
+        if self.fps is not None and self.seconds_left is not None:
+            parts += [f"{self.fps:,.0f} fps", f"{formatting.duration(self.seconds_left)} left"]
+        return ", ".join(parts)
+
+    @property
+    def returns_text(self) -> str:
+        """Group by group: the mean of opposed groups would say nothing."""
+        return ", ".join(
+            f"{name} {formatting.number(group.last_return)}"
+            for name, group in self.groups.items()
+            if group.last_return is not None
+        )
 
 
 def is_alive(lifecycle: Lifecycle, locked: bool | None) -> bool:

@@ -5,9 +5,7 @@ import time
 from marltui.runs.commands import Command
 from marltui.runs.events import Event
 from marltui.runs.mailbox import answer_to
-from marltui.runs.run import Run
-
-POLL_SECONDS = 0.03
+from marltui.runs.run import POLL_SECONDS, Run
 
 
 class Ticket:

@@ -15,7 +15,7 @@ from marltui.runs.home import make_run_folder
 from marltui.runs.lock import take_lock
 from marltui.runs.records import FORMAT_VERSION, Lifecycle, Manifest, State
 from marltui.runs.run import Run
-from marltui.runs.ticket import POLL_SECONDS, Ticket
+from marltui.runs.ticket import Ticket
 from marltui.supervisor.processes import spawn
 
 
@@ -49,8 +49,7 @@ def launch(config: Config, name: str | None = None) -> Run:
 
 def await_start(run: Run) -> None:
     """Wait until a new run's env and networks are built. If they can't be, leave no run."""
-    while (status := run.status()).state is State.STARTING:
-        time.sleep(POLL_SECONDS)
+    status = next(status for status in run.watch() if status.state is not State.STARTING)
     if status.state.ended_badly and not run.progress().ready:
         run.remove()
         raise UsageError(f"The run couldn't start. {status.error}")
@@ -81,7 +80,9 @@ def relaunch(run: Run, command: Resume) -> Ticket:
 
 
 def _begin_attempt(run: Run, attempt: int) -> None:
-    run.write_lifecycle(Lifecycle(attempt=attempt, host=socket.gethostname(), heartbeat=time.time()))
+    run.write_lifecycle(
+        Lifecycle(attempt=attempt, host=socket.gethostname(), heartbeat=time.time())
+    )
 
 
 def _start_supervisor(run: Run, lock: int) -> None:

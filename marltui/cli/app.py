@@ -1,0 +1,57 @@
+"""The command table, and the place where an error becomes a few lines and an exit code."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from marltui import __version__
+from marltui.cli import control, inspection, launch, viewing, waiting
+from marltui.errors import MarltuiError
+
+app = typer.Typer(
+    help="Launch, watch and steer multi-agent reinforcement learning runs.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (
+    launch.launch,
+    viewing.attach,
+    inspection.ls,
+    inspection.status,
+    inspection.events,
+    inspection.logs,
+    inspection.metrics,
+    waiting.wait,
+    control.pause,
+    control.resume,
+    control.checkpoint,
+    control.share,
+    control.stop,
+    control.kill,
+    control.rm,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _without_a_command(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(__version__)
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        viewing.open_dashboard(None)
+
+
+def run_cli() -> None:
+    try:
+        app(prog_name="marltui")
+    except (MarltuiError, OSError) as error:
+        print(f"marltui: {error}", file=sys.stderr)
+        sys.exit(error.exit_code if isinstance(error, MarltuiError) else 1)

@@ -1,0 +1,144 @@
+"""The commands that only read a run."""
+
+import csv
+import sys
+import time
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+import typer
+
+from marltui import formatting
+from marltui.cli.arguments import JsonOption, RunArgument
+from marltui.cli.output import print_json, print_table, say, status_json
+from marltui.errors import suggest
+from marltui.runs.files import LineTail
+from marltui.runs.home import all_runs, find_run, home
+
+_COUNTERS = ("iteration", "frames", "time", "fps")
+
+
+def ls(as_json: JsonOption = False) -> None:
+    """List the runs, oldest first."""
+    runs = sorted(((run.status(), run) for run in all_runs()), key=lambda pair: pair[0].created)
+    if as_json:
+        print_json([status_json(run, status) for status, run in runs])
+    elif not runs:
+        say(f"There are no runs in {home()}. Start one with `marltui launch`.")
+    else:
+        rows = [
+            (
+                each.id,
+                each.state,
+                each.iterations_text,
+                each.task,
+                each.algorithm,
+                each.returns_text,
+            )
+            for each, _ in runs
+        ]
+        print_table([("ID", "STATE", "ITERATION", "TASK", "ALGORITHM", "RETURNS"), *rows])
+
+
+def status(reference: RunArgument, as_json: JsonOption = False) -> None:
+    """Show a run's state, groups and checkpoints."""
+    run = find_run(reference)
+    now = run.status()
+    if as_json:
+        print_json(status_json(run, now))
+        return
+    device = f" on {now.machine.train_device}" if now.machine else ""
+    rows = [(now.id, now.state + (f", pid {now.pid} on {now.host}" if now.pid else ""))]
+    rows += [("error", now.error)] if now.error else []
+    rows += [("training", f"{now.algorithm}, {now.task}{device}"), ("progress", now.progress_text)]
+    for name, group in now.groups.items():
+        last = group.last_return
+        details = [
+            formatting.sharing(group.share_policy_params),
+            f"{group.policy_parameters:,} parameters",
+            "no episode has ended" if last is None else f"return {formatting.number(last)}",
+        ]
+        rows.append(("group", f"{name} ({', '.join(group.agents)}): {', '.join(details)}"))
+    rows += [("checkpoint", f"{saved.id} ({saved.reason})") for saved in run.checkpoints.saved()]
+    print_table([*rows, ("folder", str(run.path))])
+
+
+def events(reference: RunArgument, as_json: JsonOption = False) -> None:
+    """Show what has happened to a run, with the answer to each command."""
+    logged = find_run(reference).events.read()
+    if as_json:
+        print_json([event.model_dump() for event in logged])
+        return
+    print_table(
+        [
+            (time.strftime("%F %T", time.localtime(e.time)), f"i{e.iteration}", e.kind, e.message)
+            for e in logged
+        ]
+    )
+
+
+def logs(
+    reference: RunArgument,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on printing until the run ends.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the learner's output, tracebacks included."""
+    run = find_run(reference)
+    tail, lines = LineTail(run.log_path), []
+    for now in run.watch():
+        lines += tail.read(finished=now.state.ended or not follow)
+        if lines and not as_json:
+            print(formatting.printable("\n".join(lines)), flush=True)
+            lines.clear()
+        if not follow:
+            break
+    if as_json:
+        print_json(lines)
+
+
+def metrics(
+    reference: RunArgument,
+    output_format: Annotated[Literal["jsonl", "csv"], typer.Option("--format")] = "jsonl",
+    globs: Annotated[
+        list[str] | None,
+        typer.Option("--key", metavar="GLOB", help="Only these keys, like 'loss/*'. Repeatable."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a run's history, each iteration once."""
+    from marltui.runs.metrics import MetricReader  # brings NumPy, which `ls` can do without
+
+    run = find_run(reference)
+    run.manifest()  # refuses a newer format
+    reader = MetricReader(
+        run.metrics_path, lambda key: any(fnmatchcase(key, g) for g in globs or "*")
+    )
+    known = reader.keys()
+    for glob in globs or []:
+        if len(known) > 1 and not any(fnmatchcase(key, glob) for key in known):
+            say(f"No key matches {glob!r}. {suggest(glob, known)}")
+
+    rows = map(_printed, reader.rows())
+    if as_json:
+        print_json(list(rows))
+    elif output_format == "jsonl":
+        for row in rows:
+            print_json(row)
+    else:
+        columns = sorted({"iteration", *reader.read()}, key=_column_order)
+        writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def _column_order(key: str) -> tuple[int, str]:
+    return (_COUNTERS.index(key) if key in _COUNTERS else len(_COUNTERS)), key
+
+
+def _printed(row: dict[str, float]) -> dict[str, Any]:
+    return {
+        key: int(row[key]) if key.startswith(("iteration", "frames", "memory/")) else row[key]
+        for key in sorted(row, key=_column_order)
+    }

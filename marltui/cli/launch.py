@@ -1,0 +1,86 @@
+"""`marltui launch`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from marltui import formatting
+from marltui.cli.arguments import JsonOption, OverridesArgument
+from marltui.cli.output import has_terminal, print_json, say, status_json
+from marltui.cli.viewing import open_dashboard
+from marltui.cli.waiting import fail_if_ended_badly
+from marltui.errors import UsageError
+from marltui.runs.run import Run
+
+
+def launch(
+    overrides: OverridesArgument = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML config.")] = None,
+    name: Annotated[str | None, typer.Option(metavar="ID", help="The run's id.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the id and return.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Show progress until the run ends, with no dashboard.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Start a run and open the dashboard on it.
+
+    \b
+    marltui launch
+    marltui launch algorithm=ippo task=vmas/navigation experiment.lr=1e-4 --detach
+    """
+    # Imported here, so that the other commands don't wait for Hydra.
+    from marltui.config.compose import compose
+    from marltui.supervisor import launching
+
+    if detach and wait:
+        raise UsageError("Choose one of --detach and --wait.")
+    run = launching.launch(compose(overrides or [], config), name)
+    try:
+        if sys.stderr.isatty():
+            say(f"Starting {run.id}: loading torch, then building the env and the networks.")
+        launching.await_start(run)
+        for event in run.events.read():
+            if event.kind == "notice":
+                say(event.message)
+
+        if detach:
+            print_json(status_json(run)) if as_json else print(run.id)
+        elif wait or as_json or not has_terminal():
+            _follow(run, as_json)
+        else:
+            open_dashboard(run)
+    except KeyboardInterrupt:
+        say(f"\n{run.id} goes on. Watch it: marltui attach {run.id}")
+        raise
+
+
+def _follow(run: Run, as_json: bool) -> None:
+    from marltui.runs.metrics import MetricReader
+
+    show = say if as_json else lambda line: print(line, flush=True)
+    show(run.id)
+    reader = MetricReader(
+        run.metrics_path, lambda key: key.startswith(("return/", "frames", "fps"))
+    )
+    shown = 0
+    for status in run.watch():
+        for row in reader.rows(first=shown + 1):
+            shown = int(row["iteration"])
+            parts = [
+                f"iteration {shown}/{status.total_iterations}",
+                f"{formatting.number(row['frames'])} frames",
+                f"{row['fps']:.0f} fps",
+            ]
+            parts += [
+                f"return/{group} {formatting.number(row[f'return/{group}'])}"
+                for group in status.groups
+                if f"return/{group}" in row
+            ]
+            show("  ".join(parts))
+    if as_json:
+        print_json(status_json(run, status))
+    fail_if_ended_badly(status)
+    show(f"{run.id} {status.state} after iteration {status.iteration}")

@@ -1,0 +1,47 @@
+"""Printing: strict JSON for scripts, plain lines and tables for people."""
+
+import json
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from marltui import formatting
+from marltui.runs.run import Run
+from marltui.runs.status import Status
+
+
+def has_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def say(message: str) -> None:
+    """A remark beside the output proper."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf"."""
+    if isinstance(value, dict):
+        return {key: strict(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [strict(inner) for inner in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(strict(value), allow_nan=False, default=str))
+
+
+def status_json(run: Run, status: Status | None = None) -> dict[str, Any]:
+    checkpoints = [
+        saved.model_dump(exclude={"metrics_segment"}) for saved in run.checkpoints.saved()
+    ]
+    return (status or run.status()).model_dump() | {"checkpoints": checkpoints}
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        print(formatting.printable(indent + line.rstrip()))

@@ -1,0 +1,64 @@
+"""`marltui wait`"""
+
+import time
+from typing import Annotated
+
+import typer
+
+from marltui.cli.arguments import RUN_HELP, JsonOption
+from marltui.cli.output import print_json, status_json
+from marltui.errors import MarltuiError, TimedOutError
+from marltui.runs.home import find_run
+from marltui.runs.records import State
+from marltui.runs.status import Status
+
+
+def wait(
+    references: Annotated[list[str], typer.Argument(metavar="RUN...", help=RUN_HELP)],
+    iteration: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Wait only for this iteration.")
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="Give up, with exit code 3.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Block until the runs end, or reach an iteration."""
+    runs = [find_run(reference) for reference in references]
+    deadline = None if timeout is None else time.monotonic() + timeout
+
+    def reached(status: Status) -> bool:
+        # A starting run's count is that of its last learner, and may yet go back to a checkpoint.
+        trusted = status.state is not State.STARTING
+        return iteration is not None and trusted and status.iteration >= iteration
+
+    statuses = []
+    for run in runs:
+        for status in run.watch():
+            if reached(status) or (deadline is not None and time.monotonic() >= deadline):
+                break
+        statuses.append(status)
+
+    if as_json:
+        print_json([status_json(run, each) for run, each in zip(runs, statuses, strict=True)])
+    short = [status for status in statuses if not reached(status)]
+    for status in short:
+        if not status.state.ended:
+            raise TimedOutError(
+                f"After {timeout:g} s, {status.id} is still {status.state}, at iteration "
+                f"{status.iteration}."
+            )
+    for status in short:
+        fail_if_ended_badly(status)
+        if iteration is not None:
+            raise MarltuiError(
+                f"{status.id} {status.state} at iteration {status.iteration}, short of {iteration}."
+            )
+
+
+def fail_if_ended_badly(status: Status) -> None:
+    if status.state.ended_badly:
+        raise MarltuiError(
+            f"{status.id} {'is lost' if status.state is State.LOST else 'failed'}. {status.error}\n"
+            f"See `marltui logs {status.id}`, and go on with `marltui resume {status.id}`."
+        )

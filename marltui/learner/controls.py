@@ -1,0 +1,68 @@
+"""When commands take effect: pause at any safe point, all the others between iterations."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from marltui.learner.reporter import Reporter
+from marltui.runs.commands import Kill, Pause, Resume
+from marltui.runs.mailbox import Letter, Mailbox
+
+POLL_SECONDS = 0.1
+
+
+class Controls:
+    def __init__(
+        self, mailbox: Mailbox, reporter: Reporter, shutdown: Callable[[], str | None]
+    ) -> None:
+        self._mailbox = mailbox
+        self._reporter = reporter
+        self._shutdown = shutdown
+        self._deferred: list[Letter] = []
+        self._next_poll = 0.0
+        self._seconds_held = 0.0
+
+    def clock(self) -> float:
+        """Seconds, on a clock that stands still during a pause."""
+        return time.monotonic() - self._seconds_held
+
+    def safe_point(self) -> None:
+        """Called at every env step and minibatch.
+
+        A pause holds here, until it is lifted or a command needs the iteration to be finished.
+        """
+        if time.monotonic() >= self._next_poll:
+            self._hold_while_idle()
+
+    def between_iterations(self) -> Iterator[Letter]:
+        """The commands to apply now. During a pause, keeps waiting for more."""
+        self._hold_while_idle()
+        while self._deferred:
+            yield self._deferred.pop(0)
+            self._hold_while_idle()
+
+    def _hold_while_idle(self) -> None:
+        self._poll()
+        while self._reporter.progress.paused and not self._deferred and not self._shutdown():
+            began = time.monotonic()
+            time.sleep(POLL_SECONDS)
+            self._poll()
+            self._seconds_held += time.monotonic() - began
+
+    def _poll(self) -> None:
+        self._next_poll = time.monotonic() + POLL_SECONDS
+        for letter in self._mailbox.pending():
+            match letter.command:
+                case Resume(overrides=[_, *_]):
+                    reason = "overrides need a new learner. Stop the run, then resume it"
+                    self._reporter.answer(letter, reason, applied=False)
+                case Pause() | Resume():
+                    self._set_paused(letter, isinstance(letter.command, Pause))
+                case Kill():
+                    pass  # the supervisor's job, since a stuck learner wouldn't answer
+                case _ if letter not in self._deferred:
+                    self._deferred.append(letter)
+
+    def _set_paused(self, letter: Letter, paused: bool) -> None:
+        already = "already " if paused == self._reporter.progress.paused else ""
+        self._reporter.publish(paused=paused)
+        self._reporter.answer(letter, already + ("paused" if paused else "running"))

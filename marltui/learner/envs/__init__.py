@@ -1,0 +1,1 @@
+"""One adapter per family of environments, all giving the same grouped spec."""

@@ -1,0 +1,75 @@
+"""A nested `state_dict` as two files and no pickle: tensors in safetensors, the rest in JSON."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from marltui.errors import MarltuiError, one_line
+
+TENSORS = "tensors.safetensors"
+STRUCTURE = "state.json"
+
+
+def save_state(state: dict[str, Any], folder: Path) -> None:
+    tensors: dict[str, torch.Tensor] = {}
+    names: dict[int, str] = {}  # by identity: a tensor held in two places loads as one
+
+    def pack(value: Any, path: str) -> Any:
+        match value:
+            case torch.Tensor():
+                if id(value) not in names:
+                    names[id(value)] = path
+                    tensors[path] = value.detach().cpu().contiguous().clone()
+                return {"$tensor": names[id(value)]}
+            case np.ndarray():
+                return {"$array": value.tolist(), "dtype": value.dtype.str}
+            case np.generic():
+                return value.item()
+            case tuple():
+                return {"$tuple": pack(list(value), path)}
+            case list():
+                return [pack(item, f"{path}/{index}") for index, item in enumerate(value)]
+            case dict() if all(isinstance(key, str) and key[:1] != "$" for key in value):
+                return {key: pack(item, f"{path}/{key}".lstrip("/")) for key, item in value.items()}
+            case dict():
+                return {"$pairs": pack([list(pair) for pair in value.items()], path)}
+        return value
+
+    (folder / STRUCTURE).write_text(json.dumps(pack(state, "")))
+    try:
+        safetensors.torch.save_file(tensors, folder / TENSORS)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+
+
+def load_state(folder: Path) -> dict[str, Any]:
+    """With every tensor on the CPU."""
+
+    def unpack(node: dict[str, Any]) -> Any:
+        match node:
+            case {"$tensor": name}:
+                return tensors[name]
+            case {"$array": values, "dtype": dtype}:
+                return np.array(values, dtype)
+            case {"$tuple": items}:
+                return tuple(items)
+            case {"$pairs": pairs}:
+                return dict(pairs)
+        return node
+
+    try:
+        # Copied out of the mapped file, which is deleted once newer checkpoints exist.
+        stored = safetensors.torch.load_file(folder / TENSORS)
+        tensors = {name: tensor.clone() for name, tensor in stored.items()}
+        state: dict[str, Any] = json.loads((folder / STRUCTURE).read_text(), object_hook=unpack)
+    except (SafetensorError, ValueError, KeyError, OSError) as error:
+        raise MarltuiError(
+            f"The checkpoint {folder} is damaged ({one_line(error)}). Move it away to resume from "
+            "the one before it."
+        ) from error
+    return state

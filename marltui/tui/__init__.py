@@ -1,0 +1,1 @@
+"""The dashboard. Only this package imports Textual."""

@@ -1,0 +1,70 @@
+"""The Textual app: its screens, and the commands that it has sent."""
+
+import asyncio
+from collections.abc import Callable
+
+from rich.text import Text
+from textual import work
+from textual.app import App
+from textual.reactive import var
+
+from marltui.errors import MarltuiError, one_line
+from marltui.runs.commands import Command
+from marltui.runs.run import POLL_SECONDS, Run
+from marltui.supervisor.steering import submit
+from marltui.tui import keys
+from marltui.tui.screens.base import SteeringScreen
+from marltui.tui.screens.run import RunScreen
+from marltui.tui.screens.runs import RunsScreen
+from marltui.tui.widgets.events import outcome_line
+
+
+class Dashboard(App[None], inherit_bindings=False):
+    TITLE = "marltui"
+    CSS_PATH = "styles.tcss"
+    BINDINGS = keys.bindings("app")
+    ENABLE_COMMAND_PALETTE = False
+
+    outcome = var(Text())
+    """Where this viewer's latest command stands: pending, applied or refused."""
+
+    def __init__(self, run: Run | None = None, *, read_only: bool = False) -> None:
+        super().__init__()
+        self.animation_level = "none"  # each frame would cross the SSH link
+        self._first_run = run
+        self._read_only = read_only
+        self._sending = asyncio.Lock()
+
+    def on_mount(self) -> None:
+        self.push_screen(RunScreen(self._first_run) if self._first_run else RunsScreen())
+
+    def on_runs_screen_opened(self, message: RunsScreen.Opened) -> None:
+        self.outcome = Text()
+        self.push_screen(RunScreen(message.run))
+
+    def on_run_screen_left(self) -> None:
+        self.outcome = Text()
+        if any(isinstance(screen, RunsScreen) for screen in self.screen_stack):
+            self.pop_screen()
+        else:
+            self.switch_screen(RunsScreen())
+
+    def on_steering_screen_commanded(self, message: SteeringScreen.Commanded) -> None:
+        if self._read_only:
+            self.outcome = outcome_line("refused", "This dashboard is read-only.")
+        else:
+            self._send(message.run, message.choose)
+
+    @work
+    async def _send(self, run: Run, choose: Callable[[Run], Command]) -> None:
+        try:
+            async with self._sending:  # keeps commands in the order of their keys
+                command = await asyncio.to_thread(choose, run)
+                self.outcome = outcome_line("pending", f"{command}, on {run.id}")
+                ticket = await asyncio.to_thread(submit, run, command)
+            while (answer := await asyncio.to_thread(ticket.answer)) is None:
+                await asyncio.sleep(POLL_SECONDS)
+        except (MarltuiError, OSError) as error:
+            self.outcome = outcome_line("refused", one_line(error))
+        else:
+            self.outcome = outcome_line(answer.kind, answer.message)

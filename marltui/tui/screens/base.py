@@ -1,0 +1,84 @@
+"""What the list of runs and a single run's screen have in common: the keys that act on a run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Footer
+
+from marltui.runs.commands import Checkpoint, Command, Kill, Stop
+from marltui.runs.run import Run
+from marltui.runs.status import Status
+from marltui.supervisor.steering import pause_or_resume
+from marltui.tui.screens.dialogs import ConfirmDialog, HelpDialog
+from marltui.tui.screens.sharing import SharingDialog
+from marltui.tui.widgets.text import Line
+
+
+class SteeringScreen(Screen[None], inherit_bindings=False):
+    @dataclass
+    class Commanded(Message):
+        run: Run
+        choose: Callable[[Run], Command]
+        """Called off the UI thread, since it may look at the run."""
+
+    @property
+    def target(self) -> Status | None:
+        """The run that keys act on."""
+        raise NotImplementedError
+
+    @property
+    def selected_group(self) -> str | None:
+        return None
+
+    def compose_foot(self) -> ComposeResult:
+        yield Line(id="outcome")
+        yield Footer(show_command_palette=False)
+
+    def on_mount(self) -> None:
+        self.watch(self.app, "outcome", self._show_outcome)
+
+    def action_toggle_pause(self) -> None:
+        if self.target is not None:
+            self.post_message(self.Commanded(Run(self.target.path), pause_or_resume))
+
+    def action_checkpoint(self) -> None:
+        if self.target is not None:
+            self._sender(self.target)(Checkpoint())
+
+    def action_share(self) -> None:
+        if self.target is not None and self.target.groups:
+            dialog = SharingDialog(self.target, self.selected_group)
+            self.app.push_screen(dialog, self._sender(self.target))
+
+    def action_stop(self) -> None:
+        self._confirm(Stop(), "It finishes this iteration and saves a checkpoint.")
+
+    def action_kill(self) -> None:
+        self._confirm(Kill(), "It ends at once. Training since its last checkpoint is lost.")
+
+    def action_help(self) -> None:
+        self.app.push_screen(HelpDialog())
+
+    def action_back(self) -> None:
+        self.app.exit()
+
+    def _confirm(self, command: Command, consequence: str) -> None:
+        if self.target is not None:
+            dialog = ConfirmDialog(command, self.target.id, consequence)
+            self.app.push_screen(dialog, self._sender(self.target))
+
+    def _sender(self, target: Status) -> Callable[[Command | None], None]:
+        """Bound to the run now, since the selection may have moved when a dialog closes."""
+
+        def send(command: Command | None) -> None:
+            if command is not None:
+                self.post_message(self.Commanded(Run(target.path), lambda _: command))
+
+        return send
+
+    def _show_outcome(self, outcome: Text) -> None:
+        self.query_one("#outcome", Line).show(outcome)
