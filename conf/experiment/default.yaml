@@ -6,9 +6,11 @@ defaults:
 gamma: 0.9
 lr: 3.0e-4
 
-# A VMAS step costs about the same for 60 envs as for 10, and 100 steps are one episode.
+# A VMAS step costs about the same for 60 envs as for 10.
+on_policy_collected_frames_per_batch: 3000
 on_policy_n_envs_per_worker: 60
-on_policy_n_minibatch_iters: 4
+on_policy_n_minibatch_iters: 3
+on_policy_minibatch_size: 300
 
 checkpoint_interval: 120_000
 checkpoint_at_end: true

@@ -1,5 +1,6 @@
 """`python -m marltui.learner RUN_FOLDER SUPERVISOR_PID`"""
 
+import gc
 import os
 import signal
 import sys
@@ -33,8 +34,11 @@ def main(run: Run, supervisor_pid: int) -> None:
     shutdown = Shutdown(supervisor_pid)
     reporter = Reporter(run)
     try:
+        gc.disable()  # collections during the import find nothing, and take a quarter of its time
         from marltui.learner.loop import train  # in here, so that a broken torch is reported too
 
+        gc.freeze()
+        gc.enable()
         ending = Ending(state=train(run, reporter, shutdown))
     except Exception as error:
         traceback.print_exc()

@@ -18,7 +18,7 @@ class Key(NamedTuple):
 
 
 KEYS = (
-    Key("screen", "p", "toggle_pause", "p", "pause, or resume a paused or ended run", "pause/resume"),
+    Key("screen", "p", "toggle_pause", "p", "pause, or resume if paused or ended", "pause/resume"),
     Key("screen", "c", "checkpoint", "c", "checkpoint, at the end of the iteration", "checkpoint"),
     Key("screen", "s", "share", "s", "switch the selected group's parameter sharing", "sharing"),
     Key("screen", "T", "stop", "T", "stop, with a checkpoint", "stop"),

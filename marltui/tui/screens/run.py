@@ -43,7 +43,7 @@ class RunScreen(SteeringScreen):
 
     @property
     def target(self) -> Status | None:
-        return self._snapshot and self._snapshot.status
+        return self._snapshot.status if self._snapshot else None
 
     @property
     def selected_group(self) -> str | None:

@@ -19,7 +19,8 @@ _HINTS = {
 
 class RunHeader(Label):
     def show_status(self, status: Status) -> None:
-        about = [status.algorithm, status.task, status.machine and status.machine.train_device]
+        device = status.machine.train_device if status.machine else ""
+        about = [status.algorithm, status.task, device]
         title = Text.assemble(
             (status.id, "bold"),
             "  ",
