@@ -50,10 +50,8 @@ def main():
             ours, peer = [future.result() for future in futures], ROWS[row][1]
             floor = fmean(peer) - (max(peer) - min(peer))
             seeds = ", ".join(f"{value:.2f}" for value in ours)
-            print(
-                f"{row}: {seeds}; mean {fmean(ours):.2f}, peer {fmean(peer):.2f}, floor {floor:.2f}",
-                flush=True,
-            )
+            means = f"mean {fmean(ours):.2f}, peer {fmean(peer):.2f}, floor {floor:.2f}"
+            print(f"{row}: {seeds}; {means}", flush=True)
             if fmean(ours) < floor:
                 missed.append(row)
     if missed:

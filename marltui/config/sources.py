@@ -39,7 +39,7 @@ def read_overrides(overrides: Sequence[str]) -> Request:
             raise UsageError(
                 f"Can't read {text!r}. Write an override as KEY=VALUE, like experiment.lr=3e-4."
             ) from None
-        key = override.get_key_element()
+        key = override.get_key_element().lstrip("+~")
         if override.is_delete():
             raise UsageError(f"{key} can't be removed. Give it a value, or null.")
         if override.is_sweep_override():

@@ -63,7 +63,8 @@ def draw_series(
             )
 
     columns, values = thin(((series["iteration"] - 1) * scale).astype(np.int64), series["value"])
-    heights = (values - low) / (high - low) if high > low else values * 0 + 0.49
+    # Halved, so that the span between two huge values doesn't overflow.
+    heights = (values / 2 - low / 2) / (high / 2 - low / 2) if high > low else values * 0 + 0.49
     xs = left + columns / DOTS_ACROSS
     ys = region.y + np.round((1 - heights) * (region.height * DOTS_DOWN - 1)) / DOTS_DOWN
     points = zip(xs.tolist(), ys.tolist(), strict=True)

@@ -1,0 +1,39 @@
+import pytest
+
+from marltui.config.compose import compose
+from marltui.runs.commands import Kill
+from marltui.runs.home import all_runs
+from marltui.runs.ticket import Ticket
+from marltui.supervisor import launching
+from tests.support import TINY, wait_for
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has its own runs, and leaves none alive."""
+    monkeypatch.setenv("MARLTUI_HOME", str(tmp_path / "runs"))
+    yield tmp_path / "runs"
+    for run in all_runs():
+        if run.status().pid and run.lifecycle().host != "node-1":
+            Ticket(run, Kill()).wait()
+
+
+@pytest.fixture
+def start_run():
+    """Launch a tiny run, and return it once it has finished `iterations`."""
+
+    def start(*overrides, iterations=1, name="tiny"):
+        run = launching.launch(compose([*TINY, *overrides]), name)
+        launching.await_start(run)
+        wait_for(lambda: run.status().iteration >= iterations or run.status().state.ended)
+        return run
+
+    return start
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")

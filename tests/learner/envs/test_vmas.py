@@ -1,0 +1,54 @@
+import pytest
+import torch
+
+from marltui.config import catalog
+from marltui.errors import UsageError
+from tests.learner.support import collect, iterate, make_trainer, saved_and_loaded
+
+SCENARIOS = [task for task in catalog.options("task") if task.startswith("vmas/")]
+
+
+@pytest.mark.parametrize("task", SCENARIOS)
+def test_every_scenario_trains_and_goes_on_exactly_from_a_checkpoint(task, tmp_path):
+    # Saved in the middle of the second episode, and compared into the third.
+    overrides = [f"task={task}", "task.max_steps=3", "experiment.on_policy_n_minibatch_iters=1"]
+    unbroken = make_trainer(*overrides)
+    iterate(unbroken)
+    state = saved_and_loaded(unbroken, tmp_path)
+    expected = iterate(unbroken)
+
+    resumed = make_trainer(*overrides)
+    resumed.load_state_dict(state)
+    assert iterate(resumed) == expected
+
+
+def test_a_return_is_the_sum_of_its_episodes_rewards_across_batches():
+    trainer = make_trainer("task=vmas/navigation", "task.max_steps=5")
+    first, second = collect(trainer, steps=3), collect(trainer, steps=3)
+    rewards = [
+        rows.reward[grid] for rows, grid in (b.experience["agents"] for b in (first, second))
+    ]
+    assert len(first.returns["agents"]) == 0
+    torch.testing.assert_close(second.returns["agents"], torch.cat(rewards, 1)[:, :5].sum(1))
+
+
+def test_a_group_map_regroups_the_agents():
+    trainer = make_trainer(
+        "task=vmas/navigation", "task.group_map={a:[agent_2,agent_0],b:[agent_1]}"
+    )
+    [row] = iterate(trainer)
+    assert row["return/a"] == pytest.approx((row["return/a/agent_0"] + row["return/a/agent_2"]) / 2)
+    assert row["return/b"] == row["return/b/agent_1"]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("task.group_map={a:[adversary_0]}", "leaves out adversary_1, adversary_2, agent_0"),
+        ("task.group_map={a:[adversary_0,adversary_1,adversary_2,agent_0]}", "differ in what"),
+        ("task.kwargs.wind=3", "takes no argument wind"),
+    ],
+)
+def test_a_task_that_cannot_be_built_says_why(override, message):
+    with pytest.raises(UsageError, match=message):
+        make_trainer(override)

@@ -1,0 +1,130 @@
+import copy
+import math
+
+import pytest
+import torch
+
+from marltui.errors import MarltuiError
+from tests.learner.support import (
+    assert_identical,
+    collect,
+    iterate,
+    make_trainer,
+    saved_and_loaded,
+)
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "ippo"])
+@pytest.mark.parametrize("continuous", [True, False])
+def test_ppo_learns_to_approach_the_goal(algorithm, continuous):
+    trainer = make_trainer(
+        f"algorithm={algorithm}",
+        f"experiment.prefer_continuous_actions={continuous}",
+        "task=vmas/navigation",
+        "task.collisions=false",
+        "task.max_steps=10",
+        "experiment.lr=1e-2",
+        "experiment.on_policy_collected_frames_per_batch=1000",
+        "experiment.on_policy_n_envs_per_worker=100",
+        "experiment.on_policy_minibatch_size=250",
+    )
+    returns = [row["return/agents"] for row in iterate(trainer, 8)]
+    assert returns[0] < 0.02
+    assert returns[-1] > 0.1
+
+
+def test_an_iteration_measures_each_group_and_module():
+    [row] = iterate(make_trainer())
+    for group in ("adversary", "agent"):
+        norms = [row[f"grad_norm/{group}/{module}"] for module in ("policy", "critic")]
+        assert min(norms) > 0
+        assert row[f"grad_norm/{group}"] == pytest.approx(math.hypot(*norms))
+        assert 0 < row[f"update_ratio/{group}/policy"] < 0.1
+        assert {f"loss/{group}/{term}" for term in ("objective", "entropy", "critic")} < set(row)
+
+
+def test_gradient_norms_are_taken_before_clipping():
+    [row] = iterate(make_trainer("experiment.clip_grad_val=1e-6"))
+    assert row["grad_norm/agent/critic"] > 1e-3
+
+
+def test_no_return_is_reported_until_an_episode_ends():
+    first, second = iterate(make_trainer("task.max_steps=8"), 2)
+    assert "return/agent" not in first
+    assert math.isfinite(second["return/agent"])
+
+
+def test_evaluation_leaves_training_undisturbed():
+    common = ["task=vmas/navigation", "experiment.evaluation_deterministic_actions=false"]
+    without = iterate(make_trainer(*common, "experiment.evaluation=false"), 4)
+    evaluated = iterate(make_trainer(*common, "experiment.evaluation_interval=32"), 4)
+    assert ["eval_return/agents" in row for row in evaluated] == [False, True, False, True]
+    assert [{k: v for k, v in row.items() if "eval" not in k} for row in evaluated] == without
+
+
+@pytest.mark.parametrize("static", [True, False])
+def test_static_evaluation_plays_the_same_episodes(static):
+    trainer = make_trainer(
+        "task=vmas/navigation",
+        "experiment.lr=0",
+        "experiment.evaluation_interval=16",
+        f"experiment.evaluation_static={static}",
+    )
+    first, second = (row["eval_return/agents"] for row in iterate(trainer, 2))
+    assert (first == second) == static
+
+
+def test_unsharing_copies_weights_and_optimizer_moments():
+    trainer = make_trainer()
+    iterate(trainer)
+    group, view = trainer.groups["adversary"], collect(trainer).experience["adversary"].rows.view
+    before, action = copy.deepcopy(group.policy.state_dict()), group.act(view, True).action
+
+    assert trainer.share(False, "adversary") == {"adversary": True}
+    after = group.policy.state_dict()
+    for name, weight in before["weights"].items():
+        assert_identical(after["weights"][name], torch.cat([weight] * 3))
+        moments = before["optimizer"][name]
+        assert moments["exp_avg"].any()
+        tripled = {key: torch.cat([moments[key]] * 3) for key in ("exp_avg", "exp_avg_sq")}
+        assert_identical(after["optimizer"][name], moments | tripled)
+    torch.testing.assert_close(group.act(view, True).action, action)
+
+
+def test_a_refused_switch_changes_nothing():
+    trainer = make_trainer()
+    with pytest.raises(MarltuiError, match="leaves out adversary_2"):
+        trainer.share([["adversary_0"], ["adversary_1"]], "adversary")
+    assert iterate(trainer) == iterate(make_trainer())
+
+
+def test_a_checkpoint_carries_a_switch_and_takes_a_new_learning_rate(tmp_path):
+    blocks = [["adversary_0", "adversary_2"], ["adversary_1"]]
+    trainer = make_trainer()
+    iterate(trainer)
+    trainer.share(blocks, "adversary")
+    resumed = make_trainer("experiment.lr=0")
+    resumed.load_state_dict(saved_and_loaded(trainer, tmp_path))
+    iterate(resumed)
+    assert resumed.groups["adversary"].sharing == blocks
+    assert_identical(*(each.groups["adversary"].policy.weights for each in (resumed, trainer)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sampling", ["cpu", "cuda"])
+@pytest.mark.parametrize("continuous", [True, False])
+def test_a_gpu_trains_switches_and_hands_over_to_a_cpu(sampling, continuous, tmp_path):
+    actions = f"experiment.prefer_continuous_actions={continuous}"
+    devices = ["experiment.train_device=cuda", f"experiment.sampling_device={sampling}"]
+    trainer = make_trainer(actions, *devices, "experiment.evaluation_interval=16")
+    assert trainer.iterate(lambda: None, iter(range(9)).__next__)["memory/gpu_peak"] > 0
+    trainer.share(False, None)
+    assert all(map(math.isfinite, iterate(trainer)[0].values()))
+
+    on_cpu = make_trainer(actions)
+    on_cpu.load_state_dict(saved_and_loaded(trainer, tmp_path))
+    weights = [weight.cpu() for weight in trainer.groups["adversary"].policy.weights]
+    assert_identical(on_cpu.groups["adversary"].policy.weights, weights)
+    iterate(on_cpu)
+    trainer.load_state_dict(saved_and_loaded(on_cpu, tmp_path))
+    assert iterate(trainer)[0]["frames"] == 64

@@ -1,0 +1,100 @@
+"""Shared by the tests: small runs, the installed command, and waiting on conditions."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+
+from marltui.config.compose import compose
+from marltui.runs.home import make_run_folder
+from marltui.runs.metrics import MetricWriter
+from marltui.runs.records import (
+    FORMAT_VERSION,
+    Ending,
+    GroupProgress,
+    Lifecycle,
+    Manifest,
+    Progress,
+    State,
+)
+
+PATIENCE_SECONDS = 120
+
+# Two groups, and an episode in each iteration of about a fifth of a second.
+TINY = [
+    "task.max_steps=4",
+    "model.num_cells=[16]",
+    "critic_model.num_cells=[16]",
+    "experiment.on_policy_collected_frames_per_batch=16",
+    "experiment.on_policy_n_envs_per_worker=4",
+    "experiment.on_policy_minibatch_size=8",
+    "experiment.on_policy_n_minibatch_iters=2",
+    "experiment.threads=1",
+    "experiment.train_device=cpu",
+]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+async def until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        await asyncio.sleep(0.05)
+    return result
+
+
+def marltui(*arguments, expect=0):
+    command = [sys.executable, "-m", "marltui", *map(str, arguments)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == expect, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def marltui_json(*arguments, expect=0):
+    def refuse(constant):
+        raise AssertionError(f"{constant} isn't strict JSON")
+
+    return json.loads(marltui(*arguments, "--json", expect=expect).stdout, parse_constant=refuse)
+
+
+def learning_only(row):
+    """A row of metrics without those that depend on the machine's load."""
+    return {k: v for k, v in row.items() if not k.startswith(("time", "fps", "memory/"))}
+
+
+def stored_run(name, rows=(), state=State.FINISHED, error=None, created=1.0, groups=None):
+    """An ended run with a given history, written by the real writers but without a learner."""
+    run = make_run_folder(name)
+    run.mailbox.create()
+    run.write_config(compose(TINY).model_dump(mode="json"))
+    run.write_lifecycle(
+        Lifecycle(attempt=1, host="node-1", heartbeat=0, ending=Ending(state=state, error=error))
+    )
+    writer = MetricWriter(run.metrics_path)
+    for iteration, row in enumerate(rows, 1):
+        writer.append(iteration, row)
+    progress = {
+        group: GroupProgress(agents=agents, share_policy_params=True, policy_parameters=100)
+        for group, agents in (groups or {"red": ["red_0", "red_1"]}).items()
+    }
+    run.write_progress(Progress(attempt=1, ready=True, iteration=len(rows), groups=progress))
+    run.write_manifest(
+        Manifest(
+            format_version=FORMAT_VERSION,
+            created=created,
+            task="vmas/simple_tag",
+            algorithm="mappo",
+            command_line=[],
+            working_directory=".",
+        )
+    )
+    return run

@@ -1,0 +1,28 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import stored_run
+
+SCRIPT = """
+import atexit, sys
+from marltui.__main__ import main
+atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "exit_code"),
+    [("ls", 0), ("status a", 0), ("metrics a", 0), ("launch task=vmas/navigaton", 2)],
+)
+def test_the_command_line_loads_neither_torch_nor_textual(command, exit_code):
+    stored_run("a", [{"frames": 1}])
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT, *command.split()], capture_output=True, text=True
+    )
+    modules = set(done.stderr.split())
+    assert done.returncode == exit_code
+    assert "marltui.cli.app" in modules
+    assert not modules & {"torch", "torchrl", "tensordict", "vmas", "textual"}
