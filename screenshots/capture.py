@@ -47,6 +47,7 @@ def as_dots(match):
 def self_contained(svg):
     svg = re.sub(r"@font-face \{.*?\}\s*", "", svg, flags=re.DOTALL)
     svg = svg.replace("Fira Code,", "Menlo, DejaVu Sans Mono,")
+    svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)
     return re.sub(
         r'<text class="([^"]+)" x="([^"]+)" y="([^"]+)"[^>]*>([^<]+)</text>', as_dots, svg
     )
