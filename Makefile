@@ -29,4 +29,5 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml Makefile
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install torch==2.13.0 --editable '.[dev]'
+	$(BIN)/marltui setup meltingpot
 	touch $@

@@ -18,12 +18,22 @@ ON_POLICY = [
     "experiment.lr=3e-4",
     "experiment.on_policy_n_minibatch_iters=8",
 ]
+OFF_POLICY = [
+    "experiment.off_policy_n_envs_per_worker=60",
+    "experiment.lr=1e-3",
+    "experiment.off_policy_n_optimizer_steps=600",
+    "model.num_cells=[64,64]",
+    "critic_model.num_cells=[64,64]",
+]
 UNSHARED = "experiment.share_policy_params=false"
 
 # Overrides, and BenchMARL's returns with them on seeds 0, 1 and 2.
 ROWS = {
     "mappo": (["task=vmas/navigation", *ON_POLICY], (0.89, 0.78, 0.91)),
     "ippo": (["task=vmas/navigation", UNSHARED, *ON_POLICY], (0.77, 0.72, 0.80)),
+    "iddpg": (["task=vmas/navigation", *OFF_POLICY], (0.82, 0.84, 1.00)),
+    "qmix": (["task=vmas/navigation", *OFF_POLICY], (0.73, 0.76, 0.78)),
+    "masac": (["task=vmas/balance", *OFF_POLICY], (33.9, 38.5, 31.1)),
 }
 
 

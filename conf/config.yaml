@@ -8,3 +8,6 @@ defaults:
   - _self_
 
 seed: 0
+
+# What one group does differently: groups.NAME.algorithm, .model, .critic_model and .lr
+groups: {}

@@ -1,9 +1,12 @@
 """Errors that reach the user as a few plain lines, each kind with its exit code."""
 
 import difflib
+import sysconfig
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
-MOST_CHOICES_LISTED = 8
+MOST_CHOICES_LISTED = 10
 
 
 class MarltuiError(Exception):
@@ -28,10 +31,12 @@ def suggest(wrong: object, choices: Iterable[str]) -> str:
     # A choice also goes by its last part, so that `lr` finds `experiment.lr`.
     spellings = {name.replace("/", ".").rpartition(".")[2].lower(): name for name in known}
     spellings |= {name.lower(): name for name in known}
-    cutoff = 0.6 if len(known) <= MOST_CHOICES_LISTED else 0.0
-    if nearest := difflib.get_close_matches(str(wrong).lower(), spellings, n=1, cutoff=cutoff):
+    if "cuda" in known:
+        spellings["gpu"] = "cuda"  # or it would be taken for a slip of `cpu`
+    if nearest := difflib.get_close_matches(str(wrong).lower(), spellings, n=1, cutoff=0.55):
         return f"Did you mean {spellings[nearest[0]]}?"
-    return f"Choose from: {', '.join(known)}." if known else ""
+    more = ", ..." if len(known) > MOST_CHOICES_LISTED else "."
+    return f"Choose from: {', '.join(known[:MOST_CHOICES_LISTED])}{more}" if known else ""
 
 
 def one_line(error: BaseException) -> str:
@@ -39,4 +44,14 @@ def one_line(error: BaseException) -> str:
     if isinstance(error, MarltuiError):
         return " ".join(str(error).split())
     first_line = str(error).strip().partition("\n")[0][:300]
-    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+    cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+    return cause + _place_in_users_code(error)
+
+
+def _place_in_users_code(error: BaseException) -> str:
+    """A fault at launch leaves no run, and so no log with the traceback."""
+    installed = (*sysconfig.get_paths().values(), str(Path(__file__).parent), "<")
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(installed) and "site-packages" not in frame.filename:
+            return f" (at {Path(frame.filename).name}, line {frame.lineno})"
+    return ""

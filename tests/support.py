@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from marltui.config.compose import compose
 from marltui.runs.home import make_run_folder
@@ -21,18 +22,29 @@ from marltui.runs.records import (
 
 PATIENCE_SECONDS = 120
 
-# Two groups, and an episode in each iteration of about a fifth of a second.
-TINY = [
-    "task.max_steps=4",
-    "model.num_cells=[16]",
-    "critic_model.num_cells=[16]",
+SMALL_BATCHES = [
     "experiment.on_policy_collected_frames_per_batch=16",
     "experiment.on_policy_n_envs_per_worker=4",
     "experiment.on_policy_minibatch_size=8",
     "experiment.on_policy_n_minibatch_iters=2",
+    "experiment.off_policy_collected_frames_per_batch=16",
+    "experiment.off_policy_n_envs_per_worker=4",
+    "experiment.off_policy_train_batch_size=8",
+    "experiment.off_policy_sequence_length=3",
+    "experiment.off_policy_n_optimizer_steps=2",
     "experiment.threads=1",
     "experiment.train_device=cpu",
 ]
+# Two groups, and an episode in each iteration of about a fifth of a second.
+TINY = ["task.max_steps=4", "model.num_cells=[16]", "critic_model.num_cells=[16]", *SMALL_BATCHES]
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def game(name, family="pettingzoo"):
+    """The overrides for an env in `tests/games`."""
+    file = Path(__file__).parent / "games" / f"{family}_games.py"
+    return [f"task={family}/custom", f"task.env={file}:{name}"]
 
 
 def wait_for(condition):

@@ -3,7 +3,7 @@
 # Machine. A device is auto, cpu, cuda or cuda:N; auto takes a GPU where there is one.
 sampling_device: auto
 train_device: auto
-buffer_device: auto
+buffer_device: auto  # for replay, which can also be on disk
 precision: auto  # auto, fp32 or bf16
 threads: auto  # CPU threads
 
@@ -24,8 +24,8 @@ max_n_iters: null
 max_n_frames: 3_000_000
 
 # Collection
-collect_with_grad: false
-parallel_collection: false
+collect_with_grad: false  # keep the rollout's graph; training uses the detached batch
+parallel_collection: false  # step envs that aren't vectorised in worker processes
 
 # On-policy algorithms
 on_policy_collected_frames_per_batch: 6000  # frames an iteration
@@ -38,6 +38,7 @@ off_policy_collected_frames_per_batch: 6000
 off_policy_n_envs_per_worker: 10
 off_policy_n_optimizer_steps: 1000
 off_policy_train_batch_size: 128
+off_policy_sequence_length: 16  # steps in each sample, for a recurrent model
 off_policy_memory_size: 1_000_000
 off_policy_init_random_frames: 0
 off_policy_use_prioritized_replay_buffer: false
@@ -48,7 +49,7 @@ polyak_tau: 0.005
 hard_target_update_frequency: 5
 exploration_eps_init: 0.8
 exploration_eps_end: 0.01
-exploration_anneal_frames: null
+exploration_anneal_frames: null  # null is a third of the run
 
 # Evaluation
 evaluation: true
@@ -63,7 +64,7 @@ loggers: [csv]
 project_name: benchmarl
 wandb_extra_kwargs: {}
 create_json: true
-save_folder: null
+save_folder: null  # for the csv logger; null is the run folder
 
 # Checkpoints
 checkpoint_interval: 0  # frames; 0 takes none on the way

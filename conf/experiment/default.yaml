@@ -12,6 +12,10 @@ on_policy_n_envs_per_worker: 60
 on_policy_n_minibatch_iters: 3
 on_policy_minibatch_size: 300
 
+off_policy_collected_frames_per_batch: 3000
+off_policy_n_envs_per_worker: 60
+off_policy_n_optimizer_steps: 300
+
 checkpoint_interval: 120_000
 checkpoint_at_end: true
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from marltui import __version__
-from marltui.cli import control, inspection, launch, viewing, waiting
+from marltui.cli import control, evaluation, inspection, launch, tasks, viewing, waiting
 from marltui.errors import MarltuiError
 
 app = typer.Typer(
@@ -33,8 +33,11 @@ for command in (
     control.stop,
     control.kill,
     control.rm,
+    tasks.tasks,
+    tasks.setup,
 ):
     app.command()(command)
+app.command("eval")(evaluation.evaluate)
 
 
 @app.callback(invoke_without_command=True)

@@ -73,9 +73,8 @@ def rm(
 
 def _send(reference: str, command: Command, as_json: bool) -> None:
     run = find_run(reference)
-    ticket = submit(run, command)
     try:
-        answer = ticket.wait()
+        answer = submit(run, command).wait()
     except KeyboardInterrupt:
         say(f"\n`{command}` stays pending. Its answer will be in `marltui events {run.id}`.")
         raise

@@ -53,7 +53,7 @@ def launch(
         else:
             open_dashboard(run)
     except KeyboardInterrupt:
-        say(f"\n{run.id} goes on. Watch it: marltui attach {run.id}")
+        say(f"\n{run.id} was left to go on. See it: marltui attach {run.id}")
         raise
 
 

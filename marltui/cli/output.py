@@ -12,7 +12,8 @@ from marltui.runs.status import Status
 
 
 def has_terminal() -> bool:
-    return sys.stdin.isatty() and sys.stdout.isatty()
+    """Textual draws on stderr, so that counts too."""
+    return all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
 
 
 def say(message: str) -> None:

@@ -25,6 +25,8 @@ def wait(
 ) -> None:
     """Block until the runs end, or reach an iteration."""
     runs = [find_run(reference) for reference in references]
+    for run in runs:
+        run.manifest()  # refuses a newer format
     deadline = None if timeout is None else time.monotonic() + timeout
 
     def reached(status: Status) -> bool:

@@ -1,5 +1,6 @@
 """Put a config together: Hydra's groups first, then a file's values, then the overrides."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -9,33 +10,34 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from marltui.config import catalog
+from marltui.config.files import read_file
+from marltui.config.request import Request, read_overrides
 from marltui.config.schema import Config
-from marltui.config.sources import Request, read_file, read_overrides
 from marltui.config.validation import validate
 from marltui.errors import UsageError
 
 # A checkpoint's tensors have the shapes and meanings that these gave them.
-FIXED_AT_LAUNCH = (
-    "seed",
-    "task",
-    "model",
-    "critic_model",
-    "algorithm.name",
-    "algorithm.share_param_critic",
-    "algorithm.scale_mapping",
-    "algorithm.use_tanh_normal",
-    "experiment.adam_extra_kwargs",
-    "experiment.on_policy_n_envs_per_worker",
-    "experiment.prefer_continuous_actions",
+_FIXED_AT_LAUNCH = re.compile(
+    r"(groups\.[^.]+\.)?"
+    r"(seed|task|model|critic_model"
+    r"|algorithm\.(share_param_critic|scale_mapping|use_tanh_\w+|delay_\w+|num_qvalue_nets"
+    r"|coupled_discrete_values|mixing_embed_dim|alpha_init)"
+    r"|experiment\.(adam_extra_kwargs|\w+_n_envs_per_worker|prefer_continuous_actions))"
+    r"(\..*)?"
 )
 
 
 def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
     saved, typed = read_file(file) if file else Request(), read_overrides(overrides)
-    choices = [f"{group}={option}" for group, option in (saved.choices | typed.choices).items()]
+    sections, nested = [], []
+    for place, option in sorted((saved.choices | typed.choices).items()):
+        if group := catalog.GROUP_OF_SECTION.get(place):
+            sections.append(f"{group}={option}" if group == place else f"{group}@{place}={option}")
+        else:
+            nested.append((place, {"name": option}))  # validation fills in the rest
     with hydra.initialize_config_dir(str(catalog.CONF), version_base="1.3"):
-        defaults = hydra.compose("config", choices)
-    return _with_values(defaults, saved.values + typed.values)
+        defaults = hydra.compose("config", sections)
+    return _with_values(defaults, nested + saved.values + typed.values)
 
 
 def amend(stored: Mapping[str, Any], overrides: Sequence[str]) -> Config:
@@ -44,7 +46,7 @@ def amend(stored: Mapping[str, Any], overrides: Sequence[str]) -> Config:
     for key in [*request.choices, *(key for key, _ in request.values)]:
         if key.startswith("experiment.share_policy_params"):
             raise UsageError("Resume first, then switch sharing with `marltui share`.")
-        if key in request.choices or any(f"{key}.".startswith(f"{f}.") for f in FIXED_AT_LAUNCH):
+        if key in request.choices or _FIXED_AT_LAUNCH.fullmatch(key):
             raise UsageError(f"{key} can't change once a run has started. Launch a new run.")
     return _with_values(OmegaConf.create(dict(stored)), request.values)
 

@@ -1,6 +1,5 @@
 """The `experiment` section. Its default values are in `conf/experiment/`."""
 
-import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -53,6 +52,7 @@ class ExperimentConfig(Section):
     off_policy_n_envs_per_worker: Count
     off_policy_n_optimizer_steps: Count
     off_policy_train_batch_size: Count
+    off_policy_sequence_length: Count
     off_policy_memory_size: Count
     off_policy_init_random_frames: Natural
     off_policy_use_prioritized_replay_buffer: bool
@@ -85,40 +85,14 @@ class ExperimentConfig(Section):
     restore_file: str | None
     restore_map_location: str | dict[str, str] | None
 
-    @field_validator("restore_file")
+    @field_validator("restore_file", "restore_map_location")
     @classmethod
-    def _refuse_pickles(cls, path: str | None) -> None:
-        if path is not None:
-            raise ValueError("is a pickle, which marltui never loads. Use `marltui resume RUN`.")
+    def _refuse_pickles(cls, value: object) -> None:
+        if value is not None:
+            raise ValueError("is for a pickle, which marltui never loads. Use `marltui resume`.")
 
     @model_validator(mode="after")
-    def _check_together(self) -> Self:
+    def _check_length(self) -> Self:
         if self.max_n_iters is None and self.max_n_frames is None:
             raise ValueError("Set experiment.max_n_iters or experiment.max_n_frames.")
-        if self.on_policy_minibatch_size > self.on_policy_collected_frames_per_batch:
-            raise ValueError(
-                f"experiment.on_policy_minibatch_size={self.on_policy_minibatch_size} is above "
-                "experiment.on_policy_collected_frames_per_batch="
-                f"{self.on_policy_collected_frames_per_batch}. Lower the one or raise the other."
-            )
         return self
-
-    @property
-    def n_envs(self) -> int:
-        return self.on_policy_n_envs_per_worker
-
-    @property
-    def steps_per_iteration(self) -> int:
-        return math.ceil(self.on_policy_collected_frames_per_batch / self.n_envs)
-
-    @property
-    def frames_per_iteration(self) -> int:
-        return self.steps_per_iteration * self.n_envs
-
-    def iterations_left(self, iteration: int, frames: int) -> int:
-        limits = []
-        if self.max_n_iters is not None:
-            limits.append(self.max_n_iters - iteration)
-        if self.max_n_frames is not None:
-            limits.append(math.ceil((self.max_n_frames - frames) / self.frames_per_iteration))
-        return max(min(limits), 0)

@@ -1,51 +1,28 @@
 """Settings that are accepted, but won't do quite what they say."""
 
-from marltui.config import catalog
 from marltui.config.schema import Config
-
-_OFF_POLICY = (
-    "off_policy_",
-    "exploration_",
-    "soft_target_update",
-    "polyak_tau",
-    "hard_target_update_frequency",
-    "buffer_device",
-    "exclude_buffer_from_checkpoint",
-)
-_OFF_WHEN_EMPTY = (
-    "collect_with_grad",
-    "parallel_collection",
-    "render",
-    "loggers",
-    "wandb_extra_kwargs",
-    "create_json",
-    "save_folder",
-    "restore_map_location",
-)
 
 
 def notices(config: Config) -> list[str]:
     lines = []
-    if keys := _unbuilt_keys(config):
-        lines.append(f"Not supported yet, so without effect: {', '.join(keys)}.")
-    experiment = config.experiment
-    if experiment.frames_per_iteration != experiment.on_policy_collected_frames_per_batch:
+    if unbuilt := _unbuilt(config):
+        lines.append(f"Not supported yet, so without effect: {', '.join(unbuilt)}.")
+    if config.frames_per_iteration != config.frames_asked_for:
         lines.append(
-            f"An iteration collects {experiment.frames_per_iteration} frames, the next multiple "
-            f"of its {experiment.n_envs} envs."
+            f"An iteration collects {config.frames_per_iteration} frames, the next multiple of "
+            f"its {config.n_envs} envs."
         )
     return lines
 
 
-def _unbuilt_keys(config: Config) -> list[str]:
-    base = catalog.read_option("experiment", "base_experiment")
-    keys = [
-        f"experiment.{key}"
-        for key, value in config.experiment
-        if (key in _OFF_WHEN_EMPTY and value)
-        or (key.startswith(_OFF_POLICY) and value != base[key])
-        or (key, value) == ("precision", "bf16")
-    ]
-    if config.launcher.max_parallel is not None:
-        keys.append("launcher.max_parallel")
-    return keys
+def _unbuilt(config: Config) -> list[str]:
+    experiment = config.experiment
+    asked_for = {
+        "experiment.render": experiment.render,
+        "experiment.create_json": experiment.create_json,
+        **{f"the {name} logger": name != "csv" for name in experiment.loggers},
+        "experiment.wandb_extra_kwargs": experiment.wandb_extra_kwargs,
+        "experiment.precision=bf16": experiment.precision == "bf16",
+        "launcher.max_parallel": config.launcher.max_parallel,
+    }
+    return [setting for setting, value in asked_for.items() if value]

@@ -1,53 +1,15 @@
 """The whole config, typed. Default values are in `conf/`."""
 
-from functools import cache
-from typing import Annotated, Any, Literal
+import math
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, SerializeAsAny, create_model, field_validator
+from pydantic import Field, SerializeAsAny, model_validator
 
-from marltui.config import catalog
+from marltui.config.algorithms import AlgorithmConfig
 from marltui.config.experiment import ExperimentConfig
-from marltui.config.values import (
-    ActivationClass,
-    Count,
-    Fraction,
-    Integer,
-    LayerClass,
-    Natural,
-    NonNegative,
-    NormClass,
-    Positive,
-    ScaleMapping,
-    Section,
-)
-
-
-class PpoConfig(Section):
-    name: Literal["ippo", "mappo"]
-    share_param_critic: bool
-    clip_epsilon: Positive
-    entropy_coef: NonNegative
-    critic_coef: NonNegative
-    loss_critic_type: Literal["l1", "l2", "smooth_l1"]
-    lmbda: Fraction
-    scale_mapping: ScaleMapping
-    use_tanh_normal: bool
-    minibatch_advantage: bool
-
-    @property
-    def centralised(self) -> bool:
-        return self.name == "mappo"
-
-
-class MlpConfig(Section):
-    name: Literal["mlp"]
-    num_cells: list[Count]
-    layer_class: LayerClass
-    activation_class: ActivationClass
-    activation_kwargs: dict[str, Any] | None
-    norm_class: NormClass | None
-    norm_kwargs: dict[str, Any] | None
-    num_feature_dims: Count
+from marltui.config.models import ModelConfig
+from marltui.config.tasks import TaskConfig
+from marltui.config.values import Count, Integer, NonNegative, Section
 
 
 class LauncherConfig(Section):
@@ -55,43 +17,80 @@ class LauncherConfig(Section):
     max_parallel: Count | None
 
 
-class TaskConfig(Section):
-    """What every task has. `task_schema` adds the keys of one task."""
+class GroupConfig(Section):
+    """What one group does differently."""
 
-    name: str
-    max_steps: Count
-    group_map: dict[str, list[str]] | None = None
-    kwargs: dict[str, Any] = {}
-
-    @field_validator("group_map")
-    @classmethod
-    def _check_names(cls, groups: dict[str, list[str]] | None) -> dict[str, list[str]] | None:
-        # Group names become parts of metric keys.
-        if not all(name.replace("-", "_").isidentifier() for name in groups or {}):
-            raise ValueError("needs group names made of letters, digits, _ and -, a letter first.")
-        return groups
-
-    @property
-    def simulator_arguments(self) -> dict[str, Any]:
-        return self.model_dump(exclude=set(TaskConfig.model_fields)) | self.kwargs
-
-
-@cache
-def task_schema(name: str) -> type[TaskConfig]:
-    """A task takes the keys in its file, each with the type of the value there."""
-    fields: dict[str, Any] = {
-        key: (Natural if type(default) is int else type(default), default)
-        for key, default in catalog.read_option("task", name).items()
-        if key not in TaskConfig.model_fields
-    }
-    return create_model("TaskConfig", __base__=TaskConfig, **fields)
+    algorithm: SerializeAsAny[AlgorithmConfig] | None = None
+    model: SerializeAsAny[ModelConfig] | None = None
+    critic_model: SerializeAsAny[ModelConfig] | None = None
+    lr: NonNegative | None = None
 
 
 class Config(Section):
     seed: Annotated[Integer, Field(ge=0, lt=2**63)]
     task: SerializeAsAny[TaskConfig]
-    algorithm: PpoConfig
-    model: MlpConfig
-    critic_model: MlpConfig
+    algorithm: SerializeAsAny[AlgorithmConfig]
+    model: SerializeAsAny[ModelConfig]
+    critic_model: SerializeAsAny[ModelConfig]
+    groups: dict[str, GroupConfig] = {}
     experiment: ExperimentConfig
     launcher: LauncherConfig
+
+    @model_validator(mode="after")
+    def _check_minibatch(self) -> Self:
+        size = self.experiment.on_policy_minibatch_size
+        if size > self.frames_asked_for and any(each.on_policy for each in self.algorithms):
+            raise ValueError(
+                f"experiment.on_policy_minibatch_size={size} is above experiment."
+                f"{self._kind}_collected_frames_per_batch={self.frames_asked_for}. Lower the one "
+                "or raise the other."
+            )
+        return self
+
+    def for_group(self, name: str) -> Self:
+        """With the group's own algorithm, models and learning rate in the run's places."""
+        own = {key: value for key, value in self.groups.get(name, ()) if value is not None}
+        if "lr" in own:
+            own["experiment"] = self.experiment.model_copy(update={"lr": own.pop("lr")})
+        return self.model_copy(update=own)
+
+    @property
+    def algorithms(self) -> list[AlgorithmConfig]:
+        return [self.algorithm, *(own.algorithm for own in self.groups.values() if own.algorithm)]
+
+    @property
+    def continuous_actions(self) -> bool:
+        """What to ask of a task that has both kinds."""
+        if not all(each.takes_discrete for each in self.algorithms):
+            return True
+        preferred = self.experiment.prefer_continuous_actions
+        return preferred and all(each.takes_continuous for each in self.algorithms)
+
+    @property
+    def _kind(self) -> str:
+        # All groups play in the same envs, so the run's own algorithm sets the batch.
+        return "on_policy" if self.algorithm.on_policy else "off_policy"
+
+    @property
+    def n_envs(self) -> int:
+        return int(getattr(self.experiment, f"{self._kind}_n_envs_per_worker"))
+
+    @property
+    def frames_asked_for(self) -> int:
+        return int(getattr(self.experiment, f"{self._kind}_collected_frames_per_batch"))
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return math.ceil(self.frames_asked_for / self.n_envs)
+
+    @property
+    def frames_per_iteration(self) -> int:
+        return self.steps_per_iteration * self.n_envs
+
+    def iterations_left(self, iteration: int, frames: int) -> int:
+        limits = []
+        if (iterations := self.experiment.max_n_iters) is not None:
+            limits.append(iterations - iteration)
+        if (most_frames := self.experiment.max_n_frames) is not None:
+            limits.append(math.ceil((most_frames - frames) / self.frames_per_iteration))
+        return max(min(limits), 0)

@@ -1,81 +1,86 @@
-"""From plain values to a `Config`, or to a few lines on what is wrong with them."""
+"""From plain values to a `Config`, or to a few lines on what is wrong with them.
 
-import json
-import re
+A section's `name` picks its schema, and the file of that name fills in the keys that it lacks. So a
+config that an earlier version stored gets the keys that were added since.
+"""
+
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ValidationError, create_model
-from pydantic_core import ErrorDetails
+from pydantic import ValidationError
 
 from marltui.config import catalog
-from marltui.config.schema import Config, task_schema
+from marltui.config.algorithms import ALGORITHMS, AlgorithmConfig
+from marltui.config.experiment import ExperimentConfig
+from marltui.config.messages import explain
+from marltui.config.models import MODELS, ModelConfig
+from marltui.config.schema import Config, GroupConfig, LauncherConfig
+from marltui.config.tasks import task_schema
 from marltui.config.values import Section
-from marltui.errors import UsageError, suggest
+from marltui.errors import UsageError
 
-MOST_PROBLEMS_SHOWN = 5
+SectionT = TypeVar("SectionT", bound=Section)
+Values = dict[str, Any]
 
 
 def validate(values: Mapping[str, Any]) -> Config:
-    values = dict(values)
-    for section in _sections(Config):
-        if not isinstance(values.get(section), dict):
-            raise UsageError(f"{section} holds keys. To choose one, write {section}=NAME.")
-    # A config stored by an earlier version lacks the keys that were added since.
-    base = catalog.read_option("experiment", "base_experiment")
-    values["experiment"] = base | values["experiment"]
-    task = task_schema(str(values["task"].get("name")))
-    schema = create_model("Config", __base__=Config, task=(task, ...))
-    try:
-        return schema.model_validate(values)
-    except ValidationError as error:
-        problems = dict.fromkeys(_explain(problem, schema, values) for problem in error.errors())
-        raise UsageError("\n".join(list(problems)[:MOST_PROBLEMS_SHOWN])) from None
-
-
-def _sections(schema: type[Config]) -> dict[str, type[Section]]:
-    return {
-        name: field.annotation
-        for name, field in schema.model_fields.items()
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+    run = {name: _keys(values.get(name), name) for name in catalog.GROUP_OF_SECTION}
+    run["experiment"] = catalog.read_option("experiment", "base_experiment") | run["experiment"]
+    checker = _Checker([f"{name}.{key}" for name, section in run.items() for key in section])
+    task = catalog.read_option("task", run["task"].get("name")) | run["task"]
+    groups = _keys(values.get("groups") or {}, "groups")
+    sections = {
+        "task": checker.check(task_schema(task["name"]), task, "task"),
+        "algorithm": checker.algorithm(run["algorithm"], "algorithm"),
+        "model": checker.model(run["model"], "model"),
+        "critic_model": checker.model(run["critic_model"], "critic_model"),
+        "groups": {name: checker.group(own, run, f"groups.{name}") for name, own in groups.items()},
+        "experiment": checker.check(ExperimentConfig, run["experiment"], "experiment"),
+        "launcher": checker.check(LauncherConfig, run["launcher"], "launcher"),
     }
+    return checker.check(Config, {**values, **sections}, "")
 
 
-def _explain(problem: ErrorDetails, schema: type[Config], values: dict[str, Any]) -> str:
-    sections = _sections(schema)
-    top, *inner = map(str, problem["loc"])
-    reason = problem["msg"].removeprefix("Value error, ")
-    if top in sections and not inner:
-        return reason  # a check on several keys together
+class _Checker:
+    def __init__(self, given_keys: list[str]) -> None:
+        self._given_keys = given_keys
 
-    owner: type[Section]
-    owner, name, given = (
-        (sections[top], inner[0], values[top]) if top in sections else (schema, top, values)
-    )
-    key = f"{top}.{name}" if top in sections else name
-    if name not in owner.model_fields:
-        return f"There is no setting {key}. {_nearest_key(top, name, given.get(name), schema)}"
-    if problem["type"] == "missing":
-        return f"{key} is missing."
+    def check(self, schema: type[SectionT], values: Values, path: str) -> SectionT:
+        try:
+            return schema.model_validate(values)
+        except ValidationError as error:
+            elsewhere = [key for key in self._given_keys if not key.startswith(f"{path}.")]
+            raise UsageError(explain(error, schema, values, path, elsewhere)) from None
 
-    value = given[name]
-    setting = f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}"
-    if description := owner.model_fields[name].description:
-        return f"{setting} should be {description}."
-    if problem["type"] == "literal_error":
-        choices = re.findall(r"'(.*?)'", problem["ctx"]["expected"])
-        return f"{setting} isn't a known value. {suggest(problem['input'], choices)}"
-    if problem["type"] == "bool_type":
-        return f"{setting} should be true or false."
-    subject = setting if problem["input"] == value else f"In {setting}, {problem['input']!r}"
-    return f"{subject} {reason.removeprefix('Input ')}" + ("" if reason[-1] in ".?" else ".")
+    def algorithm(self, values: Values, path: str) -> AlgorithmConfig:
+        values = catalog.read_option("algorithm", values.get("name")) | values
+        return self.check(ALGORITHMS[values["name"]], values, path)
+
+    def model(self, values: Values, path: str) -> ModelConfig:
+        if "name" not in values:
+            raise UsageError(f"Choose what {path} is, like {path}=mlp.")
+        defaults = catalog.read_option("model", values["name"])
+        values = defaults | values | {"name": defaults["name"]}
+        if values["name"] == "sequence":
+            values["layers"] = {
+                key: self.model(_keys(layer, f"{path}.layers.{key}"), f"{path}.layers.{key}")
+                for key, layer in _keys(values["layers"], f"{path}.layers").items()
+            }
+        return self.check(MODELS[values["name"]], values, path)
+
+    def group(self, given: Any, run: dict[str, Values], path: str) -> GroupConfig:
+        values = dict(_keys(given, path))
+        checks = {"algorithm": self.algorithm, "model": self.model, "critic_model": self.model}
+        for section, check in checks.items():
+            if values.get(section) is not None:
+                own = _keys(values[section], f"{path}.{section}")
+                # Without a name of its own, it adjusts the run's.
+                merged = own if "name" in own else run[section] | own
+                values[section] = check(merged, f"{path}.{section}")
+        return self.check(GroupConfig, values, path)
 
 
-def _nearest_key(top: str, name: str, value: object, schema: type[Config]) -> str:
-    sections = _sections(schema)
-    keys = [f"{part}.{key}" for part, section in sections.items() for key in section.model_fields]
-    if misplaced := [key for key in keys if key.endswith(f".{name}")]:
-        return f"Did you mean {misplaced[0]}?"
-    if top in sections:
-        return suggest(name, [key for key in keys if key.startswith(f"{top}.")])
-    return suggest(name, sections if isinstance(value, dict) else [*keys, *schema.model_fields])
+def _keys(value: Any, path: str) -> Values:
+    if not isinstance(value, dict):
+        raise UsageError(f"{path} holds keys and values, not {value!r}.")
+    return value

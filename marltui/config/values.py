@@ -1,6 +1,7 @@
 """The kinds of value that settings take."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -14,7 +15,9 @@ ACTIVATIONS = (
     "Sigmoid", "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink",
     "Threshold",
 )  # fmt: skip
-NORMS = ("GroupNorm", "Identity", "LayerNorm", "RMSNorm")
+NORMS = (
+    "BatchNorm1d", "BatchNorm2d", "GroupNorm", "Identity", "InstanceNorm2d", "LayerNorm", "RMSNorm",
+)  # fmt: skip
 LAYERS = ("Linear",)
 
 
@@ -44,6 +47,22 @@ def _class_path(torch_names: tuple[str, ...]) -> AfterValidator:
     elsewhere = r"(?!(torch\.)?nn\.\w+$)\w+(\.\w+)+"
     return _matching("|".join([*map(re.escape, known), elsewhere]), *known)
 
+
+def _locate_code(reference: str) -> str:
+    """With a file's path made absolute, so that the run can be resumed from anywhere."""
+    file = re.fullmatch(r"(.+\.py)(:\w+)?", reference)
+    if file is None:
+        if not re.fullmatch(r"[\w.]+:[\w.]+", reference):
+            raise ValueError("should be file.py:Name or module:Name.")
+        return reference
+    path = Path(file[1]).expanduser().absolute()
+    if not path.is_file():
+        raise ValueError(f"names a file that isn't there: {path}.")
+    return f"{path}{file[2] or ''}"
+
+
+Code = Annotated[str, AfterValidator(_locate_code)]
+Keywords = dict[str, Any] | None
 
 Integer = Annotated[int, BeforeValidator(_whole)]
 Natural = Annotated[Integer, Field(ge=0)]

@@ -10,10 +10,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.envs.grouped import GroupedEnv
+from marltui.learner.algorithms.base import Acting, Algorithm
+from marltui.learner.envs.grouped import GroupedEnv, View
 from marltui.learner.experience import Experience, StepRecord, lay_out
-from marltui.learner.tensors import leaves, move, refill
+from marltui.learner.tensors import detached, leaves, move, only_where, restructure
+
+
+class Episodes(NamedTuple):
+    """A group's episodes under way. Tensors are `[envs, agents, ...]`."""
+
+    view: View
+    memory: Tensor
+    returns: Tensor
 
 
 class Played(NamedTuple):
@@ -32,50 +40,63 @@ class Batch(NamedTuple):
 
 
 class Collector:
-    def __init__(self, env: GroupedEnv) -> None:
-        self.env = env
-        self._views = env.reset(torch.ones(env.n_envs, dtype=torch.bool, device=env.device))
-        self._returns = {
-            name: torch.zeros_like(view.alive).float() for name, view in self._views.items()
-        }
+    def __init__(self, env: GroupedEnv, groups: Mapping[str, Algorithm]) -> None:
+        self.env, self._groups = env, groups
+        self._episodes = {}
+        everywhere = torch.ones(env.n_envs, dtype=torch.bool, device=env.device)
+        for name, view in env.reset(everywhere).items():
+            zeros = torch.zeros_like(view.alive, dtype=torch.float)
+            memory = zeros.new_zeros(*zeros.shape, groups[name].policy.network.memory_size)
+            self._episodes[name] = Episodes(view, memory, returns=zeros)
 
-    @torch.no_grad()
+    def view_of(self, group: str) -> View:
+        return self._episodes[group].view
+
     def collect(
-        self, groups: Mapping[str, Algorithm], n_steps: int, safe_point: Callable[[], None]
+        self, n_steps: int, safe_point: Callable[[], None], with_grad: bool = False
     ) -> Batch:
-        steps = []
-        for _ in range(n_steps):
-            safe_point()
-            steps.append(self.play(groups))
-        over = torch.stack([step.episode_over for step in steps], 1)
-        return Batch(
-            {name: lay_out([step.records[name] for step in steps], over) for name in groups},
-            {name: torch.stack([step.returns[name] for step in steps], 1)[over] for name in groups},
-        )
+        """`with_grad` keeps the batch's graph, through the policies and a simulator that allows."""
+        steps, records = [], {name: [] for name in self._groups}  # type: ignore[var-annotated]
+        with torch.set_grad_enabled(with_grad):
+            for _ in range(n_steps):
+                safe_point()
+                played = self.play("explore")
+                steps.append(played._replace(records={}))
+                for name, record in played.records.items():
+                    records[name].append(record)
+            over = torch.stack([step.episode_over for step in steps], 1)
+            experience = {name: lay_out(records.pop(name), over) for name in self._groups}
+        if with_grad:
+            self.env.detach()
+            self._episodes = detached(self._episodes)
+        returns = {
+            name: torch.stack([s.returns[name] for s in steps], 1)[over] for name in experience
+        }
+        return Batch(experience, returns)
 
-    def play(self, groups: Mapping[str, Algorithm], *, greedy: bool = False) -> Played:
+    def play(self, acting: Acting) -> Played:
         """Take one step in every env, and begin a new episode where one ends."""
-        decisions = {
-            name: move(group.act(move(self._views[name], group.device), greedy), self.env.device)
-            for name, group in groups.items()
-        }
+        before, decisions, memories = self._episodes, {}, {}
+        for name, group in self._groups.items():
+            view, memory, _ = move(before[name], group.device)
+            decisions[name], memories[name] = move(group.act(view, memory, acting), self.env.device)
         outcomes, over = self.env.step({name: each.action for name, each in decisions.items()})
-        records = {
-            name: StepRecord(self._views[name], decisions[name], outcomes[name]) for name in groups
-        }
-        returns = {name: self._returns[name] + outcomes[name].reward for name in groups}
+        views = self.env.reset(over) if over.any() else {n: o.view for n, o in outcomes.items()}
 
-        self._returns = {
-            name: total.masked_fill(over[:, None], 0) for name, total in returns.items()
-        }
-        self._views = {name: outcome.view for name, outcome in outcomes.items()}
-        if over.any():
-            self._views = self.env.reset(over)
-        return Played(records, over, returns)
+        self._episodes, played = {}, Played({}, over, {})
+        for name, outcome in outcomes.items():
+            played.records[name] = StepRecord(before[name].view, decisions[name], outcome)
+            played.returns[name] = returns = before[name].returns + outcome.reward.detach()
+            carried = (only_where(~over, memories[name]), only_where(~over, returns))
+            self._episodes[name] = Episodes(views[name], *carried)
+        return played
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"env": self.env.state_dict(), "episodes": leaves((self._views, self._returns))}
+    def state_dict(self) -> dict[str, Any] | None:
+        if (env := self.env.state_dict()) is None:
+            return None
+        return {"env": env, "episodes": leaves(self._episodes)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.env.load_state_dict(state["env"])
-        self._views, self._returns = refill((self._views, self._returns), state["episodes"])
+        stored = [tensor.to(self.env.device, copy=True) for tensor in state["episodes"]]
+        self._episodes = restructure(self._episodes, stored)

@@ -1,30 +1,53 @@
-"""Scoring the policies on envs of their own."""
+"""Scoring the policies on envs of their own, with no trace in the training's random streams."""
 
+import math
 from collections.abc import Callable, Mapping
+from contextlib import closing
 
 import torch
 from torch import Tensor
 
-from marltui.learner.algorithms.base import Algorithm
+from marltui.config.schema import Config
+from marltui.learner.algorithms.base import Acting, Algorithm
 from marltui.learner.collection import Collector
-from marltui.learner.envs.grouped import GroupedEnv
+from marltui.learner.envs.factory import make_env
+from marltui.learner.randomness import Randomness, derive_seed
+
+# For a task with no max_steps, whose episodes a greedy policy might never end.
+MOST_STEPS_AN_EPISODE = 10_000
 
 
 @torch.no_grad()
 def evaluate(
-    env: GroupedEnv, groups: Mapping[str, Algorithm], greedy: bool, safe_point: Callable[[], None]
+    config: Config,
+    groups: Mapping[str, Algorithm],
+    n_episodes: int,
+    seed: int,
+    device: torch.device,
+    safe_point: Callable[[], None] = lambda: None,
 ) -> dict[str, Tensor]:
-    """Each group's returns, `[envs, agents]`.
+    """Each group's returns, `[episodes, agents]`.
 
-    Only each env's first episode counts: taking the first to end would favour short episodes.
+    Every env plays the same number of episodes: taking the first to end would favour short ones.
     """
-    collector = Collector(env)
-    finished = torch.zeros(env.n_envs, 1, dtype=torch.bool, device=env.device)
-    returns: dict[str, Tensor] = {}
-    while not finished.all():
-        safe_point()
-        played = collector.play(groups, greedy=greedy)
-        for name, so_far in played.returns.items():
-            returns[name] = torch.where(finished, returns.get(name, so_far), so_far)
-        finished |= played.episode_over[:, None]
-    return returns
+    acting: Acting = "greedy" if config.experiment.evaluation_deterministic_actions else "sample"
+    limit = {"max_steps": config.task.max_steps or MOST_STEPS_AN_EPISODE}
+    config = config.model_copy(update={"task": config.task.model_copy(update=limit)})
+    n_envs = n_episodes if config.task.family == "vmas" else min(n_episodes, config.n_envs)
+    rounds = math.ceil(n_episodes / n_envs)
+    devices = dict.fromkeys([device, *(group.device for group in groups.values())])
+    randomness = Randomness([each for each in devices if each.type == "cuda"])
+
+    with (
+        randomness.set_aside(derive_seed(seed, "acting")),
+        closing(make_env(config, n_envs, derive_seed(seed, "env"), device, training=False)) as env,
+    ):
+        collector = Collector(env, groups)
+        ended: list[list[dict[str, Tensor]]] = [[] for _ in range(n_envs)]
+        while min(map(len, ended)) < rounds:
+            safe_point()
+            played = collector.play(acting)
+            for index in played.episode_over.nonzero().flatten().tolist():
+                ended[index].append({name: total[index] for name, total in played.returns.items()})
+    episodes = [each[number] for number in range(rounds) for each in ended][:n_episodes]
+    return {name: torch.stack([episode[name] for episode in episodes]) for name in groups}

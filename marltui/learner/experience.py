@@ -1,17 +1,22 @@
 """A group's experience, laid out so that every observation is stored once."""
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from marltui.learner.envs.grouped import Outcome, View
+from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.tensors import Tensors, map_tensors, take
 
 
 class Decision(NamedTuple):
     action: Tensors
     log_prob: Tensor
+    memory: Tensor
+    """The policy's, before the step. Of width 0 unless it is recurrent."""
 
 
 class Rows(NamedTuple):
@@ -27,6 +32,17 @@ class Rows(NamedTuple):
     terminated: Tensor
     is_step: Tensor
     """`[rows]`: false for those closing rows."""
+
+    # Indexed by `[batch, time]`, the same tuple holds a batch of sequences.
+
+    @property
+    def live(self) -> Tensor:
+        """Where an agent took a step, and so where a loss counts."""
+        return self.view.alive & self.is_step[..., None]
+
+    @property
+    def first_memory(self) -> Tensor:
+        return self.decision.memory[:, 0]
 
 
 class Experience(NamedTuple):
@@ -66,3 +82,38 @@ def lay_out(steps: list[StepRecord], episode_over: Tensor) -> Experience:
 
 def _put(table: Rows | View, index: Tensor, values: Rows | View) -> None:
     map_tensors(lambda column, value: column.index_copy_(0, index, value), table, values)
+
+
+def windows(rows: Rows, starts: Tensor, length: int) -> Rows:
+    """`[starts, length, ...]`. Past the end of its trajectory, a window holds no steps."""
+    places = (starts[:, None] + torch.arange(length, device=starts.device)) % len(rows.is_step)
+    window = take(rows, places)
+    return window._replace(is_step=window.is_step.cumprod(1).bool())
+
+
+def minibatches(
+    rows: Rows, size: int, whole_trajectories: bool, with_closing_rows: bool = False
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """One shuffled pass, about `size` rows at a time.
+
+    Yields `[batch, time]` row numbers, and a mask that is false where they are only padding.
+    """
+    if whole_trajectories:
+        ends = (~rows.is_step).nonzero().flatten()
+        starts = torch.cat([ends.new_zeros(1), ends[:-1] + 1])
+        lengths = ends - starts + with_closing_rows
+    else:
+        starts = (rows.is_step | with_closing_rows).nonzero().flatten()
+        lengths = torch.ones_like(starts)
+    at_a_time = math.ceil(size * len(starts) / int(lengths.sum()))
+    for chosen in torch.randperm(len(starts), device=starts.device).split(at_a_time):
+        longest = int(lengths[chosen].max()) if whole_trajectories else 1
+        time, last = torch.arange(longest, device=starts.device), lengths[chosen, None] - 1
+        yield starts[chosen, None] + time.minimum(last), time <= last
+
+
+def empty_rows(spec: GroupSpec) -> Rows:
+    """The structure of a group's rows, for putting stored columns back in their places."""
+    none = torch.empty(0)
+    view = View(dict.fromkeys(spec.observation, none), none, none, dict.fromkeys(spec.state, none))
+    return Rows(view, Decision(dict.fromkeys(spec.action, none), none, none), none, none, none)

@@ -1,6 +1,7 @@
 """The learner's life: build or restore a trainer, then iterate, report and obey until the end."""
 
 from collections.abc import Callable
+from contextlib import closing
 
 from marltui import formatting
 from marltui.config.compose import amend
@@ -11,6 +12,7 @@ from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.recorder import Recorder
 from marltui.learner.reporter import Reporter
 from marltui.learner.trainer import Trainer
+from marltui.learner.user_code import allow_imports_from
 from marltui.runs.commands import Checkpoint, Resume, Share, Stop
 from marltui.runs.mailbox import Letter
 from marltui.runs.records import State
@@ -20,6 +22,17 @@ from marltui.runs.run import Run
 def train(run: Run, reporter: Reporter, shutdown: Callable[[], str | None]) -> State:
     trainer, recorder = _start(run, reporter)
     controls = Controls(run.mailbox, reporter, shutdown)
+    with closing(trainer):
+        return _iterate(trainer, recorder, reporter, controls, shutdown)
+
+
+def _iterate(
+    trainer: Trainer,
+    recorder: Recorder,
+    reporter: Reporter,
+    controls: Controls,
+    shutdown: Callable[[], str | None],
+) -> State:
     while True:
         for letter in controls.between_iterations():
             if isinstance(letter.command, Stop):
@@ -45,11 +58,12 @@ def _start(run: Run, reporter: Reporter) -> tuple[Trainer, Recorder]:
     for letter in run.mailbox.pending():
         if resume is None and isinstance(letter.command, Resume) and reporter.progress.attempt > 1:
             resume, overrides = letter, letter.command.overrides
+    allow_imports_from(run.manifest().working_directory)
     config = amend(run.config(), overrides)
-    machine = choose_machine(config.experiment, earlier=reporter.progress.machine)
+    machine = choose_machine(config, earlier=reporter.progress.machine)
     configure_torch(machine)
 
-    trainer = Trainer(config, machine)
+    trainer = Trainer(config, machine, scratch=run.path)
     checkpoint = run.checkpoints.newest()
     recorder = Recorder(run, reporter, trainer, checkpoint)
     if overrides:  # only now, so that overrides that don't work leave no trace in the config
@@ -57,14 +71,15 @@ def _start(run: Run, reporter: Reporter) -> tuple[Trainer, Recorder]:
 
     recorder.publish()
     origin = f"checkpoint {checkpoint.id}" if checkpoint else "scratch"
-    reporter.event("started", f"training on {machine.train_device}, from {origin}")
+    afresh = "".join(f"; {what} afresh" for what in recorder.restarted)
+    reporter.event("started", f"training on {machine.train_device}, from {origin}{afresh}")
     said = {event.message for event in run.events.read() if event.kind == "notice"}
     for notice in notices(config):
         if notice not in said:
             reporter.event("notice", notice)
     reporter.publish(ready=True, machine=machine)
     if resume is not None:
-        reporter.answer(resume, f"running from {origin}")
+        reporter.answer(resume, f"running from {origin}{afresh}")
     return trainer, recorder
 
 
@@ -72,17 +87,14 @@ def _apply(letter: Letter, trainer: Trainer, recorder: Recorder, reporter: Repor
     try:
         match letter.command:
             case Checkpoint():
-                outcome = f"saved {recorder.checkpoint('manual')}"
+                reporter.answer(letter, f"saved {recorder.checkpoint('manual')}")
             case Share(sharing=sharing, group=group):
                 changed = trainer.share(sharing, group)
                 recorder.publish()
-                outcome = "; ".join(
-                    f"{name} is {'now' if is_new else 'already'} {formatting.sharing(sharing)}"
-                    for name, is_new in changed.items()
-                )
+                setting = formatting.sharing(sharing)
+                outcome = f"{', '.join(changed)} now {setting}" if changed else f"already {setting}"
+                reporter.answer(letter, outcome, changed=changed)
             case other:
                 raise MarltuiError(f"this learner can't apply {other.name}")
     except (MarltuiError, OSError) as error:
         reporter.answer(letter, one_line(error), applied=False)
-    else:
-        reporter.answer(letter, outcome)

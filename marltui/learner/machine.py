@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from marltui.config.experiment import ExperimentConfig
+from marltui.config.schema import Config
 from marltui.errors import UsageError
 from marltui.hardware.host import resident_memory, usable_cores
 from marltui.runs.records import Machine
@@ -13,10 +13,15 @@ from marltui.runs.records import Machine
 MOST_AUTO_THREADS = 8
 
 
-def choose_machine(experiment: ExperimentConfig, earlier: Machine | None = None) -> Machine:
+def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
     """A resumed run keeps its thread count, since that decides the order of a sum's terms."""
+    experiment = config.experiment
     train = _device("train_device", experiment.train_device, auto="cuda:0" if _gpus() else "cpu")
-    sampling = _device("sampling_device", experiment.sampling_device, auto=str(train))
+    # Only VMAS steps on a GPU. Replay can be far larger than one, so it stays on the host.
+    simulated_on = str(train) if config.task.family == "vmas" else "cpu"
+    sampling = _device("sampling_device", experiment.sampling_device, auto=simulated_on)
+    buffer = experiment.buffer_device
+    buffer = buffer if buffer == "disk" else str(_device("buffer_device", buffer, auto="cpu"))
     if experiment.threads != "auto":
         threads = experiment.threads
     elif earlier is not None:
@@ -28,6 +33,7 @@ def choose_machine(experiment: ExperimentConfig, earlier: Machine | None = None)
     return Machine(
         train_device=str(train),
         sampling_device=str(sampling),
+        buffer_device=buffer,
         precision="fp32",
         threads=threads,
         gpu_uuid=None if gpu is None else f"GPU-{torch.cuda.get_device_properties(gpu).uuid}",
@@ -43,8 +49,8 @@ def configure_torch(machine: Machine) -> None:
 
 
 def gpus_of(machine: Machine) -> list[torch.device]:
-    names = dict.fromkeys((machine.train_device, machine.sampling_device))
-    return [device for device in map(torch.device, names) if device.type == "cuda"]
+    names = dict.fromkeys((machine.train_device, machine.sampling_device, machine.buffer_device))
+    return [torch.device(name) for name in names if name.startswith("cuda")]
 
 
 def memory_metrics(machine: Machine) -> dict[str, float]:

@@ -1,47 +1,69 @@
 """The numbers that an iteration leaves in the metrics, under the keys that scripts read."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
-from torch.nn.utils import get_total_norm
 
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.envs.grouped import GroupSpec
+from marltui.learner.envs.spec import GroupSpec
 
 
-def return_metrics(prefix: str, spec: GroupSpec, returns: Tensor) -> dict[str, float]:
-    """From `[episodes, agents]`. With no episode there is no return, rather than a NaN."""
-    if not len(returns):
+def by_agent(prefix: str, spec: GroupSpec, values: Tensor) -> dict[str, float]:
+    """The means of `[samples, agents]`. With no sample there is no value, rather than a NaN."""
+    if not len(values):
         return {}
-    per_agent = dict(zip(spec.agents, returns.double().mean(0).tolist(), strict=True))
+    means = dict(zip(spec.agents, values.double().mean(0).tolist(), strict=True))
     key = f"{prefix}/{spec.name}"
-    return {key: sum(per_agent.values()) / len(per_agent)} | {
-        f"{key}/{agent}": value for agent, value in per_agent.items()
-    }
+    return {key: sum(means.values()) / len(means)} | {f"{key}/{a}": x for a, x in means.items()}
+
+
+def parts_of(module: str, weight_names: Sequence[str]) -> dict[str, list[int]]:
+    """The positions of a module's weights, and those of its parts, such as `policy.encoder`.
+
+    A whole network's norm would hide an encoder that has stopped learning under a live head.
+    """
+    found = [re.search(r"(l\d+)\.stacked\.module\.(?:own\.)?(\w+)", name) for name in weight_names]
+    several_stages = len({match[1] for match in found if match}) > 1
+    parts: dict[str, list[int]] = {}
+    for position, match in enumerate(found):
+        if match:
+            stage = f"{match[1]}." if several_stages else ""
+            parts.setdefault(f"{module}.{stage}{match[2]}", []).append(position)
+    return {module: list(range(len(weight_names)))} | (parts if len(parts) > 1 else {})
 
 
 @contextmanager
 def probing(group: Algorithm, metrics: dict[str, float]) -> Iterator[None]:
-    """Watch a group learn, then add its losses, gradient norms and update ratios to `metrics`."""
-    name = group.spec.name
+    """Watch a group learn, then add what it measured and its update ratios to `metrics`."""
+    name, measured = group.spec.name, group.measured
     before = {
-        module: [weight.detach().clone() for weight in trainable.weights]
-        for module, trainable in group.modules.items()
+        key: [w.detach().clone() for w in each.weights] for key, each in group.modules.items()
     }
-    group.measured.clear()
+    measured.clear()
     yield
 
     # Only now do the values leave the device, so that the update loop never waits for it.
-    means = {key: torch.stack(values).mean().item() for key, values in group.measured.items()}
-    metrics |= {f"{kind}/{name}/{part}": value for (kind, part), value in means.items()}
-    if norms := [value for (kind, _), value in means.items() if kind == "grad_norm"]:
-        metrics[f"grad_norm/{name}"] = math.hypot(*norms)
-    for module, old in before.items():
-        changes = [
-            new.detach() - was for new, was in zip(group.modules[module].weights, old, strict=True)
-        ]
-        ratio = get_total_norm(changes) / get_total_norm(old)
-        metrics[f"update_ratio/{name}/{module}"] = ratio.item()
+    for (kind, term), values in measured.items():
+        if kind == "loss":
+            metrics[f"loss/{name}/{term}"] = torch.stack(values).mean().item()
+        elif kind == "agents":
+            metrics |= by_agent(term, group.spec, torch.stack(values))
+
+    totals = []
+    for module, trainable in group.modules.items():
+        if not (steps := measured.get(("grad_norm", module))):
+            continue
+        gradients = torch.stack(steps)
+        pairs = list(zip(trainable.weights, before[module], strict=True))
+        changes = torch.stack([(new.detach() - old).norm() for new, old in pairs])
+        sizes = torch.stack([old.norm() for _, old in pairs])
+        for part, chosen in parts_of(module, trainable.names).items():
+            metrics[f"grad_norm/{name}/{part}"] = gradients[:, chosen].norm(dim=1).mean().item()
+            if (size := sizes[chosen].norm().item()) > 0:
+                metrics[f"update_ratio/{name}/{part}"] = changes[chosen].norm().item() / size
+        totals.append(metrics[f"grad_norm/{name}/{module}"])
+    metrics[f"grad_norm/{name}"] = math.hypot(*totals)

@@ -29,8 +29,17 @@ class Reporter:
         )
         self._log(kind, message)
 
-    def answer(self, letter: Letter, message: str, *, applied: bool = True) -> None:
-        self._run.mailbox.answer(letter, self.progress.iteration, message, applied=applied)
+    def answer(
+        self,
+        letter: Letter,
+        message: str,
+        *,
+        applied: bool = True,
+        changed: list[str] | None = None,
+    ) -> None:
+        self._run.mailbox.answer(
+            letter, self.progress.iteration, message, applied=applied, changed_groups=changed
+        )
         self._log("applied" if applied else "refused", f"{letter.command}: {message}")
 
     def _log(self, kind: EventKind, message: str) -> None:

@@ -18,13 +18,17 @@ STRUCTURE = "state.json"
 def save_state(state: dict[str, Any], folder: Path) -> None:
     tensors: dict[str, torch.Tensor] = {}
     names: dict[int, str] = {}  # by identity: a tensor held in two places loads as one
+    stored: set[int] = set()
 
     def pack(value: Any, path: str) -> Any:
         match value:
             case torch.Tensor():
                 if id(value) not in names:
                     names[id(value)] = path
-                    tensors[path] = value.detach().cpu().contiguous().clone()
+                    dense = value.detach().cpu().contiguous()
+                    memory = dense.untyped_storage().data_ptr()  # safetensors refuses shared memory
+                    tensors[path] = dense.clone() if memory in stored else dense
+                    stored.add(memory)
                 return {"$tensor": names[id(value)]}
             case np.ndarray():
                 return {"$array": value.tolist(), "dtype": value.dtype.str}
@@ -48,7 +52,7 @@ def save_state(state: dict[str, Any], folder: Path) -> None:
 
 
 def load_state(folder: Path) -> dict[str, Any]:
-    """With every tensor on the CPU."""
+    """The tensors map the file, so that a large one isn't read twice. Copy those that you keep."""
 
     def unpack(node: dict[str, Any]) -> Any:
         match node:
@@ -63,9 +67,7 @@ def load_state(folder: Path) -> dict[str, Any]:
         return node
 
     try:
-        # Copied out of the mapped file, which is deleted once newer checkpoints exist.
-        stored = safetensors.torch.load_file(folder / TENSORS)
-        tensors = {name: tensor.clone() for name, tensor in stored.items()}
+        tensors = safetensors.torch.load_file(folder / TENSORS)
         state: dict[str, Any] = json.loads((folder / STRUCTURE).read_text(), object_hook=unpack)
     except (SafetensorError, ValueError, KeyError, OSError) as error:
         raise MarltuiError(

@@ -11,7 +11,7 @@ Tensors = dict[str, Tensor]
 NestT = TypeVar("NestT")
 
 
-def map_tensors(function: Callable[..., Tensor], nest: NestT, *others: NestT) -> NestT:
+def map_tensors(function: Callable[..., Any], nest: NestT, *others: NestT) -> NestT:
     """Apply a function to each tensor in dicts and named tuples, or to each set of like ones."""
     mapped: NestT = pytree.tree_map(function, nest, *others)
     return mapped
@@ -21,21 +21,30 @@ def leaves(nest: Any) -> list[Tensor]:
     return pytree.tree_leaves(nest)
 
 
-def refill(nest: NestT, tensors: list[Tensor]) -> NestT:
-    """The inverse of `leaves`: the nest's structure and devices, with these tensors in it."""
-    stored = pytree.tree_unflatten(tensors, pytree.tree_structure(nest))
-    return map_tensors(lambda old, new: new.to(old.device), nest, stored)
+def restructure(nest: NestT, tensors: list[Tensor]) -> NestT:
+    """The inverse of `leaves`: the nest's structure, with these tensors in it."""
+    refilled: NestT = pytree.tree_unflatten(tensors, pytree.tree_structure(nest))
+    return refilled
+
+
+def detached(nest: NestT) -> NestT:
+    return map_tensors(Tensor.detach, nest)
 
 
 def take(nest: NestT, index: Any) -> NestT:
     return map_tensors(lambda tensor: tensor[index], nest)
 
 
-def move(nest: NestT, device: torch.device) -> NestT:
+def move(nest: NestT, device: torch.device | str) -> NestT:
     return map_tensors(lambda tensor: tensor.to(device), nest)
 
 
-def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+def only_where(mask: Tensor, values: Tensor) -> Tensor:
+    """Zero elsewhere. The mask covers the leading dimensions."""
+    return values.masked_fill(~mask.reshape(*mask.shape, *[1] * (values.ndim - mask.ndim)), 0)
+
+
+def masked_mean(values: Tensor, mask: Tensor, dim: tuple[int, ...] | None = None) -> Tensor:
     if values.shape != mask.shape:
         raise ValueError(f"values {tuple(values.shape)} don't match mask {tuple(mask.shape)}")
-    return values.where(mask, 0).sum() / mask.sum().clamp_min(1)
+    return values.where(mask, 0).sum(dim) / mask.sum(dim).clamp_min(1)

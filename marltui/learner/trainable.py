@@ -1,51 +1,75 @@
-"""A network together with its optimizer, which must change partition as one."""
+"""A network with its optimizer and its target copy, which must change partition as one."""
 
 import copy
-from typing import Any, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import clip_grad_value_, clip_grads_with_norm_, get_total_norm
+from torch.nn.utils import clip_grad_value_, clip_grads_with_norm_
 
 from marltui.config.experiment import ExperimentConfig
-from marltui.learner.models.stacked import Blocks, regroup, repartitioned
+from marltui.learner.models.stacked import Blocks, ModuleT, regroup, repartitioned
+from marltui.learner.tensors import map_tensors
 
 
-class Trainable:
-    def __init__(self, network: nn.Module, blocks: Blocks, experiment: ExperimentConfig) -> None:
+class Trainable(Generic[ModuleT]):
+    def __init__(
+        self, network: ModuleT, blocks: Blocks, experiment: ExperimentConfig, delayed: bool = False
+    ) -> None:
         self.network = network
+        self.target = copy.deepcopy(network).requires_grad_(False).eval() if delayed else network
+        """What values are bootstrapped from: a delayed copy, or the network itself."""
         self.blocks = blocks
         self._experiment = experiment
-        self.lr = torch.tensor(experiment.lr, device=self.weights[0].device)
-        self.optimizer = self._new_optimizer()
-
-    @property
-    def weights(self) -> list[nn.Parameter]:
-        return list(self.network.parameters())
+        self.lr = torch.tensor(experiment.lr, device=next(network.parameters()).device)
+        self._attach_optimizer()
 
     @property
     def n_parameters(self) -> int:
-        return sum(weight.numel() for weight in self.weights)
+        return sum(weight.numel() for weight in self.network.parameters())
 
     def step(self) -> Tensor:
-        """Clip, apply and clear the gradients. Returns their norm before clipping."""
-        weights = self.weights
-        norm = get_total_norm([weight.grad for weight in weights if weight.grad is not None])
+        """Clip, apply and clear the gradients. Returns each weight's norm before clipping."""
+        gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]
+        norms = torch.stack(torch._foreach_norm(gradients))
         if (limit := self._experiment.clip_grad_val) is not None:
             if self._experiment.clip_grad_norm:
-                clip_grads_with_norm_(weights, limit, norm)
+                clip_grads_with_norm_(self.weights, limit, norms.norm())
             else:
-                clip_grad_value_(weights, limit)
+                clip_grad_value_(self.weights, limit)
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return norm
+        return norms
+
+    @contextmanager
+    def held(self) -> Iterator[ModuleT]:
+        """The network, for a loss whose gradient passes through it but must not train it."""
+        for weight in self.weights:
+            weight.requires_grad_(False)
+        try:
+            yield self.network
+        finally:
+            for weight in self.weights:
+                weight.requires_grad_(True)
+
+    @torch.no_grad()
+    def move_target(self, fraction: float) -> None:
+        if self.target is not self.network:
+            torch._foreach_lerp_(
+                [*self.target.parameters()], [*self.network.parameters()], fraction
+            )
+            for delayed, current in zip(self.target.buffers(), self.network.buffers(), strict=True):
+                delayed.copy_(current)
 
     def repartitioned(self, blocks: Blocks) -> Self:
-        """A copy under another partition, whose optimizer moments follow the weights."""
+        """A copy under another partition, whose target and optimizer moments follow the weights."""
         moved = copy.copy(self)
-        moved.network = repartitioned(self.network, blocks)
-        moved.blocks = blocks
-        moved.optimizer = moved._new_optimizer()
+        moved.network, moved.blocks = repartitioned(self.network, blocks), blocks
+        is_delayed = self.target is not self.network
+        moved.target = repartitioned(self.target, blocks) if is_delayed else moved.network
+        moved._attach_optimizer()
         for old, new in zip(self.weights, moved.weights, strict=True):
             for name, value in self.optimizer.state.get(old, {}).items():
                 moment = value.clone() if name == "step" else regroup(value, self.blocks, blocks)
@@ -53,22 +77,27 @@ class Trainable:
         return moved
 
     def state_dict(self) -> dict[str, Any]:
-        names = [name for name, _ in self.network.named_parameters()]
         moments = self.optimizer.state_dict()["state"]
         return {
             "weights": dict(self.network.state_dict()),
-            "optimizer": {names[index]: state for index, state in moments.items()},
+            "target": {} if self.target is self.network else dict(self.target.state_dict()),
+            "optimizer": {self.names[index]: state for index, state in moments.items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The optimizer's settings stay those of the config, so that a resume can change them."""
         self.network.load_state_dict(state["weights"])
-        names = [name for name, _ in self.network.named_parameters()]
-        moments = {names.index(name): moment for name, moment in state["optimizer"].items()}
+        if self.target is not self.network:
+            self.target.load_state_dict(state["target"])
+        stored = map_tensors(torch.clone, state["optimizer"])
+        moments = {self.names.index(name): moment for name, moment in stored.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
         self.optimizer.param_groups[0]["lr"] = self.lr  # loading made a copy of it
 
-    def _new_optimizer(self) -> torch.optim.Adam:
-        options = {"fused": True, "eps": self._experiment.adam_eps}
-        options |= self._experiment.adam_extra_kwargs
-        return torch.optim.Adam(self.weights, lr=self.lr, **options)  # type: ignore[arg-type]
+    def _attach_optimizer(self) -> None:
+        trained = {name: w for name, w in self.network.named_parameters() if w.requires_grad}
+        self.names: list[str] = list(trained)
+        self.weights: list[nn.Parameter] = list(trained.values())
+        extra = self._experiment.adam_extra_kwargs
+        options: dict[str, Any] = {"eps": self._experiment.adam_eps, "fused": True} | extra
+        self.optimizer = torch.optim.Adam(self.weights, lr=self.lr, **options)

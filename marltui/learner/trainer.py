@@ -1,47 +1,49 @@
 """Training itself, with no knowledge of run folders or commands."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from marltui.config.schema import Config
-from marltui.config.sharing import Sharing, check_group, sharing_by_group
+from marltui.config.sharing import Sharing, check_group
 from marltui.errors import MarltuiError, UsageError
-from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.algorithms.ppo import Ppo
+from marltui.learner.algorithms.factory import make_groups
 from marltui.learner.collection import Collector
+from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv
-from marltui.learner.envs.vmas import VmasEnvs
 from marltui.learner.evaluation import evaluate
 from marltui.learner.machine import gpus_of, memory_metrics
-from marltui.learner.probes import probing, return_metrics
+from marltui.learner.probes import by_agent, probing
 from marltui.learner.randomness import Randomness, derive_seed
+from marltui.learner.tensors import detached
 from marltui.runs.records import Machine
 
 
 class Trainer:
-    def __init__(self, config: Config, machine: Machine) -> None:
+    def __init__(self, config: Config, machine: Machine, scratch: Path) -> None:
+        """`scratch` is the folder for a replay buffer that lives on disk."""
         self.config, self.experiment, self.machine = config, config.experiment, machine
-        self.frames_per_iteration = self.experiment.frames_per_iteration
+        self.frames_per_iteration = config.frames_per_iteration
         self.iteration = self.frames = 0
         self.seconds = 0.0
         self.last_returns: dict[str, float] = {}
 
-        self.collector = Collector(
-            self._make_env(self.experiment.n_envs, derive_seed(config.seed, "env"))
-        )
         self.randomness = Randomness(gpus_of(machine))
         self.randomness.seed(derive_seed(config.seed, "training"))
-        specs, device = self.collector.env.groups, torch.device(machine.train_device)
-        sharing = sharing_by_group(self.experiment.share_policy_params, list(specs))
-        self.groups: dict[str, Algorithm] = {
-            name: Ppo(config, spec, sharing[name], device) for name, spec in specs.items()
-        }
+        env = self._make_env()
+        storage = (
+            scratch if machine.buffer_device == "disk" else torch.device(machine.buffer_device)
+        )
+        self.groups = make_groups(config, env.groups, torch.device(machine.train_device), storage)
+        self.collector = Collector(env, self.groups)
+        for name, group in self.groups.items():
+            group.rehearse(self.collector.view_of(name))
 
     @property
     def iterations_left(self) -> int:
-        return self.experiment.iterations_left(self.iteration, self.frames)
+        return self.config.iterations_left(self.iteration, self.frames)
 
     def passed(self, interval: int) -> bool:
         """Whether the last iteration reached a multiple of this many frames."""
@@ -53,9 +55,10 @@ class Trainer:
         """Collect a batch and train every group on it. Returns the iteration's metrics."""
         began = clock()
         metrics: dict[str, float] = {}
-        batch = self.collector.collect(self.groups, self.experiment.steps_per_iteration, safe_point)
+        steps, with_grad = self.config.steps_per_iteration, self.experiment.collect_with_grad
+        batch = detached(self.collector.collect(steps, safe_point, with_grad))
         for name, group in self.groups.items():
-            metrics |= return_metrics("return", group.spec, batch.returns[name])
+            metrics |= by_agent("return", group.spec, batch.returns[name])
             if (latest := metrics.get(f"return/{name}")) is not None:
                 self.last_returns[name] = latest
             with probing(group, metrics):
@@ -79,8 +82,8 @@ class Trainer:
                 f"{self.iteration}. No checkpoint holds them. Try a lower experiment.lr."
             )
 
-    def share(self, sharing: Sharing, group: str | None) -> dict[str, bool]:
-        """Switch one group or all, or none if any can't. Returns whether each one changed."""
+    def share(self, sharing: Sharing, group: str | None) -> list[str]:
+        """Switch one group or all, or none if any can't. Returns those that changed."""
         if group is not None:
             check_group(group, list(self.groups))
         elif not isinstance(sharing, bool) and len(self.groups) > 1:
@@ -90,7 +93,7 @@ class Trainer:
             policies = {name: each.policy_under(sharing) for name, each in chosen.items()}
         except torch.OutOfMemoryError:
             raise MarltuiError("The new weights don't fit in the GPU's memory.") from None
-        changed = {name: each.sharing != sharing for name, each in chosen.items()}
+        changed = [name for name, each in chosen.items() if each.sharing != sharing]
         for name, each in chosen.items():
             each.adopt(sharing, policies[name])
         return changed
@@ -111,8 +114,15 @@ class Trainer:
         self.seconds, self.last_returns = state["seconds"], state["last_returns"]
         for name, group in self.groups.items():
             group.load_state_dict(state["groups"][name])
-        self.collector.load_state_dict(state["collector"])
+        if state["collector"] is not None:
+            self.collector.load_state_dict(state["collector"])
+        else:  # new episodes, which aren't the run's first ones over again
+            self.close()
+            self.collector = Collector(self._make_env(), self.groups)
         self.randomness.load_state_dict(state["random"])
+
+    def close(self) -> None:
+        self.collector.env.close()
 
     def _broken_modules(self) -> list[str]:
         return [
@@ -123,18 +133,17 @@ class Trainer:
         ]
 
     def _evaluate(self, safe_point: Callable[[], None]) -> dict[str, float]:
-        experiment = self.experiment
+        number = 0 if self.experiment.evaluation_static else self.iteration
+        seed = derive_seed(self.config.seed, "evaluation", number)
+        episodes, device = self.experiment.evaluation_episodes, self.collector.env.device
         metrics: dict[str, float] = {}
-        number = 0 if experiment.evaluation_static else self.iteration
-        with self.randomness.set_aside(derive_seed(self.config.seed, "evaluation", number)):
-            seed = derive_seed(self.config.seed, "evaluation env", number)
-            env = self._make_env(experiment.evaluation_episodes, seed)
-            greedy = experiment.evaluation_deterministic_actions
-            for name, returns in evaluate(env, self.groups, greedy, safe_point).items():
-                metrics |= return_metrics("eval_return", env.groups[name], returns)
+        for name, returns in evaluate(
+            self.config, self.groups, episodes, seed, device, safe_point
+        ).items():
+            metrics |= by_agent("eval_return", self.groups[name].spec, returns)
         return metrics
 
-    def _make_env(self, n_envs: int, seed: int) -> GroupedEnv:
+    def _make_env(self) -> GroupedEnv:
+        seed = derive_seed(self.config.seed, "env", self.iteration)
         device = torch.device(self.machine.sampling_device)
-        continuous = self.experiment.prefer_continuous_actions
-        return VmasEnvs(self.config.task, n_envs, seed, device, continuous)
+        return make_env(self.config, self.config.n_envs, seed, device, training=True)

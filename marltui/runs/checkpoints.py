@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+from marltui.errors import MarltuiError, UsageError, suggest
 from marltui.runs.files import DamagedFileError, Record, read_record, sync, write_record
 
 Reason = Literal["manual", "interval", "stop", "finish"]
@@ -47,7 +48,25 @@ class CheckpointStore:
         return checkpoints
 
     def newest(self) -> SavedCheckpoint | None:
-        return next(reversed(self.saved()), None)
+        """Refuses to pass over a damaged one, which would lose training without a word."""
+        saved, folders = self.saved(), [path for _, path in self._numbered()]
+        if folders and (not saved or saved[-1].path != folders[-1]):
+            raise MarltuiError(
+                f"The checkpoint {folders[-1]} is damaged. Move it away to resume from the one "
+                "before it."
+            )
+        return saved[-1] if saved else None
+
+    def find(self, reference: str | None) -> SavedCheckpoint:
+        """By id or by iteration; by default the newest."""
+        saved = self.saved()
+        for each in reversed(saved):
+            if reference in (None, each.id, str(each.iteration)):
+                return each
+        if not saved:
+            raise MarltuiError("The run has no checkpoint yet. Take one with `marltui checkpoint`.")
+        ids = [each.id for each in saved]
+        raise UsageError(f"There is no checkpoint {reference!r}. {suggest(reference, ids)}")
 
     def add(
         self,

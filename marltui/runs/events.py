@@ -22,6 +22,7 @@ class Event(Record):
     message: str
     command_id: str | None = None
     command: dict[str, Any] | None = None
+    changed_groups: list[str] | None = None
 
 
 class EventLog:

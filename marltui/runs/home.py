@@ -27,18 +27,22 @@ def home() -> Path:
 
 
 def all_runs() -> list[Run]:
-    return [Run(path.parent) for path in sorted(home().glob(f"[!.]*/{MANIFEST}"))]
+    return [
+        Run(path.parent)
+        for path in sorted(home().glob(f"[!.]*/{MANIFEST}"))
+        if _is_run_folder(path.parent)
+    ]
 
 
 def find_run(reference: str) -> Run:
     """By id, `last`, the path of a run folder, or a unique prefix of an id."""
-    if _NAME.fullmatch(reference) and (home() / reference / MANIFEST).is_file():
+    if _NAME.fullmatch(reference) and _is_run_folder(home() / reference):
         return Run(home() / reference)
     runs = all_runs()
     if reference == "last" and runs:
         return max(runs, key=lambda run: run.status().created)
-    if reference and (Path(reference) / MANIFEST).is_file():
-        return Run(Path(reference).resolve())
+    if reference and _is_run_folder(Path(reference)):
+        return Run(Path(os.path.abspath(reference)))  # noqa: PTH100 (a link must stay a link)
 
     matches = [run for run in runs if reference and run.id.startswith(reference)]
     if len(matches) == 1:
@@ -47,6 +51,11 @@ def find_run(reference: str) -> Run:
         raise UsageError(f"{reference!r} could be {' or '.join(run.id for run in matches[:8])}.")
     way_out = suggest(reference, [run.id for run in runs]) or "Start one with `marltui launch`."
     raise UsageError(f"There is no run {reference!r} in {home()}. {way_out}")
+
+
+def _is_run_folder(path: Path) -> bool:
+    """Other tools write a `run.json` too, and `rm` must not take their folders for runs."""
+    return (path / MANIFEST).is_file() and (path / "supervisor.json").is_file()
 
 
 def make_run_folder(name: str | None) -> Run:

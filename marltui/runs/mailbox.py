@@ -49,8 +49,18 @@ class Mailbox:
                 letters.append(letter)
         return letters
 
-    def answer(self, letter: Letter, iteration: int, message: str, *, applied: bool) -> None:
-        self._events.append(answer_to(letter, iteration, message, applied=applied))
+    def answer(
+        self,
+        letter: Letter,
+        iteration: int,
+        message: str,
+        *,
+        applied: bool,
+        changed_groups: list[str] | None = None,
+    ) -> None:
+        event = answer_to(letter, iteration, message, applied=applied)
+        event.changed_groups = changed_groups
+        self._events.append(event)
         self.withdraw(letter)
 
     def refuse_all(self, iteration: int, reason: str) -> None:

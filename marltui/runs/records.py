@@ -56,6 +56,8 @@ class Lifecycle(Record):
     host: str
     heartbeat: float
     learner_pid: int | None = None
+    earlier_ending: Ending | None = None
+    """What the run goes back to, if a resume can't start."""
     ending: Ending | None = None
 
 
@@ -71,6 +73,7 @@ class Machine(Record):
 
     train_device: str
     sampling_device: str
+    buffer_device: str = "cpu"
     precision: str
     threads: int
     gpu_uuid: str | None = None
@@ -85,6 +88,8 @@ class Progress(Record):
     paused: bool = False
     iteration: int = 0
     total_iterations: int | None = None
+    saved_iteration: int = 0
+    """Where a resume would go on from."""
     frames: int = 0
     fps: float | None = None
     seconds_left: float | None = None

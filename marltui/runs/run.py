@@ -106,6 +106,7 @@ class Run:
             created=manifest.created,
             host=lifecycle.host,
             total_iterations=progress.total_iterations,
+            saved_iteration=progress.saved_iteration,
             fps=progress.fps,
             seconds_left=progress.seconds_left if state is State.RUNNING else None,
             machine=progress.machine,

@@ -29,6 +29,7 @@ class Status(Record):
     created: float = 0.0
     host: str | None = None
     total_iterations: int | None = None
+    saved_iteration: int = 0
     fps: float | None = None
     seconds_left: float | None = None
     machine: Machine | None = None

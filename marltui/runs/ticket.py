@@ -4,7 +4,7 @@ import time
 
 from marltui.runs.commands import Command
 from marltui.runs.events import Event
-from marltui.runs.mailbox import answer_to
+from marltui.runs.mailbox import Letter, answer_to
 from marltui.runs.run import POLL_SECONDS, Run
 
 
@@ -13,7 +13,9 @@ class Ticket:
         self.run = run
         self.command = command
         self._events = run.events.tail(from_now=True)
-        self._letter = run.mailbox.send(command)
+        # An ended run's folder isn't written to: it may be someone else's, or in a newer format.
+        ended = run.status().state.ended
+        self._letter = Letter(id="unsent", command=command) if ended else run.mailbox.send(command)
 
     def answer(self) -> Event | None:
         """The answer, once; None while the command is pending."""
@@ -23,7 +25,7 @@ class Ticket:
                 return event
         if status.state.ended:
             self.run.mailbox.withdraw(self._letter)
-            reason = status.error or f"the run is {status.state}"
+            reason = f"the run is {status.state}" + (f". {status.error}" if status.error else "")
             return answer_to(self._letter, status.iteration, reason, applied=False)
         return None
 

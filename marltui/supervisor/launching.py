@@ -8,12 +8,13 @@ import time
 from pathlib import Path
 
 from marltui.config.compose import amend
+from marltui.config.extras import check_installed
 from marltui.config.schema import Config
 from marltui.errors import MarltuiError, UsageError
 from marltui.runs.commands import Resume
 from marltui.runs.home import make_run_folder
 from marltui.runs.lock import take_lock
-from marltui.runs.records import FORMAT_VERSION, Lifecycle, Manifest, State
+from marltui.runs.records import FORMAT_VERSION, Ending, Lifecycle, Manifest, State
 from marltui.runs.run import Run
 from marltui.runs.ticket import Ticket
 from marltui.supervisor.processes import spawn
@@ -21,6 +22,7 @@ from marltui.supervisor.processes import spawn
 
 def launch(config: Config, name: str | None = None) -> Run:
     """Make a run and start it. Returns at once: see `await_start`."""
+    check_installed(config)
     run = make_run_folder(name)
     lock = take_lock(run.lock_path)
     assert lock is not None, "nobody else knows of the folder yet"
@@ -60,18 +62,21 @@ def relaunch(run: Run, command: Resume) -> Ticket:
     run.manifest()  # refuses a newer format
     config = amend(run.config(), command.overrides)
     newest = run.checkpoints.newest()
-    if newest and not config.experiment.iterations_left(newest.iteration, newest.frames):
+    if newest and not config.iterations_left(newest.iteration, newest.frames):
         raise MarltuiError(
             f"{run.id} has reached its end, at iteration {newest.iteration} and {newest.frames} "
             "frames. To go on, resume it with a higher experiment.max_n_iters or max_n_frames."
         )
 
+    ended = run.status()
     if (lock := run.claim()) is None:
         return Ticket(run, command)  # another viewer was quicker, and its learner answers
     try:
         run.mailbox.create()  # some ways of copying a folder drop the empty parts
         run.mailbox.refuse_all(run.progress().iteration, "the run ended first")
-        _begin_attempt(run, run.lifecycle().attempt + 1)
+        _begin_attempt(
+            run, run.lifecycle().attempt + 1, Ending(state=ended.state, error=ended.error)
+        )
         ticket = Ticket(run, command)
         _start_supervisor(run, lock)
     finally:
@@ -79,9 +84,14 @@ def relaunch(run: Run, command: Resume) -> Ticket:
     return ticket
 
 
-def _begin_attempt(run: Run, attempt: int) -> None:
+def _begin_attempt(run: Run, attempt: int, earlier: Ending | None = None) -> None:
     run.write_lifecycle(
-        Lifecycle(attempt=attempt, host=socket.gethostname(), heartbeat=time.time())
+        Lifecycle(
+            attempt=attempt,
+            host=socket.gethostname(),
+            heartbeat=time.time(),
+            earlier_ending=earlier,
+        )
     )
 
 

@@ -1,6 +1,5 @@
 """The one way in which viewers act on a run."""
 
-from marltui.errors import MarltuiError
 from marltui.runs.commands import Command, Pause, Resume
 from marltui.runs.records import State
 from marltui.runs.run import Run
@@ -8,12 +7,9 @@ from marltui.runs.ticket import Ticket
 
 
 def submit(run: Run, command: Command) -> Ticket:
-    """Send a command to a live run. An ended one takes only `Resume`, which starts it again."""
-    state = run.status().state
-    if not state.ended:
+    """Send a command to a live run. An ended one refuses all but `Resume`, which starts it."""
+    if not isinstance(command, Resume) or not run.status().state.ended:
         return Ticket(run, command)
-    if not isinstance(command, Resume):
-        raise MarltuiError(f"{run.id} is {state}, so there is no learner to take `{command}`.")
 
     from marltui.supervisor.launching import relaunch  # Hydra is slow to import, and rarely needed
 

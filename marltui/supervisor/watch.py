@@ -39,7 +39,16 @@ def supervise(run: Run, lock: int) -> None:
 
     for letter in kills:
         run.mailbox.answer(letter, progress.iteration, "ended without a checkpoint", applied=True)
-    _record(run, lifecycle, ending, progress.iteration)
+    started = progress.attempt == lifecycle.attempt and progress.ready
+    earlier = None if started else lifecycle.earlier_ending
+    try:
+        run.mailbox.refuse_all(progress.iteration, ending.error or f"the run {ending.state} first")
+        if earlier is None:
+            run.events.append(_ending_event(ending, progress.iteration))
+    finally:
+        # Last, so that whoever sees the run ended also finds its answers.
+        lifecycle.ending = earlier or ending
+        run.write_lifecycle(lifecycle)
 
 
 def _watch(run: Run, learner: subprocess.Popen[bytes], lifecycle: Lifecycle) -> list[Letter]:
@@ -71,14 +80,7 @@ def _cause(run: Run, exit_status: int, log_start: int) -> str:
     return f"The learner exited with status {exit_status}.{last_words}"
 
 
-def _record(run: Run, lifecycle: Lifecycle, ending: Ending, iteration: int) -> None:
+def _ending_event(ending: Ending, iteration: int) -> Event:
     kinds: dict[State, EventKind] = {State.FINISHED: "finished", State.STOPPED: "stopped"}
-    try:
-        run.mailbox.refuse_all(iteration, ending.error or f"the run {ending.state} first")
-        message = ending.error or f"after iteration {iteration}"
-        kind = kinds.get(ending.state, "failed")
-        run.events.append(Event(iteration=iteration, kind=kind, message=message))
-    finally:
-        # Last, so that whoever sees the run ended also finds its answers.
-        lifecycle.ending = ending
-        run.write_lifecycle(lifecycle)
+    message = ending.error or f"after iteration {iteration}"
+    return Event(iteration=iteration, kind=kinds.get(ending.state, "failed"), message=message)

@@ -33,27 +33,30 @@ class Dashboard(App[None], inherit_bindings=False):
         self.animation_level = "none"  # each frame would cross the SSH link
         self._first_run = run
         self._read_only = read_only
+        self._at_rest = Text("Read-only: keys that act are off." if read_only else "")
         self._sending = asyncio.Lock()
 
     def on_mount(self) -> None:
-        self.push_screen(RunScreen(self._first_run) if self._first_run else RunsScreen())
+        self.outcome = self._at_rest
+        self.push_screen(
+            RunScreen(self._first_run, self._read_only)
+            if self._first_run
+            else RunsScreen(self._read_only)
+        )
 
     def on_runs_screen_opened(self, message: RunsScreen.Opened) -> None:
-        self.outcome = Text()
-        self.push_screen(RunScreen(message.run))
+        self.outcome = self._at_rest
+        self.push_screen(RunScreen(message.run, self._read_only))
 
     def on_run_screen_left(self) -> None:
-        self.outcome = Text()
+        self.outcome = self._at_rest
         if any(isinstance(screen, RunsScreen) for screen in self.screen_stack):
             self.pop_screen()
         else:
-            self.switch_screen(RunsScreen())
+            self.switch_screen(RunsScreen(self._read_only))
 
     def on_steering_screen_commanded(self, message: SteeringScreen.Commanded) -> None:
-        if self._read_only:
-            self.outcome = outcome_line("refused", "This dashboard is read-only.")
-        else:
-            self._send(message.run, message.choose)
+        self._send(message.run, message.choose)
 
     @work
     async def _send(self, run: Run, choose: Callable[[Run], Command]) -> None:

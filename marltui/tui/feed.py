@@ -55,6 +55,10 @@ class RunFeed:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._start_over(created=None)
+
+    def _start_over(self, created: float | None) -> None:
+        run, self._created = self._run, created
         self._metrics = MetricReader(run.metrics_path, lambda key: key.startswith(_SHOWN_METRICS))
         self._event_tail = run.events.tail()
         self._log_tail = LineTail(run.log_path, max(size_of(run.log_path) - _LOG_BYTES_SHOWN, 0))
@@ -65,6 +69,8 @@ class RunFeed:
 
     def poll(self) -> Snapshot:
         status = self._run.status()
+        if status.created != self._created:  # a new run may have taken a removed one's name
+            self._start_over(status.created)
         try:
             pending = self._read_files(status)
         except (MarltuiError, OSError) as error:

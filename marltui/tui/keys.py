@@ -53,7 +53,8 @@ def bindings(*scopes: Scope) -> list[BindingType]:
             key.footer,
             show=bool(key.footer),
             key_display=key.label or None,
-            priority=key.scope in ("app", "dialog"),
+            # Handled in the order typed, so a key that follows at once reaches the new dialog.
+            priority=key.scope in ("app", "screen", "dialog"),
         )
         for key in KEYS
         if key.scope in scopes

@@ -5,7 +5,10 @@ from marltui.config import catalog, values
 from marltui.config.compose import amend, compose
 from marltui.config.experiment import ExperimentConfig
 from marltui.config.notices import notices
+from marltui.config.validation import validate
 from marltui.errors import UsageError
+
+BARE = {"algorithm": "mappo", "model": "mlp", "critic_model": "mlp"}
 
 
 def test_the_default_is_mappo_on_simple_tag():
@@ -19,9 +22,10 @@ def test_base_experiment_has_every_key_with_benchmarls_hyperparameters():
     assert set(catalog.read_option("experiment", "base_experiment")) == set(
         ExperimentConfig.model_fields
     )
-    experiment = compose(["experiment=base_experiment"]).experiment
+    config = compose(["experiment=base_experiment"])
+    experiment = config.experiment
     assert (experiment.gamma, experiment.lr, experiment.adam_eps) == (0.99, 5e-5, 1e-6)
-    assert (experiment.n_envs, experiment.frames_per_iteration) == (10, 6000)
+    assert (config.n_envs, config.frames_per_iteration) == (10, 6000)
     assert experiment.on_policy_n_minibatch_iters == 45
     assert "wandb" not in experiment.loggers
 
@@ -75,9 +79,22 @@ def test_overrides_choose_options_and_need_no_plus():
         ("model.num_cells=[8,0]", "In model.num_cells=[8, 0], 0 should be greater"),
         ("experiment.on_policy_minibatch_size=9999", "is above experiment.on_policy_collected"),
         ("experiment.max_n_frames=null", "Set experiment.max_n_iters or"),
-        ("experiment.restore_file=old.pt", "is a pickle"),
+        ("experiment.restore_file=old.pt", "is for a pickle"),
         ("experiment.lr=${nowhere}", "nowhere"),
         ("experiment.lr", "Write an override as KEY=VALUE"),
+        ("experiment.train_device=gpu", "Did you mean cuda?"),
+        ("algorithm=isac algorithm.coupled_discrete_values=false", "There is no setting"),
+        ("algorithm=isac algorithm.min_alpha=2 algorithm.max_alpha=1", "is above max_alpha"),
+        ("model=gru model.compile=true", "model.compile=true should be false"),
+        ("model=cnn model.cnn_strides=[1,2]", "cnn_strides and cnn_num_cells differ in length"),
+        ("model=gnn model.topology=from_pos", "needs a position_key and an edge_radius"),
+        ("model=sequence", "choose its layers.l1"),
+        ("model=sequence model.layers.l1=cnn model.layers.l2=lstm", "intermediate_sizes needs 1"),
+        ("groups.prey.algorithm.gama=1", "There is no setting groups.prey.algorithm.gama"),
+        ("groups.prey.learning_rate=1", "There is no setting groups.prey.learning_rate"),
+        ("task=pettingzoo/custom", "task.env needs a value"),
+        ("task=pettingzoo/custom task.env=nowhere.py:make", "names a file that isn't there"),
+        ("task=pettingzoo/waterworld", "PettingZoo has dropped it"),
         ("~experiment.lr", "can't be removed"),
     ],
 )
@@ -92,7 +109,7 @@ def test_a_mistake_is_refused_with_the_way_out(overrides, message):
 )
 def test_a_run_ends_at_whichever_limit_comes_first(iterations, frames, left):
     config = compose([f"experiment.max_n_iters={iterations}", f"experiment.max_n_frames={frames}"])
-    assert config.experiment.iterations_left(0, 0) == left
+    assert config.iterations_left(0, 0) == left
 
 
 def test_unbuilt_settings_are_named_together():
@@ -135,3 +152,39 @@ def test_resuming_refuses_what_a_checkpoint_depends_on(override):
 def test_the_torch_classes_that_are_checked_by_name_exist():
     names = {*values.ACTIVATIONS, *values.NORMS, *values.LAYERS}
     assert names - set(dir(torch.nn)) == set()
+
+
+def test_a_sequence_takes_benchmarls_spelling_and_the_short_one():
+    sizes = ["model=sequence", "model.intermediate_sizes=[8]", "model.layers.l2.hidden_size=4"]
+    long = compose(
+        [*sizes, "model/layers@model.layers.l1=cnn", "+model/layers@model.layers.l2=lstm"]
+    )
+    short = compose([*sizes, "model.layers.l1=cnn", "model.layers.l2=lstm"])
+    assert long.model == short.model
+    first, second = long.model.stages
+    assert (first.cnn_num_cells, second.name, second.hidden_size) == ([32, 32, 32], "lstm", 4)
+
+
+def test_a_group_replaces_or_adjusts_the_runs_algorithm_model_and_learning_rate():
+    config = compose(
+        [
+            "algorithm.lmbda=0.5",
+            "groups.a.algorithm=masac",
+            "groups.a.model=layers/gru",
+            "groups.a.lr=0.25",
+            "groups.b.algorithm.clip_epsilon=0.4",
+        ]
+    )
+    a, b, c = map(amend(config.model_dump(mode="json"), []).for_group, "abc")
+    assert (a.algorithm.name, a.model.name, a.critic_model.name) == ("masac", "gru", "mlp")
+    assert (a.experiment.lr, b.experiment.lr) == (0.25, config.experiment.lr)
+    assert (b.algorithm.name, b.algorithm.lmbda, b.algorithm.clip_epsilon) == ("mappo", 0.5, 0.4)
+    assert c.algorithm == config.algorithm
+
+
+@pytest.mark.parametrize("task", catalog.options("task"))
+def test_every_tasks_file_is_valid(task):
+    stored = {name: {"name": kind} for name, kind in BARE.items()} | {"seed": 0}
+    stored["task"] = {"name": task} | ({"env": "a:b"} if task.endswith("custom") else {})
+    stored |= {"experiment": {}, "launcher": {"name": "local", "max_parallel": None}}
+    assert validate(stored).task.name == task

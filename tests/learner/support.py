@@ -1,12 +1,18 @@
 """A trainer in the test's own process."""
 
+import tempfile
 import time
+from pathlib import Path
 
 import torch
 
 from marltui.config.compose import compose
+from marltui.learner.algorithms.off_policy import Transitions
+from marltui.learner.experience import windows
 from marltui.learner.machine import choose_machine, configure_torch
+from marltui.learner.replay import Sample
 from marltui.learner.serialization import load_state, save_state
+from marltui.learner.tensors import take
 from marltui.learner.trainer import Trainer
 from tests.support import TINY, learning_only
 
@@ -16,9 +22,9 @@ def make_trainer(*overrides):
 
 
 def trainer_for(config):
-    machine = choose_machine(config.experiment)
+    machine = choose_machine(config)
     configure_torch(machine)
-    return Trainer(config, machine)
+    return Trainer(config, machine, Path(tempfile.gettempdir()))
 
 
 def iterate(trainer, times=1):
@@ -26,7 +32,7 @@ def iterate(trainer, times=1):
 
 
 def collect(trainer, steps=4):
-    return trainer.collector.collect(trainer.groups, steps, lambda: None)
+    return trainer.collector.collect(steps, lambda: None)
 
 
 def saved_and_loaded(trainer, folder):
@@ -36,3 +42,25 @@ def saved_and_loaded(trainer, folder):
 
 def assert_identical(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def steps_of(trainer, group, steps=4):
+    """A fresh batch's steps, as `[steps, 1, agents, ...]`."""
+    rows, grid = collect(trainer, steps).experience[group]
+    return take(rows, grid.flatten()[:, None])
+
+
+def transitions_of(trainer, group, steps=4):
+    """Every step of a fresh batch, as replay would give them."""
+    rows, grid = collect(trainer, steps).experience[group]
+    starts, recurrent = grid.flatten(), trainer.groups[group].recurrent
+    sample = Sample(windows(rows, starts, 4 if recurrent else 2), starts, torch.ones(len(starts)))
+    return Transitions.of(sample, recurrent)
+
+
+def weights_of(group):
+    return [weight for module in group.modules.values() for weight in module.weights]
+
+
+def with_gradients(losses, weights):
+    return losses, torch.autograd.grad(sum(losses.values()), weights)

@@ -7,10 +7,10 @@ import torch
 from marltui.errors import MarltuiError
 from tests.learner.support import (
     assert_identical,
-    collect,
     iterate,
     make_trainer,
     saved_and_loaded,
+    steps_of,
 )
 
 
@@ -77,10 +77,10 @@ def test_static_evaluation_plays_the_same_episodes(static):
 def test_unsharing_copies_weights_and_optimizer_moments():
     trainer = make_trainer()
     iterate(trainer)
-    group, view = trainer.groups["adversary"], collect(trainer).experience["adversary"].rows.view
-    before, action = copy.deepcopy(group.policy.state_dict()), group.act(view, True).action
+    group, view = trainer.groups["adversary"], steps_of(trainer, "adversary").view
+    before, outputs = copy.deepcopy(group.policy.state_dict()), group.policy.network(view)
 
-    assert trainer.share(False, "adversary") == {"adversary": True}
+    assert trainer.share(False, "adversary") == ["adversary"]
     after = group.policy.state_dict()
     for name, weight in before["weights"].items():
         assert_identical(after["weights"][name], torch.cat([weight] * 3))
@@ -88,7 +88,7 @@ def test_unsharing_copies_weights_and_optimizer_moments():
         assert moments["exp_avg"].any()
         tripled = {key: torch.cat([moments[key]] * 3) for key in ("exp_avg", "exp_avg_sq")}
         assert_identical(after["optimizer"][name], moments | tripled)
-    torch.testing.assert_close(group.act(view, True).action, action)
+    torch.testing.assert_close(group.policy.network(view), outputs)
 
 
 def test_a_refused_switch_changes_nothing():
@@ -112,16 +112,20 @@ def test_a_checkpoint_carries_a_switch_and_takes_a_new_learning_rate(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("sampling", ["cpu", "cuda"])
-@pytest.mark.parametrize("continuous", [True, False])
-def test_a_gpu_trains_switches_and_hands_over_to_a_cpu(sampling, continuous, tmp_path):
-    actions = f"experiment.prefer_continuous_actions={continuous}"
-    devices = ["experiment.train_device=cuda", f"experiment.sampling_device={sampling}"]
-    trainer = make_trainer(actions, *devices, "experiment.evaluation_interval=16")
+@pytest.mark.parametrize("algorithm", ["mappo", "maddpg", "masac", "qmix"])
+def test_a_gpu_trains_switches_and_hands_over_to_a_cpu(sampling, algorithm, tmp_path):
+    choice = f"algorithm={algorithm}"
+    devices = [
+        "experiment.train_device=cuda",
+        f"experiment.sampling_device={sampling}",
+        f"experiment.buffer_device={sampling}",
+    ]
+    trainer = make_trainer(choice, *devices, "experiment.evaluation_interval=16")
     assert trainer.iterate(lambda: None, iter(range(9)).__next__)["memory/gpu_peak"] > 0
     trainer.share(False, None)
     assert all(map(math.isfinite, iterate(trainer)[0].values()))
 
-    on_cpu = make_trainer(actions)
+    on_cpu = make_trainer(choice)
     on_cpu.load_state_dict(saved_and_loaded(trainer, tmp_path))
     weights = [weight.cpu() for weight in trainer.groups["adversary"].policy.weights]
     assert_identical(on_cpu.groups["adversary"].policy.weights, weights)

@@ -1,5 +1,6 @@
 import pytest
 
+from marltui.errors import MarltuiError
 from marltui.runs.checkpoints import CheckpointStore
 
 
@@ -27,3 +28,11 @@ def test_pruning_keeps_the_newest_and_the_manual_ones(tmp_path):
         add(store, iteration, reason)
     store.prune(keep=2)
     assert [saved.id for saved in store.saved()] == ["0002-i2", "0003-i9", "0004-i10"]
+
+
+def test_a_damaged_newest_checkpoint_is_not_passed_over_in_silence(tmp_path):
+    store = CheckpointStore(tmp_path)
+    add(store, 1)
+    (tmp_path / add(store, 2) / "checkpoint.json").write_text("{")
+    with pytest.raises(MarltuiError, match="0002-i2 is damaged"):
+        store.newest()

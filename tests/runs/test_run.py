@@ -67,6 +67,12 @@ def test_a_damaged_or_newer_run_says_so_and_hides_no_other():
 def test_removing_a_linked_run_leaves_what_it_points_to(tmp_path, home):
     target = stored_run("a").path.rename(tmp_path / "kept")
     (home / "link").symlink_to(target)
-    find_run("link").remove()
+    find_run(str(home / "link")).remove()
     assert list(home.iterdir()) == []
     assert (target / "run.json").exists()
+
+
+def test_another_tools_folder_is_not_taken_for_a_run(tmp_path):
+    (tmp_path / "run.json").write_text("{}")
+    with pytest.raises(UsageError, match="There is no run"):
+        find_run(str(tmp_path))

@@ -4,7 +4,6 @@ import signal
 import psutil
 import pytest
 
-from marltui.errors import MarltuiError
 from marltui.runs.commands import Checkpoint, Kill, Pause, Resume
 from marltui.runs.metrics import MetricReader
 from marltui.runs.records import State
@@ -62,8 +61,7 @@ def test_kill_ends_a_learner_that_answers_nothing(start_run):
     assert unanswered.wait().kind == "refused"
     assert ending_of(run).state is State.STOPPED
     assert not learner.is_running()
-    with pytest.raises(MarltuiError, match="is stopped"):
-        submit(run, Pause())
+    assert submit(run, Pause()).wait().message == "pause: the run is stopped"
 
 
 def test_a_resume_that_cannot_start_says_why_and_changes_no_setting(start_run):
@@ -75,3 +73,4 @@ def test_a_resume_that_cannot_start_says_why_and_changes_no_setting(start_run):
     assert answer.kind == "refused"
     assert "no such GPU" in answer.message
     assert run.config() == before
+    assert ending_of(run).state is State.FINISHED

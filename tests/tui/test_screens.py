@@ -127,3 +127,24 @@ def test_thinning_keeps_a_spike_and_turns_a_nan_into_a_gap():
     columns, thinned = thin(np.arange(3000) // 1000, values)
     assert columns.tolist() == [0, 0, 1, 1, 2, 2]
     np.testing.assert_equal(thinned, [0, 9, math.nan, math.nan, 0, 0])
+
+
+async def test_resuming_asks_first_when_it_would_drop_iterations():
+    run = stored_run("a", history(["red"]), state=State.FAILED, error="It broke.")
+    app = Dashboard(run)
+    async with app.run_test(size=(80, 24)) as pilot:
+        await see(app, "It broke.")
+        await pilot.press("p")
+        await see(app, "It starts again from scratch. The 3 iterations")
+        await pilot.press("escape")
+    assert run.lifecycle().attempt == 1
+
+
+async def test_a_new_run_under_an_old_name_replaces_the_old_ones_charts():
+    run = stored_run("a", history(["red"]))
+    app = Dashboard(run)
+    async with app.run_test(size=(80, 24)):
+        await see(app, "iterations 1–3")
+        run.remove()
+        stored_run("a", history(["red"], [7.0]), created=2)
+        await see(app, "return 7")

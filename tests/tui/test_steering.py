@@ -6,7 +6,7 @@ import torch
 from marltui.config.compose import amend
 from marltui.learner.serialization import load_state
 from marltui.tui.app import Dashboard
-from tests.learner.support import assert_identical, collect, trainer_for
+from tests.learner.support import assert_identical, steps_of, trainer_for
 from tests.support import until
 from tests.tui.support import screen_text, see
 
@@ -29,7 +29,7 @@ async def test_pause_checkpoint_unshare_one_group_and_resume(start_run):
         await pilot.press("s")
         await see(app, "adversary is shared")
         await pilot.press("enter")
-        await see(app, "adversary is now unshared")
+        await see(app, "adversary now unshared")
         await pilot.press("c")
         await see(app, "applied checkpoint: saved 0002")
         switched_at = run.status().iteration
@@ -45,9 +45,9 @@ async def test_pause_checkpoint_unshare_one_group_and_resume(start_run):
     assert [after.groups[name].sharing for name in ("adversary", "agent")] == [False, True]
     assert_identical(after.groups["agent"].state_dict(), before.groups["agent"].state_dict())
 
-    view = collect(before).experience["adversary"].rows.view
+    batch = steps_of(before, "adversary")
     old, new = (
-        each.groups["adversary"].distribution(view).heads["action"] for each in (before, after)
+        each.groups["adversary"].distribution(batch).heads["action"] for each in (before, after)
     )
     torch.testing.assert_close((new.loc, new.scale), (old.loc, old.scale))
 
@@ -66,7 +66,7 @@ async def test_a_command_is_pending_for_every_viewer_until_it_is_answered(start_
         await see(acting, "running")
         await see(watching, "running")
         await watcher.press("c")
-        await see(watching, "refused This dashboard is read-only.")
+        await see(watching, "Read-only")
 
         learner.suspend()
         await actor.press("c")
@@ -83,6 +83,6 @@ async def test_a_command_is_pending_for_every_viewer_until_it_is_answered(start_
         await see(acting, "■ stopped")
         assert run.checkpoints.newest().reason == "stop"
         await actor.press("c")
-        await see(acting, "refused tiny is stopped")
+        await see(acting, "refused checkpoint: the run is stopped")
         await actor.press("p")
         await see(acting, "applied resume: running from checkpoint 0002")

@@ -64,6 +64,8 @@ def test_a_run_outlives_its_terminal_and_two_viewers_attach(terminal):
         assert int(each.see(r"iterations 1–(\d+)")[1]) > when_killed
     first.tmux("send-keys", "p")
     second.see("‖ paused")
+    first.tmux("send-keys", "s", "Enter")  # in one burst, as over a slow link
+    second.see(r"adversary +unshared")
 
     first.tmux("send-keys", "C-c")
     wait_for(lambda: not first.tmux("list-panes"))

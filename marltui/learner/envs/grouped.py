@@ -6,20 +6,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torchrl.data import TensorSpec
 
+from marltui.config.tasks import TaskConfig
+from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.tensors import Tensors
-
-
-@dataclass(frozen=True)
-class GroupSpec:
-    """Each spec's first dimension is the group's agents."""
-
-    name: str
-    agents: tuple[str, ...]
-    observation: dict[str, TensorSpec]
-    action: dict[str, TensorSpec]
-    """One entry a head: `Bounded` for a vector, `Categorical` for a choice."""
 
 
 class View(NamedTuple):
@@ -27,6 +17,11 @@ class View(NamedTuple):
 
     observation: Tensors
     alive: Tensor
+    """Where it is false, the agent's other entries are padding."""
+    action_mask: Tensor
+    """The allowed actions of each discrete head in turn. Of width 0 if the env never masks."""
+    state: Tensors
+    """The global state, with an agent dimension of 1."""
 
 
 class Outcome(NamedTuple):
@@ -38,12 +33,28 @@ class Outcome(NamedTuple):
     view: View
 
 
+@dataclass(frozen=True)
+class EnvOrder:
+    """Everything that an adapter is built from."""
+
+    task: TaskConfig
+    n_envs: int
+    seed: int
+    device: torch.device
+    continuous: bool
+    """Which kind of action to take from a task that has both."""
+    with_state: bool = False
+    with_grad: bool = False
+    parallel: bool = False
+
+
 class GroupedEnv(ABC):
     """A batch of environments, whose agents are in groups."""
 
     groups: dict[str, GroupSpec]
-    n_envs: int
-    device: torch.device
+
+    def __init__(self, order: EnvOrder) -> None:
+        self.n_envs, self.device = order.n_envs, order.device
 
     @abstractmethod
     def reset(self, which: Tensor) -> dict[str, View]:
@@ -53,8 +64,15 @@ class GroupedEnv(ABC):
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         """Returns each group's outcome, and a mask of the envs whose episode is over."""
 
-    @abstractmethod
-    def state_dict(self) -> dict[str, Any]: ...
+    def state_dict(self) -> dict[str, Any] | None:
+        """None for a simulator that can't be saved."""
+        return None
 
-    @abstractmethod
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def detach(self) -> None:  # noqa: B027
+        """Cut the autograd graph that a differentiable simulator has built up."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of worker processes and the like."""

@@ -13,33 +13,39 @@ from torch import Tensor
 from torchrl.envs import VmasWrapper
 from vmas.simulator.environment import Environment
 
-from marltui.config.schema import TaskConfig
 from marltui.config.sharing import check_partition
+from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
-from marltui.learner.envs.grouped import GroupedEnv, GroupSpec, Outcome, View
+from marltui.learner.envs.grouped import EnvOrder, GroupedEnv, Outcome, View
+from marltui.learner.envs.spec import AgentSpec, make_groups
+from marltui.learner.envs.torchrl_specs import as_observation, flat, heads_of, shapes_of
 from marltui.learner.envs.vmas_state import restore, snapshot
 from marltui.learner.tensors import Tensors
+from marltui.learner.user_code import load
 
 
 class VmasEnvs(GroupedEnv):
-    def __init__(
-        self, task: TaskConfig, n_envs: int, seed: int, device: torch.device, continuous: bool
-    ) -> None:
-        self.n_envs, self.device = n_envs, device
-        self._max_steps = task.max_steps
+    def __init__(self, order: EnvOrder) -> None:
+        super().__init__(order)
+        self._max_steps = order.task.max_steps or float("inf")
         self._random_state = copy.deepcopy(Environment.vmas_random_state)
         with self._own_random_state():
-            self._simulator = _make_simulator(task, n_envs, seed, device, continuous)
-            agents = [agent.name for agent in self._simulator.agents]
-            if task.group_map is not None:
-                check_partition(list(task.group_map.values()), agents, "task.group_map")
-            self._env = VmasWrapper(self._simulator, group_map=task.group_map)
-        self.groups = {name: self._spec(name) for name in self._env.group_map}
+            self._simulator = _make_simulator(order)
+            if (group_map := order.task.group_map) is not None:
+                names = [agent.name for agent in self._simulator.agents]
+                check_partition(list(group_map.values()), names, "task.group_map")
+            self._env = VmasWrapper(self._simulator, group_map=group_map)
+        agents = {
+            agent: self._agent_spec(group, position)
+            for group, members in self._env.group_map.items()
+            for position, agent in enumerate(members)
+        }
+        self.groups = make_groups(agents, self._env.group_map, state={})
 
     def reset(self, which: Tensor) -> dict[str, View]:
         request = TensorDict({"_reset": which[:, None]}, [self.n_envs], device=self.device)
         with self._own_random_state():
-            seen = self._env._reset(request)
+            seen = self._env._reset(request)  # `reset` would blank the envs that go on
         return {name: self._view(seen[name]) for name in self.groups}
 
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
@@ -47,7 +53,7 @@ class VmasEnvs(GroupedEnv):
             after = self._env.step(TensorDict(actions, [self.n_envs], device=self.device))["next"]
         outcomes = {}
         for name in self.groups:
-            reward = after[name, "reward"].squeeze(-1)
+            reward = after[name, "reward"].squeeze(-1).float()
             terminated = after["terminated"].expand_as(reward)
             outcomes[name] = Outcome(reward, terminated, self._view(after[name]))
         # The limit is kept here, since the wrapper would report it as a termination.
@@ -58,7 +64,10 @@ class VmasEnvs(GroupedEnv):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         restore(self._simulator, state["simulator"])
-        self._random_state = state["random"]
+        self._random_state = copy.deepcopy(state["random"])
+
+    def detach(self) -> None:
+        restore(self._simulator, snapshot(self._simulator))
 
     @contextmanager
     def _own_random_state(self) -> Iterator[None]:
@@ -67,44 +76,37 @@ class VmasEnvs(GroupedEnv):
         yield
         self._random_state = list(Environment.vmas_random_state)
 
-    def _spec(self, name: str) -> GroupSpec:
-        agents = tuple(self._env.group_map[name])
-        if self._env.het_specs_map[name]:
-            raise UsageError(
-                f"The agents of group {name} ({', '.join(agents)}) differ in what they observe or "
-                "do. Put them in separate groups with task.group_map."
-            )
-        observation = self._env.full_observation_spec_unbatched[name]
-        action = self._env.full_action_spec_unbatched[name]
-        return GroupSpec(name, agents, _flat(observation, "observation"), _flat(action, "action"))
+    def _agent_spec(self, group: str, position: int) -> AgentSpec:
+        observation = self._env.full_observation_spec_unbatched[group][position]
+        action = self._env.full_action_spec_unbatched[group][position]["action"]
+        return AgentSpec(shapes_of(_observed(observation)), heads_of("action", action))
 
     def _view(self, group: TensorDict) -> View:
         alive = torch.ones(group.shape, dtype=torch.bool, device=self.device)
-        return View(_flat(group, "observation"), alive)
+        observation = {name: as_observation(x, 2) for name, x in _observed(group).items()}
+        return View(observation, alive, action_mask=alive[..., None][..., :0], state={})
 
 
-def _flat(nested: Any, under: str) -> dict[str, Any]:
-    """The tensors or specs under one key, by their dotted paths."""
-    entries = nested.items(include_nested=True, leaves_only=True)
-    paths = {key if isinstance(key, str) else ".".join(key): leaf for key, leaf in entries}
-    return {path: leaf for path, leaf in paths.items() if path.partition(".")[0] == under}
+def _observed(entries: Any) -> dict[str, Any]:
+    return {path: leaf for path, leaf in flat(entries).items() if path.startswith("observation")}
 
 
-def _make_simulator(
-    task: TaskConfig, n_envs: int, seed: int, device: torch.device, continuous: bool
-) -> Environment:
+def _make_simulator(order: EnvOrder) -> Environment:
+    task = order.task
+    scenario = load(task.env, "Scenario")() if isinstance(task, CustomTaskConfig) else task.scenario
     with warnings.catch_warnings():
         warnings.filterwarnings("error", message="Scenario kwargs: .* not used")
         try:
             return vmas.make_env(
-                task.name.removeprefix("vmas/"),
-                num_envs=n_envs,
-                device=device,
-                continuous_actions=continuous,
-                seed=seed,
+                scenario,
+                num_envs=order.n_envs,
+                device=order.device,
+                continuous_actions=order.continuous,
+                seed=order.seed,
                 clamp_actions=True,
-                **task.simulator_arguments,
+                grad_enabled=order.with_grad,
+                **task.arguments,
             )
         except UserWarning as warning:
-            unused = [key for key in task.simulator_arguments if repr(key) in str(warning)]
+            unused = [key for key in task.arguments if repr(key) in str(warning)]
             raise UsageError(f"{task.name} takes no argument {', '.join(unused)}.") from None

@@ -51,7 +51,8 @@ def restore(simulator: Environment, saved: dict[str, Any]) -> None:
     def rebuild(node: Any, present: Any) -> Any:
         match node:
             case torch.Tensor():
-                return moved.setdefault(id(node), node.to(simulator.device))
+                device = present.device if isinstance(present, torch.Tensor) else simulator.device
+                return moved.setdefault(id(node), node.detach().to(device, copy=True))
             case list() | tuple():
                 known = list(present) if isinstance(present, list | tuple) else []
                 known += [None] * len(node)

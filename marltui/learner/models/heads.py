@@ -1,23 +1,28 @@
 """From a policy's outputs to a distribution over each agent's whole action."""
 
-import torch
 from tensordict.nn import NormalParamExtractor
 from torch import Tensor
-from torch.distributions import Distribution
-from torchrl.data import Categorical, TensorSpec
+from torch.distributions import Categorical, Distribution
 from torchrl.modules import IndependentNormal, TanhNormal
 
+from marltui.learner.models.actions import ActionSpace
 from marltui.learner.tensors import Tensors
+
+# Finite, so that a masked action's probability of exactly 0 times its log-prob is 0, not NaN.
+MASKED_LOGIT = -1e9
 
 
 class ActionDistribution:
     """Independent heads. Log-probs and entropies are `[..., agents]`, summed over the heads."""
 
-    def __init__(self, heads: dict[str, Distribution]) -> None:
+    def __init__(self, heads: dict[str, Distribution], outputs: Tensor) -> None:
         self.heads = heads
+        self._shape = outputs.shape[:-1]
+        self._zeros = outputs.new_zeros(*self._shape, 1)
 
     def sample(self) -> Tensors:
-        return {name: head.sample() for name, head in self.heads.items()}
+        """Continuous actions carry the gradient, if it is being recorded."""
+        return {n: h.rsample() if h.has_rsample else h.sample() for n, h in self.heads.items()}
 
     def greedy(self) -> Tensors:
         return {
@@ -28,7 +33,7 @@ class ActionDistribution:
     def log_prob(self, action: Tensors) -> Tensor:
         for name, head in self.heads.items():
             # Torch would broadcast a stray dimension into a wrong answer, without a word.
-            if action[name].shape != (expected := head.batch_shape + head.event_shape):
+            if action[name].shape != (expected := self._shape + head.event_shape):
                 given = tuple(action[name].shape)
                 raise ValueError(f"action {name!r} is {given}, and should be {tuple(expected)}")
         return _total([head.log_prob(action[name]) for name, head in self.heads.items()])
@@ -36,41 +41,62 @@ class ActionDistribution:
     def entropy(self) -> Tensor:
         return _total([_entropy(head) for head in self.heads.values()])
 
+    def draw(self) -> tuple[Tensors, Tensor]:
+        """A sample, and the log-prob of each combination of choices together with its vectors.
 
-class ActionHeads:
-    def __init__(
-        self, specs: dict[str, TensorSpec], scale_mapping: str, squash: bool, device: torch.device
-    ) -> None:
-        self._specs = {name: spec.to(device) for name, spec in specs.items()}
+        So an expectation over the discrete heads can be exact, while the continuous are sampled.
+        """
+        action, terms = {}, []
+        for name, head in self.heads.items():
+            if isinstance(head, Categorical):
+                action[name] = head.sample()
+            else:
+                action[name], log_prob = _rsample(head)
+                terms.append(log_prob[..., None])
+        return action, _total([self.choice_log_probs(), *terms])
+
+    def choice_log_probs(self) -> Tensor:
+        """`[..., agents, combinations]`. Without discrete heads, there is one combination."""
+        joint = self._zeros
+        for head in self.heads.values():
+            if isinstance(head, Categorical):
+                joint = (joint[..., :, None] + head.logits[..., None, :]).flatten(-2)
+        return joint
+
+
+class StochasticHeads:
+    def __init__(self, space: ActionSpace, scale_mapping: str, squash: bool) -> None:
+        self._space, self._squash = space, squash
         self._gaussian_parameters = NormalParamExtractor(scale_mapping)
-        self._squash = squash
-        self._sizes = [
-            spec.n if isinstance(spec, Categorical) else 2 * spec.shape[-1]
-            for spec in specs.values()
-        ]
-        self.n_outputs = sum(self._sizes)
+        self._sizes = {name: 2 * box.low.shape[-1] for name, box in space.boxes.items()}
+        self._sizes |= space.choices
+        self.n_outputs = sum(self._sizes.values())
 
-    def distribution(self, outputs: Tensor) -> ActionDistribution:
-        parts = zip(self._specs.items(), outputs.split(self._sizes, -1), strict=True)
-        return ActionDistribution({name: self._head(spec, part) for (name, spec), part in parts})
+    def distribution(self, outputs: Tensor, action_mask: Tensor) -> ActionDistribution:
+        parts = dict(zip(self._sizes, outputs.split(list(self._sizes.values()), -1), strict=True))
+        heads: dict[str, Distribution] = {}
+        for name, box in self._space.boxes.items():
+            loc, scale = self._gaussian_parameters(parts[name])
+            if self._squash and box.bounded:
+                heads[name] = TanhNormal(loc, scale, low=box.low, high=box.high)
+            else:
+                heads[name] = IndependentNormal(loc, scale)
+        for name, allowed in self._space.allowed(action_mask).items():
+            heads[name] = Categorical(logits=parts[name].where(allowed, MASKED_LOGIT))
+        return ActionDistribution(heads, outputs)
 
-    def _head(self, spec: TensorSpec, outputs: Tensor) -> Distribution:
-        if isinstance(spec, Categorical):
-            return torch.distributions.Categorical(logits=outputs)
-        loc, scale = self._gaussian_parameters(outputs)
-        gaussian: Distribution = (
-            TanhNormal(loc, scale, low=spec.low, high=spec.high)
-            if self._squash
-            else IndependentNormal(loc, scale)
-        )
-        return gaussian
+
+def _rsample(head: Distribution) -> tuple[Tensor, Tensor]:
+    if isinstance(head, TanhNormal):  # scored before the squashing, which can't always be undone
+        drawn: tuple[Tensor, Tensor] = head.rsample_and_log_prob()
+        return drawn
+    sample = head.rsample()
+    return sample, head.log_prob(sample)
 
 
 def _entropy(head: Distribution) -> Tensor:
-    if isinstance(head, TanhNormal):  # which has no closed form: one sample estimates it
-        estimate: Tensor = -head.rsample_and_log_prob()[1]
-        return estimate
-    return head.entropy()
+    # A squashed Gaussian's has no closed form, so one sample estimates it.
+    return -_rsample(head)[1] if isinstance(head, TanhNormal) else head.entropy()
 
 
 def _total(terms: list[Tensor]) -> Tensor:

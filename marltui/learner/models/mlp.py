@@ -1,58 +1,51 @@
-"""A multilayer perceptron for each block of agents."""
+"""The multilayer perceptron, which is also the head of most other models."""
 
 import math
-import pkgutil
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 from torchrl.modules import MLP
 
-from marltui.config.schema import MlpConfig
-from marltui.errors import UsageError
-from marltui.learner.envs.grouped import GroupSpec
-from marltui.learner.models.stacked import Blocks, Stacked
+from marltui.config.models import MlpConfig
+from marltui.learner.envs.spec import Shapes
 from marltui.learner.tensors import Tensors
+from marltui.learner.user_code import load
 
 
-class GroupMlp(nn.Module):
-    """From a group's observations to `[batch, agents, n_outputs]`.
-
-    A centralised one shows each agent the observations of all.
-    """
-
-    def __init__(
-        self, config: MlpConfig, spec: GroupSpec, n_outputs: int, blocks: Blocks, centralised: bool
-    ) -> None:
+class Mlp(nn.Module):
+    def __init__(self, config: MlpConfig, shapes: Shapes, n_outputs: int) -> None:
         super().__init__()
-        self._centralised = centralised
-        n_inputs = sum(math.prod(leaf.shape[1:]) for leaf in spec.observation.values())
-        n_inputs *= len(spec.agents) if centralised else 1
-        self.mlp = Stacked(lambda: _make_mlp(config, n_inputs, n_outputs), blocks)
+        self.mlp = make_mlp(config, n_features(shapes.values()), n_outputs)
 
-    def forward(self, observation: Tensors) -> Tensor:
-        features = torch.cat([x.reshape(*x.shape[:2], -1) for x in observation.values()], -1)
-        inputs = features.flatten(1)[:, None] if self._centralised else features
-        outputs: Tensor = self.mlp(inputs.float())
-        return outputs.expand(*features.shape[:2], -1)
+    def forward(self, inputs: Tensors) -> Tensor:
+        outputs: Tensor = self.mlp(features(inputs.values()))
+        return outputs
 
 
-def _make_mlp(config: MlpConfig, n_inputs: int, n_outputs: int) -> nn.Module:
-    mlp: nn.Module = MLP(
+def make_mlp(config: MlpConfig, n_inputs: int, n_outputs: int) -> nn.Sequential:
+    layers = MLP(
         in_features=n_inputs,
         out_features=n_outputs,
         num_cells=config.num_cells,
-        layer_class=_import_class(config.layer_class),
-        activation_class=_import_class(config.activation_class),
+        layer_class=load(config.layer_class),
+        activation_class=load(config.activation_class),
         activation_kwargs=config.activation_kwargs,
-        norm_class=config.norm_class and _import_class(config.norm_class),
+        norm_class=config.norm_class and load(config.norm_class),
         norm_kwargs=config.norm_kwargs,
     )
-    return mlp
+    return nn.Sequential(*layers)
 
 
-def _import_class(path: str) -> Any:
-    try:
-        return pkgutil.resolve_name(path)
-    except (ImportError, AttributeError) as error:
-        raise UsageError(f"Can't import {path}: {error}.") from error
+def as_float(tensor: Tensor) -> Tensor:
+    """Pixels stay uint8 up to here, and come out between 0 and 1."""
+    return tensor / 255 if tensor.dtype == torch.uint8 else tensor
+
+
+def features(tensors: Iterable[Tensor], n_leading: int = 1) -> Tensor:
+    """Each flattened, side by side."""
+    return torch.cat([as_float(tensor).flatten(n_leading) for tensor in tensors], -1)
+
+
+def n_features(shapes: Iterable[tuple[int, ...]]) -> int:
+    return sum(map(math.prod, shapes))

@@ -2,65 +2,88 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from marltui.learner.tensors import map_tensors
+from marltui.learner.tensors import Tensors, leaves, map_tensors
 
 Blocks = tuple[int, ...]
 """Each agent's block, numbered from 0 by first appearance."""
 
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
 
 class Stacked(nn.Module):
-    """Each of `module`'s parameters has a leading dimension of blocks."""
+    """Each of `module`'s parameters and buffers has a leading dimension of blocks.
 
-    agent_blocks: Tensor
+    With `vectorise`, all blocks are computed in one batched product. That suits plain matrix
+    products; other modules are called once a block, which works for any.
+    """
 
-    def __init__(self, make_module: Callable[[], nn.Module], blocks: Blocks) -> None:
+    def __init__(
+        self, make_module: Callable[[], nn.Module], blocks: Blocks, *, vectorise: bool = False
+    ) -> None:
         super().__init__()
         copies = [make_module() for _ in range(max(blocks) + 1)]
-        weights = [dict(each.named_parameters()) for each in copies]
-        self.module = copies[0]
-        self._install(
-            {name: torch.stack([w[name] for w in weights]) for name in weights[0]}, blocks
-        )
+        self.module, self.blocks = copies[0], blocks
+        self._vectorise = vectorise and not list(self.module.buffers())
+        own = [_tensors_of(each) for each in copies]
+        self._replace_each(lambda path, _: torch.stack([tensors[path] for tensors in own]))
 
-    def forward(self, inputs: Any) -> Tensor:
-        """From `[batch, agents, ...]` to the same.
+    def forward(self, inputs: Any) -> Any:
+        """From a nest of `[batch, agents, ...]` tensors to another.
 
-        An agent dimension of 1 is an input that all agents have in common. With one block, the
-        output is common too, and is computed once.
+        An agent dimension of 1 is an input that all agents have in common. If all inputs are, it is
+        computed once a block, and with one block the output is common too.
         """
-        weights: dict[str, Tensor] = dict(self.module.named_parameters())
-        if max(self.blocks) == 0:
-            shape = _first(inputs).shape[:2]
-            merged = map_tensors(lambda x: x.flatten(0, 1), inputs)
-            only = {name: weight[0] for name, weight in weights.items()}
-            return torch.unflatten(self._call(only, merged), 0, shape)
-        if max(self.blocks) + 1 < len(self.blocks):
-            weights = {name: weight[self.agent_blocks] for name, weight in weights.items()}
-        each = map_tensors(lambda x: x.expand(-1, len(self.blocks), *x.shape[2:]), inputs)
-        outputs: Tensor = vmap(self._call, in_dims=(0, 1), out_dims=1)(weights, each)
-        return outputs
+        stacks, n_blocks = _tensors_of(self.module), max(self.blocks) + 1
+        common = all(tensor.shape[1] == 1 for tensor in leaves(inputs))
+        if not common:
+            inputs = self._for_each_agent(inputs)
+        if n_blocks == 1:
+            return self._call_together({path: x.squeeze(0) for path, x in stacks.items()}, inputs)
+        if self._vectorise and n_blocks == len(self.blocks):
+            call = vmap(self._call, in_dims=(0, 1), out_dims=1, randomness="different")
+            return call(stacks, self._for_each_agent(inputs))
+
+        # A buffer is indexed, since a module may write to it and `unbind`'s views forbid that.
+        rows = {path: x.unbind() if x.requires_grad else x for path, x in stacks.items()}
+        by_agent: dict[int, Any] = {}
+        for block in range(n_blocks):
+            agents = [agent for agent, own in enumerate(self.blocks) if own == block]
+            given = inputs if common else _agents(inputs, agents)
+            outputs = self._call_together({path: x[block] for path, x in rows.items()}, given)
+            for position, agent in enumerate(agents):
+                by_agent[agent] = _agents(outputs, 0 if common else position)
+        return map_tensors(lambda *xs: torch.stack(xs, 1), *(by_agent[a] for a in sorted(by_agent)))
 
     def repartition(self, blocks: Blocks) -> None:
-        stacks = self.module.named_parameters()
-        self._install({name: regroup(stack, self.blocks, blocks) for name, stack in stacks}, blocks)
-
-    def _call(self, weights: dict[str, Tensor], inputs: Any) -> Tensor:
-        outputs: Tensor = functional_call(self.module, weights, (inputs,))
-        return outputs
-
-    def _install(self, stacks: dict[str, Tensor], blocks: Blocks) -> None:
-        for path, stack in stacks.items():
-            owner, _, name = path.rpartition(".")
-            setattr(self.module.get_submodule(owner), name, nn.Parameter(stack.detach()))
+        self._replace_each(lambda _, stack: regroup(stack, self.blocks, blocks))
         self.blocks = blocks
-        index = torch.tensor(blocks, device=_first(stacks).device)
-        self.register_buffer("agent_blocks", index, persistent=False)
+
+    def _for_each_agent(self, inputs: Any) -> Any:
+        return map_tensors(lambda x: x.expand(-1, len(self.blocks), *x.shape[2:]), inputs)
+
+    def _call_together(self, weights: Tensors, inputs: Any) -> Any:
+        shape = leaves(inputs)[0].shape[:2]
+        outputs = self._call(weights, map_tensors(lambda x: x.flatten(0, 1), inputs))
+        return map_tensors(lambda x: x.unflatten(0, shape), outputs)
+
+    def _call(self, weights: Tensors, inputs: Any) -> Any:
+        return functional_call(self.module, weights, (inputs,), tie_weights=False)
+
+    def _replace_each(self, replacement: Callable[[str, Tensor], Tensor]) -> None:
+        made: dict[int, Tensor] = {}  # by identity, so that tied weights stay tied
+        for path, old in _tensors_of(self.module).items():
+            if id(old) not in made:
+                new = replacement(path, old).detach()
+                is_weight = isinstance(old, nn.Parameter)
+                made[id(old)] = nn.Parameter(new, old.requires_grad) if is_weight else new
+            owner, _, name = path.rpartition(".")
+            setattr(self.module.get_submodule(owner), name, made[id(old)])
 
 
 def regroup(stack: Tensor, old: Blocks, new: Blocks) -> Tensor:
@@ -70,7 +93,7 @@ def regroup(stack: Tensor, old: Blocks, new: Blocks) -> Tensor:
     return torch.stack([stack.detach()[each].double().mean(0).to(stack.dtype) for each in members])
 
 
-def repartitioned(network: nn.Module, blocks: Blocks) -> nn.Module:
+def repartitioned(network: ModuleT, blocks: Blocks) -> ModuleT:
     """A copy of a network, with every stacked part moved to another partition."""
     network = copy.deepcopy(network)
     for part in network.modules():
@@ -79,5 +102,15 @@ def repartitioned(network: nn.Module, blocks: Blocks) -> nn.Module:
     return network
 
 
-def _first(inputs: Tensor | dict[str, Tensor]) -> Tensor:
-    return inputs if isinstance(inputs, Tensor) else next(iter(inputs.values()))
+def _tensors_of(module: nn.Module) -> Tensors:
+    """Every place that holds a tensor. A layer that is used twice counts once."""
+    return {
+        f"{prefix}.{name}".lstrip("."): tensor
+        for prefix, part in module.named_modules()
+        for name, tensor in (*part._parameters.items(), *part._buffers.items())
+        if tensor is not None
+    }
+
+
+def _agents(nest: Any, index: int | list[int]) -> Any:
+    return map_tensors(lambda x: x[:, index], nest)

@@ -9,13 +9,15 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from marltui.runs.commands import Checkpoint, Command, Kill, Stop
+from marltui.runs.commands import Checkpoint, Command, Kill, Resume, Stop
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.supervisor.steering import pause_or_resume
 from marltui.tui.screens.dialogs import ConfirmDialog, HelpDialog
 from marltui.tui.screens.sharing import SharingDialog
 from marltui.tui.widgets.text import Line
+
+_STEERING = ("toggle_pause", "checkpoint", "share", "stop", "kill")
 
 
 class SteeringScreen(Screen[None], inherit_bindings=False):
@@ -24,6 +26,10 @@ class SteeringScreen(Screen[None], inherit_bindings=False):
         run: Run
         choose: Callable[[Run], Command]
         """Called off the UI thread, since it may look at the run."""
+
+    def __init__(self, read_only: bool) -> None:
+        super().__init__()
+        self.read_only = read_only
 
     @property
     def target(self) -> Status | None:
@@ -41,35 +47,48 @@ class SteeringScreen(Screen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.watch(self.app, "outcome", self._show_outcome)
 
-    def action_toggle_pause(self) -> None:
-        if self.target is not None:
-            self.post_message(self.Commanded(Run(self.target.path), pause_or_resume))
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return not (self.read_only and action in _STEERING)
+
+    async def action_toggle_pause(self) -> None:
+        if (target := self.target) is None:
+            return
+        if target.state.ended and target.saved_iteration < target.iteration:
+            origin = f"iteration {target.saved_iteration}" if target.saved_iteration else "scratch"
+            dropped = target.iteration - target.saved_iteration
+            await self._confirm(
+                Resume(),
+                f"It starts again from {origin}. The {dropped} iterations since then have no "
+                "checkpoint, and drop out of its history.",
+            )
+        else:
+            self.post_message(self.Commanded(Run(target.path), pause_or_resume))
 
     def action_checkpoint(self) -> None:
         if self.target is not None:
             self._sender(self.target)(Checkpoint())
 
-    def action_share(self) -> None:
+    async def action_share(self) -> None:
         if self.target is not None and self.target.groups:
             dialog = SharingDialog(self.target, self.selected_group)
-            self.app.push_screen(dialog, self._sender(self.target))
+            await self.app.push_screen(dialog, self._sender(self.target))
 
-    def action_stop(self) -> None:
-        self._confirm(Stop(), "It finishes this iteration and saves a checkpoint.")
+    async def action_stop(self) -> None:
+        await self._confirm(Stop(), "It finishes this iteration and saves a checkpoint.")
 
-    def action_kill(self) -> None:
-        self._confirm(Kill(), "It ends at once. Training since its last checkpoint is lost.")
+    async def action_kill(self) -> None:
+        await self._confirm(Kill(), "It ends at once. Training since its last checkpoint is lost.")
 
-    def action_help(self) -> None:
-        self.app.push_screen(HelpDialog())
+    async def action_help(self) -> None:
+        await self.app.push_screen(HelpDialog())
 
     def action_back(self) -> None:
         self.app.exit()
 
-    def _confirm(self, command: Command, consequence: str) -> None:
+    async def _confirm(self, command: Command, consequence: str) -> None:
         if self.target is not None:
             dialog = ConfirmDialog(command, self.target.id, consequence)
-            self.app.push_screen(dialog, self._sender(self.target))
+            await self.app.push_screen(dialog, self._sender(self.target))
 
     def _sender(self, target: Status) -> Callable[[Command | None], None]:
         """Bound to the run now, since the selection may have moved when a dialog closes."""

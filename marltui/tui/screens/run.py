@@ -35,8 +35,8 @@ class RunScreen(SteeringScreen):
     class Left(Message):
         """The user wants the list of runs."""
 
-    def __init__(self, run: Run) -> None:
-        super().__init__()
+    def __init__(self, run: Run, read_only: bool) -> None:
+        super().__init__(read_only)
         self._run = run
         self._tab = TABS[0]
         self._snapshot: Snapshot | None = None

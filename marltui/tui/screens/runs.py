@@ -30,8 +30,8 @@ class RunsScreen(SteeringScreen):
     class Opened(Message):
         run: Run
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, read_only: bool) -> None:
+        super().__init__(read_only)
         self._statuses: dict[str, Status] = {}
 
     @property

@@ -26,7 +26,7 @@ def chart_titles(group: str, series: Mapping[str, Series], width: int) -> dict[s
     # A term whose coefficient is 0 would be a flat line.
     losses = {k: title for k, title in under("loss", "loss").items() if np.any(series[k]["value"])}
     titles = {f"return/{group}": "return"} | losses
-    modules = under("grad_norm", "grad norm")
+    modules = {k: title for k, title in under("grad_norm", "grad norm").items() if "." not in title}
     if modules and (len(titles) + len(modules)) * ROOMY_CHART_WIDTH <= width:
         return titles | modules
     return titles | {f"grad_norm/{group}": "grad norm"}
@@ -72,7 +72,7 @@ class GroupCharts(Canvas):
     def _draw_group(self, snapshot: Snapshot, group: str, position: int, region: Region) -> None:
         colour = palette.group_colour(position)
         last = int(snapshot.series[ITERATION]["iteration"][-1])
-        marks = _marks(snapshot, group, last)
+        marks = [mark for mark in _marks(snapshot, group) if mark <= last]
         span = f" iterations 1–{last}" + (", ┊ sharing switched " if marks else " ")
         write(self, region.x, region.y, (span + "─").rjust(region.width - 1, "─"), palette.MUTED)
         write(self, region.x, region.y, f"{group} ", f"bold {colour}")
@@ -95,13 +95,11 @@ class GroupCharts(Canvas):
                     write(self, x, plot.y + row, words[: plot.width], palette.MUTED)
 
 
-def _marks(snapshot: Snapshot, group: str, last: int) -> list[int]:
-    return [
-        event.iteration
-        for event in snapshot.events
-        if event.kind == "applied"
-        and event.command is not None
-        and event.command["name"] == "share"
-        and event.command.get("group") in (None, group)
-        and event.iteration <= last
-    ]
+def _marks(snapshot: Snapshot, group: str) -> list[int]:
+    marks: list[int] = []
+    for event in snapshot.events:
+        if event.kind == "started":  # going back to a checkpoint undoes the switches after it
+            marks = [iteration for iteration in marks if iteration <= event.iteration]
+        elif event.kind == "applied" and group in (event.changed_groups or ()):
+            marks.append(event.iteration)
+    return marks

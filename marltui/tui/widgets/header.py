@@ -31,7 +31,7 @@ class RunHeader(Label):
         progress = Text.assemble(
             palette.bar(done, max(self.size.width // 5, 5), palette.GOOD),
             f"  {status.progress_text}",
-            (f"  {_HINTS.get(status.state, '')}", palette.WAITING),
+            (f"  {_HINTS.get(status.state, '') if status.created else ''}", palette.WAITING),
         )
         lines = [title, progress]
         for line in lines:

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from tensordict import TensorDict
@@ -5,25 +7,24 @@ from tensordict.nn import NormalParamExtractor, TensorDictModule, TensorDictSequ
 from torchrl.modules import IndependentNormal, ProbabilisticActor, TanhNormal
 from torchrl.objectives import ClipPPOLoss
 
-from marltui.learner.algorithms.ppo import Minibatch
+from marltui.learner.algorithms.ppo import standardised
 from marltui.learner.experience import Experience
-from marltui.learner.tensors import take
-from tests.learner.support import collect, make_trainer
+from tests.learner.support import collect, make_trainer, steps_of, weights_of, with_gradients
+from tests.support import game
 
 
 def batch_of(trainer):
-    rows, grid = collect(trainer).experience["adversary"]
-    rows = take(rows, grid.flatten())
+    rows = steps_of(trainer, "adversary")
     noise = torch.randn(3, *rows.reward.shape)
     # An older policy's log-probs, so that some ratios are clipped.
     decision = rows.decision._replace(log_prob=rows.decision.log_prob + 0.3 * noise[0])
-    return Minibatch(rows.view, decision, advantage=noise[1], value_target=noise[2])
+    return rows._replace(decision=decision), noise[1], noise[2]
 
 
-def torchrl_losses(ppo, batch, distribution):
+def torchrl_losses(ppo, distribution, batch, advantage, value_target):
     def module(name, output):
         network = ppo.modules[name].network
-        return TensorDictModule(lambda x: network({"observation": x}), ["observation"], [output])
+        return TensorDictModule(lambda _: network(batch.view), ["observation"], [output])
 
     steps, keys = [module("policy", "logits")], ["logits"]
     if distribution is not torch.distributions.Categorical:
@@ -44,10 +45,10 @@ def torchrl_losses(ppo, batch, distribution):
         "observation": batch.view.observation["observation"],
         "action": batch.decision.action["action"],
         "action_log_prob": batch.decision.log_prob,
-        "advantage": batch.advantage[..., None],
-        "value_target": batch.value_target[..., None],
+        "advantage": advantage[..., None],
+        "value_target": value_target[..., None],
     }
-    terms = loss(TensorDict(data, batch.advantage.shape))
+    terms = loss(TensorDict(data, advantage.shape))
     return {name: terms[f"loss_{name}"] for name in ("objective", "entropy", "critic")}
 
 
@@ -65,12 +66,10 @@ def torchrl_losses(ppo, batch, distribution):
 def test_the_losses_equal_torchrls_in_value_and_gradient(overrides, distribution):
     trainer = make_trainer(*overrides, "algorithm.entropy_coef=0.1", "algorithm.critic_coef=0.5")
     ppo, batch = trainer.groups["adversary"], batch_of(trainer)
-    weights = [weight for module in ppo.modules.values() for weight in module.weights]
     results = []
-    for compute in (lambda: ppo.losses(batch), lambda: torchrl_losses(ppo, batch, distribution)):
+    for compute in (lambda: ppo.losses(*batch), lambda: torchrl_losses(ppo, distribution, *batch)):
         torch.manual_seed(0)  # the squashed Gaussian's entropy is sampled
-        losses = compute()
-        results.append((losses, torch.autograd.grad(sum(losses.values()), weights)))
+        results.append(with_gradients(compute(), weights_of(ppo)))
     torch.testing.assert_close(*results)
 
 
@@ -88,16 +87,35 @@ def test_only_a_termination_drops_the_last_value(terminated, target):
 @pytest.mark.parametrize(("algorithm", "sees_partners"), [("mappo", True), ("ippo", False)])
 def test_only_a_centralised_critic_sees_an_agents_partners(algorithm, sees_partners):
     trainer = make_trainer(f"algorithm={algorithm}")
-    ppo, view = trainer.groups["adversary"], batch_of(trainer).view
-    before = ppo.value(view)[:, 0]
-    view.observation["observation"][:, 1] += 1
-    assert torch.equal(ppo.value(view)[:, 0], before) != sees_partners
+    ppo, batch = trainer.groups["adversary"], steps_of(trainer, "adversary")
+    before = ppo.value(batch)[..., 0]
+    batch.view.observation["observation"][:, :, 1] += 1
+    assert torch.equal(ppo.value(batch)[..., 0], before) != sees_partners
 
 
-def test_an_action_of_the_wrong_shape_is_refused_rather_than_broadcast():
-    trainer = make_trainer("experiment.prefer_continuous_actions=false")
-    ppo, batch = trainer.groups["agent"], collect(trainer).experience["agent"].rows
-    with pytest.raises(ValueError, match="should be"):
-        ppo.distribution(batch.view).log_prob(
-            {"action": batch.decision.action["action"][..., None]}
-        )
+def test_the_joint_ratio_is_clipped_rather_than_each_heads():
+    trainer = make_trainer(*game("Everything"), "task.kwargs.actions=multi")
+    ppo, batch = trainer.groups["agent"], steps_of(trainer, "agent")
+    older = batch.decision.log_prob - 2 * math.log(1.15)
+    batch = batch._replace(decision=batch.decision._replace(log_prob=older))
+    losses = ppo.losses(batch, torch.ones_like(older), torch.ones_like(older))
+    assert losses["objective"].item() == pytest.approx(-1.2)
+
+
+def test_advantages_are_normalised_for_each_agent():
+    advantage = torch.tensor([[100.0, 0], [200, -1], [9999, 9999]])[:, None]
+    live = torch.tensor([[True, True], [True, True], [False, False]])[:, None]
+    expected = torch.tensor([[-1.0, 1], [1, -1]])
+    torch.testing.assert_close(standardised(advantage, live)[:2, 0], expected)
+
+
+@pytest.mark.parametrize("actions", ["five", "dict", "tuple"])
+def test_with_several_heads_the_first_ratio_is_1_and_each_head_gets_a_gradient(actions):
+    trainer = make_trainer(*game("Everything"), f"task.kwargs.actions={actions}")
+    ppo, batch = trainer.groups["agent"], steps_of(trainer, "agent")
+    log_prob = ppo.distribution(batch).log_prob(batch.decision.action)
+    assert log_prob.shape == (16, 1, 3)
+    torch.testing.assert_close((log_prob - batch.decision.log_prob).exp(), torch.ones(16, 1, 3))
+
+    ppo.losses(batch, batch.reward, batch.reward)["objective"].backward()
+    assert ppo.policy.weights[-1].grad.all()  # the last layer's bias: one for each output

@@ -5,7 +5,9 @@ from marltui.config import catalog
 from marltui.errors import UsageError
 from tests.learner.support import collect, iterate, make_trainer, saved_and_loaded
 
-SCENARIOS = [task for task in catalog.options("task") if task.startswith("vmas/")]
+SCENARIOS = [
+    task for task in catalog.options("task") if task.startswith("vmas/") and "custom" not in task
+]
 
 
 @pytest.mark.parametrize("task", SCENARIOS)
@@ -45,7 +47,10 @@ def test_a_group_map_regroups_the_agents():
     ("override", "message"),
     [
         ("task.group_map={a:[adversary_0]}", "leaves out adversary_1, adversary_2, agent_0"),
-        ("task.group_map={a:[adversary_0,adversary_1,adversary_2,agent_0]}", "differ in what"),
+        (
+            "task.group_map={a:[adversary_0,adversary_1,adversary_2,agent_0]}",
+            "differ in their observations",
+        ),
         ("task.kwargs.wind=3", "takes no argument wind"),
     ],
 )

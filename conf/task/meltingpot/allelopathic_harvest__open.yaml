@@ -1,0 +1,1 @@
+name: meltingpot/allelopathic_harvest__open

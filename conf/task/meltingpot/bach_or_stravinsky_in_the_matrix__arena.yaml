@@ -1,0 +1,1 @@
+name: meltingpot/bach_or_stravinsky_in_the_matrix__arena

@@ -1,0 +1,1 @@
+name: meltingpot/boat_race__eight_races

@@ -1,0 +1,1 @@
+name: meltingpot/chemistry__three_metabolic_cycles

@@ -1,0 +1,1 @@
+name: meltingpot/chemistry__two_metabolic_cycles

@@ -1,0 +1,1 @@
+name: meltingpot/chicken_in_the_matrix__arena

@@ -1,0 +1,1 @@
+name: meltingpot/clean_up

@@ -1,0 +1,1 @@
+name: meltingpot/collaborative_cooking__crowded

@@ -1,0 +1,1 @@
+name: meltingpot/commons_harvest__closed

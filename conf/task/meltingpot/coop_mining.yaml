@@ -1,0 +1,1 @@
+name: meltingpot/coop_mining

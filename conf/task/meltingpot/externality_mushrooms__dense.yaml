@@ -1,0 +1,1 @@
+name: meltingpot/externality_mushrooms__dense

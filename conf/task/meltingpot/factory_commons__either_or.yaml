@@ -1,0 +1,1 @@
+name: meltingpot/factory_commons__either_or

@@ -1,0 +1,1 @@
+name: meltingpot/fruit_market__concentric_rivers

@@ -1,0 +1,1 @@
+name: meltingpot/gift_refinements

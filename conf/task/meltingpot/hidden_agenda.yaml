@@ -1,0 +1,1 @@
+name: meltingpot/hidden_agenda

@@ -1,0 +1,1 @@
+name: meltingpot/paintball__capture_the_flag

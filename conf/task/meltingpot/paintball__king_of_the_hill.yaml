@@ -1,0 +1,1 @@
+name: meltingpot/paintball__king_of_the_hill

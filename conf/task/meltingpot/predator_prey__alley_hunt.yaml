@@ -1,0 +1,1 @@
+name: meltingpot/predator_prey__alley_hunt

@@ -1,0 +1,1 @@
+name: meltingpot/predator_prey__open

@@ -1,0 +1,1 @@
+name: meltingpot/predator_prey__random_forest

@@ -1,0 +1,1 @@
+name: meltingpot/prisoners_dilemma_in_the_matrix__arena

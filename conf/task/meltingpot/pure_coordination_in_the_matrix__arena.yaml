@@ -1,0 +1,1 @@
+name: meltingpot/pure_coordination_in_the_matrix__arena

@@ -1,0 +1,1 @@
+name: meltingpot/rationalizable_coordination_in_the_matrix__repeated

@@ -1,0 +1,1 @@
+name: meltingpot/running_with_scissors_in_the_matrix__one_shot

@@ -1,0 +1,1 @@
+name: meltingpot/stag_hunt_in_the_matrix__arena

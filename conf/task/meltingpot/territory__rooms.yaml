@@ -1,0 +1,1 @@
+name: meltingpot/territory__rooms

@@ -1,0 +1,5 @@
+# Your own PettingZoo env, parallel or turn-based.
+name: pettingzoo/custom
+env: null  # file.py:factory or module:factory
+kwargs: {}
+max_steps: null

@@ -1,0 +1,3 @@
+name: pettingzoo/simple_crypto
+task: simple_crypto_v3
+max_cycles: 100

@@ -1,0 +1,3 @@
+name: pettingzoo/simple_push
+task: simple_push_v3
+max_cycles: 100

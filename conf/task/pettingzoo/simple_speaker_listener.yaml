@@ -1,0 +1,3 @@
+name: pettingzoo/simple_speaker_listener
+task: simple_speaker_listener_v4
+max_cycles: 100

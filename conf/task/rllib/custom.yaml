@@ -1,0 +1,6 @@
+# Your own env in the style of RLlib's MultiAgentEnv.
+name: rllib/custom
+env: null  # file.py:Class or module:Class
+kwargs: {}
+max_steps: null
+turn_based: false  # whether agents wait for their turn

@@ -1,0 +1,64 @@
+"""`marltui tasks`, and `marltui setup` for the one simulator that pip can't install."""
+
+import hashlib
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from marltui.cli.arguments import JsonOption
+from marltui.cli.output import print_json, print_table
+from marltui.errors import MarltuiError
+
+MELTINGPOT = "dm-meltingpot==2.4.1"
+MELTINGPOT_SHA256 = "572e3512b089ced24e3e4fe17857d54029d5937d3d8c0c0b5e32229d02f609f7"
+
+
+def tasks(as_json: JsonOption = False) -> None:
+    """List the tasks, and how to install those that aren't."""
+    from marltui.config import catalog, extras
+
+    listed = []
+    for name in catalog.options("task"):
+        extra = extras.extra_for(name)
+        missing = extra if extra and not extra.installed else None
+        listed.append((name, extra and extra.name, missing and missing.install_step))
+    if as_json:
+        print_json(
+            [
+                {"name": name, "installed": step is None, "extra": extra, "install": step}
+                for name, extra, step in listed
+            ]
+        )
+    else:
+        print_table([(name, f"needs: {step}" if step else "installed") for name, _, step in listed])
+
+
+def setup(what: Annotated[Literal["meltingpot"], typer.Argument(metavar="meltingpot")]) -> None:
+    """Fetch MeltingPot's substrates, without its bots and their TensorFlow."""
+    from marltui.config import extras
+
+    if (present := extras.meltingpot_folder()) is not None:
+        print(f"MeltingPot is already in {present}.")
+        return
+    target = extras.MELTINGPOT_FOLDER
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        download = [sys.executable, "-m", "pip", "download", "--no-deps", "-d", folder, MELTINGPOT]
+        done = subprocess.run(download, capture_output=True, text=True, check=False)
+        if done.returncode:
+            last_line = done.stderr.strip().rpartition("\n")[2]
+            raise MarltuiError(f"pip couldn't download {MELTINGPOT}. {last_line}")
+        [archive] = Path(folder).iterdir()
+        if hashlib.sha256(archive.read_bytes()).hexdigest() != MELTINGPOT_SHA256:
+            raise MarltuiError(f"The download of {MELTINGPOT} isn't the file that was published.")
+        with tarfile.open(archive) as source:
+            source.extractall(folder, filter="data")
+        [package] = Path(folder).glob("*/meltingpot")
+        (package.parent / "LICENSE").rename(package / "LICENSE")
+        package.rename(target)
+    print(f"Unpacked MeltingPot into {target}.")

@@ -1,0 +1,63 @@
+"""Which optional packages a task or a model needs, found without importing them."""
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from marltui.config.schema import Config
+from marltui.errors import UsageError
+
+# Where `marltui setup meltingpot` unpacks it: with the environment that holds its dependencies.
+MELTINGPOT_FOLDER = Path(sys.prefix) / "share" / "marltui" / "meltingpot"
+
+
+class Extra(NamedTuple):
+    name: str
+    modules: tuple[str, ...]
+
+    @property
+    def installed(self) -> bool:
+        has_levels = self.name != "meltingpot" or meltingpot_folder() is not None
+        return has_levels and all(map(find_spec, self.modules))
+
+    @property
+    def install_step(self) -> str:
+        then = " && marltui setup meltingpot" if self.name == "meltingpot" else ""
+        return f"pip install '.[{self.name}]'{then}"
+
+
+_GNN = Extra("gnn", ("torch_geometric",))
+_BY_TASK = {
+    "pettingzoo/custom": Extra("pettingzoo", ("pettingzoo",)),
+    "pettingzoo/multiwalker": Extra("pettingzoo", ("pettingzoo", "Box2D", "pygame")),
+    "pettingzoo": Extra("pettingzoo", ("pettingzoo", "mpe2")),
+    "meltingpot": Extra("meltingpot", ("dmlab2d", "ml_collections", "gymnasium")),
+    "magent": Extra("magent", ("magent2",)),
+    "lbf": Extra("lbf", ("lbforaging",)),
+    "rware": Extra("rware", ("rware",)),
+    "rllib": Extra("rllib", ("gymnasium",)),
+}
+
+
+def meltingpot_folder() -> Path | None:
+    """The `meltingpot` package, whether pip installed it or `marltui setup` unpacked it."""
+    if (spec := find_spec("meltingpot")) and spec.origin:
+        return Path(spec.origin).parent
+    return MELTINGPOT_FOLDER if MELTINGPOT_FOLDER.is_dir() else None
+
+
+def extra_for(task: str) -> Extra | None:
+    return _BY_TASK.get(task) or _BY_TASK.get(task.partition("/")[0])
+
+
+def check_installed(config: Config) -> None:
+    needed = {f"task={config.task.name}": extra_for(config.task.name)}
+    for each in (config, *map(config.for_group, config.groups)):
+        if any(stage.name == "gnn" for stage in each.model.stages + each.critic_model.stages):
+            needed["The GNN"] = _GNN
+    for subject, extra in needed.items():
+        if extra is not None and not extra.installed:
+            raise UsageError(
+                f"{subject} needs the {extra.name} extra. In marltui's folder: {extra.install_step}"
+            )

@@ -1,0 +1,82 @@
+"""What the user asked for, whether on the command line or in a file."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from marltui.config import catalog
+from marltui.errors import UsageError, suggest
+
+_MODEL = re.compile(r"(groups\.[^.]+\.)?(critic_)?model(\.layers\.[^.]+)?")
+_ALGORITHM = re.compile(r"(groups\.[^.]+\.)?algorithm")
+
+
+def group_at(place: str) -> str | None:
+    """The Hydra group whose options go at this dotted key, if any."""
+    if _MODEL.fullmatch(place):
+        return "model"
+    return "algorithm" if _ALGORITHM.fullmatch(place) else catalog.GROUP_OF_SECTION.get(place)
+
+
+@dataclass
+class Request:
+    choices: dict[str, str] = field(default_factory=dict)
+    """Dotted key to the option that fills it."""
+    values: list[tuple[str, Any]] = field(default_factory=list)
+    """Dotted key and value, in the order in which they apply."""
+
+    def choose(self, place: str, option: Any) -> None:
+        if (group := group_at(place)) is None:
+            known = catalog.GROUP_OF_SECTION
+            raise UsageError(f"There is no group {place}. {suggest(place, known)}")
+        if group == "model" and re.search(r":|\.py$", str(option)):
+            self.values.append((f"{place}.module", option))
+            option = "custom"
+        self.choices[place] = catalog.find_option(group, option)
+
+    def set(self, key: str, value: Any) -> None:
+        """Sections merge key by key. Any other value, a mapping too, replaces what was there."""
+        is_section = group_at(key) or re.fullmatch(r"groups(\.[^.]+)?|.*model\.layers", key)
+        if is_section and isinstance(value, dict):
+            for name, inner in value.items():
+                self.set(f"{key}.{name}", inner)
+        elif group_at(key):
+            if value is not None:
+                self.choose(key, value)
+        elif key.endswith(".name") and group_at(key.removesuffix(".name")):
+            self.choose(key.removesuffix(".name"), value)
+        else:
+            self.values.append((key, value))
+
+
+def read_overrides(overrides: Sequence[str]) -> Request:
+    request, parser = Request(), OverridesParser.create()
+    for text in overrides:
+        key, value = _parse(parser, text)
+        if "@" in key:  # Hydra's GROUP@PLACE=OPTION
+            request.choose(key.partition("@")[2], value)
+        else:
+            request.set(key, value)
+    return request
+
+
+def _parse(parser: OverridesParser, text: str) -> tuple[str, Any]:
+    try:
+        override = parser.parse_overrides([text])[0]
+    except HydraException:
+        # Hydra wants quotes around a path with an accent or a bracket, and the shell eats them.
+        if plain := re.fullmatch(r"([\w.]+)=([\w/~.][^=]*)", text):
+            return plain[1], plain[2]
+        raise UsageError(
+            f"Can't read {text!r}. Write an override as KEY=VALUE, like experiment.lr=3e-4."
+        ) from None
+    key = override.get_key_element().lstrip("+~")
+    if override.is_delete():
+        raise UsageError(f"{key} can't be removed. Give it a value, or null.")
+    if override.is_sweep_override():
+        raise UsageError(f"{text} is a sweep, and those aren't built yet. A list is [a,b].")
+    return key, override.value()

@@ -1,0 +1,55 @@
+"""The `task` section."""
+
+from functools import cache
+from typing import Any
+
+from pydantic import create_model, field_validator
+
+from marltui.config import catalog
+from marltui.config.values import Code, Count, Natural, Section
+
+
+class TaskConfig(Section):
+    """What every task has. `task_schema` adds the keys of one task."""
+
+    name: str
+    max_steps: Count | None = None
+    group_map: dict[str, list[str]] | None = None
+    kwargs: dict[str, Any] = {}
+
+    @field_validator("group_map")
+    @classmethod
+    def _check_names(cls, groups: dict[str, list[str]] | None) -> dict[str, list[str]] | None:
+        # Group names become parts of metric keys.
+        if not all(name.replace("-", "_").isidentifier() for name in groups or {}):
+            raise ValueError("needs group names made of letters, digits, _ and -, a letter first.")
+        return groups
+
+    @property
+    def family(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def scenario(self) -> str:
+        return self.name.partition("/")[2]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The task's own keys, and `kwargs`."""
+        return self.model_dump(exclude={*TaskConfig.model_fields, "env"}) | self.kwargs
+
+
+class CustomTaskConfig(TaskConfig):
+    env: Code
+
+
+@cache
+def task_schema(name: str) -> type[TaskConfig]:
+    """A task takes the keys in its file, each with the type of the value there."""
+    base = CustomTaskConfig if name.endswith("/custom") else TaskConfig
+    fields: dict[str, Any] = {
+        key: (Natural if type(default) is int else type(default), default)
+        for key, default in catalog.read_option("task", name).items()
+        if key not in base.model_fields
+    }
+    return create_model("TaskConfig", __base__=base, **fields)

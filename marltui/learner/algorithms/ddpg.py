@@ -1,0 +1,61 @@
+"""IDDPG and MADDPG: DDPG (Lillicrap et al., 2016; Lowe et al., 2017)."""
+
+import torch
+from torch import Tensor
+from torchrl.objectives import distance_loss
+
+from marltui.config.algorithms import DdpgConfig
+from marltui.config.sharing import block_of_each
+from marltui.learner.algorithms.base import Acting, Setup
+from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
+from marltui.learner.envs.grouped import View
+from marltui.learner.tensors import Tensors
+
+
+class Ddpg(OffPolicy):
+    def __init__(self, config: DdpgConfig, setup: Setup) -> None:
+        super().__init__(setup)
+        self.config = config
+        self.add_policy(self.actions.n_continuous)
+        blocks = block_of_each(config.share_param_critic, self.spec.agents)
+        critic = self.make_critic(1, blocks, n_actions=self.actions.n_continuous)
+        self.critic = self.add("critic", critic, blocks, delayed=config.delay_value)
+
+    def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, None]:
+        action = self.within_bounds(outputs)
+        if acting == "explore":
+            for name, box in self.actions.boxes.items():
+                noise = self.exploration * torch.randn_like(action[name])
+                action[name] = (action[name] + noise).clamp(box.low, box.high)
+        return action, None
+
+    def within_bounds(self, outputs: Tensor) -> Tensors:
+        boxes = self.actions.boxes
+        parts = outputs.split([box.low.shape[-1] for box in boxes.values()], -1)
+        return {
+            name: box.low + (box.high - box.low) * (part.tanh() + 1) / 2
+            if self.config.use_tanh_mapping and box.bounded
+            else part.clamp(box.low, box.high)
+            for (name, box), part in zip(boxes.items(), parts, strict=True)
+        }
+
+    def mu(self, view: View, memory: Tensor) -> Tensor:
+        return self.actions.vector(self.within_bounds(self.policy.network(view, memory)))
+
+    def losses(self, batch: Transitions) -> tuple[Tensors, Tensor]:
+        now, ahead, memory = batch.now, batch.ahead, batch.now.first_memory
+        with torch.no_grad():
+            next_q = self.critic.target(ahead, action=self.mu(ahead, memory))
+            target = self.target(batch, next_q.squeeze(-1))
+        q = self.critic.network(now.view, action=self.actions.vector(now.decision.action)).squeeze(
+            -1
+        )
+        with self.critic.held() as critic:
+            policy_q = critic(now.view, action=self.mu(now.view, memory)).squeeze(-1)
+
+        self.record_values(q, batch)
+        losses = {
+            "actor": -batch.mean(policy_q),
+            "critic": batch.mean(distance_loss(q, target, self.config.loss_function)),
+        }
+        return losses, q - target

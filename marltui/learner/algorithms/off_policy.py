@@ -1,0 +1,113 @@
+"""What DDPG, SAC and Q-learning have in common: replay, target networks and exploration."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from marltui.learner.algorithms.base import Acting, Algorithm, Setup
+from marltui.learner.envs.grouped import View
+from marltui.learner.experience import Decision, Experience, Rows, empty_rows
+from marltui.learner.replay import Replay, Sample
+from marltui.learner.tensors import Tensors, masked_mean, move, take
+
+
+class Transitions(NamedTuple):
+    """Tensors are `[batch, time, agents, ...]`."""
+
+    now: Rows
+    ahead: View
+    """Ends with the view after each step. A recurrent model also gets the first, to start from."""
+    importance: Tensor
+
+    @classmethod
+    def of(cls, sample: Sample, recurrent: bool) -> "Transitions":
+        ahead = (
+            sample.rows.view if recurrent else take(sample.rows.view, (slice(None), slice(1, None)))
+        )
+        now = take(sample.rows, (slice(None), slice(-1)))
+        return cls(now, ahead, sample.importance[:, None, None])
+
+    def after(self, values_ahead: Tensor) -> Tensor:
+        """Of values on `ahead`, those after each step."""
+        return values_ahead[:, -self.now.reward.shape[1] :]
+
+    def mean(self, losses: Tensor) -> Tensor:
+        return masked_mean(losses * self.importance, self.now.live)
+
+
+class OffPolicy(Algorithm):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.replay = Replay(self.experiment, setup.storage)
+        self.frames = self.updates = 0
+        self._anneal_frames = self.experiment.exploration_anneal_frames or setup.total_frames / 3
+
+    @abstractmethod
+    def losses(self, batch: Transitions) -> tuple[Tensors, Tensor]:
+        """The loss terms, and the temporal-difference errors that become priorities."""
+
+    @property
+    def exploration(self) -> float:
+        """ε for Q-learning, and the noise's σ for DDPG."""
+        first, last = self.experiment.exploration_eps_init, self.experiment.exploration_eps_end
+        return first + (last - first) * min(self.frames / self._anneal_frames, 1)
+
+    def act(self, view: View, memory: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
+        decision, memory = super().act(view, memory, acting)
+        if acting == "explore" and self.frames < self.experiment.off_policy_init_random_frames:
+            decision.action.update(self.actions.random(view.action_mask))
+        return decision, memory
+
+    def target(self, batch: Transitions, values_ahead: Tensor) -> Tensor:
+        """r + γ V(s'), with no V after a termination."""
+        future = batch.after(values_ahead).where(~batch.now.terminated, 0)
+        return batch.now.reward + self.experiment.gamma * future
+
+    def learn(self, experience: Experience) -> Iterator[None]:
+        experiment, recurrent = self.experiment, self.recurrent
+        self.replay.add(experience.rows)
+        self.frames += experience.grid.numel()
+        length = experiment.off_policy_sequence_length if recurrent else 1
+        n_samples = math.ceil(experiment.off_policy_train_batch_size / length)
+        for _ in range(experiment.off_policy_n_optimizer_steps):
+            yield
+            sample = self.replay.sample(n_samples, length)
+            batch = Transitions.of(move(sample, self.device), recurrent)
+            losses, errors = self.losses(batch)
+            self.minimise(losses)
+            errors = errors.detach().abs().where(batch.now.live, 0)
+            self.replay.prioritise(sample.starts, errors.amax((1, 2)))
+            self._move_targets()
+
+    def record_values(self, values: Tensor, batch: Transitions) -> None:
+        """Each agent's Q of the action that it took, for the metrics."""
+        means = masked_mean(values.detach(), batch.now.live, dim=(0, 1))
+        self.measured["agents", "q_value"].append(means)
+
+    def state_dict(self) -> dict[str, Any]:
+        replay = (
+            None if self.experiment.exclude_buffer_from_checkpoint else self.replay.state_dict()
+        )
+        return super().state_dict() | {
+            "frames": self.frames,
+            "updates": self.updates,
+            "replay": replay,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.frames, self.updates = state["frames"], state["updates"]
+        if state["replay"] is not None:
+            self.replay.load_state_dict(state["replay"], like=empty_rows(self.spec))
+
+    @torch.no_grad()
+    def _move_targets(self) -> None:
+        self.updates += 1
+        soft = self.experiment.soft_target_update
+        if soft or self.updates % self.experiment.hard_target_update_frequency == 0:
+            for module in self.modules.values():
+                module.move_target(self.experiment.polyak_tau if soft else 1.0)

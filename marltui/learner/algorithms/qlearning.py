@@ -1,0 +1,77 @@
+"""IQL, VDN (Sunehag et al., 2018) and QMIX (Rashid et al., 2018).
+
+The policy gives a Q-value for each combination of an agent's discrete actions. VDN and QMIX train a
+mix of the agents' values on the team's reward, which is the mean of theirs.
+"""
+
+import torch
+from torch import Tensor
+from torchrl.modules import QMixer
+from torchrl.objectives import distance_loss
+
+from marltui.config.algorithms import QLearningConfig, QmixConfig
+from marltui.learner.algorithms.base import Acting, Setup
+from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
+from marltui.learner.envs.grouped import View
+from marltui.learner.models.mlp import features, n_features
+from marltui.learner.models.network import join_agents
+from marltui.learner.tensors import Tensors, masked_mean
+
+
+class QLearning(OffPolicy):
+    def __init__(self, config: QLearningConfig, setup: Setup) -> None:
+        super().__init__(setup)
+        self.config = config
+        self.add_policy(self.actions.count_combinations(), delayed=config.delay_value)
+        if isinstance(config, QmixConfig):
+            spec, n_agents = self.spec, len(self.spec.agents)
+            size = (
+                n_features(spec.state.values()) or n_features(spec.observation.values()) * n_agents
+            )
+            mixer = QMixer((size,), config.mixing_embed_dim, n_agents, self.device)
+            self.add("mixer", mixer, delayed=config.delay_value)
+
+    def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, None]:
+        action = self.actions.from_combination(self.among_allowed(outputs, view).argmax(-1))
+        if acting == "explore":
+            explores = torch.rand_like(outputs[..., 0]) < self.exploration
+            random = self.actions.random(view.action_mask)
+            action = {name: random[name].where(explores, best) for name, best in action.items()}
+        return action, None
+
+    def among_allowed(self, values: Tensor, view: View) -> Tensor:
+        return values.where(self.actions.allowed_combinations(view.action_mask), -torch.inf)
+
+    def mix(self, values: Tensor, view: View, delayed: bool) -> Tensor:
+        """The team's value, with an agent dimension of 1."""
+        if "mixer" not in self.modules:
+            return values.sum(-1, keepdim=True)
+        state = view.state or {k: join_agents(x, view.alive) for k, x in view.observation.items()}
+        steps = features(state.values(), n_leading=2)[:, -values.shape[1] :].contiguous()
+        mixer = self.modules["mixer"].target if delayed else self.modules["mixer"].network
+        mixed: Tensor = mixer(values[..., None].contiguous(), steps)
+        return mixed
+
+    def losses(self, batch: Transitions) -> tuple[Tensors, Tensor]:
+        now, ahead, memory = batch.now, batch.ahead, batch.now.first_memory
+        taken = self.actions.combination(now.decision.action)[..., None]
+        q = self.policy.network(now.view, memory).gather(-1, taken).squeeze(-1)
+        with torch.no_grad():
+            best = self.among_allowed(self.policy.target(ahead, memory), ahead).amax(-1)
+        self.record_values(q, batch)
+
+        if self.config.name == "iql":
+            target, live = self.target(batch, best), now.live
+        else:
+            q = self.mix(q.where(now.live, 0), now.view, delayed=False)
+            target, live = self.team_target(batch, best), now.live.any(-1, keepdim=True)
+        error = distance_loss(q, target, self.config.loss_function)
+        return {"td": masked_mean(error * batch.importance, live)}, q - target
+
+    @torch.no_grad()
+    def team_target(self, batch: Transitions, best: Tensor) -> Tensor:
+        now = batch.now
+        going_on = (now.live | batch.after(batch.ahead.alive)) & ~now.terminated
+        future = self.mix(batch.after(best).where(going_on, 0), batch.ahead, delayed=True)
+        reward = now.reward.where(now.live, 0).mean(-1, keepdim=True)
+        return reward + self.experiment.gamma * future.where(going_on.any(-1, keepdim=True), 0)

@@ -1,0 +1,33 @@
+"""The adapter for each family of tasks."""
+
+import torch
+
+from marltui.config.schema import Config
+from marltui.learner.envs.grouped import EnvOrder, GroupedEnv
+
+
+def make_env(
+    config: Config, n_envs: int, seed: int, device: torch.device, *, training: bool
+) -> GroupedEnv:
+    order = EnvOrder(
+        task=config.task,
+        n_envs=n_envs,
+        seed=seed,
+        device=device,
+        continuous=config.continuous_actions,
+        with_state=any(algorithm.centralised for algorithm in config.algorithms),
+        with_grad=training and config.experiment.collect_with_grad,
+        parallel=config.experiment.parallel_collection,
+    )
+    # Imported as needed: each simulator is slow to load, and most are optional.
+    if config.task.family == "vmas":
+        from marltui.learner.envs.vmas import VmasEnvs
+
+        return VmasEnvs(order)
+    if config.task.family == "torchrl":
+        from marltui.learner.envs.torchrl import TorchRlEnvs
+
+        return TorchRlEnvs(order)
+    from marltui.learner.envs.python.batch import PythonEnvs
+
+    return PythonEnvs(order)

@@ -1,0 +1,1 @@
+"""Simulators that step one env at a time in Python. Workers load all but `batch`, without torch."""

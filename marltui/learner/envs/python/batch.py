@@ -1,0 +1,62 @@
+"""Many copies of a Python simulator, as one batch of tensors."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marltui.hardware.host import usable_cores
+from marltui.learner.envs.grouped import EnvOrder, GroupedEnv, Outcome, View
+from marltui.learner.envs.python.workers import LocalWorker, ProcessWorker, Recipe
+from marltui.learner.randomness import derive_seed
+from marltui.learner.tensors import Tensors, map_tensors, take
+
+
+class PythonEnvs(GroupedEnv):
+    def __init__(self, order: EnvOrder) -> None:
+        super().__init__(order)
+        # Some simulators pass their seed on as a signed 32-bit number.
+        seeds = [derive_seed(order.seed, "copy", number) % 2**31 for number in range(self.n_envs)]
+        n_workers = min(usable_cores(), self.n_envs) if order.parallel else 1
+        kind = ProcessWorker if order.parallel else LocalWorker
+        self._workers = [
+            kind(Recipe(order.task.model_dump(), order.continuous, order.with_state, part.tolist()))
+            for part in np.array_split(seeds, n_workers)
+        ]
+        self.groups = self._answers()[0]
+        self._frames: list[Any] = [None] * self.n_envs
+
+    def reset(self, which: Tensor) -> dict[str, View]:
+        outcomes, _ = self._call([("reset",) if chosen else None for chosen in which.tolist()])
+        return {name: outcome.view for name, outcome in outcomes.items()}
+
+    def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
+        arrays = map_tensors(lambda action: action.numpy(force=True), actions)
+        return self._call([("step", take(arrays, env)) for env in range(self.n_envs)])
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+
+    def _call(self, calls: Sequence[tuple[Any, ...] | None]) -> tuple[dict[str, Outcome], Tensor]:
+        remaining = iter(calls)
+        for worker in self._workers:
+            worker.ask(list(islice(remaining, worker.size)))
+        self._frames = [new or old for new, old in zip(self._answers(), self._frames, strict=True)]
+
+        batch: Any = map_tensors(self._stack, *self._frames)
+        state = take(batch.state, (slice(None), None))
+        outcomes = {}
+        for name, group in batch.groups.items():
+            view = View(group.observation, group.alive, group.action_mask, state)
+            outcomes[name] = Outcome(group.reward, group.terminated, view)
+        return outcomes, batch.over
+
+    def _answers(self) -> list[Any]:
+        return [answer for worker in self._workers for answer in worker.answers()]
+
+    def _stack(self, *arrays: Any) -> Tensor:
+        return torch.from_numpy(np.stack(arrays)).to(self.device)

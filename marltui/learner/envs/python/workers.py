@@ -1,0 +1,98 @@
+"""Some envs each, either in this process or in a worker process."""
+
+import multiprocessing
+import random
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from marltui.config.tasks import task_schema
+from marltui.errors import MarltuiError, one_line
+from marltui.learner.envs.python.episodes import Episodes
+
+
+@dataclass(frozen=True)
+class Recipe:
+    task: dict[str, Any]
+    continuous: bool
+    with_state: bool
+    seeds: Sequence[int]
+    """One for each env."""
+
+
+class LocalWorker:
+    """`ask` takes a call for each env, or None to skip it; `answers` gives their results."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        task = task_schema(recipe.task["name"]).model_validate(recipe.task)
+        self.size = len(recipe.seeds)
+        self._envs = [Episodes(task, recipe.continuous, recipe.with_state, s) for s in recipe.seeds]
+        self._answers: list[Any] = [env.groups for env in self._envs]
+
+    def ask(self, calls: Sequence[tuple[Any, ...] | None]) -> None:
+        pairs = zip(self._envs, calls, strict=True)
+        self._answers = [call and getattr(env, call[0])(*call[1:]) for env, call in pairs]
+
+    def answers(self) -> list[Any]:
+        """At first, each env's groups."""
+        return self._answers
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+class ProcessWorker:
+    """The same, but `ask` returns at once, so that several workers step side by side."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        context = multiprocessing.get_context("spawn")  # a fork would copy CUDA and torch's threads
+        self.size = len(recipe.seeds)
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(recipe, far_end), daemon=True)
+        self._process.start()
+        far_end.close()
+
+    def ask(self, calls: Sequence[tuple[Any, ...] | None]) -> None:
+        with suppress(OSError):  # `answers` says that the worker is dead
+            self._pipe.send(calls)
+
+    def answers(self) -> list[Any]:
+        try:
+            answers: list[Any] | str = self._pipe.recv()
+        except (EOFError, OSError):
+            self._process.join(timeout=5)
+            raise MarltuiError(
+                f"An env worker died, with status {self._process.exitcode}."
+            ) from None
+        if isinstance(answers, str):
+            raise MarltuiError(answers)
+        return answers
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._process.join(timeout=5)
+        self._process.kill()
+
+
+def _serve(recipe: Recipe, pipe: Connection) -> None:
+    random.seed(recipe.seeds[0])  # for envs that draw from the global generators
+    np.random.seed(recipe.seeds[0])
+    try:
+        worker = LocalWorker(recipe)
+        while True:
+            try:
+                pipe.send(worker.answers())
+                calls = pipe.recv()
+            except (EOFError, OSError):  # the learner has closed its end, or died
+                worker.close()
+                return
+            worker.ask(calls)
+    except Exception as error:
+        traceback.print_exc()
+        pipe.send(one_line(error))

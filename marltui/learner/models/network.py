@@ -1,0 +1,105 @@
+"""A group's policy or critic: its inputs, put together, go through one stage after another."""
+
+import torch
+from torch import Tensor, nn
+
+from marltui.config.models import ModelConfig, SequenceConfig
+from marltui.errors import UsageError
+from marltui.learner.envs.grouped import View
+from marltui.learner.envs.spec import GroupSpec
+from marltui.learner.models.stacked import Blocks
+from marltui.learner.models.stages import Stage, make_stage, sees_whole_group
+from marltui.learner.tensors import Tensors, only_where
+
+
+class Network(nn.Module):
+    """From a view, `[batch, time, agents, ...]`, to `[batch, time, agents, n_outputs]`.
+
+    A centralised one takes the global state, or else all agents' observations, and all agents'
+    actions. `n_actions` and `n_partners` are the widths of those two optional inputs; the second
+    differs from agent to agent even in a centralised network.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        spec: GroupSpec,
+        n_outputs: int,
+        blocks: Blocks,
+        *,
+        centralised: bool = False,
+        n_actions: int = 0,
+        n_partners: int = 0,
+    ) -> None:
+        super().__init__()
+        first = config.stages[0]
+        self._widths = {"action": n_actions, "partners": n_partners}
+        self._joins = centralised and not sees_whole_group(first)
+        self._takes_state = self._joins and bool(spec.state)
+        shapes = ({} if self._takes_state else spec.observation) | _input("action", n_actions)
+        if self._joins:
+            shapes = {k: (*shape[:-1], shape[-1] * len(spec.agents)) for k, shape in shapes.items()}
+        elif n_partners:
+            raise UsageError(
+                f"algorithm.coupled_discrete_values=false can't take layers/{first.name} as the "
+                "critic's first layer, which pools the agents."
+            )
+        shapes = (spec.state if self._takes_state else {}) | shapes | _input("partners", n_partners)
+
+        between = config.intermediate_sizes if isinstance(config, SequenceConfig) else []
+        self._stages: list[Stage] = []
+        for stage, width in zip(config.stages, [*between, n_outputs], strict=True):
+            made = make_stage(stage, shapes, spec.observation, width, blocks, centralised)
+            self._stages.append(made)
+            self.add_module(f"l{len(self._stages)}", made)
+            shapes, centralised = {"features": (width,)}, False
+        self.memory_size = sum(stage.memory_size for stage in self._stages)
+
+    def forward(self, view: View, memory: Tensor | None = None, **given: Tensor) -> Tensor:
+        return self.advance(view, memory, **given)[0]
+
+    def advance(self, view: View, memory: Tensor | None, **given: Tensor) -> tuple[Tensor, Tensor]:
+        """Also returns the memory after the last step. It is `[batch, agents, memory_size]`."""
+        inputs = self._inputs(view, {name: x for name, x in given.items() if x.shape[-1]})
+        if memory is None:
+            memory = torch.zeros(len(view.alive), 1, self.memory_size, device=view.alive.device)
+        memories = list(memory.split([stage.memory_size for stage in self._stages], -1))
+        for position, stage in enumerate(self._stages):
+            outputs, memories[position] = stage(inputs, view, memories[position])
+            inputs = {"features": outputs}
+        n_agents = view.alive.shape[-1]
+        memory = torch.cat([each.expand(-1, n_agents, -1) for each in memories], -1)
+        return outputs.expand(-1, -1, n_agents, -1), memory
+
+    @torch.no_grad()
+    def rehearse(self, view: View) -> None:
+        """A pass that changes nothing, so that a model that can't work fails at launch."""
+        given = {
+            name: view.alive.new_zeros(*view.alive.shape, width).float()
+            for name, width in self._widths.items()
+        }
+        self.eval()(view, **given)
+        self.train()
+
+    def _inputs(self, view: View, given: Tensors) -> Tensors:
+        own = {name: given.pop(name) for name in ["partners"] if name in given}
+        inputs = ({} if self._takes_state else view.observation) | given
+        if self._joins:
+            inputs = {name: join_agents(x, view.alive) for name, x in inputs.items()}
+        return (view.state if self._takes_state else {}) | inputs | own
+
+
+class Ensemble(nn.ModuleList):
+    """Networks of one shape, whose outputs are stacked in front."""
+
+    def forward(self, view: View, **given: Tensor) -> Tensor:
+        return torch.stack([network(view, **given) for network in self])
+
+
+def join_agents(tensor: Tensor, alive: Tensor) -> Tensor:
+    """The live agents side by side in the last dimension, which for images is the channels."""
+    return only_where(alive, tensor).movedim(2, -2).flatten(-2).unsqueeze(2)
+
+
+def _input(name: str, width: int) -> dict[str, tuple[int, ...]]:
+    return {name: (width,)} if width else {}

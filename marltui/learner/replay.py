@@ -1,0 +1,126 @@
+"""A group's replay buffer: a ring of rows, sampled uniformly or by priority.
+
+TorchRL's isn't used: it stores each observation twice, and its priorities need a C++ extension that
+doesn't load on every torch.
+"""
+
+import math
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from marltui.config.experiment import ExperimentConfig
+from marltui.learner.experience import Rows, windows
+from marltui.learner.tensors import leaves, map_tensors, restructure, take
+
+LEAST_PRIORITY = 1e-8
+
+Storage = torch.device | Path
+"""A device, or a folder on disk."""
+
+
+class Sample(NamedTuple):
+    rows: Rows
+    """`[batch, length + 1, agents, ...]`: steps, and the view after the last."""
+    starts: Tensor
+    importance: Tensor
+    """`[batch]`: the weights that undo the bias of sampling by priority."""
+
+
+class Replay:
+    def __init__(self, experiment: ExperimentConfig, storage: Storage) -> None:
+        self._experiment, self._storage = experiment, storage
+        self._device = storage if isinstance(storage, torch.device) else torch.device("cpu")
+        self.rows: Rows | None = None
+        self._capacity = self._size = self._head = 0
+        self._priority = torch.zeros(0, device=self._device)
+
+    def add(self, new: Rows) -> None:
+        if self.rows is None:
+            # The size is in frames, and the rows that close trajectories come on top.
+            rows_a_frame = len(new.is_step) / int(new.is_step.sum())
+            self._capacity = max(
+                math.ceil(self._experiment.off_policy_memory_size * rows_a_frame), 2
+            )
+            self.rows = map_tensors(lambda x: self._allocate(x, 0), new)
+        new = take(new, slice(-self._capacity, None))
+        count = len(new.is_step)
+        top_priority = self._priority.max() if self._size else 1.0
+        self._reserve(min(self._size + count, self._capacity))
+        places = (self._head + torch.arange(count, device=self._device)) % self._capacity
+        map_tensors(lambda old, x: old.index_copy_(0, places, x.to(self._device)), self.rows, new)
+        self._priority[places] = new.is_step.to(self._device) * top_priority
+        self._head = (self._head + count) % self._capacity
+        self._size = min(self._size + count, self._capacity)
+        self._steps = self._priority.nonzero().flatten()
+
+    def sample(self, n_samples: int, length: int) -> Sample:
+        assert self.rows is not None, "nothing has been added"
+        if self._experiment.off_policy_use_prioritized_replay_buffer:
+            priorities = self._priority[self._steps]
+            totals = priorities.double().cumsum(0)
+            draws = torch.rand(n_samples, dtype=totals.dtype, device=self._device) * totals[-1]
+            chosen = torch.searchsorted(totals, draws)
+            relative = priorities[chosen] / priorities[chosen].min()
+            importance = relative**-self._experiment.off_policy_prb_beta
+        else:
+            chosen = torch.randint(len(self._steps), (n_samples,), device=self._device)
+            importance = torch.ones(n_samples, device=self._device)
+        starts = self._steps[chosen]
+        return Sample(
+            windows(take(self.rows, slice(self._size)), starts, length + 1), starts, importance
+        )
+
+    def prioritise(self, starts: Tensor, errors: Tensor) -> None:
+        if self._experiment.off_policy_use_prioritized_replay_buffer:
+            priority = (errors.abs() + LEAST_PRIORITY) ** self._experiment.off_policy_prb_alpha
+            self._priority[starts.to(self._device)] = priority.to(self._device)
+
+    def state_dict(self) -> dict[str, Any] | None:
+        if self.rows is None:
+            return None
+        filled = slice(self._size)
+        return {
+            "rows": leaves(take(self.rows, filled)),
+            "priority": self._priority[filled],
+            "capacity": self._capacity,
+            "head": self._head,
+        }
+
+    def load_state_dict(self, state: dict[str, Any], like: Rows) -> None:
+        stored = restructure(like, state["rows"])
+        self.rows = map_tensors(lambda x: self._allocate(x, len(x)).copy_(x), stored)
+        self._priority = state["priority"].to(self._device, copy=True)
+        self._capacity, self._head = state["capacity"], state["head"]
+        self._size = len(self._priority)
+
+    def _reserve(self, n_rows: int) -> None:
+        """Grows by doubling, so that a short run never asks for a long one's memory."""
+        assert self.rows is not None
+        if n_rows > (present := len(self._priority)):
+            n_rows = min(max(n_rows, 2 * present), self._capacity)
+
+            def grown(column: Tensor) -> Tensor:
+                larger = self._allocate(column, n_rows)
+                larger[:present] = column
+                return larger
+
+            self.rows = map_tensors(grown, self.rows)
+            self._priority = torch.cat([self._priority, self._priority.new_zeros(n_rows - present)])
+
+    def _allocate(self, like: Tensor, n_rows: int) -> Tensor:
+        shape = (n_rows, *like.shape[1:])
+        if not isinstance(self._storage, Path) or not math.prod(shape):
+            return torch.empty(shape, dtype=like.dtype, device=self._device)
+        # The file has no name once it is mapped, so it goes with the process, however that ends.
+        with tempfile.NamedTemporaryFile(dir=self._storage, prefix=".replay-") as file:
+            if hasattr(os, "posix_fallocate"):  # or a full disk would show as a bus error
+                os.posix_fallocate(file.fileno(), 0, math.prod(shape) * like.element_size())
+            mapped = torch.from_file(
+                file.name, shared=True, size=math.prod(shape), dtype=like.dtype
+            )
+        return mapped.view(shape)

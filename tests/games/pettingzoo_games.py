@@ -1,0 +1,228 @@
+"""Small games whose right answers are known."""
+
+import os
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
+
+
+def box(*shape, low=-1.0, high=1.0):
+    return spaces.Box(low, high, shape, np.float32)
+
+
+class Game(ParallelEnv):
+    """A subclass says what agents see and earn, and when they leave."""
+
+    metadata = {"name": "game"}
+    possible_agents = ["agent_0", "agent_1"]
+    sees, does = box(1), spaces.Discrete(2)
+    length = 1
+
+    def observation_space(self, agent):
+        return self.sees
+
+    def action_space(self, agent):
+        return self.does
+
+    def observe(self, agent):
+        return np.ones(1, np.float32)
+
+    def earn(self, agent, actions):
+        return 1.0
+
+    def leaves(self, agent):
+        return self.time >= self.length
+
+    def present(self):
+        return [agent for agent in self.possible_agents if not self.leaves(agent)]
+
+    def reset(self, seed=None, options=None):
+        if seed is not None:
+            self.random = np.random.default_rng(seed)
+        self.time = 0
+        self.agents = self.present()
+        return {agent: self.observe(agent) for agent in self.agents}, {}
+
+    def step(self, actions):
+        assert set(actions) == set(self.agents)
+        assert all(self.action_space(agent).contains(action) for agent, action in actions.items())
+        rewards = {agent: self.earn(agent, actions) for agent in self.agents}
+        self.time += 1
+        left = {agent: self.leaves(agent) for agent in self.agents}
+        self.agents = self.present()
+        observations = {
+            agent: self.observe(agent) for agent in dict.fromkeys([*left, *self.agents])
+        }
+        return observations, rewards, left, dict.fromkeys(left, False), {}
+
+
+ACTIONS = {
+    "box": box(2),
+    "discrete": spaces.Discrete(3),
+    "multi": spaces.MultiDiscrete([2, 3]),
+    "dict": spaces.Dict({"move": box(3), "say": spaces.Discrete(4)}),
+    "tuple": spaces.Tuple(
+        [spaces.Discrete(2, start=5), box(1, low=0.0, high=4.0), spaces.MultiBinary(2)]
+    ),
+    "five": spaces.MultiDiscrete([4] * 5),
+}
+
+
+class Everything(Game):
+    """An image, a set and a position, and any kind of action. One agent leaves, one joins."""
+
+    possible_agents = ["agent_0", "agent_1", "agent_2"]
+    sees = spaces.Dict(
+        {"image": spaces.Box(0, 255, (4, 4, 3), np.uint8), "things": box(3, 2), "position": box(2)}
+    )
+
+    def __init__(self, actions="discrete", has_state=False):
+        self.does, self._has_state = ACTIONS[actions], has_state
+
+    def observe(self, agent):
+        return {
+            "image": self.random.integers(256, size=(4, 4, 3), dtype=np.uint8),
+            "things": self.random.uniform(-1, 1, (3, 2)),
+            "position": self.random.uniform(-1, 1, 2),
+        }
+
+    def earn(self, agent, actions):
+        return self.random.normal()
+
+    def leaves(self, agent):
+        return self.time >= (2 if agent == "agent_1" else 4)
+
+    def present(self):
+        return [agent for agent in super().present() if self.time or agent != "agent_2"]
+
+    def state(self):
+        if not self._has_state:
+            raise NotImplementedError
+        return np.float32([self.time, 1])
+
+
+class Cue(Game):
+    """Two steps. Each agent earns up to 1 a step for acting out the cue that it sees."""
+
+    length = 2
+
+    def __init__(self, actions="discrete", remember=False):
+        self.does = {"discrete": spaces.Discrete(2), "box": box(1)}[actions]
+        self.sees, self._remember, self._cues = box(2), remember, {}
+
+    def observe(self, agent):
+        if self._remember and self.time:  # the second step goes by the first one's cue
+            return np.float32([0, 1])
+        self._cues[agent] = self.random.integers(2)
+        return np.float32([2 * self._cues[agent] - 1, self.time > 0])
+
+    def earn(self, agent, actions):
+        if isinstance(self.does, spaces.Discrete):
+            return float(actions[agent] == self._cues[agent])
+        return 1 - abs(actions[agent][0] - (self._cues[agent] - 0.5))
+
+
+class TwoStep(Game):
+    """From the QMIX paper. The first agent picks a game that pays 7, or one that can pay 8."""
+
+    length, sees = 2, box(3)
+
+    def observe(self, agent):
+        return self.state()
+
+    def earn(self, agent, actions):
+        first, second = actions["agent_0"], actions["agent_1"]
+        if self.time == 0:
+            self._picked = first
+            return 0
+        return [[0, 1], [1, 8]][first][second] if self._picked else 7
+
+    def state(self):
+        return np.eye(3, dtype=np.float32)[1 + self._picked if self.time else 0]
+
+
+class Match(Game):
+    def earn(self, agent, actions):
+        return float(actions["agent_0"] == actions["agent_1"])
+
+
+class Masked(Game):
+    """Only the first of three actions is allowed."""
+
+    length, does = 3, spaces.Discrete(3)
+    sees = spaces.Dict({"observation": box(1), "action_mask": spaces.MultiBinary(3)})
+
+    def observe(self, agent):
+        return {"observation": np.ones(1), "action_mask": np.int8([1, 0, 0])}
+
+    def earn(self, agent, actions):
+        assert actions[agent] == 0
+        return 1
+
+
+class Rivals(Game):
+    """Each step, `early` earns 1 until it leaves at 2, `late` 1 until 5, and `loser` -1 until 2."""
+
+    possible_agents = ["early_0", "late_0", "loser_0", "referee"]
+
+    def earn(self, agent, actions):
+        return -1 if agent == "loser_0" else 1
+
+    def leaves(self, agent):
+        return self.time >= (5 if agent == "late_0" else 2)
+
+
+class Brief(Game):
+    """Episodes of length 0 or 1."""
+
+    def reset(self, seed=None, options=None):
+        self.length = 1 - self.length
+        return super().reset(seed)
+
+
+class Faulty(Game):
+    length = 9
+
+    def __init__(self, fault):
+        self._fault = fault
+
+    def observe(self, agent):
+        return np.ones(2 if self._fault == "shape" else 1)
+
+    def earn(self, agent, actions):
+        if self._fault == "exit":
+            os._exit(3)
+        raise ZeroDivisionError("no reward")
+
+
+class TakeTurns(AECEnv):
+    """One move each. The second agent sees the first's move, and both earn 1 for the moves 1, 0."""
+
+    metadata = {"name": "take_turns"}
+    possible_agents = ["player_0", "player_1"]
+
+    def observation_space(self, agent):
+        return spaces.Discrete(3)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def observe(self, agent):
+        return self._moves[0] if self._moves else 2
+
+    def reset(self, seed=None, options=None):
+        self.agents, self._moves = list(self.possible_agents), []
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in range(2))
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
+        self.infos = {agent: {} for agent in self.agents}
+        self.agent_selection = "player_0"
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            self._was_dead_step(action)
+            return
+        self._moves.append(action)
+        self.rewards = dict.fromkeys(self.agents, int(self._moves == [1, 0]))
+        self.terminations = dict.fromkeys(self.agents, len(self._moves) == 2)
+        self.agent_selection = self.agents[len(self._moves) % 2]

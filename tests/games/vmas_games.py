@@ -1,0 +1,22 @@
+import torch
+from vmas.simulator.core import Agent, World
+from vmas.simulator.scenario import BaseScenario
+
+
+class Scenario(BaseScenario):
+    """Two agents who earn `wage` a step, and see a dict."""
+
+    def make_world(self, batch_dim, device, wage=1.0):
+        self._wage, world = wage, World(batch_dim, device)
+        for number in range(2):
+            world.add_agent(Agent(f"worker_{number}", collide=False))
+        return world
+
+    def reset_world_at(self, env_index=None):
+        pass
+
+    def observation(self, agent):
+        return {"pos": agent.state.pos, "vel": agent.state.vel}
+
+    def reward(self, agent):
+        return torch.full_like(agent.state.pos[:, 0], self._wage)
