@@ -45,7 +45,7 @@ def final_return(algorithm, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     arguments = parser.parse_args()
 
@@ -53,7 +53,7 @@ def main():
     missed = []
     with scratch_home(), ThreadPoolExecutor(arguments.jobs) as pool:
         started = {
-            row: [pool.submit(final_return, row, seed) for seed in range(arguments.seeds)]
+            row: [pool.submit(final_return, row, seed) for seed in arguments.seeds]
             for row in arguments.rows
         }
         for row, futures in started.items():

@@ -48,4 +48,6 @@ def read_option(group: str, name: object) -> dict[str, Any]:
     option = find_option(group, name)
     values: dict[str, Any] = yaml.safe_load((CONF / group / f"{option}.yaml").read_bytes())
     extended, *_ = values.pop("defaults", ["_self_"])
-    return values if extended == "_self_" else read_option(group, extended) | values
+    return (
+        values if extended == "_self_" else read_option(group, extended.partition("@")[0]) | values
+    )

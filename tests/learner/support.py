@@ -18,7 +18,12 @@ from tests.support import TINY, learning_only
 
 
 def make_trainer(*overrides):
-    return trainer_for(compose([*TINY, *overrides]))
+    """Tiny, except in the sections for which the overrides choose something of their own."""
+    chosen = tuple(f"{each.partition('=')[0]}." for each in overrides)
+    tiny = [each for each in TINY if not each.startswith(chosen)]
+    if any(each.startswith("task=vmas/") for each in overrides):
+        tiny.append("task.max_steps=4")
+    return trainer_for(compose([*tiny, *overrides]))
 
 
 def trainer_for(config):

@@ -1,6 +1,6 @@
 # An LSTM, then an MLP. The keys are in gru.yaml.
 defaults:
-  - gru
+  - layers/gru@_here_
   - _self_
 
 name: lstm

@@ -47,7 +47,9 @@ class QLearning(OffPolicy):
         if "mixer" not in self.modules:
             return values.sum(-1, keepdim=True)
         state = view.state or {k: join_agents(x, view.alive) for k, x in view.observation.items()}
-        steps = features(state.values(), n_leading=2)[:, -values.shape[1] :].contiguous()
+        steps = features(map(_tamed, state.values()), n_leading=2)[
+            :, -values.shape[1] :
+        ].contiguous()
         mixer = self.modules["mixer"].target if delayed else self.modules["mixer"].network
         mixed: Tensor = mixer(values[..., None].contiguous(), steps)
         return mixed
@@ -75,3 +77,11 @@ class QLearning(OffPolicy):
         future = self.mix(batch.after(best).where(going_on, 0), batch.ahead, delayed=True)
         reward = now.reward.where(now.live, 0).mean(-1, keepdim=True)
         return reward + self.experiment.gamma * future.where(going_on.any(-1, keepdim=True), 0)
+
+
+def _tamed(state: Tensor) -> Tensor:
+    """Pixels centred and shrunk. The mixer sums them all, so each Adam step would make it leap."""
+    if state.dtype != torch.uint8:
+        return state
+    pixels = features([state], n_leading=2)
+    return (pixels - pixels.mean(-1, keepdim=True)) / pixels.shape[-1] ** 0.5
