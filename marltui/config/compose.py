@@ -22,7 +22,8 @@ _FIXED_AT_LAUNCH = re.compile(
     r"(seed|task|model|critic_model"
     r"|algorithm\.(share_param_critic|scale_mapping|use_tanh_\w+|delay_\w+|num_qvalue_nets"
     r"|coupled_discrete_values|mixing_embed_dim|alpha_init)"
-    r"|experiment\.(adam_extra_kwargs|\w+_n_envs_per_worker|prefer_continuous_actions))"
+    r"|experiment\.(adam_extra_kwargs|\w+_n_envs_per_worker|prefer_continuous_actions"
+    r"|off_policy_memory_size))"
     r"(\..*)?"
 )
 

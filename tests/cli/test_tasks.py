@@ -25,7 +25,7 @@ def test_tasks_names_the_extra_for_what_is_not_installed(without, capsys):
     tasks(as_json=True)
     listed = {task["name"]: task for task in json.loads(capsys.readouterr().out)}
     assert listed["vmas/balance"]["installed"]
-    assert listed["meltingpot/predator_prey__orchard"]["installed"]
+    assert listed["pettingzoo/simple_tag"]["installed"]
     missing = listed["magent/adversarial_pursuit"]
     assert (missing["installed"], missing["install"]) == (False, "pip install '.[magent]'")
 

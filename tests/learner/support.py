@@ -1,12 +1,15 @@
 """A trainer in the test's own process."""
 
+import platform
 import tempfile
 import time
 from pathlib import Path
 
+import pytest
 import torch
 
 from marltui.config.compose import compose
+from marltui.config.extras import extra_for
 from marltui.learner.algorithms.off_policy import Transitions
 from marltui.learner.experience import windows
 from marltui.learner.machine import choose_machine, configure_torch
@@ -27,6 +30,9 @@ def make_trainer(*overrides):
 
 
 def trainer_for(config):
+    extra = extra_for(config.task.name)
+    if extra and not extra.installed and platform.machine() == "aarch64":
+        pytest.skip(f"{config.task.name} has no wheels for Linux on Arm")
     machine = choose_machine(config)
     configure_torch(machine)
     return Trainer(config, machine, Path(tempfile.gettempdir()))
