@@ -18,6 +18,8 @@ from marltui.errors import UsageError, one_line
 
 def read_file(path: Path) -> Request:
     content = _load_yaml(path)
+    if not content:
+        raise UsageError(f"{path} is empty.")
     hydra = content.pop("hydra", None)
     search_path = hydra.get("searchpath") if isinstance(hydra, dict) else None
     # pkg://benchmarl/conf needs no folder: its options are among marltui's own.

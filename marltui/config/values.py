@@ -4,7 +4,16 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from marltui.errors import suggest
 
@@ -25,6 +34,17 @@ class Section(BaseModel):
     """A part of the config. It refuses unknown keys, and never takes `true` for a number."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _unquote(cls, value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        """BenchMARL takes a number in quotes too."""
+        try:
+            return check(value)
+        except ValidationError:
+            if isinstance(value, str) and re.fullmatch(r"-?\d+(_\d+)*(\.\d*)?(e-?\d+)?", value):
+                return check(float(value))
+            raise
 
 
 def _whole(value: Any) -> Any:

@@ -122,7 +122,7 @@ def test_a_file_sits_between_the_defaults_and_the_overrides(tmp_path):
     file = tmp_path / "mine.yaml"
     file.write_text(
         "defaults:\n  - algorithm: ippo\n  - task: vmas/balance\n  - _self_\n"
-        "seed: 7\nexperiment:\n  lr: 3e-3\n  gamma: 0.5\ntask:\n  n_agents: 2\n"
+        "seed: 7\nexperiment:\n  lr: '3e-3'\n  gamma: 0.5\ntask:\n  n_agents: 2\n"
     )
     config = compose(["experiment.gamma=0.8"], file)
     assert (config.algorithm.name, config.task.n_agents, config.seed) == ("ippo", 2, 7)

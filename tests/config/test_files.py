@@ -71,6 +71,7 @@ def test_a_runs_stored_config_gives_the_same_run(example, tmp_path):
         ("task:\n  share_rew: true\ndefaults:\n  - task: vmas/dispersion\n", "task.share_reward"),
         ("defaults:\n  - mine\n", "includes itself"),
         ("defaults:\n  - nothing\n", "no file for the default 'nothing'"),
+        ("", "is empty"),
         ("- a list\n", "should hold keys"),
         ("experiment:\n  restore_map_location: cpu\n", "restore_map_location=cpu is for a pickle"),
     ],
