@@ -11,3 +11,6 @@ seed: 0
 
 # What one group does differently: groups.NAME.algorithm, .model, .critic_model and .lr
 groups: {}
+
+# Changes at exact iterations, like {iteration: 50, share: false, group: adversary}
+schedule: []

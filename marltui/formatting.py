@@ -23,6 +23,8 @@ def number(value: float) -> str:
 
 
 def memory(n_bytes: float) -> str:
+    if n_bytes < 10 * 2**20:
+        return f"{n_bytes / 2**20:.2g} MiB"
     return f"{n_bytes / 2**30:.1f} GiB" if n_bytes >= 2**30 else f"{n_bytes / 2**20:.0f} MiB"
 
 

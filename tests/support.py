@@ -32,6 +32,7 @@ SMALL_BATCHES = [
     "experiment.off_policy_train_batch_size=8",
     "experiment.off_policy_sequence_length=3",
     "experiment.off_policy_n_optimizer_steps=2",
+    "experiment.distill_steps=20",
     "experiment.threads=1",
     "experiment.train_device=cpu",
 ]

@@ -75,8 +75,8 @@ def test_qmix_with_a_policy_each_shows_each_agents_return_and_q_value():
         assert math.isfinite(last[f"q_value/agent/agent_{number}"])
 
 
-def test_unshared_navigation_trains():
-    [row] = iterate(example("unshared_navigation", *SMALL_BATCHES, "task.max_steps=4"))
+def test_the_diversity_example_trains():
+    [row] = iterate(example("diversity", *SMALL_BATCHES, "task.max_steps=4"))
     assert row["return/agents/agent_0"] != row["return/agents/agent_1"]
 
 

@@ -26,3 +26,9 @@ def test_the_command_line_loads_neither_torch_nor_textual(command, exit_code):
     assert done.returncode == exit_code
     assert "marltui.cli.app" in modules
     assert not modules & {"torch", "torchrl", "tensordict", "vmas", "textual"}
+
+
+def test_the_python_api_loads_no_torch():
+    stored_run("a", [{"frames": 1}])
+    script = "import marltui, sys; marltui.Run('a').metrics(); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

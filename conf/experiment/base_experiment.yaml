@@ -9,6 +9,7 @@ threads: auto  # CPU threads
 
 # Agents
 share_policy_params: true  # true, false, or per group: {adversary: false, agent: [[a, b], [c]]}
+distill_steps: 600  # to fit a merged network to its agents
 prefer_continuous_actions: true
 
 # Optimisation

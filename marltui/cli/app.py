@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from marltui import __version__
-from marltui.cli import control, evaluation, inspection, launch, tasks, viewing, waiting
+from marltui.cli import changing, control, evaluation, inspection, launch, tasks, viewing, waiting
 from marltui.errors import MarltuiError
 
 app = typer.Typer(
@@ -29,7 +29,12 @@ for command in (
     control.pause,
     control.resume,
     control.checkpoint,
-    control.share,
+    changing.share,
+    changing.freeze,
+    changing.unfreeze,
+    changing.rollback,
+    launch.fork,
+    changing.config,
     control.stop,
     control.kill,
     control.rm,
@@ -37,6 +42,7 @@ for command in (
     tasks.setup,
 ):
     app.command()(command)
+app.command("set")(changing.set_values)
 app.command("eval")(evaluation.evaluate)
 
 

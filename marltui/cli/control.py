@@ -1,59 +1,43 @@
 """The commands that act on a run. Each returns once the run has answered."""
 
 import sys
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from marltui.cli.arguments import JsonOption, OverridesArgument, RunArgument
 from marltui.cli.output import print_json, say
-from marltui.config.sharing import parse_sharing
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Share, Stop
+from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
 from marltui.runs.home import find_run
-from marltui.supervisor.steering import submit
+from marltui.supervisor.steering import carry_out
 
 
 def pause(reference: RunArgument, as_json: JsonOption = False) -> None:
     """Hold the learner where it is, mid-iteration too."""
-    _send(reference, Pause(), as_json)
+    send(reference, Pause(), as_json)
 
 
 def resume(
     reference: RunArgument, overrides: OverridesArgument = None, as_json: JsonOption = False
 ) -> None:
     """Continue a paused run, or an ended one from its last checkpoint."""
-    _send(reference, Resume(overrides=overrides or []), as_json)
+    send(reference, Resume(overrides=overrides or []), as_json)
 
 
 def checkpoint(reference: RunArgument, as_json: JsonOption = False) -> None:
     """Save a checkpoint at the end of this iteration."""
-    _send(reference, Checkpoint(), as_json)
-
-
-def share(
-    reference: RunArgument,
-    sharing: Annotated[
-        str, typer.Argument(metavar="on|off|BLOCKS", help="BLOCKS is like a,b/c,d.")
-    ],
-    group: Annotated[str | None, typer.Option(metavar="G", help="Without it, all groups.")] = None,
-    merge: Annotated[
-        Literal["mean"], typer.Option(help="How networks that differ become one.")
-    ] = "mean",
-    as_json: JsonOption = False,
-) -> None:
-    """Switch which agents share policy parameters."""
-    _send(reference, Share(sharing=parse_sharing(sharing), group=group, merge=merge), as_json)
+    send(reference, Checkpoint(), as_json)
 
 
 def stop(reference: RunArgument, as_json: JsonOption = False) -> None:
     """Finish this iteration, checkpoint, and end the run."""
-    _send(reference, Stop(), as_json)
+    send(reference, Stop(), as_json)
 
 
 def kill(reference: RunArgument, as_json: JsonOption = False) -> None:
     """End the run now, without a checkpoint."""
-    _send(reference, Kill(), as_json)
+    send(reference, Kill(), as_json)
 
 
 def rm(
@@ -71,16 +55,13 @@ def rm(
     print_json({"id": run.id, "removed": True}) if as_json else print(f"Removed {run.id}.")
 
 
-def _send(reference: str, command: Command, as_json: bool) -> None:
+def send(reference: str, command: Command, as_json: bool) -> None:
     run = find_run(reference)
     try:
-        answer = submit(run, command).wait()
+        answer = carry_out(run, command)
     except KeyboardInterrupt:
         say(f"\n`{command}` stays pending. Its answer will be in `marltui events {run.id}`.")
         raise
-    if answer.kind == "applied" and isinstance(command, Stop | Kill):
-        for _ in run.watch():  # until the learner has exited, and its memory is free
-            pass
 
     if as_json:
         print_json(answer.model_dump())

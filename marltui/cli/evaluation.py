@@ -1,8 +1,5 @@
 """`marltui eval`"""
 
-import json
-import subprocess
-import sys
 from typing import Annotated
 
 import typer
@@ -10,8 +7,8 @@ import typer
 from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunArgument
 from marltui.cli.output import print_json, print_table
-from marltui.errors import MarltuiError
 from marltui.runs.home import find_run
+from marltui.supervisor.scoring import score
 
 
 def evaluate(
@@ -28,22 +25,11 @@ def evaluate(
 ) -> None:
     """Score a checkpoint, on the CPU and without disturbing the run."""
     run = find_run(reference)
-    run.manifest()  # refuses a newer format
-    checkpoint = run.checkpoints.find(at)
-    episodes = episodes or run.config()["experiment"]["evaluation_episodes"]
-    arguments = map(str, (run.path, checkpoint.path, episodes, seed))
-    command = [sys.executable, "-P", "-m", "marltui.learner.scoring", *arguments]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    result = json.loads(done.stdout or "{}")
-    if "groups" not in result:
-        cause = result.get("error", f"It exited with status {done.returncode}.")
-        raise MarltuiError(f"Evaluating {checkpoint.id} of {run.id} failed. {cause}")
-
+    result = score(run, at, episodes, seed)
     if as_json:
-        about = {"checkpoint": checkpoint.id, "iteration": checkpoint.iteration}
-        print_json(result | about | {"episodes": episodes, "seed": seed})
+        print_json(result)
         return
-    print(f"{run.id} at {checkpoint.id}, mean return of {episodes} episodes:")
+    print(f"{run.id} at {result['checkpoint']}, mean return of {result['episodes']} episodes:")
     rows = []
     for name, group in result["groups"].items():
         rows.append((name, formatting.number(group["return"])))

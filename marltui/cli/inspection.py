@@ -10,19 +10,19 @@ import typer
 
 from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunArgument
-from marltui.cli.output import print_json, print_table, say, status_json
+from marltui.cli.output import print_json, print_table, say
 from marltui.errors import suggest
 from marltui.runs.files import LineTail
 from marltui.runs.home import all_runs, find_run, home
 
-_COUNTERS = ("iteration", "frames", "time", "fps")
+_COUNTERS = ("segment", "iteration", "frames", "time", "fps")
 
 
 def ls(as_json: JsonOption = False) -> None:
     """List the runs, oldest first."""
     runs = sorted(((run.status(), run) for run in all_runs()), key=lambda pair: pair[0].created)
     if as_json:
-        print_json([status_json(run, status) for status, run in runs])
+        print_json([run.report(status) for status, run in runs])
     elif not runs:
         say(f"There are no runs in {home()}. Start one with `marltui launch`.")
     else:
@@ -45,7 +45,7 @@ def status(reference: RunArgument, as_json: JsonOption = False) -> None:
     run = find_run(reference)
     now = run.status()
     if as_json:
-        print_json(status_json(run, now))
+        print_json(run.report(now))
         return
     device = f" on {now.machine.train_device}" if now.machine else ""
     rows = [(now.id, now.state + (f", pid {now.pid} on {now.host}" if now.pid else ""))]
@@ -55,6 +55,7 @@ def status(reference: RunArgument, as_json: JsonOption = False) -> None:
         last = group.last_return
         details = [
             formatting.sharing(group.share_policy_params),
+            *(["frozen"] if group.frozen else []),
             f"{group.policy_parameters:,} parameters",
             "no episode has ended" if last is None else f"return {formatting.number(last)}",
         ]
@@ -105,6 +106,9 @@ def metrics(
         list[str] | None,
         typer.Option("--key", metavar="GLOB", help="Only these keys, like 'loss/*'. Repeatable."),
     ] = None,
+    abandoned: Annotated[
+        bool, typer.Option("--abandoned", help="Print the stretches that going back cut off.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Print a run's history, each iteration once."""
@@ -112,22 +116,21 @@ def metrics(
 
     run = find_run(reference)
     run.manifest()  # refuses a newer format
-    reader = MetricReader(
-        run.metrics_path, lambda key: any(fnmatchcase(key, g) for g in globs or "*")
-    )
+    reader = MetricReader.matching(run.metrics_path, globs or [])
     known = reader.keys()
     for glob in globs or []:
         if len(known) > 1 and not any(fnmatchcase(key, glob) for key in known):
             say(f"No key matches {glob!r}. {suggest(glob, known)}")
 
-    rows = map(_printed, reader.rows())
+    rows = map(_printed, reader.abandoned_rows() if abandoned else reader.rows())
     if as_json:
         print_json(list(rows))
     elif output_format == "jsonl":
         for row in rows:
             print_json(row)
     else:
-        columns = sorted({"iteration", *reader.read()}, key=_column_order)
+        keys = set().union(*reader.abandoned_rows()) if abandoned else reader.read()
+        columns = sorted({"iteration", *keys}, key=_column_order)
         writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
@@ -139,6 +142,8 @@ def _column_order(key: str) -> tuple[int, str]:
 
 def _printed(row: dict[str, float]) -> dict[str, Any]:
     return {
-        key: int(row[key]) if key.startswith(("iteration", "frames", "memory/")) else row[key]
+        key: int(row[key])
+        if key.startswith(("segment", "iteration", "frames", "memory/"))
+        else row[key]
         for key in sorted(row, key=_column_order)
     }

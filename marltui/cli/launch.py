@@ -1,28 +1,34 @@
-"""`marltui launch`"""
+"""`marltui launch` and `marltui fork`"""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import JsonOption, OverridesArgument
-from marltui.cli.output import has_terminal, print_json, say, status_json
+from marltui.cli.arguments import JsonOption, OverridesArgument, RunArgument
+from marltui.cli.output import has_terminal, print_json, say
 from marltui.cli.viewing import open_dashboard
 from marltui.cli.waiting import fail_if_ended_badly
 from marltui.errors import UsageError
+from marltui.runs.home import find_run
 from marltui.runs.run import Run
+
+NameOption = Annotated[str | None, typer.Option(metavar="ID", help="The run's id.")]
+DetachOption = Annotated[bool, typer.Option("--detach", help="Print the id and return.")]
+WaitOption = Annotated[
+    bool, typer.Option("--wait", help="Show progress until the run ends, with no dashboard.")
+]
 
 
 def launch(
     overrides: OverridesArgument = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML config.")] = None,
-    name: Annotated[str | None, typer.Option(metavar="ID", help="The run's id.")] = None,
-    detach: Annotated[bool, typer.Option("--detach", help="Print the id and return.")] = False,
-    wait: Annotated[
-        bool, typer.Option("--wait", help="Show progress until the run ends, with no dashboard.")
-    ] = False,
+    name: NameOption = None,
+    detach: DetachOption = False,
+    wait: WaitOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Start a run and open the dashboard on it.
@@ -35,9 +41,34 @@ def launch(
     from marltui.config.compose import compose
     from marltui.supervisor import launching
 
+    _start(lambda: launching.launch(compose(overrides or [], config), name), detach, wait, as_json)
+
+
+def fork(
+    reference: RunArgument,
+    overrides: OverridesArgument = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="CHECKPOINT", help="An id or iteration. Default: newest.")
+    ] = None,
+    name: NameOption = None,
+    detach: DetachOption = False,
+    wait: WaitOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Start a new run from a checkpoint, with its history and other settings."""
+    from marltui.supervisor import forking
+
+    _start(
+        lambda: forking.fork(find_run(reference), at, overrides or [], name), detach, wait, as_json
+    )
+
+
+def _start(make_run: Callable[[], Run], detach: bool, wait: bool, as_json: bool) -> None:
+    from marltui.supervisor import launching
+
     if detach and wait:
         raise UsageError("Choose one of --detach and --wait.")
-    run = launching.launch(compose(overrides or [], config), name)
+    run = make_run()
     try:
         if sys.stderr.isatty():
             say(f"Starting {run.id}: loading torch, then building the env and the networks.")
@@ -47,7 +78,7 @@ def launch(
                 say(event.message)
 
         if detach:
-            print_json(status_json(run)) if as_json else print(run.id)
+            print_json(run.report()) if as_json else print(run.id)
         elif wait or as_json or not has_terminal():
             _follow(run, as_json)
         else:
@@ -65,7 +96,7 @@ def _follow(run: Run, as_json: bool) -> None:
     reader = MetricReader(
         run.metrics_path, lambda key: key.startswith(("return/", "frames", "fps"))
     )
-    shown = 0
+    shown = run.events.read()[0].iteration  # a fork's inherited history isn't progress
     for status in run.watch():
         for row in reader.rows(first=shown + 1):
             shown = int(row["iteration"])
@@ -81,6 +112,6 @@ def _follow(run: Run, as_json: bool) -> None:
             ]
             show("  ".join(parts))
     if as_json:
-        print_json(status_json(run, status))
+        print_json(run.report(status))
     fail_if_ended_badly(status)
     show(f"{run.id} {status.state} after iteration {status.iteration}")

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from marltui import formatting
-from marltui.runs.run import Run
-from marltui.runs.status import Status
 
 
 def has_terminal() -> bool:
@@ -32,13 +30,6 @@ def strict(value: Any) -> Any:
 
 def print_json(value: Any) -> None:
     print(json.dumps(strict(value), allow_nan=False, default=str))
-
-
-def status_json(run: Run, status: Status | None = None) -> dict[str, Any]:
-    checkpoints = [
-        saved.model_dump(exclude={"metrics_segment"}) for saved in run.checkpoints.saved()
-    ]
-    return (status or run.status()).model_dump() | {"checkpoints": checkpoints}
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:

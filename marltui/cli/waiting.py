@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from marltui.cli.arguments import RUN_HELP, JsonOption
-from marltui.cli.output import print_json, status_json
+from marltui.cli.output import print_json
 from marltui.errors import MarltuiError, TimedOutError
 from marltui.runs.home import find_run
 from marltui.runs.records import State
@@ -42,7 +42,7 @@ def wait(
         statuses.append(status)
 
     if as_json:
-        print_json([status_json(run, each) for run, each in zip(runs, statuses, strict=True)])
+        print_json([run.report(each) for run, each in zip(runs, statuses, strict=True)])
     short = [status for status in statuses if not reached(status)]
     for status in short:
         if not status.state.ended:

@@ -1,6 +1,5 @@
 """Put a config together: Hydra's groups first, then a file's values, then the overrides."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -9,23 +8,12 @@ import hydra
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from marltui.config import catalog
+from marltui.config import catalog, live
 from marltui.config.files import read_file
 from marltui.config.request import Request, read_overrides
 from marltui.config.schema import Config
 from marltui.config.validation import validate
 from marltui.errors import UsageError
-
-# A checkpoint's tensors have the shapes and meanings that these gave them.
-_FIXED_AT_LAUNCH = re.compile(
-    r"(groups\.[^.]+\.)?"
-    r"(seed|task|model|critic_model"
-    r"|algorithm\.(share_param_critic|scale_mapping|use_tanh_\w+|delay_\w+|num_qvalue_nets"
-    r"|coupled_discrete_values|mixing_embed_dim|alpha_init)"
-    r"|experiment\.(adam_extra_kwargs|\w+_n_envs_per_worker|prefer_continuous_actions"
-    r"|off_policy_memory_size))"
-    r"(\..*)?"
-)
 
 
 def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
@@ -38,18 +26,29 @@ def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
             nested.append((place, {"name": option}))  # validation fills in the rest
     with hydra.initialize_config_dir(str(catalog.CONF), version_base="1.3"):
         defaults = hydra.compose("config", sections)
-    return _with_values(defaults, nested + saved.values + typed.values)
+    config = _with_values(defaults, nested + saved.values + typed.values)
+    for entry in config.schedule:  # a bad value shouldn't wait for its iteration to show
+        with_settings(config.plain(), entry.set or {}, entry.group)
+    return config
 
 
-def amend(stored: Mapping[str, Any], overrides: Sequence[str]) -> Config:
-    """A run's stored config, with the overrides that it is resumed with."""
+def amend(stored: Mapping[str, Any], overrides: Sequence[str], *, forking: bool = False) -> Config:
+    """A run's stored config, with the overrides that it is resumed or forked with."""
     request = read_overrides(overrides)
     for key in [*request.choices, *(key for key, _ in request.values)]:
-        if key.startswith("experiment.share_policy_params"):
-            raise UsageError("Resume first, then switch sharing with `marltui share`.")
-        if key in request.choices or _FIXED_AT_LAUNCH.fullmatch(key):
+        if key in request.choices or not live.can_fork(key):
             raise UsageError(f"{key} can't change once a run has started. Launch a new run.")
-    return _with_values(OmegaConf.create(dict(stored)), request.values)
+        if not (forking or live.can_resume(key)):
+            raise UsageError(f"{key} can't change once a run has started. Use `marltui fork`.")
+    return with_settings(stored, dict(request.values), group=None)
+
+
+def with_settings(
+    stored: Mapping[str, Any], values: Mapping[str, Any], group: str | None
+) -> Config:
+    """With values that hold for one group, or for all, also those that had their own."""
+    placed = [(at, x) for key, x in values.items() for at in live.places_of(key, group, stored)]
+    return _with_values(OmegaConf.create(dict(stored)), placed)
 
 
 def _with_values(config: DictConfig, values: Iterable[tuple[str, Any]]) -> Config:

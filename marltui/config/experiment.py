@@ -28,6 +28,7 @@ class ExperimentConfig(Section):
         bool | dict[str, Sharing],
         Field(description="true, false, or a mapping from group to true, false or [[a,b],[c]]"),
     ]
+    distill_steps: Count
     prefer_continuous_actions: bool
 
     gamma: Fraction

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, model_validator
 
+from marltui.config import catalog
 from marltui.config.values import (
     ActivationClass,
     Code,
@@ -12,6 +13,7 @@ from marltui.config.values import (
     Keywords,
     LayerClass,
     Natural,
+    NonNegative,
     NormClass,
     Positive,
     Section,
@@ -114,6 +116,25 @@ class CustomModelConfig(ModelConfig):
     kwargs: dict[str, Any]
 
 
+class DicoConfig(ModelConfig):
+    desired_snd: Annotated[float, Field(ge=-1, description="-1, or 0 or more")]
+    tau: Annotated[Positive, Field(le=1)]
+    range_lr: NonNegative
+    num_cells: list[Count]
+    activation_class: ActivationClass
+
+    @model_validator(mode="after")
+    def _check_target(self) -> Self:
+        if -1 < self.desired_snd < 0:
+            raise ValueError("desired_snd should be -1, or 0 or more.")
+        return self
+
+    @property
+    def mlp(self) -> MlpConfig:
+        values = {"num_cells": self.num_cells, "activation_class": self.activation_class}
+        return MlpConfig.model_validate(catalog.read_option("model", "mlp") | values)
+
+
 class SequenceConfig(ModelConfig):
     layers: dict[str, SerializeAsAny[ModelConfig]]
     intermediate_sizes: list[Count]
@@ -122,8 +143,8 @@ class SequenceConfig(ModelConfig):
     def _check_layers(self) -> Self:
         if not self.layers or set(self.layers) != {f"l{n + 1}" for n in range(len(self.layers))}:
             raise ValueError("choose its layers.l1, layers.l2 and so on, like layers.l1=cnn.")
-        if any(isinstance(layer, SequenceConfig) for layer in self.layers.values()):
-            raise ValueError("a sequence can't hold another.")
+        if any(isinstance(layer, SequenceConfig | DicoConfig) for layer in self.layers.values()):
+            raise ValueError("a sequence can't hold another, nor dico.")
         if len(self.intermediate_sizes) != len(self.layers) - 1:
             raise ValueError(
                 f"intermediate_sizes needs {len(self.layers) - 1} widths, one between each two "
@@ -144,5 +165,6 @@ MODELS: dict[str, type[ModelConfig]] = {
     "gnn": GnnConfig,
     "deepsets": DeepSetsConfig,
     "custom": CustomModelConfig,
+    "dico": DicoConfig,
     "sequence": SequenceConfig,
 }

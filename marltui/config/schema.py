@@ -1,15 +1,17 @@
 """The whole config, typed. Default values are in `conf/`."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, model_validator
 
 from marltui.config.algorithms import AlgorithmConfig
 from marltui.config.experiment import ExperimentConfig
+from marltui.config.live import PER_GROUP
 from marltui.config.models import ModelConfig
+from marltui.config.schedule import ScheduleEntry
 from marltui.config.tasks import TaskConfig
-from marltui.config.values import Count, Integer, NonNegative, Section
+from marltui.config.values import Count, Integer, NonNegative, Positive, Section
 
 
 class LauncherConfig(Section):
@@ -24,6 +26,11 @@ class GroupConfig(Section):
     model: SerializeAsAny[ModelConfig] | None = None
     critic_model: SerializeAsAny[ModelConfig] | None = None
     lr: NonNegative | None = None
+    clip_grad_norm: bool | None = None
+    clip_grad_val: Positive | None = None
+    exploration_eps_init: NonNegative | None = None
+    exploration_eps_end: NonNegative | None = None
+    exploration_anneal_frames: Count | None = None
 
 
 class Config(Section):
@@ -35,9 +42,10 @@ class Config(Section):
     groups: dict[str, GroupConfig] = {}
     experiment: ExperimentConfig
     launcher: LauncherConfig
+    schedule: list[ScheduleEntry] = []
 
     @model_validator(mode="after")
-    def _check_minibatch(self) -> Self:
+    def _check_together(self) -> Self:
         size = self.experiment.on_policy_minibatch_size
         if size > self.frames_asked_for and any(each.on_policy for each in self.algorithms):
             raise ValueError(
@@ -45,14 +53,26 @@ class Config(Section):
                 f"{self._kind}_collected_frames_per_batch={self.frames_asked_for}. Lower the one "
                 "or raise the other."
             )
+        for each in (self, *map(self.for_group, self.groups)):
+            if each.critic_model.name == "dico":
+                raise ValueError("Only a policy can be dico, not a critic_model.")
         return self
 
     def for_group(self, name: str) -> Self:
         """With the group's own algorithm, models and learning rate in the run's places."""
         own = {key: value for key, value in self.groups.get(name, ()) if value is not None}
-        if "lr" in own:
-            own["experiment"] = self.experiment.model_copy(update={"lr": own.pop("lr")})
-        return self.model_copy(update=own)
+        settings = {key: own.pop(key) for key in PER_GROUP if key in own}
+        return self.model_copy(
+            update=own | {"experiment": self.experiment.model_copy(update=settings)}
+        )
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    @property
+    def episode_settings(self) -> tuple[object, ...]:
+        """Episodes that were saved under other values of these can't be continued."""
+        return self.seed, self.n_envs, self.task.model_dump()
 
     @property
     def algorithms(self) -> list[AlgorithmConfig]:

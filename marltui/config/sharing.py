@@ -59,3 +59,31 @@ def block_of_each(sharing: Sharing, agents: Sequence[str]) -> tuple[int, ...]:
     ordered = sorted(sharing, key=lambda block: min(map(agents.index, block)))
     numbers = {agent: number for number, block in enumerate(ordered) for agent in block}
     return tuple(numbers[agent] for agent in agents)
+
+
+def groups_to_switch(
+    sharing: Sharing, group: str | None, agents: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """The one that is named; else the one whose agents the blocks name; else all."""
+    if group is not None:
+        check_group(group, list(agents))
+        return [group]
+    if isinstance(sharing, bool):
+        return list(agents)
+    named = {agent for block in sharing for agent in block}
+    return [max(agents, key=lambda name: len(named.intersection(agents[name])))]
+
+
+def check_merge(merge: str) -> None:
+    if merge not in ("distill", "mean") and not merge.startswith("agent="):
+        raise UsageError(f"Merging is by distill, mean or agent=NAME; not {merge!r}.")
+
+
+def merging_agent(merge: str, agents: Sequence[str]) -> str | None:
+    """The agent that `agent=NAME` names."""
+    check_merge(merge)
+    if not merge.startswith("agent="):
+        return None
+    if (agent := merge.removeprefix("agent=")) not in agents:
+        raise UsageError(f"There is no agent {agent!r} to merge into. {suggest(agent, agents)}")
+    return agent

@@ -14,6 +14,7 @@ from marltui.config.algorithms import ALGORITHMS, AlgorithmConfig
 from marltui.config.experiment import ExperimentConfig
 from marltui.config.messages import explain
 from marltui.config.models import MODELS, ModelConfig
+from marltui.config.schedule import ScheduleEntry
 from marltui.config.schema import Config, GroupConfig, LauncherConfig
 from marltui.config.tasks import task_schema
 from marltui.config.values import Section
@@ -37,6 +38,7 @@ def validate(values: Mapping[str, Any]) -> Config:
         "groups": {name: checker.group(own, run, f"groups.{name}") for name, own in groups.items()},
         "experiment": checker.check(ExperimentConfig, run["experiment"], "experiment"),
         "launcher": checker.check(LauncherConfig, run["launcher"], "launcher"),
+        "schedule": checker.schedule(values.get("schedule") or []),
     }
     return checker.check(Config, {**values, **sections}, "")
 
@@ -67,6 +69,12 @@ class _Checker:
                 for key, layer in _keys(values["layers"], f"{path}.layers").items()
             }
         return self.check(MODELS[values["name"]], values, path)
+
+    def schedule(self, entries: Any) -> list[ScheduleEntry]:
+        if not isinstance(entries, list):
+            raise UsageError("schedule is a list, like [{iteration:50,share:false}].")
+        paths = {f"schedule.{place}": entry for place, entry in enumerate(entries)}
+        return [self.check(ScheduleEntry, _keys(entry, at), at) for at, entry in paths.items()]
 
     def group(self, given: Any, run: dict[str, Values], path: str) -> GroupConfig:
         values = dict(_keys(given, path))

@@ -52,6 +52,9 @@ class Collector:
     def view_of(self, group: str) -> View:
         return self._episodes[group].view
 
+    def forget(self, group: str, agents: list[int]) -> None:
+        self._episodes[group].memory[:, agents] = 0
+
     def collect(
         self, n_steps: int, safe_point: Callable[[], None], with_grad: bool = False
     ) -> Batch:

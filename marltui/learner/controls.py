@@ -37,7 +37,8 @@ class Controls:
         """The commands to apply now. During a pause, keeps waiting for more."""
         self._hold_while_idle()
         while self._deferred:
-            yield self._deferred.pop(0)
+            yield self._deferred[0]  # it stays while it is applied, or a poll would add it again
+            self._deferred.pop(0)
             self._hold_while_idle()
 
     def _hold_while_idle(self) -> None:

@@ -9,7 +9,10 @@ from torch import Tensor
 
 from marltui.learner.envs.grouped import Outcome, View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.tensors import Tensors, map_tensors, take
+from marltui.learner.tensors import Tensors, leaves, map_tensors, take
+
+MOST_RECENT_FRAMES, MOST_RECENT_BYTES = 4096, 32 * 2**20
+RECENT_WINDOW = 16
 
 
 class Decision(NamedTuple):
@@ -112,8 +115,27 @@ def minibatches(
         yield starts[chosen, None] + time.minimum(last), time <= last
 
 
+def recent_part(experience: Experience, recurrent: bool) -> Rows:
+    """Windows from all over a batch, few enough to go into every checkpoint."""
+    rows, steps = experience.rows, experience.grid.flatten()
+    row_bytes = sum(column[0].nbytes for column in leaves(rows))
+    length = RECENT_WINDOW if recurrent else 1
+    count = max(min(MOST_RECENT_FRAMES, MOST_RECENT_BYTES // row_bytes) // length, 1)
+    return windows(rows, steps[spread_over(len(steps), count)], length)
+
+
 def empty_rows(spec: GroupSpec) -> Rows:
     """The structure of a group's rows, for putting stored columns back in their places."""
     none = torch.empty(0)
     view = View(dict.fromkeys(spec.observation, none), none, none, dict.fromkeys(spec.state, none))
     return Rows(view, Decision(dict.fromkeys(spec.action, none), none, none), none, none, none)
+
+
+def spread_over(total: int, count: int) -> Tensor:
+    """Up to `count` positions, spread evenly without drawing a random number.
+
+    The golden ratio keeps them from falling in step with the episodes.
+    """
+    if count >= total:
+        return torch.arange(total)
+    return (torch.arange(count, dtype=torch.double) * 0.6180339887 % 1 * total).long()

@@ -3,98 +3,103 @@
 from collections.abc import Callable
 from contextlib import closing
 
-from marltui import formatting
 from marltui.config.compose import amend
 from marltui.config.notices import notices
-from marltui.errors import MarltuiError, one_line
+from marltui.config.validation import validate
 from marltui.learner.controls import Controls
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.recorder import Recorder
 from marltui.learner.reporter import Reporter
+from marltui.learner.steering import Steerer
 from marltui.learner.trainer import Trainer
 from marltui.learner.user_code import allow_imports_from
-from marltui.runs.commands import Checkpoint, Resume, Share, Stop
-from marltui.runs.mailbox import Letter
+from marltui.runs.changes import Change
+from marltui.runs.commands import Resume, Stop
 from marltui.runs.records import State
 from marltui.runs.run import Run
 
 
 def train(run: Run, reporter: Reporter, shutdown: Callable[[], str | None]) -> State:
-    trainer, recorder = _start(run, reporter)
-    controls = Controls(run.mailbox, reporter, shutdown)
-    with closing(trainer):
-        return _iterate(trainer, recorder, reporter, controls, shutdown)
+    learner = _Learner(run, reporter)
+    with closing(learner.trainer):
+        return learner.run_errand() if run.lifecycle().errand else learner.train(shutdown)
 
 
-def _iterate(
-    trainer: Trainer,
-    recorder: Recorder,
-    reporter: Reporter,
-    controls: Controls,
-    shutdown: Callable[[], str | None],
-) -> State:
-    while True:
-        for letter in controls.between_iterations():
-            if isinstance(letter.command, Stop):
-                reporter.answer(letter, f"saved {recorder.checkpoint('stop')}")
-                return State.STOPPED if trainer.iterations_left else State.FINISHED
-            _apply(letter, trainer, recorder, reporter)
+class _Learner:
+    def __init__(self, run: Run, reporter: Reporter) -> None:
+        """Where the run was: at its newest checkpoint, with the changes that were made since."""
+        self._run, self._reporter = run, reporter
+        allow_imports_from(run.manifest().working_directory)
+        origin = run.checkpoints.newest()
+        steering = origin and origin.steering()
+        since = reporter.progress.changes[len(steering.changes) if steering else 0 :]
+        letters = run.mailbox.pending() if reporter.progress.attempt > 1 else []
+        self._resume = next((each for each in letters if isinstance(each.command, Resume)), None)
+        if self._resume is not None and self._resume.command != Resume():
+            since.append(Change(iteration=0, command=self._resume.command))
 
-        if not trainer.iterations_left:
-            reporter.event("checkpoint", f"saved {recorder.checkpoint('finish')}")
-            return State.FINISHED
-        if cause := shutdown():
-            reporter.event("checkpoint", f"{cause}: saved {recorder.checkpoint('stop')}")
-            return State.STOPPED
+        # Overrides may name a device or a batch size, so the trainer is built with them.
+        config = validate(steering.config if steering else run.launch_config())
+        for change in since:
+            if isinstance(change.command, Resume):
+                config = amend(config.plain(), change.command.overrides, forking=True)
+        self._machine = choose_machine(config, earlier=reporter.progress.machine)
+        configure_torch(self._machine)
+        self.trainer = Trainer(config, self._machine, scratch=run.path)
+        self._recorder = Recorder(run, reporter, self.trainer)
+        self._steerer = Steerer(self.trainer, self._recorder, reporter)
+        if origin is not None:
+            self._recorder.restore(origin, *self._recorder.read(origin))
+        self._steerer.redo(since)
+        self._origin = (f"checkpoint {origin.id}" if origin else "scratch") + self._recorder.afresh
 
-        recorder.record(trainer.iterate(controls.safe_point, controls.clock))
-        trainer.check_finite()  # after recording, so that the charts show what went wrong
-        if trainer.iterations_left and trainer.passed(trainer.experiment.checkpoint_interval):
-            reporter.event("checkpoint", f"saved {recorder.checkpoint('interval')}")
+    def run_errand(self) -> State:
+        """Change a run that has ended, and leave it ended."""
+        for letter in self._run.mailbox.pending():
+            self._steerer.obey(letter)
+        if self._recorder.changes != self._saved_changes():
+            self._recorder.checkpoint("stop")
+        return State.STOPPED if self.trainer.iterations_left else State.FINISHED
 
+    def train(self, shutdown: Callable[[], str | None]) -> State:
+        trainer, recorder, reporter = self.trainer, self._recorder, self._reporter
+        self._announce()
+        controls = Controls(self._run.mailbox, reporter, shutdown)
+        self._steerer.safe_point = controls.safe_point
+        while True:
+            self._steerer.follow_schedule()
+            for letter in controls.between_iterations():
+                if isinstance(letter.command, Stop):
+                    reporter.answer(letter, f"saved {recorder.checkpoint('stop')}")
+                    return State.STOPPED if trainer.iterations_left else State.FINISHED
+                self._steerer.obey(letter)
 
-def _start(run: Run, reporter: Reporter) -> tuple[Trainer, Recorder]:
-    resume, overrides = None, []
-    for letter in run.mailbox.pending():
-        if resume is None and isinstance(letter.command, Resume) and reporter.progress.attempt > 1:
-            resume, overrides = letter, letter.command.overrides
-    allow_imports_from(run.manifest().working_directory)
-    config = amend(run.config(), overrides)
-    machine = choose_machine(config, earlier=reporter.progress.machine)
-    configure_torch(machine)
+            if not trainer.iterations_left:
+                reporter.event("checkpoint", f"saved {recorder.checkpoint('finish')}")
+                return State.FINISHED
+            if cause := shutdown():
+                reporter.event("checkpoint", f"{cause}: saved {recorder.checkpoint('stop')}")
+                return State.STOPPED
 
-    trainer = Trainer(config, machine, scratch=run.path)
-    checkpoint = run.checkpoints.newest()
-    recorder = Recorder(run, reporter, trainer, checkpoint)
-    if overrides:  # only now, so that overrides that don't work leave no trace in the config
-        run.write_config(config.model_dump(mode="json"))
+            recorder.record(trainer.iterate(controls.safe_point, controls.clock))
+            trainer.check_finite()  # after recording, so that the charts show what went wrong
+            if trainer.iterations_left and trainer.passed(trainer.experiment.checkpoint_interval):
+                reporter.event("checkpoint", f"saved {recorder.checkpoint('interval')}")
 
-    recorder.publish()
-    origin = f"checkpoint {checkpoint.id}" if checkpoint else "scratch"
-    afresh = "".join(f"; {what} afresh" for what in recorder.restarted)
-    reporter.event("started", f"training on {machine.train_device}, from {origin}{afresh}")
-    said = {event.message for event in run.events.read() if event.kind == "notice"}
-    for notice in notices(config):
-        if notice not in said:
-            reporter.event("notice", notice)
-    reporter.publish(ready=True, machine=machine)
-    if resume is not None:
-        reporter.answer(resume, f"running from {origin}{afresh}")
-    return trainer, recorder
+    def _announce(self) -> None:
+        """Only now is anything written, so that a start that fails leaves no trace."""
+        reporter = self._reporter
+        self._recorder.branch()
+        self._recorder.publish_steering()
+        reporter.event("started", f"training on {self._machine.train_device}, from {self._origin}")
+        said = {event.message for event in self._run.events.read() if event.kind == "notice"}
+        for notice in notices(self.trainer.config):
+            if notice not in said:
+                reporter.event("notice", notice)
+        reporter.publish(ready=True, machine=self._machine)
+        if self._resume is not None:
+            reporter.answer(self._resume, f"running from {self._origin}")
 
-
-def _apply(letter: Letter, trainer: Trainer, recorder: Recorder, reporter: Reporter) -> None:
-    try:
-        match letter.command:
-            case Checkpoint():
-                reporter.answer(letter, f"saved {recorder.checkpoint('manual')}")
-            case Share(sharing=sharing, group=group):
-                changed = trainer.share(sharing, group)
-                recorder.publish()
-                setting = formatting.sharing(sharing)
-                outcome = f"{', '.join(changed)} now {setting}" if changed else f"already {setting}"
-                reporter.answer(letter, outcome, changed=changed)
-            case other:
-                raise MarltuiError(f"this learner can't apply {other.name}")
-    except (MarltuiError, OSError) as error:
-        reporter.answer(letter, one_line(error), applied=False)
+    def _saved_changes(self) -> list[Change]:
+        newest = self._run.checkpoints.newest()
+        return newest.steering().changes if newest else []

@@ -26,7 +26,10 @@ def parts_of(module: str, weight_names: Sequence[str]) -> dict[str, list[int]]:
 
     A whole network's norm would hide an encoder that has stopped learning under a live head.
     """
-    found = [re.search(r"(l\d+)\.stacked\.module\.(?:own\.)?(\w+)", name) for name in weight_names]
+    found = [
+        re.search(r"(deviation|l\d+)(?:\.l1)?\.stacked\.module\.(?:own\.)?(\w+)", name)
+        for name in weight_names
+    ]
     several_stages = len({match[1] for match in found if match}) > 1
     parts: dict[str, list[int]] = {}
     for position, match in enumerate(found):

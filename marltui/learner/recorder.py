@@ -1,60 +1,80 @@
-"""Writes a trainer's history, progress and checkpoints into the run folder."""
+"""Writes a trainer's history, progress and checkpoints into the run folder, and reads them back."""
 
 from collections import deque
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
+from marltui.config.validation import validate
+from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.csv_logger import CsvLogger
+from marltui.learner.diversity import snd
+from marltui.learner.models.dico import Dico
 from marltui.learner.reporter import Reporter
 from marltui.learner.serialization import load_state, save_state
 from marltui.learner.trainer import Trainer
-from marltui.runs.checkpoints import Reason, SavedCheckpoint
+from marltui.runs.changes import Change, Steering
+from marltui.runs.checkpoints import STEERING, Reason, SavedCheckpoint
+from marltui.runs.files import write_record
 from marltui.runs.metrics import MetricReader, MetricWriter
 from marltui.runs.records import GroupProgress
 from marltui.runs.run import Run
 
 
 class Recorder:
-    def __init__(
-        self, run: Run, reporter: Reporter, trainer: Trainer, origin: SavedCheckpoint | None
-    ) -> None:
-        """Puts the trainer and the history back to `origin`, if there is one."""
-        self._run = run
-        self._reporter = reporter
-        self._trainer = trainer
+    def __init__(self, run: Run, reporter: Reporter, trainer: Trainer) -> None:
+        self.run, self._reporter, self._trainer = run, reporter, trainer
+        self.changes: list[Change] = []
+        self.skipped: list[int] = []
+        self.afresh = ""
+        """Words for what the checkpoint that was restored didn't hold."""
+        self._origin: SavedCheckpoint | None = None
+        self._metrics: MetricWriter | None = None
+        self._csv: CsvLogger | None = None
+        self._saved_iteration = 0
         self._recent_fps: deque[float] = deque(maxlen=20)
-        self._saved_iteration = origin.iteration if origin else 0
-        self.restarted: list[str] = []
-        """What the checkpoint didn't hold."""
-        if origin is None:
-            self._metrics = MetricWriter(run.metrics_path)
-        else:
-            trainer.load_state_dict(state := load_state(origin.path))
-            if state["collector"] is None:
-                self.restarted.append("episodes start")
-            if any(group.get("replay", True) is None for group in state["groups"].values()):
-                self.restarted.append("replay starts")
-            self._metrics = MetricWriter(run.metrics_path, origin.metrics_segment, origin.iteration)
 
-        self._csv = None
-        if "csv" in trainer.experiment.loggers:
-            elsewhere = trainer.experiment.save_folder
-            folder = (
-                Path(run.manifest().working_directory, elsewhere, run.id) if elsewhere else run.path
+    def read(self, checkpoint: SavedCheckpoint) -> tuple[dict[str, Any], Steering]:
+        return load_state(checkpoint.path), checkpoint.steering()
+
+    def restore(self, origin: SavedCheckpoint, state: dict[str, Any], steering: Steering) -> None:
+        saved = validate(steering.config)
+        same_episodes = saved.episode_settings == self._trainer.config.episode_settings
+        self._trainer.load_state_dict(state, same_episodes)
+        self._origin, self._saved_iteration = origin, origin.iteration
+        self.changes, self.skipped = list(steering.changes), list(steering.skipped)
+        self.afresh = "" if state["collector"] and same_episodes else "; episodes start afresh"
+        if any(group.get("replay", True) is None for group in state["groups"].values()):
+            self.afresh += "; replay starts afresh"
+
+    def branch(self) -> MetricWriter:
+        """Cut the history at the checkpoint that was restored, and go on from there."""
+        run, origin, experiment = self.run, self._origin, self._trainer.experiment
+        point = (origin.metrics_segment, origin.iteration) if origin else (None, 0)
+        self._metrics = MetricWriter(run.metrics_path, *point)
+        if "csv" in experiment.loggers:
+            elsewhere = (
+                experiment.save_folder and Path(experiment.save_folder).expanduser() / run.id
             )
+            folder = run.manifest().working_directory / Path(elsewhere or run.path)
             self._csv = CsvLogger(folder, MetricReader(run.metrics_path).read())
+        return self._metrics
 
     def record(self, metrics: dict[str, float]) -> None:
-        self._metrics.append(self._trainer.iteration, metrics)
+        (self._metrics or self.branch()).append(self._trainer.iteration, metrics)
         if self._csv is not None:
             self._csv.append(self._trainer.iteration, metrics)
         self._recent_fps.append(metrics["fps"])
         self.publish()
 
+    def publish_steering(self) -> None:
+        self.run.write_config(self._trainer.config.plain())
+        self.publish()
+
     def publish(self) -> None:
         trainer = self._trainer
         fps = fmean(self._recent_fps) if self._recent_fps else None
-        frames_left = trainer.iterations_left * trainer.frames_per_iteration
+        frames_left = trainer.iterations_left * trainer.config.frames_per_iteration
         self._reporter.publish(
             iteration=trainer.iteration,
             total_iterations=trainer.iteration + trainer.iterations_left,
@@ -62,28 +82,44 @@ class Recorder:
             frames=trainer.frames,
             fps=fps,
             seconds_left=frames_left / fps if fps else None,
-            groups={
-                name: GroupProgress(
-                    agents=list(group.spec.agents),
-                    share_policy_params=group.sharing,
-                    policy_parameters=group.policy.n_parameters,
-                    last_return=trainer.last_returns.get(name),
-                )
-                for name, group in trainer.groups.items()
-            },
+            groups={name: self._progress_of(group) for name, group in trainer.groups.items()},
+            changes=list(self.changes),
         )
 
     def checkpoint(self, reason: Reason) -> str:
-        self._metrics.sync()
-        checkpoint_id = self._run.checkpoints.add(
-            lambda folder: save_state(self._trainer.state_dict(), folder),
-            iteration=self._trainer.iteration,
-            frames=self._trainer.frames,
-            reason=reason,
-            metrics_segment=self._metrics.segment,
+        trainer, metrics = self._trainer, self._metrics or self.branch()
+        steering = Steering(
+            config=trainer.config.plain(), changes=self.changes, skipped=self.skipped
         )
-        self._saved_iteration = self._trainer.iteration
+
+        def write(folder: Path) -> None:
+            save_state(trainer.state_dict(), folder)
+            write_record(folder / STEERING, steering)
+
+        metrics.sync()
+        checkpoint_id = self.run.checkpoints.add(
+            write,
+            iteration=trainer.iteration,
+            frames=trainer.frames,
+            reason=reason,
+            metrics_segment=metrics.segment,
+        )
+        self._saved_iteration = trainer.iteration
         self.publish()
-        if (keep := self._trainer.experiment.keep_checkpoints_num) is not None:
-            self._run.checkpoints.prune(keep)
+        if (keep := trainer.experiment.keep_checkpoints_num) is not None:
+            self.run.checkpoints.prune(keep)
         return checkpoint_id
+
+    def _progress_of(self, group: Algorithm) -> GroupProgress:
+        matrix = self._trainer.distances(group.spec.name)
+        return GroupProgress(
+            agents=list(group.spec.agents),
+            share_policy_params=group.sharing,
+            policy_parameters=group.policy.n_parameters,
+            policy_bytes=group.policy.n_bytes,
+            last_return=self._trainer.last_returns.get(group.spec.name),
+            frozen=group.frozen,
+            switchable=not isinstance(group.policy.network, Dico),
+            snd=snd(matrix),
+            distances=matrix.double().round(decimals=4).tolist() if matrix.any() else None,
+        )

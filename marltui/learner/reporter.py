@@ -16,6 +16,7 @@ class Reporter:
             "ready": False,
             "paused": False,
             "ending": None,
+            "activity": None,
         }
         self.progress = run.progress().model_copy(update=fresh)
 
@@ -35,10 +36,10 @@ class Reporter:
         message: str,
         *,
         applied: bool = True,
-        changed: list[str] | None = None,
+        details: dict[str, Any] | None = None,
     ) -> None:
         self._run.mailbox.answer(
-            letter, self.progress.iteration, message, applied=applied, changed_groups=changed
+            letter, self.progress.iteration, message, applied=applied, details=details
         )
         self._log("applied" if applied else "refused", f"{letter.command}: {message}")
 

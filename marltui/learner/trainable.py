@@ -30,6 +30,16 @@ class Trainable(Generic[ModuleT]):
     def n_parameters(self) -> int:
         return sum(weight.numel() for weight in self.network.parameters())
 
+    @property
+    def n_bytes(self) -> int:
+        """Weights, gradients, Adam's two moments, and the target."""
+        copies = 4 if self.target is self.network else 5
+        return copies * sum(weight.nbytes for weight in self.network.parameters())
+
+    def configure(self, experiment: ExperimentConfig) -> None:
+        self._experiment = experiment
+        self.lr.fill_(experiment.lr)
+
     def step(self) -> Tensor:
         """Clip, apply and clear the gradients. Returns each weight's norm before clipping."""
         gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]
@@ -63,22 +73,27 @@ class Trainable(Generic[ModuleT]):
             for delayed, current in zip(self.target.buffers(), self.network.buffers(), strict=True):
                 delayed.copy_(current)
 
-    def repartitioned(self, blocks: Blocks) -> Self:
+    def repartitioned(self, blocks: Blocks, sources: Blocks | None = None) -> Self:
         """A copy under another partition, whose target and optimizer moments follow the weights."""
         moved = copy.copy(self)
-        moved.network, moved.blocks = repartitioned(self.network, blocks), blocks
+        moved.network, moved.blocks = repartitioned(self.network, blocks, sources), blocks
         is_delayed = self.target is not self.network
-        moved.target = repartitioned(self.target, blocks) if is_delayed else moved.network
+        moved.target = repartitioned(self.target, blocks, sources) if is_delayed else moved.network
         moved._attach_optimizer()
         for old, new in zip(self.weights, moved.weights, strict=True):
             for name, value in self.optimizer.state.get(old, {}).items():
-                moment = value.clone() if name == "step" else regroup(value, self.blocks, blocks)
+                moment = (
+                    value.clone()
+                    if name == "step"
+                    else regroup(value, sources or self.blocks, blocks)
+                )
                 moved.optimizer.state[new][name] = moment
         return moved
 
     def state_dict(self) -> dict[str, Any]:
         moments = self.optimizer.state_dict()["state"]
         return {
+            "blocks": self.blocks,
             "weights": dict(self.network.state_dict()),
             "target": {} if self.target is self.network else dict(self.target.state_dict()),
             "optimizer": {self.names[index]: state for index, state in moments.items()},

@@ -5,19 +5,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from marltui.config.schema import Config
-from marltui.config.sharing import Sharing, check_group
-from marltui.errors import MarltuiError, UsageError
+from marltui.config.sharing import Sharing
+from marltui.errors import MarltuiError
 from marltui.learner.algorithms.factory import make_groups
 from marltui.learner.collection import Collector
+from marltui.learner.diversity import MOST_FRAMES, distances, diversity_metrics
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.evaluation import evaluate
+from marltui.learner.experience import Rows
 from marltui.learner.machine import gpus_of, memory_metrics
 from marltui.learner.probes import by_agent, probing
 from marltui.learner.randomness import Randomness, derive_seed
-from marltui.learner.tensors import detached
+from marltui.learner.tensors import detached, move, take
+from marltui.learner.trainable import Trainable
 from marltui.runs.records import Machine
 
 
@@ -25,10 +29,10 @@ class Trainer:
     def __init__(self, config: Config, machine: Machine, scratch: Path) -> None:
         """`scratch` is the folder for a replay buffer that lives on disk."""
         self.config, self.experiment, self.machine = config, config.experiment, machine
-        self.frames_per_iteration = config.frames_per_iteration
         self.iteration = self.frames = 0
         self.seconds = 0.0
         self.last_returns: dict[str, float] = {}
+        self._distances: dict[str, Tensor] = {}
 
         self.randomness = Randomness(gpus_of(machine))
         self.randomness.seed(derive_seed(config.seed, "training"))
@@ -47,7 +51,7 @@ class Trainer:
 
     def passed(self, interval: int) -> bool:
         """Whether the last iteration reached a multiple of this many frames."""
-        return interval > 0 and self.frames % interval < self.frames_per_iteration
+        return interval > 0 and self.frames % interval < self.config.frames_per_iteration
 
     def iterate(
         self, safe_point: Callable[[], None], clock: Callable[[], float]
@@ -61,12 +65,16 @@ class Trainer:
             metrics |= by_agent("return", group.spec, batch.returns[name])
             if (latest := metrics.get(f"return/{name}")) is not None:
                 self.last_returns[name] = latest
-            with probing(group, metrics):
-                for _ in group.learn(batch.experience.pop(name)):
-                    safe_point()
+            group.observe(experience := batch.experience.pop(name))
+            if not group.frozen:
+                with probing(group, metrics):
+                    for _ in group.learn(experience):
+                        safe_point()
+            self._distances.pop(name, None)
+            metrics |= diversity_metrics(group, self.distances(name))
         self.iteration += 1
-        self.frames += self.frames_per_iteration
-        fps = self.frames_per_iteration / (clock() - began)
+        self.frames += self.config.frames_per_iteration
+        fps = self.config.frames_per_iteration / (clock() - began)
 
         due = self.experiment.evaluation and self.passed(self.experiment.evaluation_interval)
         if due and not self._broken_modules():
@@ -82,21 +90,40 @@ class Trainer:
                 f"{self.iteration}. No checkpoint holds them. Try a lower experiment.lr."
             )
 
-    def share(self, sharing: Sharing, group: str | None) -> list[str]:
-        """Switch one group or all, or none if any can't. Returns those that changed."""
-        if group is not None:
-            check_group(group, list(self.groups))
-        elif not isinstance(sharing, bool) and len(self.groups) > 1:
-            raise UsageError(f"Blocks need a --group: {' or '.join(self.groups)}.")
-        chosen = self.groups if group is None else {group: self.groups[group]}
-        try:
-            policies = {name: each.policy_under(sharing) for name, each in chosen.items()}
-        except torch.OutOfMemoryError:
-            raise MarltuiError("The new weights don't fit in the GPU's memory.") from None
-        changed = [name for name, each in chosen.items() if each.sharing != sharing]
-        for name, each in chosen.items():
-            each.adopt(sharing, policies[name])
-        return changed
+    def configure(self, config: Config) -> None:
+        self.config, self.experiment = config, config.experiment
+        for name, group in self.groups.items():
+            group.configure(config.for_group(name))
+
+    def adopt(
+        self, name: str, sharing: Sharing, policy: Trainable[Any], altered: list[int]
+    ) -> None:
+        """Swap in a group's new policy. `altered` are the agents whose weights it changes."""
+        group = self.groups[name]
+        group.sharing, group.modules["policy"] = sharing, policy
+        group.forget(altered)
+        self.collector.forget(name, altered)
+        self._distances.pop(name, None)
+
+    def recent(self, name: str) -> Rows:
+        """Before the first iteration, what the agents see now stands in."""
+        group = self.groups[name]
+        if group.recent is not None:
+            return group.recent
+        view = move(self.collector.view_of(name), group.device)
+        zeros = torch.zeros_like(view.alive, dtype=torch.float)
+        memory = zeros.new_zeros(*zeros.shape, group.policy.network.memory_size)
+        decision, _ = detached(group.act(view, memory, "greedy"))
+        rows = Rows(view, decision, zeros, zeros.bool(), torch.ones_like(view.alive[:, 0]))
+        return take(rows, (slice(None), None))
+
+    def distances(self, name: str) -> Tensor:
+        if name not in self._distances:
+            group = self.groups[name]
+            # Every block is run on every agent's observations, so fewer frames do with more blocks.
+            affordable = self.config.frames_per_iteration // (4 * (max(group.policy.blocks) + 1))
+            self._distances[name] = distances(group, min(max(affordable, 8), MOST_FRAMES))
+        return self._distances[name]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -109,17 +136,28 @@ class Trainer:
             "random": self.randomness.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], same_episodes: bool = True) -> None:
+        """`same_episodes` is false if the seed, the task or the number of envs has changed."""
+        self._distances.clear()
         self.iteration, self.frames = state["iteration"], state["frames"]
-        self.seconds, self.last_returns = state["seconds"], state["last_returns"]
+        self.seconds, self.last_returns = state["seconds"], dict(state["last_returns"])
         for name, group in self.groups.items():
-            group.load_state_dict(state["groups"][name])
-        if state["collector"] is not None:
+            try:
+                group.load_state_dict(state["groups"][name])
+            except (KeyError, RuntimeError, ValueError) as error:
+                raise MarltuiError(
+                    f"The checkpoint's networks don't fit group {name}: its agents, observations "
+                    "or actions have changed."
+                ) from error
+        if state["collector"] is not None and same_episodes:
             self.collector.load_state_dict(state["collector"])
         else:  # new episodes, which aren't the run's first ones over again
             self.close()
             self.collector = Collector(self._make_env(), self.groups)
-        self.randomness.load_state_dict(state["random"])
+        if same_episodes:
+            self.randomness.load_state_dict(state["random"])
+        else:
+            self.randomness.seed(derive_seed(self.config.seed, "training", self.iteration))
 
     def close(self) -> None:
         self.collector.env.close()

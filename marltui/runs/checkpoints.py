@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 from marltui.errors import MarltuiError, UsageError, suggest
+from marltui.runs.changes import Steering
 from marltui.runs.files import DamagedFileError, Record, read_record, sync, write_record
 
-Reason = Literal["manual", "interval", "stop", "finish"]
+Reason = Literal["manual", "interval", "stop", "finish", "change", "rollback", "fork"]
 
 _ID = re.compile(r"(\d+)-i\d+")
+STEERING = "steering.json"
 _INFO = "checkpoint.json"
 
 
@@ -28,6 +30,11 @@ class CheckpointInfo(Record):
 class SavedCheckpoint(CheckpointInfo):
     id: str
     path: Path
+
+    def steering(self) -> Steering:
+        if (steering := read_record(self.path / STEERING, Steering)) is None:
+            raise DamagedFileError(self.path / STEERING)
+        return steering
 
 
 class CheckpointStore:
@@ -101,8 +108,8 @@ class CheckpointStore:
         return checkpoint_id
 
     def prune(self, keep: int) -> None:
-        """Keep the newest `keep` automatic checkpoints, and all that a user asked for."""
-        automatic = [saved for saved in self.saved() if saved.reason != "manual"]
+        """Keep the newest `keep` automatic checkpoints, and all manual ones and those that undo."""
+        automatic = [saved for saved in self.saved() if saved.reason not in ("manual", "change")]
         for saved in automatic[:-keep]:
             saved.path.rename(self._draft)  # so that no reader meets half of it
             self._clear_draft()

@@ -1,6 +1,7 @@
 """Commands are data: a key press and a command line both make one of these."""
 
-from typing import Annotated, Literal
+import json
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -44,7 +45,8 @@ class Share(_Command):
     sharing: bool | list[list[str]]
     group: str | None = None
     """None stands for all groups."""
-    merge: Literal["mean"] = "mean"
+    merge: str = "distill"
+    """`distill`, `mean` or `agent=NAME`."""
 
     def __str__(self) -> str:
         words = {"shared": "on", "unshared": "off"}
@@ -52,4 +54,32 @@ class Share(_Command):
         return f"share {words.get(setting, setting)}" + (f" for {self.group}" if self.group else "")
 
 
-Command = Annotated[Pause | Resume | Checkpoint | Stop | Kill | Share, Field(discriminator="name")]
+class Set(_Command):
+    name: Literal["set"] = "set"
+    values: dict[str, Any]
+    group: str | None = None
+
+    def __str__(self) -> str:
+        pairs = " ".join(f"{key}={json.dumps(value)}" for key, value in self.values.items())
+        return f"set {pairs}" + (f" for {self.group}" if self.group else "")
+
+
+class Freeze(_Command):
+    name: Literal["freeze"] = "freeze"
+    group: str
+    frozen: bool = True
+
+    def __str__(self) -> str:
+        return f"{'freeze' if self.frozen else 'unfreeze'} {self.group}"
+
+
+class Rollback(_Command):
+    name: Literal["rollback"] = "rollback"
+    to: str | None = None
+    """None stands for just before the last live change."""
+
+
+Command = Annotated[
+    Pause | Resume | Checkpoint | Stop | Kill | Share | Set | Freeze | Rollback,
+    Field(discriminator="name"),
+]

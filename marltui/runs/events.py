@@ -10,7 +10,15 @@ from pydantic import Field, ValidationError
 from marltui.runs.files import LineTail, Record, read_from, size_of
 
 EventKind = Literal[
-    "started", "notice", "checkpoint", "applied", "refused", "stopped", "finished", "failed"
+    "forked",
+    "started",
+    "notice",
+    "checkpoint",
+    "applied",
+    "refused",
+    "stopped",
+    "finished",
+    "failed",
 ]
 
 
@@ -22,7 +30,7 @@ class Event(Record):
     message: str
     command_id: str | None = None
     command: dict[str, Any] | None = None
-    changed_groups: list[str] | None = None
+    details: dict[str, Any] | None = None
 
 
 class EventLog:

@@ -4,6 +4,7 @@ import re
 import secrets
 import time
 from pathlib import Path
+from typing import Any
 
 from marltui.runs.commands import Command
 from marltui.runs.events import Event, EventLog
@@ -56,10 +57,10 @@ class Mailbox:
         message: str,
         *,
         applied: bool,
-        changed_groups: list[str] | None = None,
+        details: dict[str, Any] | None = None,
     ) -> None:
         event = answer_to(letter, iteration, message, applied=applied)
-        event.changed_groups = changed_groups
+        event.details = details
         self._events.append(event)
         self.withdraw(letter)
 

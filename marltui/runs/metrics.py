@@ -5,7 +5,8 @@ on from. The history is the chain that ends in the newest segment, so going back
 cuts what came after it without deleting anything.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,15 @@ class MetricWriter:
                 with _column(self._folder, self.segment, position).open("ab") as file:
                     file.write(np.array((iteration, row[key]), POINT).tobytes())
 
+    def adopt(self, history: Mapping[str, Series]) -> None:
+        """Begin with another run's history."""
+        keys = self._index.segments[-1].keys
+        keys += [key for key in history if key not in keys]
+        for key, points in history.items():
+            _column(self._folder, self.segment, keys.index(key)).write_bytes(points.tobytes())
+        write_record(self._folder / "index.json", self._index)
+        self.sync()
+
     def sync(self) -> None:
         """A checkpoint must not outlive the history that leads up to it."""
         for column in (self._folder / str(self.segment)).iterdir():
@@ -76,11 +86,27 @@ class MetricWriter:
 class MetricReader:
     """Reads the keys that `wanted` accepts. Reading again costs only what has been added."""
 
-    def __init__(self, folder: Path, wanted: Callable[[str], bool] = lambda key: True) -> None:
+    def __init__(
+        self, folder: Path, wanted: Callable[[str], bool] = lambda key: True, tip: int | None = None
+    ) -> None:
+        """The history that ends in the segment `tip`; by default the newest."""
+        self._tip = tip
         self._folder = folder
         self._wanted = wanted
         self._loaded: dict[Path, Series] = {}
         self._extent: list[tuple[int, int]] = []
+
+    @classmethod
+    def matching(cls, folder: Path, globs: Sequence[str]) -> "MetricReader":
+        return cls(folder, lambda key: any(fnmatchcase(key, glob) for glob in globs or "*"))
+
+    def abandoned_rows(self) -> Iterator[dict[str, float]]:
+        """The rows that going back has cut from the history, each with its `segment`."""
+        ends = {number: end for number, _, end in self._chain()}
+        for number, segment in enumerate(_read_index(self._folder).segments):
+            first = max(segment.after_iteration, ends.get(number, 0)) + 1
+            for row in MetricReader(self._folder, self._wanted, number).rows(first):
+                yield {"segment": number} | row
 
     def has_news(self) -> bool:
         """Whether the history has changed since this was last asked. Reads no column of values."""
@@ -120,7 +146,7 @@ class MetricReader:
 
     def _chain(self) -> list[tuple[int, list[str], int]]:
         """The history's segments, oldest first, each with its keys and its last iteration."""
-        newest = len(_read_index(self._folder).segments) - 1
+        newest = len(_read_index(self._folder).segments) - 1 if self._tip is None else self._tip
         if newest < 0:
             return []
         whole_rows = self._load(_column(self._folder, newest, 0))

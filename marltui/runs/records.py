@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from marltui.runs.changes import Change
 from marltui.runs.files import Record
 
 FORMAT_VERSION = 1
@@ -56,6 +57,8 @@ class Lifecycle(Record):
     host: str
     heartbeat: float
     learner_pid: int | None = None
+    errand: bool = False
+    """The learner only changes a run that has ended, and doesn't train."""
     earlier_ending: Ending | None = None
     """What the run goes back to, if a resume can't start."""
     ending: Ending | None = None
@@ -65,7 +68,14 @@ class GroupProgress(Record):
     agents: list[str]
     share_policy_params: bool | list[list[str]]
     policy_parameters: int
+    policy_bytes: int = 0
+    """With gradients, optimizer state and any target network."""
     last_return: float | None = None
+    frozen: bool = False
+    switchable: bool = True
+    snd: float = 0.0
+    distances: list[list[float]] | None = None
+    """Between each two agents. None where all are 0."""
 
 
 class Machine(Record):
@@ -94,5 +104,8 @@ class Progress(Record):
     fps: float | None = None
     seconds_left: float | None = None
     groups: dict[str, GroupProgress] = {}
+    changes: list[Change] = []
+    activity: str | None = None
+    """A long command's progress."""
     machine: Machine | None = None
     ending: Ending | None = None

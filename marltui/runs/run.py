@@ -48,7 +48,13 @@ class Run:
         return manifest
 
     def config(self) -> dict[str, Any]:
-        path = self.path / "config.yaml"
+        """With every change so far."""
+        return self._read_yaml(self.path / "config.yaml")
+
+    def launch_config(self) -> dict[str, Any]:
+        return self._read_yaml(self.path / "launch.yaml")
+
+    def _read_yaml(self, path: Path) -> dict[str, Any]:
         try:
             values = yaml.safe_load(path.read_bytes())
         except yaml.YAMLError:
@@ -71,6 +77,9 @@ class Run:
 
     def write_config(self, values: dict[str, Any]) -> None:
         write_whole(self.path / "config.yaml", yaml.safe_dump(values, sort_keys=False))
+
+    def write_launch_config(self, values: dict[str, Any]) -> None:
+        write_whole(self.path / "launch.yaml", yaml.safe_dump(values, sort_keys=False))
 
     def write_lifecycle(self, lifecycle: Lifecycle) -> None:
         write_record(self.path / "supervisor.json", lifecycle)
@@ -109,8 +118,17 @@ class Run:
             saved_iteration=progress.saved_iteration,
             fps=progress.fps,
             seconds_left=progress.seconds_left if state is State.RUNNING else None,
+            changes=progress.changes,
+            activity=None if state.ended else progress.activity,
             machine=progress.machine,
         )
+
+    def report(self, status: Status | None = None) -> dict[str, Any]:
+        """What `status --json` prints."""
+        saved = [each.model_dump(exclude={"metrics_segment"}) for each in self.checkpoints.saved()]
+        checkpoints = [each | {"path": str(each["path"])} for each in saved]
+        status = status or self.status()
+        return status.model_dump() | {"path": str(self.path), "checkpoints": checkpoints}
 
     def watch(self) -> Iterator[Status]:
         """The status again and again, up to the one in which the run has ended."""

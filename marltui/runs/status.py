@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from marltui import formatting
+from marltui.runs.changes import Change
 from marltui.runs.files import Record
 from marltui.runs.records import Ending, GroupProgress, Lifecycle, Machine, Progress, State
 
@@ -32,6 +33,8 @@ class Status(Record):
     saved_iteration: int = 0
     fps: float | None = None
     seconds_left: float | None = None
+    changes: list[Change] = []
+    activity: str | None = None
     machine: Machine | None = None
 
     @property

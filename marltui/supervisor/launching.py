@@ -5,13 +5,14 @@ import shutil
 import socket
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from marltui.config.compose import amend
 from marltui.config.extras import check_installed
 from marltui.config.schema import Config
 from marltui.errors import MarltuiError, UsageError
-from marltui.runs.commands import Resume
+from marltui.runs.commands import Command, Resume
 from marltui.runs.home import make_run_folder
 from marltui.runs.lock import take_lock
 from marltui.runs.records import FORMAT_VERSION, Ending, Lifecycle, Manifest, State
@@ -20,7 +21,12 @@ from marltui.runs.ticket import Ticket
 from marltui.supervisor.processes import spawn
 
 
-def launch(config: Config, name: str | None = None) -> Run:
+def launch(
+    config: Config,
+    name: str | None = None,
+    inherit: Callable[[Run], None] = lambda run: None,
+    working_directory: str | None = None,
+) -> Run:
     """Make a run and start it. Returns at once: see `await_start`."""
     check_installed(config)
     run = make_run_folder(name)
@@ -28,7 +34,9 @@ def launch(config: Config, name: str | None = None) -> Run:
     assert lock is not None, "nobody else knows of the folder yet"
     try:
         run.mailbox.create()
-        run.write_config(config.model_dump(mode="json"))
+        run.write_config(config.plain())
+        run.write_launch_config(config.plain())
+        inherit(run)
         _begin_attempt(run, 1)
         run.write_manifest(  # last, since it is what makes the folder a run
             Manifest(
@@ -37,7 +45,7 @@ def launch(config: Config, name: str | None = None) -> Run:
                 task=config.task.name,
                 algorithm=config.algorithm.name,
                 command_line=sys.argv[1:],
-                working_directory=str(Path.cwd()),
+                working_directory=working_directory or str(Path.cwd()),
             )
         )
         _start_supervisor(run, lock)
@@ -57,15 +65,20 @@ def await_start(run: Run) -> None:
         raise UsageError(f"The run couldn't start. {status.error}")
 
 
-def relaunch(run: Run, command: Resume) -> Ticket:
-    """Start a new learner on an ended run. It answers `command` once it trains."""
+def relaunch(run: Run, command: Command) -> Ticket:
+    """Start a new learner on an ended run: to train on, or only to apply a change."""
     run.manifest()  # refuses a newer format
-    config = amend(run.config(), command.overrides)
     newest = run.checkpoints.newest()
-    if newest and not config.iterations_left(newest.iteration, newest.frames):
+    if isinstance(command, Resume):
+        config = amend(run.config(), command.overrides)
+        if newest and not config.iterations_left(newest.iteration, newest.frames):
+            raise MarltuiError(
+                f"{run.id} has reached its end, at iteration {newest.iteration}. To go on, resume "
+                "it with a higher experiment.max_n_iters or max_n_frames."
+            )
+    elif newest is None:
         raise MarltuiError(
-            f"{run.id} has reached its end, at iteration {newest.iteration} and {newest.frames} "
-            "frames. To go on, resume it with a higher experiment.max_n_iters or max_n_frames."
+            f"{run.id} has ended without a checkpoint, so there is nothing to change."
         )
 
     ended = run.status()
@@ -75,7 +88,10 @@ def relaunch(run: Run, command: Resume) -> Ticket:
         run.mailbox.create()  # some ways of copying a folder drop the empty parts
         run.mailbox.refuse_all(run.progress().iteration, "the run ended first")
         _begin_attempt(
-            run, run.lifecycle().attempt + 1, Ending(state=ended.state, error=ended.error)
+            run,
+            run.lifecycle().attempt + 1,
+            Ending(state=ended.state, error=ended.error),
+            errand=not isinstance(command, Resume),
         )
         ticket = Ticket(run, command)
         _start_supervisor(run, lock)
@@ -84,13 +100,16 @@ def relaunch(run: Run, command: Resume) -> Ticket:
     return ticket
 
 
-def _begin_attempt(run: Run, attempt: int, earlier: Ending | None = None) -> None:
+def _begin_attempt(
+    run: Run, attempt: int, earlier: Ending | None = None, errand: bool = False
+) -> None:
     run.write_lifecycle(
         Lifecycle(
             attempt=attempt,
             host=socket.gethostname(),
             heartbeat=time.time(),
             earlier_ending=earlier,
+            errand=errand,
         )
     )
 

@@ -1,14 +1,26 @@
 """The one way in which viewers act on a run."""
 
-from marltui.runs.commands import Command, Pause, Resume
+from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
+from marltui.runs.events import Event
 from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.ticket import Ticket
 
 
+def carry_out(run: Run, command: Command) -> Event:
+    """Submit a command, and wait until the run has settled from it."""
+    answer = submit(run, command).wait()
+    if answer.kind == "applied" and isinstance(command, Stop | Kill):
+        _await_end(run)  # so that its memory is free
+    _await_errand(run)
+    return answer
+
+
 def submit(run: Run, command: Command) -> Ticket:
-    """Send a command to a live run. An ended one refuses all but `Resume`, which starts it."""
-    if not isinstance(command, Resume) or not run.status().state.ended:
+    """Send a command. An ended run gets a new learner for those that need one."""
+    if not isinstance(command, Kill):
+        _await_errand(run)
+    if isinstance(command, Pause | Checkpoint | Stop | Kill) or not run.status().state.ended:
         return Ticket(run, command)
 
     from marltui.supervisor.launching import relaunch  # Hydra is slow to import, and rarely needed
@@ -23,3 +35,13 @@ def pause_or_resume(run: Run) -> Command:
             return Resume() if isinstance(letter.command, Pause) else Pause()
     state = run.status().state
     return Resume() if state is State.PAUSED or state.ended else Pause()
+
+
+def _await_errand(run: Run) -> None:
+    if not run.status().state.ended and run.lifecycle().errand:
+        _await_end(run)
+
+
+def _await_end(run: Run) -> None:
+    for _ in run.watch():
+        pass

@@ -40,10 +40,12 @@ def supervise(run: Run, lock: int) -> None:
     for letter in kills:
         run.mailbox.answer(letter, progress.iteration, "ended without a checkpoint", applied=True)
     started = progress.attempt == lifecycle.attempt and progress.ready
-    earlier = None if started else lifecycle.earlier_ending
+    # An errand that left a failed run's checkpoint as it was leaves its state so too.
+    moved_on = lifecycle.errand and progress.saved_iteration == progress.iteration
+    earlier = None if started or (moved_on and not ending.error) else lifecycle.earlier_ending
     try:
         run.mailbox.refuse_all(progress.iteration, ending.error or f"the run {ending.state} first")
-        if earlier is None:
+        if earlier is None and not lifecycle.errand:
             run.events.append(_ending_event(ending, progress.iteration))
     finally:
         # Last, so that whoever sees the run ended also finds its answers.

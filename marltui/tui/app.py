@@ -1,7 +1,6 @@
 """The Textual app: its screens, and the commands that it has sent."""
 
 import asyncio
-from collections.abc import Callable
 
 from rich.text import Text
 from textual import work
@@ -9,11 +8,11 @@ from textual.app import App
 from textual.reactive import var
 
 from marltui.errors import MarltuiError, one_line
-from marltui.runs.commands import Command
 from marltui.runs.run import POLL_SECONDS, Run
 from marltui.supervisor.steering import submit
 from marltui.tui import keys
 from marltui.tui.screens.base import SteeringScreen
+from marltui.tui.screens.dialogs import Plan
 from marltui.tui.screens.run import RunScreen
 from marltui.tui.screens.runs import RunsScreen
 from marltui.tui.widgets.events import outcome_line
@@ -56,13 +55,21 @@ class Dashboard(App[None], inherit_bindings=False):
             self.switch_screen(RunsScreen(self._read_only))
 
     def on_steering_screen_commanded(self, message: SteeringScreen.Commanded) -> None:
-        self._send(message.run, message.choose)
+        self._send(message.run, message.plan)
+
+    def _open_fork(self, run: Run) -> None:
+        self.outcome = outcome_line("applied", f"fork: this is {run.id}")
+        if isinstance(self.screen, RunScreen):
+            self.switch_screen(RunScreen(run, self._read_only))
 
     @work
-    async def _send(self, run: Run, choose: Callable[[Run], Command]) -> None:
+    async def _send(self, run: Run, plan: Plan) -> None:
         try:
             async with self._sending:  # keeps commands in the order of their keys
-                command = await asyncio.to_thread(choose, run)
+                command = await asyncio.to_thread(plan, run) if callable(plan) else plan
+                if isinstance(command, Run):
+                    self._open_fork(command)
+                    return
                 self.outcome = outcome_line("pending", f"{command}, on {run.id}")
                 ticket = await asyncio.to_thread(submit, run, command)
             while (answer := await asyncio.to_thread(ticket.answer)) is None:

@@ -16,7 +16,7 @@ from marltui.runs.metrics import MetricReader, Series
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 
-_SHOWN_METRICS = ("return/", "eval_return/", "loss/", "grad_norm/", "memory/")
+_SHOWN_METRICS = ("return/", "eval_return/", "loss/", "grad_norm/", "snd/", "memory/")
 _LOG_BYTES_SHOWN = 200_000
 
 
@@ -90,7 +90,7 @@ class RunFeed:
             self._log = (self._log + lines)[-2000:]
         if self._metrics.has_news():
             self._series = self._metrics.read()
-        if not self._config or any(event.kind == "started" for event in events):
+        if not self._config or events:
             self._config = yaml.safe_dump(self._run.config(), sort_keys=False)
         answered = {event.command_id for event in events}
         return [letter for letter in pending if letter.id not in answered]

@@ -17,7 +17,9 @@ def test_a_run_is_steered_from_launch_to_removal(home):
     status = marltui_json("status", "steered")
     assert (status["state"], status["iteration"]) == ("paused", saved_at)
     assert sharing_of(status) == {"adversary": False, "agent": False}
-    assert [saved["iteration"] for saved in status["checkpoints"]] == [saved_at]
+    assert [saved["iteration"] for saved in status["checkpoints"]] == [
+        saved_at
+    ] * 2  # and one to undo
 
     assert "Did you mean agent?" in marltui("share", "st", "on", "--group", "agnt", expect=1).stderr
     assert "Stop the run" in marltui("resume", "st", "experiment.lr=1", expect=1).stderr

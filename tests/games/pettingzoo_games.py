@@ -226,3 +226,10 @@ class TakeTurns(AECEnv):
         self.rewards = dict.fromkeys(self.agents, int(self._moves == [1, 0]))
         self.terminations = dict.fromkeys(self.agents, len(self._moves) == 2)
         self.agent_selection = self.agents[len(self._moves) % 2]
+
+
+class Differ(Game):
+    """Two agents who see the same earn 1 for acting differently. Sharing a policy, at best 0.5."""
+
+    def earn(self, agent, actions):
+        return float(actions["agent_0"] != actions["agent_1"])

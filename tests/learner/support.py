@@ -11,12 +11,14 @@ import torch
 from marltui.config.compose import compose
 from marltui.config.extras import extra_for
 from marltui.learner.algorithms.off_policy import Transitions
+from marltui.learner.changing import prepare
 from marltui.learner.experience import windows
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.replay import Sample
 from marltui.learner.serialization import load_state, save_state
 from marltui.learner.tensors import take
 from marltui.learner.trainer import Trainer
+from marltui.runs.commands import Share
 from tests.support import TINY, learning_only
 
 
@@ -75,3 +77,13 @@ def weights_of(group):
 
 def with_gradients(losses, weights):
     return losses, torch.autograd.grad(sum(losses.values()), weights)
+
+
+def change(trainer, command):
+    prepared = prepare(trainer, command)
+    prepared.commit()
+    return prepared
+
+
+def share(trainer, sharing, group=None, merge="distill"):
+    return change(trainer, Share(sharing=sharing, group=group, merge=merge))

@@ -10,6 +10,7 @@ from tests.learner.support import (
     iterate,
     make_trainer,
     saved_and_loaded,
+    share,
     steps_of,
 )
 
@@ -80,7 +81,7 @@ def test_unsharing_copies_weights_and_optimizer_moments():
     group, view = trainer.groups["adversary"], steps_of(trainer, "adversary").view
     before, outputs = copy.deepcopy(group.policy.state_dict()), group.policy.network(view)
 
-    assert trainer.share(False, "adversary") == ["adversary"]
+    share(trainer, False, "adversary")
     after = group.policy.state_dict()
     for name, weight in before["weights"].items():
         assert_identical(after["weights"][name], torch.cat([weight] * 3))
@@ -94,7 +95,7 @@ def test_unsharing_copies_weights_and_optimizer_moments():
 def test_a_refused_switch_changes_nothing():
     trainer = make_trainer()
     with pytest.raises(MarltuiError, match="leaves out adversary_2"):
-        trainer.share([["adversary_0"], ["adversary_1"]], "adversary")
+        share(trainer, [["adversary_0"], ["adversary_1"]], "adversary")
     assert iterate(trainer) == iterate(make_trainer())
 
 
@@ -102,7 +103,7 @@ def test_a_checkpoint_carries_a_switch_and_takes_a_new_learning_rate(tmp_path):
     blocks = [["adversary_0", "adversary_2"], ["adversary_1"]]
     trainer = make_trainer()
     iterate(trainer)
-    trainer.share(blocks, "adversary")
+    share(trainer, blocks, "adversary")
     resumed = make_trainer("experiment.lr=0")
     resumed.load_state_dict(saved_and_loaded(trainer, tmp_path))
     iterate(resumed)
@@ -122,7 +123,7 @@ def test_a_gpu_trains_switches_and_hands_over_to_a_cpu(sampling, algorithm, tmp_
     ]
     trainer = make_trainer(choice, *devices, "experiment.evaluation_interval=16")
     assert trainer.iterate(lambda: None, iter(range(9)).__next__)["memory/gpu_peak"] > 0
-    trainer.share(False, None)
+    share(trainer, False, None)
     assert all(map(math.isfinite, iterate(trainer)[0].values()))
 
     on_cpu = make_trainer(choice)

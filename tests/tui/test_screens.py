@@ -112,7 +112,7 @@ async def test_the_list_opens_a_run_and_q_goes_back():
 async def test_odd_values_and_random_keys_crash_nothing(size):
     values = (0.0, math.nan, math.inf, 1e308, -1e308, 1e-300)
     run = stored_run("a", history(TWO_GROUPS, values), groups=TWO_GROUPS)
-    keys = [*"cjkgGlds?[]12345TK", "enter", "escape", "tab", "down", "pagedown"]
+    keys = [*"cjkgGldsefuF?[]12345TK", "enter", "escape", "tab", "down", "pagedown"]
     app = Dashboard(run)
     async with app.run_test(size=size) as pilot:
         await see(app, "finished")

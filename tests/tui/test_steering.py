@@ -5,6 +5,7 @@ import torch
 
 from marltui.config.compose import amend
 from marltui.learner.serialization import load_state
+from marltui.runs.home import find_run
 from marltui.tui.app import Dashboard
 from tests.learner.support import assert_identical, steps_of, trainer_for
 from tests.support import until
@@ -31,19 +32,24 @@ async def test_pause_checkpoint_unshare_one_group_and_resume(start_run):
         await pilot.press("enter")
         await see(app, "adversary now unshared")
         await pilot.press("c")
-        await see(app, "applied checkpoint: saved 0002")
+        await see(app, "applied checkpoint: saved 0003")
         switched_at = run.status().iteration
         await pilot.press("p")
         await until(lambda: run.status().iteration >= switched_at + 3)
         await pilot.press("c")
-        await see(app, "applied checkpoint: saved 0003")
+        await see(app, "applied checkpoint: saved 0004")
         await pilot.press("q")
     assert run.status().state == "running"
 
-    before, after, later = (restored(run, saved) for saved in run.checkpoints.saved())
+    before, after, later = (
+        restored(run, saved) for saved in run.checkpoints.saved() if saved.reason == "manual"
+    )
     assert before.iteration == after.iteration
     assert [after.groups[name].sharing for name in ("adversary", "agent")] == [False, True]
-    assert_identical(after.groups["agent"].state_dict(), before.groups["agent"].state_dict())
+    for part in ("policy", "critic"):
+        assert_identical(
+            *(each.groups["agent"].modules[part].state_dict() for each in (after, before))
+        )
 
     batch = steps_of(before, "adversary")
     old, new = (
@@ -86,3 +92,40 @@ async def test_a_command_is_pending_for_every_viewer_until_it_is_answered(start_
         await see(acting, "refused checkpoint: the run is stopped")
         await actor.press("p")
         await see(acting, "applied resume: running from checkpoint 0002")
+
+
+async def test_editing_merging_undoing_and_forking_by_key(start_run):
+    run = start_run("experiment.share_policy_params=false")
+    app = Dashboard(run)
+    async with app.run_test(size=(80, 24)) as pilot:
+        await see(app, "running")
+        await pilot.press("p", "2")
+        await see(app, "3 adversary_2")
+        await pilot.press("e", "tab", *"0.25", "enter")
+        await see(app, "applied set experiment.lr=0.25 for adversary")
+        await pilot.press("e", *"experiment.gamma=0.5", "enter")
+        await see(app, "marltui fork tiny")
+
+        await pilot.press("s")
+        await see(app, "1,020 to 340 parameters")
+        await pilot.press("up", "tab", *["backspace"] * 12)
+        await see(app, "leaves out adversary_2")
+        await pilot.press("enter", *",adversary_2")
+        await see(app, "Merge by mean")
+        await pilot.press("enter")
+        await see(app, "applied share adversary_0/adversary_1,adversary_2")
+        await until(lambda: len(app.screen.target.changes) == 2)
+        await pilot.press("u")
+        await see(app, "before share")
+        await pilot.press("enter")
+        await see(app, "applied rollback")
+        assert run.status().groups["adversary"].share_policy_params is False
+
+        await pilot.press("F")
+        await see(app, "now frozen")
+        await pilot.press("f", *"experiment.gamma=0.5", "enter")
+        await see(app, "fork: this is")
+        await see(app, "● running")
+        fork = find_run("last")
+    assert fork.config()["experiment"]["gamma"] == 0.5
+    assert fork.config()["groups"]["adversary"]["lr"] == 0.25

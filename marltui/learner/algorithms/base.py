@@ -9,16 +9,20 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from marltui.config.models import DicoConfig
 from marltui.config.schema import Config
 from marltui.config.sharing import Sharing, block_of_each
+from marltui.errors import UsageError
+from marltui.learner.algorithms.range_keeper import RangeKeeper
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.experience import Decision, Experience
+from marltui.learner.experience import Decision, Experience, Rows, empty_rows, recent_part
 from marltui.learner.models.actions import ActionSpace
+from marltui.learner.models.dico import Dico
 from marltui.learner.models.network import Network
-from marltui.learner.models.stacked import Blocks, ModuleT
+from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
 from marltui.learner.replay import Storage
-from marltui.learner.tensors import Tensors, move, take
+from marltui.learner.tensors import Tensors, leaves, move, restructure, take
 from marltui.learner.trainable import Trainable
 
 Acting = Literal["explore", "sample", "greedy"]
@@ -43,6 +47,10 @@ class Algorithm(ABC):
         self.actions = ActionSpace(self.spec, self.device)
         self.modules: dict[str, Trainable[Any]] = {}
         self.measured: defaultdict[tuple[str, str], list[Tensor]] = defaultdict(list)
+        self.frozen = False
+        self.recent: Rows | None = None
+        """Some of the last batch, as `[batch, time, ...]`, to compare and merge networks on."""
+        self._range_keeper: RangeKeeper | None = None
 
     @abstractmethod
     def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, Tensor | None]:
@@ -51,6 +59,34 @@ class Algorithm(ABC):
     @abstractmethod
     def learn(self, experience: Experience) -> Iterator[None]:
         """Train on one iteration's experience, yielding wherever it is safe to pause."""
+
+    @abstractmethod
+    def distance(self, one: Tensor, other: Tensor, view: View) -> Tensor:
+        """How differently two policies' outputs act: `[..., agents]`."""
+
+    def imitation_loss(self, student: Tensor, teacher: Tensor, view: View) -> Tensor:
+        return (student - teacher).square().mean(-1)
+
+    def critic_outputs(self, critic: Any, batch: Rows) -> Tensor:
+        outputs: Tensor = critic(batch.view, action=self.actions.vector(batch.decision.action))
+        return outputs
+
+    def configure(self, config: Config) -> None:
+        """Take up the group's live settings."""
+        self.experiment = config.experiment
+        for module in self.modules.values():
+            module.configure(config.experiment)
+        if isinstance(self.policy.network, Dico) and isinstance(config.model, DicoConfig):
+            self.policy.network.desired.fill_(config.model.desired_snd)
+
+    def observe(self, experience: Experience) -> None:
+        """Take in a batch, frozen or not."""
+        self.recent = move(recent_part(experience, self.recurrent), "cpu")
+
+    def forget(self, agents: list[int]) -> None:
+        """Drop the stored memories of agents whose networks can no longer read them."""
+        if self.recent is not None:
+            self.recent.decision.memory[:, :, agents] = 0
 
     @property
     def policy(self) -> Trainable[Network]:
@@ -67,25 +103,35 @@ class Algorithm(ABC):
 
     def rehearse(self, view: View) -> None:
         for network in self.networks:
-            network.rehearse(move(take(view, (slice(1), None)), self.device))
+            network.rehearse(
+                move(take(view, (slice(64 if self._range_keeper else 1), None)), self.device)
+            )
 
     def act(self, view: View, memory: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         """One step, on `[envs, agents, ...]`. Also returns the memory after it."""
-        network = self.policy.network.eval()
-        outputs, after = network.advance(take(view, (slice(None), None)), memory)
-        network.train()
+        with evaluating(self.policy.network) as network:
+            outputs, after = network.advance(take(view, (slice(None), None)), memory)
         action, log_prob = self.choose(outputs[:, 0], view, acting)
         log_prob = torch.zeros_like(outputs[:, 0, :, 0]) if log_prob is None else log_prob
         return Decision({name: action[name] for name in self.spec.action}, log_prob, memory), after
 
-    def add_policy(self, n_outputs: int, delayed: bool = False) -> None:
-        blocks = block_of_each(self.sharing, self.spec.agents)
-        self.add(
-            "policy",
-            Network(self._setup.config.model, self.spec, n_outputs, blocks),
-            blocks,
-            delayed,
-        )
+    def add_policy(
+        self, n_outputs: int, means: list[int] | None = None, delayed: bool = False
+    ) -> None:
+        """`means` are the outputs that DiCo may deviate, for an algorithm that works with it."""
+        model = self._setup.config.model
+        if not isinstance(model, DicoConfig):
+            blocks = block_of_each(self.sharing, self.spec.agents)
+            self.add("policy", Network(model, self.spec, n_outputs, blocks), blocks, delayed)
+            return
+        if not means or self.actions.choices:
+            raise UsageError(
+                "model=dico needs PPO or DDPG with only continuous actions, unlike group "
+                f"{self.spec.name}."
+            )
+        self.sharing, dico = False, Dico(model, self.spec, n_outputs, means)
+        self.add("policy", dico, block_of_each(False, self.spec.agents))
+        self._range_keeper = RangeKeeper(dico, self.actions, self.experiment, model.range_lr)
 
     def make_critic(self, n_outputs: int, blocks: Blocks, **inputs: int) -> Network:
         config = self._setup.config
@@ -100,29 +146,35 @@ class Algorithm(ABC):
         self.modules[name] = Trainable(network.to(self.device), blocks, self.experiment, delayed)
         return self.modules[name]
 
-    def minimise(self, losses: Tensors) -> None:
+    def minimise(self, losses: Tensors, view: View) -> None:
         """One optimizer step of every module, on the sum of the loss terms."""
         torch.stack(list(losses.values())).sum().backward()
         for name, loss in losses.items():
             self.measured["loss", name].append(loss.detach())
         for name, module in self.modules.items():
             self.measured["grad_norm", name].append(module.step())
-
-    def policy_under(self, sharing: Sharing) -> Trainable[Network]:
-        """The policy as it would be under another sharing. Changes nothing."""
-        return self.policy.repartitioned(block_of_each(sharing, self.spec.agents))
-
-    def adopt(self, sharing: Sharing, policy: Trainable[Network]) -> None:
-        self.sharing, self.modules["policy"] = sharing, policy
+        if self._range_keeper is not None:
+            self.measured["loss", "range"].append(self._range_keeper.step(view))
 
     def state_dict(self) -> dict[str, Any]:
-        modules = {name: module.state_dict() for name, module in self.modules.items()}
-        return {"sharing": self.sharing, "modules": modules}
+        return {
+            "sharing": self.sharing,
+            "frozen": self.frozen,
+            "modules": {name: module.state_dict() for name, module in self.modules.items()},
+            "recent": self.recent and leaves(self.recent),
+            "range": self._range_keeper and self._range_keeper.state_dict(),
+        }
 
     def load_networks(self, state: dict[str, Any]) -> None:
-        self.adopt(state["sharing"], self.policy_under(state["sharing"]))
-        for name, module in self.modules.items():
-            module.load_state_dict(state["modules"][name])
+        self.sharing = state["sharing"]
+        for name, saved in state["modules"].items():
+            if saved["blocks"] != self.modules[name].blocks:
+                self.modules[name] = self.modules[name].repartitioned(saved["blocks"])
+            self.modules[name].load_state_dict(saved)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.load_networks(state)
+        self.frozen, recent = state["frozen"], state["recent"]
+        self.recent = recent and restructure(empty_rows(self.spec), [x.clone() for x in recent])
+        if self._range_keeper is not None:
+            self._range_keeper.load_state_dict(state["range"])

@@ -9,17 +9,26 @@ from marltui.config.sharing import block_of_each
 from marltui.learner.algorithms.base import Acting, Setup
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.envs.grouped import View
+from marltui.learner.models.dico import Dico
+from marltui.learner.models.network import Network
 from marltui.learner.tensors import Tensors
+from marltui.learner.trainable import Trainable
 
 
 class Ddpg(OffPolicy):
     def __init__(self, config: DdpgConfig, setup: Setup) -> None:
         super().__init__(setup)
         self.config = config
-        self.add_policy(self.actions.n_continuous)
+        self.add_policy(self.actions.n_continuous, means=list(range(self.actions.n_continuous)))
+        # DiCo scales the outputs themselves, so they must be the actions.
+        self._squashes = config.use_tanh_mapping and not isinstance(self.policy.network, Dico)
         blocks = block_of_each(config.share_param_critic, self.spec.agents)
         critic = self.make_critic(1, blocks, n_actions=self.actions.n_continuous)
-        self.critic = self.add("critic", critic, blocks, delayed=config.delay_value)
+        self.add("critic", critic, blocks, delayed=config.delay_value)
+
+    @property
+    def critic(self) -> Trainable[Network]:
+        return self.modules["critic"]
 
     def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, None]:
         action = self.within_bounds(outputs)
@@ -34,10 +43,20 @@ class Ddpg(OffPolicy):
         parts = outputs.split([box.low.shape[-1] for box in boxes.values()], -1)
         return {
             name: box.low + (box.high - box.low) * (part.tanh() + 1) / 2
-            if self.config.use_tanh_mapping and box.bounded
+            if self._squashes and box.bounded
             else part.clamp(box.low, box.high)
             for (name, box), part in zip(boxes.items(), parts, strict=True)
         }
+
+    def distance(self, one: Tensor, other: Tensor, view: View) -> Tensor:
+        return self.imitation_loss(one, other, view).sqrt()
+
+    def imitation_loss(self, student: Tensor, teacher: Tensor, view: View) -> Tensor:
+        if self._squashes:
+            student, teacher = (
+                self.actions.vector(self.within_bounds(x)) for x in (student, teacher)
+            )
+        return (student - teacher).square().sum(-1)
 
     def mu(self, view: View, memory: Tensor) -> Tensor:
         return self.actions.vector(self.within_bounds(self.policy.network(view, memory)))

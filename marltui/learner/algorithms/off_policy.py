@@ -44,7 +44,7 @@ class OffPolicy(Algorithm):
         super().__init__(setup)
         self.replay = Replay(self.experiment, setup.storage)
         self.frames = self.updates = 0
-        self._anneal_frames = self.experiment.exploration_anneal_frames or setup.total_frames / 3
+        self._first_third = setup.total_frames / 3  # as launched: a longer run doesn't explore anew
 
     @abstractmethod
     def losses(self, batch: Transitions) -> tuple[Tensors, Tensor]:
@@ -54,7 +54,8 @@ class OffPolicy(Algorithm):
     def exploration(self) -> float:
         """ε for Q-learning, and the noise's σ for DDPG."""
         first, last = self.experiment.exploration_eps_init, self.experiment.exploration_eps_end
-        return first + (last - first) * min(self.frames / self._anneal_frames, 1)
+        span = self.experiment.exploration_anneal_frames or self._first_third
+        return first + (last - first) * min(self.frames / span, 1)
 
     def act(self, view: View, memory: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         decision, memory = super().act(view, memory, acting)
@@ -67,10 +68,18 @@ class OffPolicy(Algorithm):
         future = batch.after(values_ahead).where(~batch.now.terminated, 0)
         return batch.now.reward + self.experiment.gamma * future
 
-    def learn(self, experience: Experience) -> Iterator[None]:
-        experiment, recurrent = self.experiment, self.recurrent
+    def observe(self, experience: Experience) -> None:
+        super().observe(experience)
         self.replay.add(experience.rows)
         self.frames += experience.grid.numel()
+
+    def forget(self, agents: list[int]) -> None:
+        super().forget(agents)
+        if self.replay.rows is not None:
+            self.replay.rows.decision.memory[:, agents] = 0
+
+    def learn(self, experience: Experience) -> Iterator[None]:
+        experiment, recurrent = self.experiment, self.recurrent
         length = experiment.off_policy_sequence_length if recurrent else 1
         n_samples = math.ceil(experiment.off_policy_train_batch_size / length)
         for _ in range(experiment.off_policy_n_optimizer_steps):
@@ -78,7 +87,7 @@ class OffPolicy(Algorithm):
             sample = self.replay.sample(n_samples, length)
             batch = Transitions.of(move(sample, self.device), recurrent)
             losses, errors = self.losses(batch)
-            self.minimise(losses)
+            self.minimise(losses, batch.now.view)
             errors = errors.detach().abs().where(batch.now.live, 0)
             self.replay.prioritise(sample.starts, errors.amax((1, 2)))
             self._move_targets()
@@ -95,12 +104,15 @@ class OffPolicy(Algorithm):
         return super().state_dict() | {
             "frames": self.frames,
             "updates": self.updates,
+            "first_third": self._first_third,
             "replay": replay,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.frames, self.updates = state["frames"], state["updates"]
+        self._first_third = state["first_third"]
+        self.replay = Replay(self.experiment, self._setup.storage)
         if state["replay"] is not None:
             self.replay.load_state_dict(state["replay"], like=empty_rows(self.spec))
 

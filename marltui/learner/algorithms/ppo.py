@@ -1,6 +1,7 @@
 """IPPO and MAPPO: PPO (Schulman et al., 2017) with critics that see one agent or the group."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -8,24 +9,41 @@ from torchrl.objectives import distance_loss
 from torchrl.objectives.value.functional import generalized_advantage_estimate
 
 from marltui.config.algorithms import PpoConfig
+from marltui.config.schema import Config
 from marltui.config.sharing import block_of_each
-from marltui.learner.algorithms.base import Acting, Algorithm, Setup
+from marltui.learner.algorithms.base import Acting, Setup
+from marltui.learner.algorithms.stochastic import Stochastic
 from marltui.learner.envs.grouped import View
 from marltui.learner.experience import Experience, Rows, minibatches
 from marltui.learner.models.heads import ActionDistribution, StochasticHeads
+from marltui.learner.models.network import Network
 from marltui.learner.tensors import Tensors, masked_mean, move, take
+from marltui.learner.trainable import Trainable
 
 
-class Ppo(Algorithm):
+class Ppo(Stochastic):
     def __init__(self, config: PpoConfig, setup: Setup) -> None:
         super().__init__(setup)
         self.config = config
         self.clip_epsilon = torch.tensor(config.clip_epsilon, device=self.device)
         self.entropy_coef = torch.tensor(config.entropy_coef, device=self.device)
         self.heads = StochasticHeads(self.actions, config.scale_mapping, config.use_tanh_normal)
-        self.add_policy(self.heads.n_outputs)
+        self.add_policy(self.heads.n_outputs, self.heads.means)
         blocks = block_of_each(config.share_param_critic, self.spec.agents)
-        self.critic = self.add("critic", self.make_critic(1, blocks), blocks)
+        self.add("critic", self.make_critic(1, blocks), blocks)
+
+    @property
+    def critic(self) -> Trainable[Network]:
+        return self.modules["critic"]
+
+    def configure(self, config: Config) -> None:
+        super().configure(config)
+        self.config = cast(PpoConfig, config.algorithm)
+        self.clip_epsilon.fill_(self.config.clip_epsilon)
+        self.entropy_coef.fill_(self.config.entropy_coef)
+
+    def critic_outputs(self, critic: Network, batch: Rows) -> Tensor:
+        return critic.forward(batch.view)
 
     def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, Tensor]:
         distribution = self.heads.distribution(outputs, view.action_mask)
@@ -53,7 +71,7 @@ class Ppo(Algorithm):
             for places, own in minibatches(rows, size, self.recurrent):
                 yield
                 batch = take(rows, places)._replace(is_step=own)
-                self.minimise(self.losses(batch, advantage[places], target[places]))
+                self.minimise(self.losses(batch, advantage[places], target[places]), batch.view)
 
     def advantages(self, experience: Experience, values: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's generalised advantage estimate, and its value target."""

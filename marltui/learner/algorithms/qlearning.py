@@ -4,6 +4,8 @@ The policy gives a Q-value for each combination of an agent's discrete actions. 
 mix of the agents' values on the team's reward, which is the mean of theirs.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torchrl.modules import QMixer
@@ -38,6 +40,11 @@ class QLearning(OffPolicy):
             random = self.actions.random(view.action_mask)
             action = {name: random[name].where(explores, best) for name, best in action.items()}
         return action, None
+
+    def distance(self, one: Tensor, other: Tensor, view: View) -> Tensor:
+        """Total variation between greedy policies: whether they disagree."""
+        first, second = (self.among_allowed(values, view).argmax(-1) for values in (one, other))
+        return (first != second).float()
 
     def among_allowed(self, values: Tensor, view: View) -> Tensor:
         return values.where(self.actions.allowed_combinations(view.action_mask), -torch.inf)
@@ -84,4 +91,4 @@ def _tamed(state: Tensor) -> Tensor:
     if state.dtype != torch.uint8:
         return state
     pixels = features([state], n_leading=2)
-    return (pixels - pixels.mean(-1, keepdim=True)) / pixels.shape[-1] ** 0.5
+    return (pixels - pixels.mean(-1, keepdim=True)) / math.sqrt(pixels.shape[-1])

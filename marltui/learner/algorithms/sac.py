@@ -5,22 +5,27 @@ discrete ones. So one formula covers continuous, discrete and mixed actions.
 """
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torchrl.objectives import distance_loss
 
 from marltui.config.algorithms import MasacConfig, SacConfig
+from marltui.config.schema import Config
 from marltui.config.sharing import block_of_each
 from marltui.learner.algorithms.base import Acting, Setup
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
+from marltui.learner.algorithms.stochastic import Stochastic
 from marltui.learner.envs.grouped import View
+from marltui.learner.experience import Rows
 from marltui.learner.models.heads import StochasticHeads
 from marltui.learner.models.network import Ensemble, join_agents
 from marltui.learner.tensors import Tensors, masked_mean
+from marltui.learner.trainable import Trainable
 
 
-class Sac(OffPolicy):
+class Sac(Stochastic, OffPolicy):
     def __init__(self, config: SacConfig, setup: Setup) -> None:
         super().__init__(setup)
         self.config = config
@@ -43,13 +48,28 @@ class Sac(OffPolicy):
             )
             for _ in range(config.num_qvalue_nets)
         )
-        self.critics = self.add("critic", critics, blocks, delayed=config.delay_qvalue)
+        self.add("critic", critics, blocks, delayed=config.delay_qvalue)
 
         self.log_alpha = nn.Parameter(torch.tensor(math.log(config.alpha_init), device=self.device))
         self.add("alpha", nn.ParameterDict({"log_alpha": self.log_alpha}))
-        discrete = config.discrete_target_entropy_weight * math.log(self.n_combinations)
-        auto = discrete - self.actions.n_continuous
-        self.target_entropy = auto if config.target_entropy == "auto" else config.target_entropy
+
+    @property
+    def critics(self) -> Trainable[Ensemble]:
+        return self.modules["critic"]
+
+    @property
+    def target_entropy(self) -> float:
+        if self.config.target_entropy != "auto":
+            return self.config.target_entropy
+        discrete = self.config.discrete_target_entropy_weight * math.log(self.n_combinations)
+        return discrete - self.actions.n_continuous
+
+    def configure(self, config: Config) -> None:
+        super().configure(config)
+        self.config = cast(SacConfig, config.algorithm)
+
+    def critic_outputs(self, critic: Ensemble, batch: Rows) -> Tensor:
+        return self.q(critic, batch.view, batch.decision.action).movedim(0, -1).flatten(-2)
 
     def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, None]:
         distribution = self.heads.distribution(outputs, view.action_mask)

@@ -2,7 +2,7 @@
 
 from tensordict.nn import NormalParamExtractor
 from torch import Tensor
-from torch.distributions import Categorical, Distribution
+from torch.distributions import Categorical, Distribution, Normal, kl_divergence
 from torchrl.modules import IndependentNormal, TanhNormal
 
 from marltui.learner.models.actions import ActionSpace
@@ -41,6 +41,24 @@ class ActionDistribution:
     def entropy(self) -> Tensor:
         return _total([_entropy(head) for head in self.heads.values()])
 
+    def distance(self, other: "ActionDistribution") -> Tensor:
+        """W2 between the Gaussians before squashing, plus total variation between the choices."""
+        variation = (self.choice_log_probs().exp() - other.choice_log_probs().exp()).abs().sum(-1)
+        return self._squared_w2(other).sqrt() + variation / 2
+
+    def imitation_loss(self, teacher: "ActionDistribution") -> Tensor:
+        pairs = zip(self.heads.values(), teacher.heads.values(), strict=True)
+        choices = [kl_divergence(t, own) for own, t in pairs if isinstance(own, Categorical)]
+        return _total([self._squared_w2(teacher), *choices])
+
+    def _squared_w2(self, other: "ActionDistribution") -> Tensor:
+        total = self._zeros[..., 0]
+        for one, two in zip(self.heads.values(), other.heads.values(), strict=True):
+            if not isinstance(one, Categorical):
+                a, b = _gaussian(one), _gaussian(two)
+                total = total + ((a.loc - b.loc).square() + (a.scale - b.scale).square()).sum(-1)
+        return total
+
     def draw(self) -> tuple[Tensors, Tensor]:
         """A sample, and the log-prob of each combination of choices together with its vectors.
 
@@ -71,6 +89,11 @@ class StochasticHeads:
         self._sizes = {name: 2 * box.low.shape[-1] for name, box in space.boxes.items()}
         self._sizes |= space.choices
         self.n_outputs = sum(self._sizes.values())
+        self.means: list[int] = []
+        """Which outputs are a Gaussian's mean."""
+        for box in space.boxes.values():
+            start = 2 * len(self.means)
+            self.means += range(start, start + box.low.shape[-1])
 
     def distribution(self, outputs: Tensor, action_mask: Tensor) -> ActionDistribution:
         parts = dict(zip(self._sizes, outputs.split(list(self._sizes.values()), -1), strict=True))
@@ -84,6 +107,10 @@ class StochasticHeads:
         for name, allowed in self._space.allowed(action_mask).items():
             heads[name] = Categorical(logits=parts[name].where(allowed, MASKED_LOGIT))
         return ActionDistribution(heads, outputs)
+
+
+def _gaussian(head: Distribution) -> Normal:
+    return head if isinstance(head, Normal) else _gaussian(head.base_dist)  # type: ignore[attr-defined]
 
 
 def _rsample(head: Distribution) -> tuple[Tensor, Tensor]:

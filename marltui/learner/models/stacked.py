@@ -1,7 +1,8 @@
 """Stacked weights: a module written for one agent, with a set of weights per block of agents."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -29,6 +30,7 @@ class Stacked(nn.Module):
         super().__init__()
         copies = [make_module() for _ in range(max(blocks) + 1)]
         self.module, self.blocks = copies[0], blocks
+        self.only_block: int | None = None
         self._vectorise = vectorise and not list(self.module.buffers())
         own = [_tensors_of(each) for each in copies]
         self._replace_each(lambda path, _: torch.stack([tensors[path] for tensors in own]))
@@ -43,6 +45,10 @@ class Stacked(nn.Module):
         common = all(tensor.shape[1] == 1 for tensor in leaves(inputs))
         if not common:
             inputs = self._for_each_agent(inputs)
+        if n_blocks > 1 and self.only_block is not None:
+            return self._call_together(
+                {path: x[self.only_block] for path, x in stacks.items()}, inputs
+            )
         if n_blocks == 1:
             return self._call_together({path: x.squeeze(0) for path, x in stacks.items()}, inputs)
         if self._vectorise and n_blocks == len(self.blocks):
@@ -60,8 +66,9 @@ class Stacked(nn.Module):
                 by_agent[agent] = _agents(outputs, 0 if common else position)
         return map_tensors(lambda *xs: torch.stack(xs, 1), *(by_agent[a] for a in sorted(by_agent)))
 
-    def repartition(self, blocks: Blocks) -> None:
-        self._replace_each(lambda _, stack: regroup(stack, self.blocks, blocks))
+    def repartition(self, blocks: Blocks, sources: Blocks | None) -> None:
+        """`sources` are the old blocks that the agents bring along; by default their own."""
+        self._replace_each(lambda _, stack: regroup(stack, sources or self.blocks, blocks))
         self.blocks = blocks
 
     def _for_each_agent(self, inputs: Any) -> Any:
@@ -93,13 +100,35 @@ def regroup(stack: Tensor, old: Blocks, new: Blocks) -> Tensor:
     return torch.stack([stack.detach()[each].double().mean(0).to(stack.dtype) for each in members])
 
 
-def repartitioned(network: ModuleT, blocks: Blocks) -> ModuleT:
+def repartitioned(network: ModuleT, blocks: Blocks, sources: Blocks | None = None) -> ModuleT:
     """A copy of a network, with every stacked part moved to another partition."""
     network = copy.deepcopy(network)
     for part in network.modules():
         if isinstance(part, Stacked):
-            part.repartition(blocks)
+            part.repartition(blocks, sources)
     return network
+
+
+@contextmanager
+def as_block(network: nn.Module, block: int) -> Iterator[None]:
+    """For a while, every agent is computed with this block's weights."""
+    parts = [part for part in network.modules() if isinstance(part, Stacked)]
+    for part in parts:
+        part.only_block = block
+    try:
+        yield
+    finally:
+        for part in parts:
+            part.only_block = None
+
+
+@contextmanager
+def evaluating(network: ModuleT) -> Iterator[ModuleT]:
+    """Without dropout, and with running statistics left alone."""
+    try:
+        yield network.eval()
+    finally:
+        network.train()
 
 
 def _tensors_of(module: nn.Module) -> Tensors:

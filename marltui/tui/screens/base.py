@@ -1,6 +1,8 @@
 """What the list of runs and a single run's screen have in common: the keys that act on a run."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rich.text import Text
@@ -9,23 +11,35 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from marltui.runs.commands import Checkpoint, Command, Kill, Resume, Stop
+from marltui.errors import MarltuiError
+from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Resume, Stop
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.supervisor.steering import pause_or_resume
-from marltui.tui.screens.dialogs import ConfirmDialog, HelpDialog
+from marltui.tui.screens.checkpoints import ForkDialog, RollbackDialog
+from marltui.tui.screens.dialogs import ConfirmDialog, HelpDialog, Plan
+from marltui.tui.screens.settings import EditDialog
 from marltui.tui.screens.sharing import SharingDialog
 from marltui.tui.widgets.text import Line
 
-_STEERING = ("toggle_pause", "checkpoint", "share", "stop", "kill")
+_STEERING = (
+    "toggle_pause",
+    "checkpoint",
+    "share",
+    "edit",
+    "rollback",
+    "fork",
+    "freeze",
+    "stop",
+    "kill",
+)
 
 
 class SteeringScreen(Screen[None], inherit_bindings=False):
     @dataclass
     class Commanded(Message):
         run: Run
-        choose: Callable[[Run], Command]
-        """Called off the UI thread, since it may look at the run."""
+        plan: Plan
 
     def __init__(self, read_only: bool) -> None:
         super().__init__()
@@ -73,6 +87,28 @@ class SteeringScreen(Screen[None], inherit_bindings=False):
             dialog = SharingDialog(self.target, self.selected_group)
             await self.app.push_screen(dialog, self._sender(self.target))
 
+    async def action_edit(self) -> None:
+        if (target := self.target) is not None and target.groups:
+            with suppress(MarltuiError, OSError):  # the header says what is wrong with the run
+                config = await asyncio.to_thread(Run(target.path).config)
+                dialog = EditDialog(target, self.selected_group, config)
+                await self.app.push_screen(dialog, self._sender(target))
+
+    async def action_rollback(self) -> None:
+        await self._choose_checkpoint(RollbackDialog)
+
+    async def action_fork(self) -> None:
+        await self._choose_checkpoint(ForkDialog)
+
+    def action_freeze(self) -> None:
+        if (target := self.target) is not None and (name := self.selected_group) in target.groups:
+            self._sender(target)(Freeze(group=name, frozen=not target.groups[name].frozen))
+
+    async def _choose_checkpoint(self, kind: type[RollbackDialog | ForkDialog]) -> None:
+        if (target := self.target) is not None:
+            saved = await asyncio.to_thread(Run(target.path).checkpoints.saved)
+            await self.app.push_screen(kind(target, saved), self._sender(target))
+
     async def action_stop(self) -> None:
         await self._confirm(Stop(), "It finishes this iteration and saves a checkpoint.")
 
@@ -90,12 +126,12 @@ class SteeringScreen(Screen[None], inherit_bindings=False):
             dialog = ConfirmDialog(command, self.target.id, consequence)
             await self.app.push_screen(dialog, self._sender(self.target))
 
-    def _sender(self, target: Status) -> Callable[[Command | None], None]:
+    def _sender(self, target: Status) -> Callable[[Plan | None], None]:
         """Bound to the run now, since the selection may have moved when a dialog closes."""
 
-        def send(command: Command | None) -> None:
-            if command is not None:
-                self.post_message(self.Commanded(Run(target.path), lambda _: command))
+        def send(plan: Plan | None) -> None:
+            if plan is not None:
+                self.post_message(self.Commanded(Run(target.path), plan))
 
         return send
 

@@ -1,39 +1,56 @@
 """Small dialogs: Enter confirms, Esc closes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Static
+from textual.widgets import OptionList, Static
 
+from marltui.errors import MarltuiError
 from marltui.runs.commands import Command
+from marltui.runs.run import Run
 from marltui.tui import keys, palette
 
+Plan = Command | Callable[[Run], Command | Run]
+"""A command, or something to do off the UI thread that gives a command or a new run."""
 
-class Dialog(ModalScreen[Command | None]):
+
+class Dialog(ModalScreen[Plan | None]):
     BINDINGS = keys.bindings("dialog")
 
     @contextmanager
     def frame(self, title: str, hint: str) -> Iterator[None]:
         with VerticalScroll(classes="dialog") as box:
-            box.border_title, box.border_subtitle = Text(title), hint
+            box.border_title, box.border_subtitle = Text(title), Text(hint)
             yield
 
-    def chosen(self) -> Command | None:
+    def chosen(self) -> Plan | None:
+        """Raises while what is entered can't work. The dialog then stays open."""
         return None
 
     def action_confirm(self) -> None:
-        self._close(self.chosen())
+        with suppress(MarltuiError):
+            self._close(self.chosen())
 
     def action_cancel(self) -> None:
         self._close(None)
 
-    def _close(self, command: Command | None) -> None:
+    def action_move(self, step: int) -> None:
+        """The arrows move in the dialog's list, also while its input has the focus."""
+        for options in self.query(OptionList):
+            options.highlighted = ((options.highlighted or 0) + step) % options.option_count
+        if not self.query(OptionList):
+            self.query_one(VerticalScroll).scroll_relative(y=step)
+
+    def action_vary(self) -> None:
+        """Tab, in a dialog that has a second choice to make."""
+
+    def _close(self, plan: Plan | None) -> None:
         if self.is_active:  # a key that repeats may arrive again before the dialog is gone
-            self.dismiss(command)
+            self.dismiss(plan)
 
 
 class ConfirmDialog(Dialog):

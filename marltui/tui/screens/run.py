@@ -18,12 +18,13 @@ from marltui.tui.screens.base import SteeringScreen
 from marltui.tui.screens.runs import RunsScreen
 from marltui.tui.widgets.charts import GroupCharts
 from marltui.tui.widgets.events import RecentEvents, event_lines
-from marltui.tui.widgets.groups import AgentTable, GroupTable
+from marltui.tui.widgets.groups import AgentTable, GroupTable, diversity_matrix
 from marltui.tui.widgets.header import RunHeader
 from marltui.tui.widgets.memory import MemoryPanel
-from marltui.tui.widgets.text import Line, TextPane
+from marltui.tui.widgets.text import Label, Line, TextPane
 
 TABS = ("overview", "agents", "events", "log", "config")
+_FOCUS = {"overview": "#groups", "agents": "#agent-rows"}
 REFRESH_SECONDS = 0.4
 MOST_EVENTS_SHOWN = 1000
 
@@ -58,7 +59,9 @@ class RunScreen(SteeringScreen):
                 yield GroupTable(id="groups")
                 yield GroupCharts()
                 yield RecentEvents()
-            yield AgentTable(id="agents")
+            with Vertical(id="agents"):
+                yield AgentTable(id="agent-rows")
+                yield Label(id="diversity")
             yield TextPane(id="events", follow=True)
             yield TextPane(id="log", follow=True)
             yield TextPane(id="config")
@@ -75,7 +78,7 @@ class RunScreen(SteeringScreen):
 
     def action_tab(self, tab: str) -> None:
         self._tab = self.query_one(ContentSwitcher).current = tab
-        self.set_focus(self.query_one("#groups" if tab == "overview" else f"#{tab}"))
+        self.set_focus(self.query_one(_FOCUS.get(tab, f"#{tab}")))
         names = [
             Text(f"{number} {name}", "bold underline" if name == tab else palette.MUTED)
             for number, name in enumerate(TABS, 1)
@@ -126,6 +129,9 @@ class RunScreen(SteeringScreen):
                 self.query_one(MemoryPanel).show_run(snapshot)
                 self.query_one(GroupCharts).show(snapshot, self.selected_group)
                 self.query_one(RecentEvents).show_events(snapshot)
+            case "agents" if name := self.selected_group:
+                matrix = diversity_matrix(name, snapshot.status.groups[name])
+                self.query_one("#diversity", Label).show(matrix)
             case "events":
                 self.query_one("#events", TextPane).show(event_lines(snapshot, MOST_EVENTS_SHOWN))
             case "log":

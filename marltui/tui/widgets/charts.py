@@ -28,8 +28,15 @@ def chart_titles(group: str, series: Mapping[str, Series], width: int) -> dict[s
     titles = {f"return/{group}": "return"} | losses
     modules = {k: title for k, title in under("grad_norm", "grad norm").items() if "." not in title}
     if modules and (len(titles) + len(modules)) * ROOMY_CHART_WIDTH <= width:
-        return titles | modules
-    return titles | {f"grad_norm/{group}": "grad norm"}
+        titles |= modules
+    else:
+        titles[f"grad_norm/{group}"] = "grad norm"
+    diverse = f"snd/{group}" in series and np.any(series[f"snd/{group}"]["value"])
+    return titles | (
+        {f"snd/{group}": "diversity"}
+        if diverse and len(titles) * ROOMY_CHART_WIDTH <= width - 12
+        else {}
+    )
 
 
 class GroupCharts(Canvas):
@@ -50,7 +57,13 @@ class GroupCharts(Canvas):
         if (snapshot := self._snapshot) is None or not self.size.area:
             return
         groups = list(snapshot.status.groups)
-        inputs = (id(snapshot.series), len(snapshot.events), groups, self._selected, self.size)
+        inputs = (
+            id(snapshot.series),
+            len(snapshot.status.changes),
+            groups,
+            self._selected,
+            self.size,
+        )
         if inputs == self._drawn:
             return
         self._drawn, self._kept_alive = inputs, snapshot.series  # so that its id isn't reused
@@ -73,7 +86,7 @@ class GroupCharts(Canvas):
         colour = palette.group_colour(position)
         last = int(snapshot.series[ITERATION]["iteration"][-1])
         marks = [mark for mark in _marks(snapshot, group) if mark <= last]
-        span = f" iterations 1–{last}" + (", ┊ sharing switched " if marks else " ")
+        span = f" iterations 1–{last}" + (", ┊ changed " if marks else " ")
         write(self, region.x, region.y, (span + "─").rjust(region.width - 1, "─"), palette.MUTED)
         write(self, region.x, region.y, f"{group} ", f"bold {colour}")
 
@@ -96,10 +109,7 @@ class GroupCharts(Canvas):
 
 
 def _marks(snapshot: Snapshot, group: str) -> list[int]:
-    marks: list[int] = []
-    for event in snapshot.events:
-        if event.kind == "started":  # going back to a checkpoint undoes the switches after it
-            marks = [iteration for iteration in marks if iteration <= event.iteration]
-        elif event.kind == "applied" and group in (event.changed_groups or ()):
-            marks.append(event.iteration)
-    return marks
+    changes = snapshot.status.changes
+    return [
+        each.iteration for each in changes if getattr(each.command, "group", None) in (None, group)
+    ]

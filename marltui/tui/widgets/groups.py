@@ -4,6 +4,7 @@ from rich.text import Text
 
 from marltui import formatting
 from marltui.config.sharing import block_of_each
+from marltui.runs.records import GroupProgress
 from marltui.tui import palette
 from marltui.tui.feed import Snapshot
 from marltui.tui.widgets.table import Table
@@ -21,7 +22,9 @@ class GroupTable(Table):
             sharing = group.share_policy_params
             rows[name] = (
                 Text(name, palette.group_colour(position)),
-                Text(formatting.sharing(sharing) if isinstance(sharing, bool) else "blocks"),
+                Text(formatting.sharing(sharing) if isinstance(sharing, bool) else "blocks").append(
+                    ", frozen" if group.frozen else "", palette.WAITING
+                ),
                 Text(formatting.number(group.policy_parameters), justify="right"),
                 _value(group.last_return),
                 Text(" ".join(group.agents)),
@@ -52,3 +55,21 @@ class AgentTable(Table):
 
 def _value(value: float | None) -> Text:
     return Text("–" if value is None else formatting.number(value), justify="right")
+
+
+def diversity_matrix(name: str, group: GroupProgress) -> Text:
+    """The distance between each two agents' behaviour, with columns numbered as the rows are."""
+    title = Text.assemble((name, "bold"), f"  diversity (SND) {formatting.number(group.snd)}")
+    if group.distances is None:
+        return title.append("  its agents act alike", palette.MUTED)
+    labels = [f"{number} {agent}" for number, agent in enumerate(group.agents, 1)]
+    margin, most = max(map(len, labels)), max(map(max, group.distances))
+    numbers = "".join(f"{number:>7}" for number in range(1, len(labels) + 1))
+    lines = [title, Text(" " * margin + numbers, palette.MUTED)]
+    for label, row in zip(labels, group.distances, strict=True):
+        cells = [
+            (f"{formatting.number(x) if x else '·':>7}", palette.WAITING if x > most * 0.9 else "")
+            for x in row
+        ]
+        lines.append(Text.assemble((label.ljust(margin), palette.MUTED), *cells))
+    return Text("\n").join(lines)

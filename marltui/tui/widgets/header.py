@@ -27,11 +27,12 @@ class RunHeader(Label):
             palette.state_label(status.state),
             ("  " + " · ".join(filter(None, about)), palette.MUTED),
         )
+        hint = _HINTS.get(status.state, "") if status.created else ""
         done = status.iteration / status.total_iterations if status.total_iterations else 0
         progress = Text.assemble(
             palette.bar(done, max(self.size.width // 5, 5), palette.GOOD),
             f"  {status.progress_text}",
-            (f"  {_HINTS.get(status.state, '') if status.created else ''}", palette.WAITING),
+            (f"  {status.activity or hint}", palette.WAITING),
         )
         lines = [title, progress]
         for line in lines:

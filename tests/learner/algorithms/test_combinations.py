@@ -1,5 +1,6 @@
 """Every algorithm with every model and kind of action, shared and unshared."""
 
+import copy
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,15 @@ from marltui.config.algorithms import ALGORITHMS
 from marltui.config.compose import compose
 from marltui.config.validation import validate
 from marltui.errors import UsageError
-from tests.learner.support import iterate, saved_and_loaded, steps_of, trainer_for, weights_of
+from tests.learner.support import (
+    assert_identical,
+    iterate,
+    saved_and_loaded,
+    share,
+    steps_of,
+    trainer_for,
+    weights_of,
+)
 from tests.support import SMALL_BATCHES, game
 
 CNN = {"name": "cnn", "cnn_num_cells": [2], "mlp_num_cells": [8]}
@@ -129,8 +138,30 @@ def test_any_model_is_split_and_restored_without_a_change_in_its_outputs(model, 
         return policy.network.eval()(view), policy.target(view)
 
     before = outputs(trainer)
-    trainer.share([["agent_0", "agent_2"], ["agent_1"]], "agent")
+    share(trainer, [["agent_0", "agent_2"], ["agent_1"]], "agent")
     restored = make("iql", model, "discrete", shared=True)
     restored.load_state_dict(saved_and_loaded(trainer, tmp_path))
     torch.testing.assert_close(outputs(restored), before)
     assert iterate(restored)[0]["update_ratio/agent/policy"] > 0
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn", "gru", "gnn"])
+@pytest.mark.parametrize("algorithm", ["mappo", "maddpg", "masac", "qmix"])
+def test_in_each_family_a_split_changes_no_output_and_merging_back_no_weight(algorithm, model):
+    trainer = make(algorithm, model, SUPPORTED[algorithm][0], shared=True)
+    iterate(trainer)
+    group, view = trainer.groups["agent"], steps_of(trainer, "agent").view
+    state, outputs = copy.deepcopy(group.policy.state_dict()), group.policy.network(view)
+
+    share(trainer, False)
+    torch.testing.assert_close(group.policy.network(view), outputs)
+    for merge in ("distill", "mean", "agent=agent_1"):
+        share(trainer, False)
+        share(trainer, True, merge=merge)
+        assert_identical(group.policy.state_dict(), state)
+
+    share(trainer, False)
+    assert iterate(trainer)[0]["snd/agent"] >= 0
+    assert len(group.policy.weights[-1].unique(dim=0)) == 3
+    share(trainer, [["agent_0", "agent_2"], ["agent_1"]])
+    assert_every_weight_gets_a_gradient(trainer)

@@ -1,0 +1,133 @@
+"""Runs from Python. Nothing here imports torch."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from marltui.config.compose import compose
+from marltui.config.sharing import Sharing, parse_sharing
+from marltui.errors import MarltuiError, TimedOutError
+from marltui.runs import commands, home
+from marltui.runs.metrics import MetricReader
+from marltui.runs.records import State
+from marltui.supervisor import forking, launching, planning, steering
+from marltui.supervisor.scoring import score
+
+
+def launch(*overrides: str, config: str | Path | None = None, name: str | None = None) -> "Run":
+    """Start a run, and return once it trains. It outlives this process."""
+    run = launching.launch(compose(overrides, Path(config) if config else None), name)
+    launching.await_start(run)
+    return Run(run.path)
+
+
+def list_runs() -> list["Run"]:
+    return [Run(run.path) for run in home.all_runs()]
+
+
+class Run:
+    """One run, by id, unique prefix, `"last"` or path.
+
+    A method that acts returns the event that answered it, or raises `MarltuiError` if refused.
+    """
+
+    def __init__(self, reference: str | Path) -> None:
+        self._run = home.find_run(str(reference))
+        self.id: str = self._run.id
+        self.path: Path = self._run.path
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    def status(self) -> dict[str, Any]:
+        return self._run.report()
+
+    def config(self, *, replay: bool = False) -> dict[str, Any]:
+        return planning.replay_config(self._run)[0] if replay else self._run.config()
+
+    def events(self) -> list[dict[str, Any]]:
+        return [event.model_dump() for event in self._run.events.read()]
+
+    def metrics(self, *globs: str) -> list[dict[str, float]]:
+        return list(MetricReader.matching(self._run.metrics_path, globs).rows())
+
+    def wait(self, iteration: int | None = None, timeout: float | None = None) -> dict[str, Any]:
+        """Until the run ends, or reaches an iteration. Returns its status."""
+        began = time.monotonic()
+        for status in self._run.watch():
+            if (
+                iteration is not None
+                and status.state is not State.STARTING
+                and status.iteration >= iteration
+            ):
+                return self.status()
+            if (
+                timeout is not None
+                and not status.state.ended
+                and time.monotonic() - began > timeout
+            ):
+                raise TimedOutError(f"After {timeout:g} s, {self.id} is still {status.state}.")
+        if status.error or iteration is not None:
+            raise MarltuiError(status.error or f"{self.id} ended at iteration {status.iteration}.")
+        return self.status()
+
+    def pause(self) -> dict[str, Any]:
+        return self._send(commands.Pause())
+
+    def resume(self, *overrides: str) -> dict[str, Any]:
+        return self._send(commands.Resume(overrides=list(overrides)))
+
+    def checkpoint(self) -> dict[str, Any]:
+        return self._send(commands.Checkpoint())
+
+    def stop(self) -> dict[str, Any]:
+        return self._send(commands.Stop())
+
+    def kill(self) -> dict[str, Any]:
+        return self._send(commands.Kill())
+
+    def share(
+        self,
+        sharing: Sharing | str,
+        *,
+        group: str | None = None,
+        merge: str = "distill",
+        dry_run: bool = False,
+    ) -> dict[str, Any]:
+        sharing = parse_sharing(sharing) if isinstance(sharing, str) else sharing
+        command = commands.Share(sharing=sharing, group=group, merge=merge)
+        if dry_run:
+            previews = planning.preview(self._run.status(), command)
+            return {"groups": {name: each._asdict() for name, each in previews.items()}}
+        return self._send(command)
+
+    def set(self, *overrides: str, group: str | None = None) -> dict[str, Any]:
+        return self._send(planning.set_command(self._run, overrides, group))
+
+    def freeze(self, group: str) -> dict[str, Any]:
+        return self._send(commands.Freeze(group=group))
+
+    def unfreeze(self, group: str) -> dict[str, Any]:
+        return self._send(commands.Freeze(group=group, frozen=False))
+
+    def rollback(self, to: str | int | None = None) -> dict[str, Any]:
+        return self._send(commands.Rollback(to=None if to is None else str(to)))
+
+    def fork(self, *overrides: str, at: str | int | None = None, name: str | None = None) -> "Run":
+        run = forking.fork(self._run, None if at is None else str(at), overrides, name)
+        launching.await_start(run)
+        return Run(run.path)
+
+    def evaluate(
+        self, at: str | int | None = None, *, episodes: int | None = None, seed: int = 0
+    ) -> dict[str, Any]:
+        return score(self._run, None if at is None else str(at), episodes, seed)
+
+    def remove(self) -> None:
+        self._run.remove()
+
+    def _send(self, command: commands.Command) -> dict[str, Any]:
+        answer = steering.carry_out(self._run, command)
+        if answer.kind == "refused":
+            raise MarltuiError(f"{self.id} refused {answer.message}")
+        return answer.model_dump()

@@ -1,0 +1,28 @@
+"""A checkpoint's networks on the CPU, outside any training."""
+
+from contextlib import closing
+
+import torch
+
+from marltui.config.schema import Config
+from marltui.config.validation import validate
+from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.algorithms.factory import make_groups
+from marltui.learner.envs.factory import make_env
+from marltui.learner.randomness import Randomness
+from marltui.learner.serialization import load_state
+from marltui.learner.user_code import allow_imports_from
+from marltui.runs.run import Run
+
+CPU = torch.device("cpu")
+
+
+def load_groups(run: Run, at: str | None) -> tuple[Config, dict[str, Algorithm]]:
+    allow_imports_from(run.manifest().working_directory)
+    checkpoint = run.checkpoints.find(at)
+    config = validate(checkpoint.steering().config)
+    with Randomness([]).set_aside(0), closing(make_env(config, 1, 0, CPU, training=False)) as env:
+        groups = make_groups(config, env.groups, CPU, CPU)
+    for name, state in load_state(checkpoint.path)["groups"].items():
+        groups[name].load_networks(state)
+    return config, groups

@@ -1,0 +1,111 @@
+"""A run's changes in order: commands, the schedule, and undoing them by going back."""
+
+import traceback
+from collections.abc import Callable
+
+from marltui.config.schedule import ScheduleEntry
+from marltui.config.sharing import check_group
+from marltui.config.validation import validate
+from marltui.errors import MarltuiError, one_line
+from marltui.learner.changing import prepare
+from marltui.learner.recorder import Recorder
+from marltui.learner.reporter import Reporter
+from marltui.learner.trainer import Trainer
+from marltui.runs.changes import Change
+from marltui.runs.commands import Checkpoint, Command, Freeze, Resume, Rollback, Set, Share
+from marltui.runs.mailbox import Letter
+
+
+class Steerer:
+    def __init__(self, trainer: Trainer, recorder: Recorder, reporter: Reporter) -> None:
+        self._trainer, self._recorder, self._reporter = trainer, recorder, reporter
+        self.safe_point: Callable[[], None] = lambda: None
+        for entry in trainer.config.schedule:
+            if entry.group is not None:
+                check_group(entry.group, list(trainer.groups))
+
+    def obey(self, letter: Letter, scheduled: int | None = None) -> bool:
+        """Apply a command and answer it. Whatever goes wrong before its commit is a refusal."""
+        command, recorder = letter.command, self._recorder
+        if isinstance(command, Rollback):
+            return self._roll_back(letter, command)
+        try:
+            if isinstance(command, Checkpoint):
+                self._reporter.answer(letter, f"saved {recorder.checkpoint('manual')}")
+                return True
+            prepared = prepare(self._trainer, command, self._report_progress)
+            undo = recorder.checkpoint("change") if prepared.steps else None
+        except Exception as error:
+            if not isinstance(error, MarltuiError):
+                traceback.print_exc()
+            self._reporter.answer(letter, f"{one_line(error)} Nothing was changed.", applied=False)
+            return False
+        finally:
+            self._reporter.publish(activity=None)
+        if undo is not None:
+            prepared.commit()
+            iteration = self._trainer.iteration
+            recorder.changes.append(
+                Change(iteration=iteration, command=command, undo=undo, scheduled=scheduled)
+            )
+            recorder.publish_steering()
+        self._reporter.answer(letter, prepared.outcome, details=prepared.details or None)
+        return True
+
+    def follow_schedule(self) -> None:
+        for place in self._due():
+            command = command_of(self._trainer.config.schedule[place])
+            self.obey(Letter(id=f"schedule-{place}", command=command), scheduled=place)
+            if place in self._due():  # refused, or had nothing to change
+                self._recorder.skipped.append(place)
+
+    def redo(self, changes: list[Change]) -> None:
+        """Changes that were made after the checkpoint, which they directly follow."""
+        for change in changes:
+            prepare(self._trainer, change.command).commit()
+            at = {"iteration": self._trainer.iteration}
+            self._recorder.changes.append(change.model_copy(update=at))
+
+    def _due(self) -> list[int]:
+        done = {*self._recorder.skipped, *(change.scheduled for change in self._recorder.changes)}
+        entries = enumerate(self._trainer.config.schedule)
+        return [n for n, e in entries if e.iteration == self._trainer.iteration and n not in done]
+
+    def _roll_back(self, letter: Letter, command: Rollback) -> bool:
+        recorder, trainer = self._recorder, self._trainer
+        try:
+            undo = next((change.undo for change in reversed(recorder.changes) if change.undo), None)
+            if command.to is None and undo is None:
+                raise MarltuiError("There is no live change to undo. Name a checkpoint with --to.")
+            target = recorder.run.checkpoints.find(command.to or undo)
+            state, steering = recorder.read(target)
+        except MarltuiError as error:
+            self._reporter.answer(letter, one_line(error), applied=False)
+            return False
+
+        # What a resume set, such as a longer run or another device, isn't what is being undone.
+        resumes = [c for c in recorder.changes if isinstance(c.command, Resume)]
+        known = [change.command for change in steering.changes]
+        recorder.restore(target, state, steering)
+        trainer.configure(validate(steering.config))
+        self.redo([change for change in resumes if change.command not in known])
+        recorder.skipped += self._due()
+        recorder.branch()
+        recorder.checkpoint("rollback")  # or a resume would go on from the abandoned stretch
+        recorder.publish_steering()
+        self._reporter.answer(letter, f"back at {target.id}{recorder.afresh}")
+        return True
+
+    def _report_progress(self, done: float) -> None:
+        self.safe_point()
+        activity = f"distilling, {int(done * 20) * 5}%"
+        if activity != self._reporter.progress.activity:
+            self._reporter.publish(activity=activity)
+
+
+def command_of(entry: ScheduleEntry) -> Command:
+    if entry.share is not None:
+        return Share(sharing=entry.share, group=entry.group, merge=entry.merge)
+    if entry.set is not None:
+        return Set(values=entry.set, group=entry.group)
+    return Freeze(group=entry.group or "", frozen=bool(entry.freeze))

@@ -1,0 +1,60 @@
+"""A checkpoint's policies, to call on observations of your own. This imports torch."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from marltui.errors import UsageError, suggest
+from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.envs.grouped import View
+from marltui.learner.loading import load_groups
+from marltui.learner.models.stacked import as_block, evaluating
+from marltui.learner.tensors import Tensors
+from marltui.runs.home import find_run
+
+
+def load_policy(run: str | Path, at: str | int | None = None) -> "Policy":
+    """From a checkpoint's id or iteration; by default the newest."""
+    return Policy(load_groups(find_run(str(run)), None if at is None else str(at))[1])
+
+
+class Policy:
+    """Observations are `[batch, ...]`, or a dict of such if the task's have several entries.
+
+    Each is taken on its own: a recurrent model starts with no memory, and a GNN has no neighbours.
+    """
+
+    def __init__(self, groups: dict[str, Algorithm]) -> None:
+        self._groups = {agent: group for group in groups.values() for agent in group.spec.agents}
+        self.agents = list(self._groups)
+
+    def outputs(self, agent: str, observation: Tensor | Tensors) -> Tensor:
+        """The agent's network: `[batch, outputs]` of means and raw scales, logits or Q-values."""
+        group, place, view = self._view(agent, observation)
+        network = group.policy.network
+        with evaluating(network), as_block(network, group.policy.blocks[place]):
+            return network.forward(view)[:, 0, place]
+
+    def act(self, agent: str, observation: Tensor | Tensors) -> Tensor | Tensors:
+        """The agent's greedy action: `[batch, ...]`, or a dict of such if it has several heads."""
+        group, place, view = self._view(agent, observation)
+        outputs = self.outputs(agent, observation)[:, None, None].expand(*view.alive.shape, -1)
+        action = {
+            name: x[:, 0, place] for name, x in group.choose(outputs, view, "greedy")[0].items()
+        }
+        return next(iter(action.values())) if len(action) == 1 else action
+
+    def _view(self, agent: str, observation: Tensor | Tensors) -> tuple[Algorithm, int, View]:
+        if agent not in self._groups:
+            raise UsageError(f"There is no agent {agent!r}. {suggest(agent, self.agents)}")
+        group = self._groups[agent]
+        shapes, place = group.spec.observation, group.spec.agents.index(agent)
+        given = observation if isinstance(observation, dict) else {next(iter(shapes)): observation}
+        if {name: tuple(x.shape[1:]) for name, x in given.items()} != shapes:
+            raise UsageError(f"{agent} observes {shapes}, each with a batch dimension in front.")
+        shape = (len(next(iter(given.values()))), 1, len(group.spec.agents))
+        inputs = {name: given[name][:, None, None].expand(*shape, *shapes[name]) for name in shapes}
+        inputs = {name: x if x.dtype == torch.uint8 else x.float() for name, x in inputs.items()}
+        alive = (torch.arange(shape[2]) == place).expand(shape)
+        return group, place, View(inputs, alive, alive.new_zeros(*shape, 0), state={})

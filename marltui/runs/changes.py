@@ -1,0 +1,25 @@
+"""How a run has been steered. A checkpoint holds this too, so going back to one undoes the rest."""
+
+from typing import Any
+
+from marltui.runs.commands import Command
+from marltui.runs.files import Record
+
+
+class Change(Record):
+    iteration: int
+    command: Command
+    """A `Resume` stands for the overrides of a resume or a fork."""
+    undo: str | None = None
+    """The checkpoint from just before it."""
+    scheduled: int | None = None
+    """Its place in the config's schedule, if it came from there."""
+
+
+class Steering(Record):
+    """A checkpoint's `steering.json`."""
+
+    config: dict[str, Any]
+    changes: list[Change]
+    skipped: list[int] = []
+    """Entries of the schedule that were refused or undone."""

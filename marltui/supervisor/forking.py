@@ -1,0 +1,80 @@
+"""A new run that goes on from another's checkpoint, and needs nothing of it afterwards."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from marltui.config.compose import amend
+from marltui.config.extras import check_installed
+from marltui.config.sharing import sharing_by_group
+from marltui.errors import UsageError
+from marltui.runs.changes import Change
+from marltui.runs.checkpoints import STEERING
+from marltui.runs.commands import Command, Resume, Share
+from marltui.runs.events import Event
+from marltui.runs.files import write_record
+from marltui.runs.metrics import MetricReader, MetricWriter
+from marltui.runs.records import Progress
+from marltui.runs.run import Run
+from marltui.supervisor.launching import launch
+
+_SHARING = "experiment.share_policy_params"
+
+
+def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None) -> Run:
+    """Returns at once, as `launch` does."""
+    parent.manifest()  # refuses a newer format
+    origin = parent.checkpoints.find(at)
+    steering = origin.steering()
+    config = amend(steering.config, overrides, forking=True)
+    check_installed(config)
+    if not config.iterations_left(origin.iteration, origin.frames):
+        raise UsageError(
+            f"{origin.id} is at the run's end. Give the fork a higher experiment.max_n_iters or "
+            "max_n_frames, or choose an earlier checkpoint with --at."
+        )
+
+    commands: list[Command] = []
+    if settings := [text for text in overrides if not text.lstrip("+").startswith(_SHARING)]:
+        commands.append(Resume(overrides=settings))
+    if len(settings) < len(overrides):
+        wanted, earlier = config.experiment.share_policy_params, parent.progress().groups
+        for group, sharing in sharing_by_group(wanted, list(earlier)).items():
+            if isinstance(wanted, bool) or group in wanted:
+                commands.append(Share(sharing=sharing, group=group))
+    # The parent's checkpoints stay behind, so its changes can't be undone here.
+    steering.changes = [change.model_copy(update={"undo": None}) for change in steering.changes]
+
+    def inherit(run: Run) -> None:
+        def copy_checkpoint(folder: Path) -> None:
+            shutil.copytree(origin.path, folder, copy_function=_link_or_copy, dirs_exist_ok=True)
+            write_record(folder / STEERING, steering)
+
+        history = MetricReader(parent.metrics_path, tip=origin.metrics_segment)
+        writer = MetricWriter(run.metrics_path)
+        writer.adopt(history.read(last=origin.iteration))
+        run.checkpoints.add(
+            copy_checkpoint,
+            iteration=origin.iteration,
+            frames=origin.frames,
+            reason="fork",
+            metrics_segment=writer.segment,
+        )
+        run.write_launch_config(parent.launch_config())
+        added = [Change(iteration=origin.iteration, command=command) for command in commands]
+        run.write_progress(
+            Progress(changes=steering.changes + added, machine=parent.progress().machine)
+        )
+        message = " ".join([f"forked from {parent.id} at {origin.id}", *overrides])
+        run.events.append(Event(iteration=origin.iteration, kind="forked", message=message))
+
+    return launch(config, name, inherit, parent.manifest().working_directory)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """A checkpoint's files never change, so the two runs can share them."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)

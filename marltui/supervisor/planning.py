@@ -1,0 +1,109 @@
+"""What a viewer can work out about a change without the learner."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from marltui import formatting
+from marltui.config.sharing import block_of_each, groups_to_switch, merging_agent
+from marltui.errors import MarltuiError
+from marltui.runs.commands import Freeze, Resume, Set, Share
+from marltui.runs.run import Run
+from marltui.runs.status import Status
+
+
+class Preview(NamedTuple):
+    parameters_before: int
+    parameters_after: int
+    bytes_before: int
+    bytes_after: int
+    snd: float
+    merges: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.parameters_before:,} to {self.parameters_after:,} parameters, "
+            f"{formatting.memory(self.bytes_before)} to {formatting.memory(self.bytes_after)} with "
+            "gradients and optimizer state. "
+            f"The agents are {formatting.number(self.snd)} apart (SND)."
+        )
+
+
+def preview(status: Status, command: Share) -> dict[str, Preview]:
+    agents = {name: group.agents for name, group in status.groups.items()}
+    switching = groups_to_switch(command.sharing, command.group, agents)
+    merging_agent(command.merge, [agent for name in switching for agent in agents[name]])
+    previews = {}
+    for name in switching:
+        group = status.groups[name]
+        if not group.switchable:
+            raise MarltuiError(
+                f"Group {name} uses dico, which always has a deviation for each agent."
+            )
+        old, new = (
+            block_of_each(s, group.agents) for s in (group.share_policy_params, command.sharing)
+        )
+        before, after = max(old) + 1, max(new) + 1
+        previews[name] = Preview(
+            group.policy_parameters,
+            group.policy_parameters // before * after,
+            group.policy_bytes,
+            group.policy_bytes // before * after,
+            group.snd,
+            merges=len(set(zip(old, new, strict=True))) > after,
+        )
+    return previews
+
+
+def set_command(run: Run, overrides: Sequence[str], group: str | None) -> Set:
+    """Checked here, so that a mistake doesn't wait for the end of an iteration."""
+    from marltui.config import live
+    from marltui.config.compose import with_settings
+    from marltui.config.request import read_overrides
+
+    request, config = read_overrides(overrides), run.config()
+    values, typed = dict(request.values), shlex.join(overrides)
+    if not request.choices:
+        with_settings(config, values, group)
+    for key in (*request.choices, *values):
+        if key.startswith("experiment.share_policy_params"):
+            raise MarltuiError(f"Switch sharing with: marltui share {run.id} on|off")
+        if not live.can_fork(key) or key in request.choices:
+            file = shlex.quote(str(run.path / "config.yaml"))
+            raise MarltuiError(
+                f"{key} can't change live, nor with `marltui fork`, since the weights depend on "
+                f"it. Start anew: marltui launch --config {file} {typed}"
+            )
+        if not live.is_live(key):
+            raise MarltuiError(
+                f"{key} can't change live. This would do it: marltui fork {run.id} {typed}"
+            )
+    return Set(values=values, group=group)
+
+
+def replay_config(run: Run) -> tuple[dict[str, Any], list[str]]:
+    """The launch config with every change as a schedule, and the keys that a schedule can't set."""
+    from marltui.config.live import is_live
+    from marltui.config.request import read_overrides
+
+    config, progress = run.launch_config(), run.progress()
+    schedule, left_out = [], []
+    for change in progress.changes:
+        entry: dict[str, Any]
+        match change.command:
+            case Share(sharing=sharing, group=group, merge=merge):
+                entry = {"share": sharing, "group": group, "merge": merge}
+            case Freeze(frozen=frozen, group=group):
+                entry = {"freeze": frozen, "group": group}
+            case Set(values=values, group=group):
+                entry = {"set": values, "group": group}
+            case Resume(overrides=overrides):
+                pairs = read_overrides(overrides).values
+                left_out += [key for key, _ in pairs if not is_live(key)]
+                entry = {"set": {key: value for key, value in pairs if is_live(key)}}
+        if entry.get("set", True):
+            schedule.append(
+                {"iteration": change.iteration} | {k: v for k, v in entry.items() if v is not None}
+            )
+    to_come = [entry for entry in config["schedule"] if entry["iteration"] > progress.iteration]
+    return config | {"schedule": schedule + to_come}, left_out
