@@ -104,7 +104,7 @@ async def test_editing_merging_undoing_and_forking_by_key(start_run):
         await pilot.press("e", "tab", *"0.25", "enter")
         await see(app, "applied set experiment.lr=0.25 for adversary")
         await pilot.press("e", *"experiment.gamma=0.5", "enter")
-        await see(app, "marltui fork tiny")
+        await see(app, "This would do it: marltui fork")
 
         await pilot.press("s")
         await see(app, "1,020 to 340 parameters")

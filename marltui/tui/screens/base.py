@@ -20,7 +20,7 @@ from marltui.tui.screens.checkpoints import ForkDialog, RollbackDialog
 from marltui.tui.screens.dialogs import ConfirmDialog, HelpDialog, Plan
 from marltui.tui.screens.settings import EditDialog
 from marltui.tui.screens.sharing import SharingDialog
-from marltui.tui.widgets.text import Line
+from marltui.tui.widgets.text import Label
 
 _STEERING = (
     "toggle_pause",
@@ -55,7 +55,7 @@ class SteeringScreen(Screen[None], inherit_bindings=False):
         return None
 
     def compose_foot(self) -> ComposeResult:
-        yield Line(id="outcome")
+        yield Label(id="outcome")
         yield Footer(show_command_palette=False)
 
     def on_mount(self) -> None:
@@ -136,4 +136,4 @@ class SteeringScreen(Screen[None], inherit_bindings=False):
         return send
 
     def _show_outcome(self, outcome: Text) -> None:
-        self.query_one("#outcome", Line).show(outcome)
+        self.query_one("#outcome", Label).show(outcome)
