@@ -18,6 +18,9 @@ SHOTS = {
     "overview": ((124, 38), []),
     "overview-80x24": ((80, 24), []),
     "sharing": ((80, 24), ["s"]),
+    "agents": ((80, 24), ["2"]),
+    "edit": ((80, 24), ["e"]),
+    "undo": ((80, 24), ["u"]),
 }
 
 CELL_WIDTH, CELL_HEIGHT = 12.2, 24.4  # in Rich's SVG
@@ -68,8 +71,8 @@ def main():
         run = launching.launch(compose(["experiment.max_n_iters=100"]), "calm-otter")
         try:
             for iteration, command in (
-                (35, Share(sharing=False, group="adversary")),
-                (60, Checkpoint()),
+                (24, Share(sharing=False, group="adversary")),
+                (44, Checkpoint()),
             ):
                 next(status for status in run.watch() if status.iteration >= iteration)
                 submit(run, command).wait()

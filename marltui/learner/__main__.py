@@ -39,7 +39,7 @@ def main(run: Run, supervisor_pid: int) -> None:
 
         gc.freeze()
         gc.enable()
-        ending = Ending(state=train(run, reporter, shutdown))
+        ending = train(run, reporter, shutdown)
     except Exception as error:
         traceback.print_exc()
         ending = Ending(state=State.FAILED, error=one_line(error))

@@ -43,6 +43,8 @@ def snd(matrix: Tensor) -> float:
 
 def diversity_metrics(group: Algorithm, matrix: Tensor) -> dict[str, float]:
     name, agents = group.spec.name, group.spec.agents
+    if not matrix.isfinite().all():  # the weights are broken, which ends the run
+        return {}
     metrics = {f"snd/{name}": snd(matrix)}
     if max(group.policy.blocks) > 0 and len(agents) <= MOST_AGENTS_WITH_PAIR_METRICS:
         for (row, one), (column, other) in combinations(enumerate(agents), 2):

@@ -14,15 +14,17 @@ from marltui.learner.steering import Steerer
 from marltui.learner.trainer import Trainer
 from marltui.learner.user_code import allow_imports_from
 from marltui.runs.changes import Change
-from marltui.runs.commands import Resume, Stop
-from marltui.runs.records import State
+from marltui.runs.commands import Kill, Resume, Stop
+from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
 
-def train(run: Run, reporter: Reporter, shutdown: Callable[[], str | None]) -> State:
+def train(run: Run, reporter: Reporter, shutdown: Callable[[], str | None]) -> Ending:
     learner = _Learner(run, reporter)
     with closing(learner.trainer):
-        return learner.run_errand() if run.lifecycle().errand else learner.train(shutdown)
+        if run.lifecycle().errand:
+            return learner.run_errand()
+        return Ending(state=learner.train(shutdown))
 
 
 class _Learner:
@@ -53,13 +55,15 @@ class _Learner:
         self._steerer.redo(since)
         self._origin = (f"checkpoint {origin.id}" if origin else "scratch") + self._recorder.afresh
 
-    def run_errand(self) -> State:
+    def run_errand(self) -> Ending:
         """Change a run that has ended, and leave it ended."""
-        for letter in self._run.mailbox.pending():
-            self._steerer.obey(letter)
+        letters = [each for each in self._run.mailbox.pending() if each.command != Kill()]
+        applied = [letter for letter in letters if self._steerer.obey(letter)]
+        if not applied and (earlier := self._run.lifecycle().earlier_ending) is not None:
+            return earlier
         if self._recorder.changes != self._saved_changes():
             self._recorder.checkpoint("stop")
-        return State.STOPPED if self.trainer.iterations_left else State.FINISHED
+        return Ending(state=State.STOPPED if self.trainer.iterations_left else State.FINISHED)
 
     def train(self, shutdown: Callable[[], str | None]) -> State:
         trainer, recorder, reporter = self.trainer, self._recorder, self._reporter

@@ -31,7 +31,8 @@ class Steerer:
             return self._roll_back(letter, command)
         try:
             if isinstance(command, Checkpoint):
-                self._reporter.answer(letter, f"saved {recorder.checkpoint('manual')}")
+                saved = recorder.checkpoint("manual")
+                self._reporter.answer(letter, f"saved {saved}", details={"checkpoint": saved})
                 return True
             prepared = prepare(self._trainer, command, self._report_progress)
             undo = recorder.checkpoint("change") if prepared.steps else None
@@ -49,7 +50,7 @@ class Steerer:
                 Change(iteration=iteration, command=command, undo=undo, scheduled=scheduled)
             )
             recorder.publish_steering()
-        self._reporter.answer(letter, prepared.outcome, details=prepared.details or None)
+        self._reporter.answer(letter, prepared.outcome, details=prepared.details | {"undo": undo})
         return True
 
     def follow_schedule(self) -> None:

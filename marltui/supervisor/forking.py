@@ -8,7 +8,6 @@ from pathlib import Path
 from marltui.config.compose import amend
 from marltui.config.extras import check_installed
 from marltui.config.sharing import sharing_by_group
-from marltui.errors import UsageError
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import STEERING
 from marltui.runs.commands import Command, Resume, Share
@@ -29,11 +28,6 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
     steering = origin.steering()
     config = amend(steering.config, overrides, forking=True)
     check_installed(config)
-    if not config.iterations_left(origin.iteration, origin.frames):
-        raise UsageError(
-            f"{origin.id} is at the run's end. Give the fork a higher experiment.max_n_iters or "
-            "max_n_frames, or choose an earlier checkpoint with --at."
-        )
 
     commands: list[Command] = []
     if settings := [text for text in overrides if not text.lstrip("+").startswith(_SHARING)]:
@@ -68,6 +62,12 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
         )
         message = " ".join([f"forked from {parent.id} at {origin.id}", *overrides])
         run.events.append(Event(iteration=origin.iteration, kind="forked", message=message))
+        if not config.iterations_left(origin.iteration, origin.frames):
+            notice = (
+                f"{origin.id} is at the run's end, so the fork has nothing to train. Resume it "
+                "with a higher experiment.max_n_iters or max_n_frames."
+            )
+            run.events.append(Event(iteration=origin.iteration, kind="notice", message=notice))
 
     return launch(config, name, inherit, parent.manifest().working_directory)
 

@@ -40,9 +40,8 @@ def supervise(run: Run, lock: int) -> None:
     for letter in kills:
         run.mailbox.answer(letter, progress.iteration, "ended without a checkpoint", applied=True)
     started = progress.attempt == lifecycle.attempt and progress.ready
-    # An errand that left a failed run's checkpoint as it was leaves its state so too.
-    moved_on = lifecycle.errand and progress.saved_iteration == progress.iteration
-    earlier = None if started or (moved_on and not ending.error) else lifecycle.earlier_ending
+    errand_done = lifecycle.errand and not (ending.error or kills)
+    earlier = None if started or errand_done else lifecycle.earlier_ending
     try:
         run.mailbox.refuse_all(progress.iteration, ending.error or f"the run {ending.state} first")
         if earlier is None and not lifecycle.errand:

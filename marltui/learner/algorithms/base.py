@@ -103,9 +103,8 @@ class Algorithm(ABC):
 
     def rehearse(self, view: View) -> None:
         for network in self.networks:
-            network.rehearse(
-                move(take(view, (slice(64 if self._range_keeper else 1), None)), self.device)
-            )
+            n_envs = None if isinstance(network, Dico) else 1  # it also makes its first estimate
+            network.rehearse(move(take(view, (slice(n_envs), None)), self.device))
 
     def act(self, view: View, memory: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         """One step, on `[envs, agents, ...]`. Also returns the memory after it."""
