@@ -15,14 +15,14 @@ EPISODES = 200
 
 def merging():
     run = marltui.launch("algorithm=ippo", *COMMON, *ROWS["ippo"][0])
-    trained = run.wait()["checkpoints"][-1]["id"]
+    run.wait()
     before = run.evaluate(episodes=EPISODES)["groups"]["agents"]["return"]
     print(f"unshared: {before:.3f}")
     for merge in ("distill", "mean"):
         run.share("on", merge=merge)
         after = run.evaluate(episodes=EPISODES)["groups"]["agents"]["return"]
         print(f"{merge}: {after:.3f}, {after / before:.0%} of that", flush=True)
-        run.rollback(trained)
+        run.rollback()
 
 
 def diversity():

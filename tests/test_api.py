@@ -59,7 +59,8 @@ def test_rollback_undoes_changes_one_by_one_and_keeps_the_abandoned_stretch():
     tip = run.checkpoint()["iteration"]
     abandoned = history(run)
 
-    assert run.rollback()["iteration"] == changed_at
+    first = run.rollback()
+    assert first["iteration"] == changed_at
     assert (run.config()["experiment"]["lr"], sharing(run)) == (3e-4, False)
     assert run.rollback()["iteration"] == 2
     assert (history(run), sharing(run), run.status()["state"]) == (abandoned[:2], True, "paused")
@@ -70,7 +71,7 @@ def test_rollback_undoes_changes_one_by_one_and_keeps_the_abandoned_stretch():
 
     step(run)
     assert sharing(run) is True  # the schedule doesn't redo what was undone
-    run.rollback(next(c["id"] for c in run.status()["checkpoints"] if c["reason"] == "manual"))
+    run.rollback(first["details"]["undo"])
     assert (history(run), run.config()["experiment"]["lr"]) == (abandoned, 0.1)
 
 
@@ -79,6 +80,9 @@ def test_a_change_outlives_a_kill_and_a_stopped_run_takes_changes_too():
     run.wait(1)
     changed_at = run.share("off", group="adversary")["iteration"]
     run.kill()
+    fork = run.fork("experiment.max_n_iters=1")
+    assert fork.wait()["groups"]["adversary"]["share_policy_params"] is False
+    assert fork.config()["experiment"]["share_policy_params"] == {"adversary": False, "agent": True}
     assert run.resume()["iteration"] == changed_at
     assert sharing(run) is False
     run.wait(changed_at + 2)

@@ -17,7 +17,8 @@ from marltui.errors import UsageError
 
 
 def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
-    saved, typed = read_file(file) if file else Request(), read_overrides(overrides)
+    typed = read_overrides(overrides)
+    saved = read_file(file, typed.choices) if file else Request()
     sections, nested = [], []
     for place, option in sorted((saved.choices | typed.choices).items()):
         if group := catalog.GROUP_OF_SECTION.get(place):

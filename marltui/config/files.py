@@ -16,7 +16,8 @@ from marltui.config.request import Request, group_at
 from marltui.errors import UsageError, one_line
 
 
-def read_file(path: Path) -> Request:
+def read_file(path: Path, typed: dict[str, str]) -> Request:
+    """`typed` are the command line's choices, which take the place of the file's."""
     content = _load_yaml(path)
     if not content:
         raise UsageError(f"{path} is empty.")
@@ -24,13 +25,16 @@ def read_file(path: Path) -> Request:
     search_path = hydra.get("searchpath") if isinstance(hydra, dict) else None
     # pkg://benchmarl/conf needs no folder: its options are among marltui's own.
     folders = [str(entry).removeprefix("file://") for entry in _as_list(search_path)]
-    reader = _Reader([path.parent, *(path.parent / folder for folder in folders)])
+    reader = _Reader([path.parent, *(path.parent / folder for folder in folders)], typed)
+    for place, option in typed.items():
+        reader.choose(place, option)
     reader.read(path, content, place="")
     return reader.request
 
 
 class _Reader:
-    def __init__(self, folders: list[Path]) -> None:
+    def __init__(self, folders: list[Path], typed: dict[str, str]) -> None:
+        self._typed = typed
         self.request = Request()
         self._folders = folders
         self._open: list[Path] = []
@@ -45,8 +49,9 @@ class _Reader:
             if isinstance(entry, dict):
                 for key, option in entry.items():
                     group, _, at = str(key).removeprefix("override ").partition("@")
-                    if option not in ("???", None) and not group.startswith("hydra/"):
-                        self._choose(prefix + (at or group), option)
+                    settled = option in ("???", None) or prefix + (at or group) in self._typed
+                    if not settled and not group.startswith("hydra/"):
+                        self.choose(prefix + (at or group), option)
             elif (sibling := path.with_name(f"{Path(str(entry)).name}.yaml")).is_file():
                 self.read(sibling, _load_yaml(sibling), place)
             elif not re.fullmatch(r"_self_|\w+_config", str(entry)):  # BenchMARL's schemas
@@ -54,10 +59,18 @@ class _Reader:
                     raise UsageError(f"{path}: there is no file for the default {entry!r}.")
                 self.request.choose(place, entry)
         for key, value in content.items():
+            if self._is_replaced(f"{prefix}{key}", value):
+                continue
             self.request.set(f"{prefix}{key}", _with_located_code(value, path.parent))
         self._open.pop()
 
-    def _choose(self, place: str, option: Any) -> None:
+    def _is_replaced(self, place: str, section: Any) -> bool:
+        """A section that names its option, as a run's config.yaml does, is for that option only."""
+        if place not in self._typed or not isinstance(section, dict) or "name" not in section:
+            return False
+        return self._typed[place] not in (section["name"], f"layers/{section['name']}")
+
+    def choose(self, place: str, option: Any) -> None:
         """An option in the user's own folders goes on top of marltui's of that name, if any."""
         group = group_at(place)
         spellings = (f"{group}/{option}.yaml", f"{group}/layers/{option}.yaml")

@@ -12,7 +12,8 @@ from marltui.learner.recorder import Recorder
 from marltui.learner.reporter import Reporter
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change
-from marltui.runs.commands import Checkpoint, Command, Freeze, Resume, Rollback, Set, Share
+from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.runs.commands import Checkpoint, Command, Freeze, Rollback, Set, Share
 from marltui.runs.mailbox import Letter
 
 
@@ -37,9 +38,7 @@ class Steerer:
             prepared = prepare(self._trainer, command, self._report_progress)
             undo = recorder.checkpoint("change") if prepared.steps else None
         except Exception as error:
-            if not isinstance(error, MarltuiError):
-                traceback.print_exc()
-            self._reporter.answer(letter, f"{one_line(error)} Nothing was changed.", applied=False)
+            self._refuse(letter, error)
             return False
         finally:
             self._reporter.publish(activity=None)
@@ -73,29 +72,42 @@ class Steerer:
         return [n for n, e in entries if e.iteration == self._trainer.iteration and n not in done]
 
     def _roll_back(self, letter: Letter, command: Rollback) -> bool:
-        recorder, trainer = self._recorder, self._trainer
+        recorder, checkpoints = self._recorder, self._recorder.run.checkpoints
+        left = None
         try:
             undo = next((change.undo for change in reversed(recorder.changes) if change.undo), None)
             if command.to is None and undo is None:
                 raise MarltuiError("There is no live change to undo. Name a checkpoint with --to.")
-            target = recorder.run.checkpoints.find(command.to or undo)
-            state, steering = recorder.read(target)
-        except MarltuiError as error:
-            self._reporter.answer(letter, one_line(error), applied=False)
+            target = checkpoints.find(command.to or undo)
+            left = recorder.checkpoint("change")
+            self._go_to(target)
+            recorder.checkpoint("rollback")  # or a resume would go on from the abandoned stretch
+        except Exception as error:
+            if left is not None:
+                self._go_to(checkpoints.find(left))
+            self._refuse(letter, error)
             return False
-
-        # What a resume set, such as a longer run or another device, isn't what is being undone.
-        resumes = [c for c in recorder.changes if isinstance(c.command, Resume)]
-        known = [change.command for change in steering.changes]
-        recorder.restore(target, state, steering)
-        trainer.configure(validate(steering.config))
-        self.redo([change for change in resumes if change.command not in known])
-        recorder.skipped += self._due()
-        recorder.branch()
-        recorder.checkpoint("rollback")  # or a resume would go on from the abandoned stretch
         recorder.publish_steering()
-        self._reporter.answer(letter, f"back at {target.id}{recorder.afresh}")
+        outcome = f"back at {target.id}{recorder.afresh}; what was left is in {left}"
+        self._reporter.answer(letter, outcome, details={"undo": left})
         return True
+
+    def _go_to(self, target: SavedCheckpoint) -> None:
+        recorder, changes = self._recorder, self._recorder.changes
+        state, steering = recorder.read(target)
+        recorder.restore(target, state, steering)
+        self._trainer.configure(validate(steering.config))
+        # What a resume or a fork set, such as a longer run or another device, isn't being undone.
+        known = [change.command for change in steering.changes]
+        self.redo([each for each in changes if each.undo is None and each.command not in known])
+        if any(each.undo == target.id and each.scheduled is not None for each in changes):
+            recorder.skipped += self._due()  # or the schedule would at once do it again
+        recorder.branch()
+
+    def _refuse(self, letter: Letter, error: Exception) -> None:
+        if not isinstance(error, MarltuiError):
+            traceback.print_exception(error)
+        self._reporter.answer(letter, f"{one_line(error)} Nothing was changed.", applied=False)
 
     def _report_progress(self, done: float) -> None:
         self.safe_point()

@@ -104,6 +104,12 @@ class Trainer:
         group.forget(altered)
         self.collector.forget(name, altered)
         self._distances.pop(name, None)
+        by_group = {"share_policy_params": {key: each.sharing for key, each in self.groups.items()}}
+        self.configure(
+            self.config.model_copy(
+                update={"experiment": self.experiment.model_copy(update=by_group)}
+            )
+        )
 
     def recent(self, name: str) -> Rows:
         """Before the first iteration, what the agents see now stands in."""

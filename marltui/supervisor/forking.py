@@ -29,11 +29,15 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
     config = amend(steering.config, overrides, forking=True)
     check_installed(config)
 
-    commands: list[Command] = []
+    # The newest checkpoint may be the one from just before the parent's latest change.
+    latest = parent.progress().changes[len(steering.changes) :] if at is None else []
+    commands: list[Command] = [change.command for change in latest]
     if settings := [text for text in overrides if not text.lstrip("+").startswith(_SHARING)]:
         commands.append(Resume(overrides=settings))
     if len(settings) < len(overrides):
-        wanted, earlier = config.experiment.share_policy_params, parent.progress().groups
+        blank = steering.config["experiment"] | {"share_policy_params": {}}
+        typed = amend(steering.config | {"experiment": blank}, overrides, forking=True)
+        wanted, earlier = typed.experiment.share_policy_params, parent.progress().groups
         for group, sharing in sharing_by_group(wanted, list(earlier)).items():
             if isinstance(wanted, bool) or group in wanted:
                 commands.append(Share(sharing=sharing, group=group))

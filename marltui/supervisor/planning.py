@@ -75,6 +75,11 @@ def set_command(run: Run, overrides: Sequence[str], group: str | None) -> Set:
                 f"it. Start anew: marltui launch --config {file} {typed}"
             )
         if not live.is_live(key):
+            if group is not None:
+                pairs = (text.partition("=") for text in overrides)
+                typed = shlex.join(
+                    f"{live.places_of(k, group, config)[0]}={v}" for k, _, v in pairs
+                )
             raise MarltuiError(
                 f"{key} can't change live. This would do it: marltui fork {run.id} {typed}"
             )

@@ -47,6 +47,7 @@ def test_options_in_the_users_own_folders_are_used(tmp_path):
         "  - model: layers/small\nhydra:\n  searchpath:\n    - file://more\n",
         "experiment/mine.yaml": "defaults:\n  - experiment_config\n  - _self_\nlr: 0.125\n",
         "algorithm/masac.yaml": "defaults:\n  - masac_config\n  - _self_\nalpha_init: 0.5\n",
+        "task/vmas/wheel.yaml": "n_agents: 9\n",
         "more/model/layers/small.yaml": "name: gru\nhidden_size: 7\n",
     }
     for name, text in files.items():
@@ -56,6 +57,14 @@ def test_options_in_the_users_own_folders_are_used(tmp_path):
     assert (config.experiment.lr, config.experiment.gamma) == (0.125, 0.99)
     assert (config.algorithm.name, config.algorithm.alpha_init) == ("masac", 0.5)
     assert (config.model.name, config.model.hidden_size) == ("gru", 7)
+    assert config.task.n_agents == 9  # though it was chosen on the command line
+
+
+def test_a_typed_choice_replaces_a_stored_section_whole(tmp_path):
+    stored = compose(["task=vmas/balance", "task.n_agents=7", "seed=5"]).plain()
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(stored))
+    config = compose(["algorithm=qmix", "task=vmas/wheel"], tmp_path / "config.yaml")
+    assert (config.algorithm.name, config.task.n_agents, config.seed) == ("qmix", 4, 5)
 
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
