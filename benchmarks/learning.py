@@ -27,12 +27,12 @@ OFF_POLICY = [
 ]
 UNSHARED = "experiment.share_policy_params=false"
 
-# Overrides, and BenchMARL's returns with them on seeds 0, 1 and 2.
+# Overrides, and BenchMARL's returns with them on seeds 0, 1, 2 and so on.
 ROWS = {
     "mappo": (["task=vmas/navigation", *ON_POLICY], (0.89, 0.78, 0.91)),
     "ippo": (["task=vmas/navigation", UNSHARED, *ON_POLICY], (0.77, 0.72, 0.80)),
     "iddpg": (["task=vmas/navigation", *OFF_POLICY], (0.82, 0.84, 1.00)),
-    "qmix": (["task=vmas/navigation", *OFF_POLICY], (0.73, 0.76, 0.78)),
+    "qmix": (["task=vmas/navigation", *OFF_POLICY], (0.73, 0.76, 0.78, 0.71, 0.75, 0.62)),
     "masac": (["task=vmas/balance", *OFF_POLICY], (33.9, 38.5, 31.1)),
 }
 

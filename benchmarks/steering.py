@@ -33,11 +33,11 @@ def diversity():
         print(f"{label}: SND {spread}, return {returns:.2f}", flush=True)
 
     for target in (0.1, 0.6, 0.3):
-        overrides = [f"model.desired_snd={target}", "experiment.max_n_iters=15"]
+        overrides = [f"model.desired_snd={target}", "experiment.max_n_iters=12"]
         run = marltui.launch(*overrides, config=DIVERSITY)
         run.wait()
-        report(f"target {target}", run.metrics()[5:])
-    run.resume("experiment.max_n_iters=20")
+        report(f"target {target}", run.metrics())
+    run.resume("experiment.max_n_iters=16")
     changed = run.set("model.desired_snd=0.6")["iteration"]
     run.wait()
     report("0.3, then 0.6 live", run.metrics()[changed:])

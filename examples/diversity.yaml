@@ -16,5 +16,5 @@ experiment:
   gamma: 0.9
   lr: 5e-5
   on_policy_collected_frames_per_batch: 6000
-  on_policy_n_minibatch_iters: 8
+  on_policy_n_minibatch_iters: 4
   on_policy_minibatch_size: 400

@@ -70,6 +70,7 @@ class Trainer:
                 with probing(group, metrics):
                     for _ in group.learn(experience):
                         safe_point()
+                group.settle()
             self._distances.pop(name, None)
             metrics |= diversity_metrics(group, self.distances(name))
         self.iteration += 1

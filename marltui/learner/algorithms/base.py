@@ -83,6 +83,11 @@ class Algorithm(ABC):
         """Take in a batch, frozen or not."""
         self.recent = move(recent_part(experience, self.recurrent), "cpu")
 
+    def settle(self) -> None:
+        """After learning, and before acting again."""
+        if isinstance(self.policy.network, Dico) and self.recent is not None:
+            self.policy.network.calibrate(move(self.recent.view, self.device))
+
     def forget(self, agents: list[int]) -> None:
         """Drop the stored memories of agents whose networks can no longer read them."""
         if self.recent is not None:

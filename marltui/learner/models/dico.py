@@ -35,23 +35,34 @@ class Dico(Network):
         shared, memory = super().advance(view, memory)
         estimate = self.estimate
         if self.training and torch.is_grad_enabled():
-            estimate = torch.lerp(estimate.clone(), self._diversity(view), self._tau)
+            everyones = self._on_all_observations(view)
+            deviation = everyones.diagonal(dim1=0, dim2=3).transpose(-1, -2)
+            estimate = torch.lerp(estimate.clone(), self._diversity(everyones, view), self._tau)
             self.estimate.copy_(estimate.detach())
+        else:
+            deviation = self.deviation(view)
         is_free = (self.desired < 0) | (estimate <= 0)
         scale = torch.where(is_free, 1, self.desired / estimate.clamp_min(1e-12))
-        return shared.index_add(-1, self.means, scale * self.deviation(view)), memory
+        return shared.index_add(-1, self.means, scale * deviation), memory
 
     @torch.no_grad()
+    def calibrate(self, view: View) -> None:
+        """Make the estimate exact before the policy acts: the average lags growing deviations."""
+        self.estimate.copy_(self._diversity(self._on_all_observations(view), view))
+
     def rehearse(self, view: View) -> None:
-        """Also makes the first estimate, so that the very first actions are as diverse as asked."""
-        self.estimate.copy_(self._diversity(view))
+        self.calibrate(view)
         super().rehearse(view)
 
-    def _diversity(self, view: View) -> Tensor:
+    def _on_all_observations(self, view: View) -> Tensor:
+        """Each agent's deviation on every agent's observations, stacked in front."""
         each = []
         for agent in range(self._n_agents):
             with as_block(self.deviation, agent):
                 each.append(self.deviation(view))
+        return torch.stack(each)
+
+    def _diversity(self, each: Tensor, view: View) -> Tensor:
         pairs = [(a - b).norm(dim=-1) for n, a in enumerate(each) for b in each[:n]]
         if not pairs:
             return torch.zeros_like(self.estimate)
