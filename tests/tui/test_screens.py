@@ -148,3 +148,9 @@ async def test_a_new_run_under_an_old_name_replaces_the_old_ones_charts():
         run.remove()
         stored_run("a", history(["red"], [7.0]), created=2)
         await see(app, "return 7")
+
+
+async def test_a_line_along_the_very_bottom_of_the_charts_is_drawn():
+    app = Dashboard(stored_run("a", history(["red"], [9.0, 1.0, 1.0, 1.0])))
+    async with app.run_test(size=(80, 24)):
+        await see(app, "⣀⣀⣀⣀⣀⣀")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual_hires_canvas import Canvas
 
 from marltui import formatting
@@ -13,11 +13,11 @@ from marltui.tui.feed import Snapshot
 from marltui.tui.widgets.plot import draw_series, write
 
 LEAST_ROW_HEIGHT = 6
-ROOMY_CHART_WIDTH = 24
+LEAST_CHART_WIDTH, ROOMY_CHART_WIDTH = 19, 24
 
 
 def chart_titles(group: str, series: Mapping[str, Series], width: int) -> dict[str, str]:
-    """Metric key to title. Gradient norms go by module where there is room."""
+    """Metric key to title. Diversity, and gradient norms by module, show where there is room."""
 
     def under(prefix: str, title: str) -> dict[str, str]:
         keys = [key for key in series if key.startswith(f"{prefix}/{group}/")]
@@ -27,16 +27,14 @@ def chart_titles(group: str, series: Mapping[str, Series], width: int) -> dict[s
     losses = {k: title for k, title in under("loss", "loss").items() if np.any(series[k]["value"])}
     titles = {f"return/{group}": "return"} | losses
     modules = {k: title for k, title in under("grad_norm", "grad norm").items() if "." not in title}
-    if modules and (len(titles) + len(modules)) * ROOMY_CHART_WIDTH <= width:
-        titles |= modules
-    else:
-        titles[f"grad_norm/{group}"] = "grad norm"
-    diverse = f"snd/{group}" in series and np.any(series[f"snd/{group}"]["value"])
-    return titles | (
-        {f"snd/{group}": "diversity"}
-        if diverse and len(titles) * ROOMY_CHART_WIDTH <= width - 12
-        else {}
+    snd = f"snd/{group}"
+    fits = (len(titles) + 2) * LEAST_CHART_WIDTH <= width
+    diversity = (
+        {snd: "diversity"} if fits and snd in series and np.any(series[snd]["value"]) else {}
     )
+    if not modules or (len(titles) + len(modules) + len(diversity)) * ROOMY_CHART_WIDTH > width:
+        modules = {f"grad_norm/{group}": "grad norm"}
+    return titles | modules | diversity
 
 
 class GroupCharts(Canvas):
@@ -68,7 +66,8 @@ class GroupCharts(Canvas):
             return
         self._drawn, self._kept_alive = inputs, snapshot.series  # so that its id isn't reused
         with self.batch_refresh():
-            self.reset(self.size)
+            # A row to spare, since the canvas clips lines that run through its last.
+            self.reset(Size(self.size.width, self.size.height + 1))
             if ITERATION not in snapshot.series or not groups:
                 ended = snapshot.status.state.ended
                 note = "No iteration finished." if ended else "Waiting for the first iteration."
