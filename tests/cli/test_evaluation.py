@@ -30,7 +30,7 @@ def test_a_users_env_and_model_train_resume_log_and_evaluate_from_any_folder(tmp
     first = marltui_json("eval", "own", "--at", 1, "--seed", 3)
     assert (first["checkpoint"], newest["iteration"]) == ("0001-i1", 12)
     assert first["groups"]["agent"]["return"] < 5
-    assert "Did you mean 0001-i1" in marltui("eval", "own", "--at", "0001-i2", expect=2).stderr
+    assert "Did you mean 0001-i1" in marltui("eval", "own", "--at", "0001i1", expect=2).stderr
 
 
 def test_each_group_trains_with_its_own_algorithm_and_learning_rate():
