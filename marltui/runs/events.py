@@ -13,6 +13,8 @@ EventKind = Literal[
     "forked",
     "started",
     "notice",
+    "finding",
+    "cleared",
     "checkpoint",
     "applied",
     "refused",

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from marltui.runs.changes import Change
 from marltui.runs.files import Record
+from marltui.runs.findings import Finding
+from marltui.runs.forecast import Forecast
 
 FORMAT_VERSION = 1
 
@@ -71,6 +73,8 @@ class GroupProgress(Record):
     policy_bytes: int = 0
     """With gradients, optimizer state and any target network."""
     last_return: float | None = None
+    return_trend: list[float] = []
+    """The whole history of returns, as the means of a few stretches."""
     frozen: bool = False
     switchable: bool = True
     snd: float = 0.0
@@ -108,4 +112,7 @@ class Progress(Record):
     activity: str | None = None
     """A long command's progress."""
     machine: Machine | None = None
+    findings: list[Finding] = []
+    """Those that held after the last iteration, gravest first."""
+    memory: Forecast | None = None
     ending: Ending | None = None

@@ -121,6 +121,8 @@ class Run:
             changes=progress.changes,
             activity=None if state.ended else progress.activity,
             machine=progress.machine,
+            findings=progress.findings,
+            memory=progress.memory,
         )
 
     def report(self, status: Status | None = None) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from pathlib import Path
 from marltui import formatting
 from marltui.runs.changes import Change
 from marltui.runs.files import Record
+from marltui.runs.findings import Finding
+from marltui.runs.forecast import Forecast
 from marltui.runs.records import Ending, GroupProgress, Lifecycle, Machine, Progress, State
 
 HEARTBEAT_SECONDS = 10
@@ -36,6 +38,8 @@ class Status(Record):
     changes: list[Change] = []
     activity: str | None = None
     machine: Machine | None = None
+    findings: list[Finding] = []
+    memory: Forecast | None = None
 
     @property
     def iterations_text(self) -> str:

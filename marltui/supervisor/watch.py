@@ -15,6 +15,7 @@ from marltui.runs.records import Ending, Lifecycle, State
 from marltui.runs.run import Run
 from marltui.runs.status import HEARTBEAT_SECONDS
 from marltui.supervisor.processes import spawn
+from marltui.supervisor.readings import ReadingsRecorder
 
 POLL_SECONDS = 0.2
 
@@ -54,6 +55,7 @@ def supervise(run: Run, lock: int) -> None:
 
 def _watch(run: Run, learner: subprocess.Popen[bytes], lifecycle: Lifecycle) -> list[Letter]:
     """Wait for the learner to exit. Returns the kill commands that made it."""
+    readings = ReadingsRecorder(run)
     while True:
         with suppress(subprocess.TimeoutExpired):
             learner.wait(POLL_SECONDS)
@@ -66,6 +68,7 @@ def _watch(run: Run, learner: subprocess.Popen[bytes], lifecycle: Lifecycle) -> 
             if abs(time.time() - lifecycle.heartbeat) > HEARTBEAT_SECONDS:
                 lifecycle.heartbeat = time.time()
                 run.write_lifecycle(lifecycle)
+                readings.record(learner.pid)
 
 
 def _cause(run: Run, exit_status: int, log_start: int) -> str:

@@ -1,0 +1,33 @@
+"""What a health rule has to say about a run."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from marltui.runs.files import Record
+
+Severity = Literal["info", "warning", "error"]
+_GRAVEST_FIRST = ("error", "warning", "info")
+
+
+class Finding(Record):
+    rule: str
+    severity: Severity = "warning"
+    group: str | None = None
+    """None where it is about the whole run."""
+    subject: str | None = None
+    """The module, layer, input or agent within the group."""
+    message: str
+    fix: str
+    evidence: dict[str, float] = {}
+    """The latest value of each metric behind it."""
+
+    @property
+    def place(self) -> str:
+        return " ".join(filter(None, (self.group, self.subject)))
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _GRAVEST_FIRST.index(finding.severity))
