@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from marltui import __version__
-from marltui.cli import changing, control, evaluation, inspection, launch, tasks, viewing, waiting
+from marltui.cli import (
+    changing,
+    control,
+    diagnosis,
+    evaluation,
+    inspection,
+    launch,
+    tasks,
+    viewing,
+    waiting,
+)
 from marltui.errors import MarltuiError
 
 app = typer.Typer(
@@ -25,6 +35,8 @@ for command in (
     inspection.events,
     inspection.logs,
     inspection.metrics,
+    diagnosis.doctor,
+    diagnosis.plan,
     waiting.wait,
     control.pause,
     control.resume,

@@ -9,6 +9,7 @@ import typer
 
 from marltui import formatting
 from marltui.cli.arguments import JsonOption, OverridesArgument, RunArgument
+from marltui.cli.diagnosis import describe
 from marltui.cli.output import has_terminal, print_json, say
 from marltui.cli.viewing import open_dashboard
 from marltui.cli.waiting import fail_if_ended_badly
@@ -97,6 +98,7 @@ def _follow(run: Run, as_json: bool) -> None:
         run.metrics_path, lambda key: key.startswith(("return/", "frames", "fps"))
     )
     shown = run.events.read()[0].iteration  # a fork's inherited history isn't progress
+    events = run.events.tail(from_now=True)
     for status in run.watch():
         for row in reader.rows(first=shown + 1):
             shown = int(row["iteration"])
@@ -111,6 +113,11 @@ def _follow(run: Run, as_json: bool) -> None:
                 if f"return/{group}" in row
             ]
             show("  ".join(parts))
+        for event in events.read():
+            if event.kind in ("notice", "finding", "cleared"):
+                say(formatting.printable(f"{event.kind}: {event.message}"))
+    if status.findings:
+        show(describe(status.findings))
     if as_json:
         print_json(run.report(status))
     fail_if_ended_badly(status)

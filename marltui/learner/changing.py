@@ -71,6 +71,8 @@ def _share(trainer: Trainer, command: Share, report: Report) -> Prepared:
     leader = merging_agent(command.merge, [agent for name in switching for agent in agents[name]])
     setting, moved = formatting.sharing(command.sharing), {}
     steps: list[Callable[[], None]] = []
+    config = trainer.config_with_sharing(dict.fromkeys(switching, command.sharing))
+    _, warnings = trainer.forecaster.consult(config)
     for name in switching:
         group = trainer.groups[name]
         if isinstance(group.policy.network, Dico):
@@ -93,7 +95,8 @@ def _share(trainer: Trainer, command: Share, report: Report) -> Prepared:
         f"{a} {formatting.number(x)}" for each in moved.values() for a, x in each.items() if x
     ]
     effect = f"behaviour moved by {', '.join(shifts)}" if shifts else "behaviour unchanged"
-    return Prepared(f"{', '.join(moved)} now {setting}; {effect}", steps, {"moved": moved})
+    outcome = ". ".join([f"{', '.join(moved)} now {setting}; {effect}", *warnings])
+    return Prepared(outcome, steps, {"moved": moved, "warnings": warnings})
 
 
 def _reconfigure(trainer: Trainer, config: Config, report: Report) -> Prepared:

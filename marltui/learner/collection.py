@@ -12,8 +12,9 @@ from torch import Tensor
 
 from marltui.learner.algorithms.base import Acting, Algorithm
 from marltui.learner.envs.grouped import GroupedEnv, View
-from marltui.learner.experience import Experience, StepRecord, lay_out
-from marltui.learner.tensors import detached, leaves, move, only_where, restructure
+from marltui.learner.experience import Decision, Experience, StepRecord, lay_out
+from marltui.learner.non_finite import require_finite
+from marltui.learner.tensors import Tensors, detached, leaves, move, only_where, restructure
 
 
 class Episodes(NamedTuple):
@@ -42,11 +43,17 @@ class Batch(NamedTuple):
 class Collector:
     def __init__(self, env: GroupedEnv, groups: Mapping[str, Algorithm]) -> None:
         self.env, self._groups = env, groups
-        self._episodes = {}
-        everywhere = torch.ones(env.n_envs, dtype=torch.bool, device=env.device)
-        for name, view in env.reset(everywhere).items():
+        self._episodes: dict[str, Episodes] = {}
+        self.begin_anew()
+
+    def begin_anew(self) -> None:
+        """Drop the episodes under way."""
+        everywhere = torch.ones(self.env.n_envs, dtype=torch.bool, device=self.env.device)
+        views = self.env.reset(everywhere)
+        self._check(views)
+        for name, view in views.items():
             zeros = torch.zeros_like(view.alive, dtype=torch.float)
-            memory = zeros.new_zeros(*zeros.shape, groups[name].policy.network.memory_size)
+            memory = zeros.new_zeros(*zeros.shape, self._groups[name].policy.network.memory_size)
             self._episodes[name] = Episodes(view, memory, returns=zeros)
 
     def view_of(self, group: str) -> View:
@@ -84,7 +91,10 @@ class Collector:
             view, memory, _ = move(before[name], group.device)
             decisions[name], memories[name] = move(group.act(view, memory, acting), self.env.device)
         outcomes, over = self.env.step({name: each.action for name, each in decisions.items()})
-        views = self.env.reset(over) if over.any() else {n: o.view for n, o in outcomes.items()}
+        views = {name: outcome.view for name, outcome in outcomes.items()}
+        self._check(views, {name: outcome.reward for name, outcome in outcomes.items()}, decisions)
+        if over.any():
+            self._check(views := self.env.reset(over))
 
         self._episodes, played = {}, Played({}, over, {})
         for name, outcome in outcomes.items():
@@ -93,6 +103,20 @@ class Collector:
             carried = (only_where(~over, memories[name]), only_where(~over, returns))
             self._episodes[name] = Episodes(views[name], *carried)
         return played
+
+    def _check(
+        self,
+        views: dict[str, View],
+        rewards: Tensors | None = None,
+        decisions: dict[str, Decision] | None = None,
+    ) -> None:
+        """A value that isn't finite stops here, before it can reach a network or a buffer."""
+        for name, view in views.items():
+            given = dict(view.observation)
+            given |= {f"global {key}": x for key, x in view.state.items()}
+            given |= {"reward": rewards[name]} if rewards else {}
+            cause = decisions and (self._episodes[name].view, decisions[name].action)
+            require_finite(self._groups[name].spec, given, {"gave": given, "after": cause})
 
     def state_dict(self) -> dict[str, Any] | None:
         if (env := self.env.state_dict()) is None:

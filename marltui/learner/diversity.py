@@ -5,6 +5,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from marltui.config.schema import Config
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.experience import Rows, spread_over
 from marltui.learner.models.stacked import as_block, evaluating
@@ -29,6 +30,12 @@ def distances(group: Algorithm, n_frames: int = MOST_FRAMES) -> Tensor:
             gaps = group.distance(outputs[one], outputs[other], batch.view)
             between[one, other] = between[other, one] = masked_mean(gaps, batch.live).item()
     return between[blocks][:, blocks]
+
+
+def frames_to_compare(config: Config, group: Algorithm) -> int:
+    """Every block is run on every agent's observations, so fewer frames do with more blocks."""
+    affordable = config.frames_per_iteration // (4 * (max(group.policy.blocks) + 1))
+    return min(max(affordable, 8), MOST_FRAMES)
 
 
 def some_of(recent: Rows, n_frames: int) -> Rows:

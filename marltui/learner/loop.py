@@ -7,6 +7,7 @@ from marltui.config.compose import amend
 from marltui.config.notices import notices
 from marltui.config.validation import validate
 from marltui.learner.controls import Controls
+from marltui.learner.incidents import KeptComingError
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.recorder import Recorder
 from marltui.learner.reporter import Reporter
@@ -85,7 +86,11 @@ class _Learner:
                 reporter.event("checkpoint", f"{cause}: saved {recorder.checkpoint('stop')}")
                 return State.STOPPED
 
-            recorder.record(trainer.iterate(controls.safe_point, controls.clock))
+            try:
+                recorder.record(trainer.iterate(controls.safe_point, controls.clock))
+            except KeptComingError:
+                recorder.record_giving_up()
+                raise
             trainer.check_finite()  # after recording, so that the charts show what went wrong
             if trainer.iterations_left and trainer.passed(trainer.experiment.checkpoint_interval):
                 reporter.event("checkpoint", f"saved {recorder.checkpoint('interval')}")
@@ -97,7 +102,7 @@ class _Learner:
         self._recorder.publish_steering()
         reporter.event("started", f"training on {self._machine.train_device}, from {self._origin}")
         said = {event.message for event in self._run.events.read() if event.kind == "notice"}
-        for notice in notices(self.trainer.config):
+        for notice in (*notices(self.trainer.config), *self._recorder.overfull):
             if notice not in said:
                 reporter.event("notice", notice)
         reporter.publish(ready=True, machine=self._machine)

@@ -1,6 +1,9 @@
 """The choices that depend on the machine, and readings of the memory that the learner holds."""
 
 import os
+import resource
+import sys
+from typing import NamedTuple
 
 import torch
 
@@ -13,15 +16,30 @@ from marltui.runs.records import Machine
 MOST_AUTO_THREADS = 8
 
 
+class Placement(NamedTuple):
+    train: str
+    sampling: str
+    buffer: str
+
+
+def place(config: Config) -> Placement:
+    """Each device by its full name, whether or not this machine has it."""
+
+    def named(setting: str, auto: str) -> str:
+        return {"auto": auto, "cuda": "cuda:0"}.get(setting, setting)
+
+    experiment = config.experiment
+    train = named(experiment.train_device, auto="cuda:0" if gpus_present() else "cpu")
+    # Only VMAS steps on a GPU. Replay can be far larger than one, so it stays on the host.
+    sampling = named(experiment.sampling_device, train if config.task.family == "vmas" else "cpu")
+    return Placement(train, sampling, named(experiment.buffer_device, auto="cpu"))
+
+
 def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
     """A resumed run keeps its thread count, since that decides the order of a sum's terms."""
-    experiment = config.experiment
-    train = _device("train_device", experiment.train_device, auto="cuda:0" if _gpus() else "cpu")
-    # Only VMAS steps on a GPU. Replay can be far larger than one, so it stays on the host.
-    simulated_on = str(train) if config.task.family == "vmas" else "cpu"
-    sampling = _device("sampling_device", experiment.sampling_device, auto=simulated_on)
-    buffer = experiment.buffer_device
-    buffer = buffer if buffer == "disk" else str(_device("buffer_device", buffer, auto="cpu"))
+    experiment, placement = config.experiment, place(config)
+    for role, device in placement._asdict().items():
+        _require(f"{role}_device", device)
     if experiment.threads != "auto":
         threads = experiment.threads
     elif earlier is not None:
@@ -29,11 +47,11 @@ def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
     else:
         # Half, since torch's threads spin, and crawl as soon as anything else wants a core.
         threads = min(max(usable_cores() // 2, 1), MOST_AUTO_THREADS)
-    gpu = next((device for device in (train, sampling) if device.type == "cuda"), None)
+    gpu = next((device for device in placement if device.startswith("cuda")), None)
     return Machine(
-        train_device=str(train),
-        sampling_device=str(sampling),
-        buffer_device=buffer,
+        train_device=placement.train,
+        sampling_device=placement.sampling,
+        buffer_device=placement.buffer,
         precision="fp32",
         threads=threads,
         gpu_uuid=None if gpu is None else f"GPU-{torch.cuda.get_device_properties(gpu).uuid}",
@@ -53,8 +71,12 @@ def gpus_of(machine: Machine) -> list[torch.device]:
     return [torch.device(name) for name in names if name.startswith("cuda")]
 
 
-def memory_metrics(machine: Machine) -> dict[str, float]:
+def memory_metrics(machine: Machine, replay_bytes: int) -> dict[str, float]:
     metrics = {"memory/rss": float(resident_memory(os.getpid()) or 0)}
+    metrics["memory/rss_peak"] = peak_resident_memory()
+    if replay_bytes:
+        on_gpu = machine.buffer_device.startswith("cuda")
+        metrics["memory/gpu_replay" if on_gpu else "memory/replay"] = replay_bytes
     if gpus := gpus_of(machine):
         metrics["memory/gpu_allocated"] = sum(map(torch.cuda.memory_allocated, gpus))
         metrics["memory/gpu_reserved"] = sum(map(torch.cuda.memory_reserved, gpus))
@@ -62,13 +84,17 @@ def memory_metrics(machine: Machine) -> dict[str, float]:
     return metrics
 
 
-def _gpus() -> int:
+def peak_resident_memory() -> int:
+    # Linux counts it in KiB, and macOS in bytes.
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def gpus_present() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def _device(key: str, setting: str, auto: str) -> torch.device:
-    device = torch.device({"auto": auto, "cuda": "cuda:0"}.get(setting, setting))
-    if device.type == "cuda" and device.index >= _gpus():
-        known = ", ".join(["auto", "cpu", *(f"cuda:{index}" for index in range(_gpus()))])
-        raise UsageError(f"experiment.{key}={setting}: there is no such GPU here. Use {known}.")
-    return device
+def _require(key: str, device: str) -> None:
+    if device.startswith("cuda") and torch.device(device).index >= gpus_present():
+        known = ", ".join(["auto", "cpu", *(f"cuda:{index}" for index in range(gpus_present()))])
+        raise UsageError(f"experiment.{key}={device}: there is no such GPU here. Use {known}.")

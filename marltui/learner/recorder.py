@@ -10,6 +10,7 @@ from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.csv_logger import CsvLogger
 from marltui.learner.diversity import snd
 from marltui.learner.models.dico import Dico
+from marltui.learner.monitor import Monitor
 from marltui.learner.reporter import Reporter
 from marltui.learner.serialization import load_state, save_state
 from marltui.learner.trainer import Trainer
@@ -28,9 +29,12 @@ class Recorder:
         self.skipped: list[int] = []
         self.afresh = ""
         """Words for what the checkpoint that was restored didn't hold."""
+        self.overfull: list[str] = []
+        """A warning for each device on which the run, as it now is, won't fit."""
         self._origin: SavedCheckpoint | None = None
         self._metrics: MetricWriter | None = None
         self._csv: CsvLogger | None = None
+        self._monitor = Monitor(run, reporter, trainer)
         self._saved_iteration = 0
         self._recent_fps: deque[float] = deque(maxlen=20)
 
@@ -52,12 +56,15 @@ class Recorder:
         run, origin, experiment = self.run, self._origin, self._trainer.experiment
         point = (origin.metrics_segment, origin.iteration) if origin else (None, 0)
         self._metrics = MetricWriter(run.metrics_path, *point)
+        history = MetricReader(run.metrics_path).read()
+        self._monitor.start_from(history)
+        self._monitor.examine()
         if "csv" in experiment.loggers:
             elsewhere = (
                 experiment.save_folder and Path(experiment.save_folder).expanduser() / run.id
             )
             folder = run.manifest().working_directory / Path(elsewhere or run.path)
-            self._csv = CsvLogger(folder, MetricReader(run.metrics_path).read())
+            self._csv = CsvLogger(folder, history)
         return self._metrics
 
     def record(self, metrics: dict[str, float]) -> None:
@@ -65,13 +72,23 @@ class Recorder:
         if self._csv is not None:
             self._csv.append(self._trainer.iteration, metrics)
         self._recent_fps.append(metrics["fps"])
+        self._monitor.add(self._trainer.iteration, metrics)
+        self._monitor.examine()
         self.publish()
+
+    def record_giving_up(self) -> None:
+        row = self._trainer.incidents.end_iteration()
+        self._monitor.add(self._trainer.iteration + 1, row)
+        self._monitor.examine()
+        self.publish(unfinished_row=row)
 
     def publish_steering(self) -> None:
-        self.run.write_config(self._trainer.config.plain())
-        self.publish()
+        trainer = self._trainer
+        self.run.write_config(trainer.config.plain())
+        memory, self.overfull = trainer.forecaster.consult(trainer.config_with_sharing({}))
+        self.publish(memory=memory)
 
-    def publish(self) -> None:
+    def publish(self, **more: Any) -> None:
         trainer = self._trainer
         fps = fmean(self._recent_fps) if self._recent_fps else None
         frames_left = trainer.iterations_left * trainer.config.frames_per_iteration
@@ -84,6 +101,8 @@ class Recorder:
             seconds_left=frames_left / fps if fps else None,
             groups={name: self._progress_of(group) for name, group in trainer.groups.items()},
             changes=list(self.changes),
+            findings=self._monitor.findings,
+            **more,
         )
 
     def checkpoint(self, reason: Reason) -> str:
@@ -118,6 +137,7 @@ class Recorder:
             policy_parameters=group.policy.n_parameters,
             policy_bytes=group.policy.n_bytes,
             last_return=self._trainer.last_returns.get(group.spec.name),
+            return_trend=self._monitor.trends[group.spec.name].means,
             frozen=group.frozen,
             switchable=not isinstance(group.policy.network, Dico),
             snd=snd(matrix),

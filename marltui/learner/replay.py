@@ -7,6 +7,7 @@ doesn't load on every torch.
 import math
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,8 +33,9 @@ class Sample(NamedTuple):
 
 
 class Replay:
-    def __init__(self, experiment: ExperimentConfig, storage: Storage) -> None:
-        self._experiment, self._storage = experiment, storage
+    def __init__(self, experiment: ExperimentConfig, storage: Storage, run_frames: int = 0) -> None:
+        """`run_frames` is how many frames the run is set to collect."""
+        self._experiment, self._storage, self._run_frames = experiment, storage, run_frames
         self._device = storage if isinstance(storage, torch.device) else torch.device("cpu")
         self.rows: Rows | None = None
         self._capacity = self._size = self._head = 0
@@ -58,8 +60,13 @@ class Replay:
         self._size = min(self._size + count, self._capacity)
         self._steps = self._priority.nonzero().flatten()
 
-    def sample(self, n_samples: int, length: int) -> Sample:
-        assert self.rows is not None, "nothing has been added"
+    @property
+    def n_bytes(self) -> int:
+        """Of the rows that are filled."""
+        return sum(column[: self._size].nbytes for column in leaves(self.rows or []))
+
+    def draw(self, n_samples: int) -> tuple[Tensor, Tensor]:
+        """Where the samples start, and their importance."""
         if self._experiment.off_policy_use_prioritized_replay_buffer:
             priorities = self._priority[self._steps]
             totals = priorities.double().cumsum(0)
@@ -70,15 +77,19 @@ class Replay:
         else:
             chosen = torch.randint(len(self._steps), (n_samples,), device=self._device)
             importance = torch.ones(n_samples, device=self._device)
-        starts = self._steps[chosen]
-        return Sample(
-            windows(take(self.rows, slice(self._size)), starts, length + 1), starts, importance
-        )
+        return self._steps[chosen], importance
+
+    def sample_at(self, starts: Tensor, importance: Tensor, length: int) -> Sample:
+        assert self.rows is not None, "nothing has been added"
+        rows = windows(take(self.rows, slice(self._size)), starts, length + 1)
+        return Sample(rows, starts, importance)
 
     def prioritise(self, starts: Tensor, errors: Tensor) -> None:
         if self._experiment.off_policy_use_prioritized_replay_buffer:
             priority = (errors.abs() + LEAST_PRIORITY) ** self._experiment.off_policy_prb_alpha
-            self._priority[starts.to(self._device)] = priority.to(self._device)
+            starts, priority = starts.to(self._device), priority.to(self._device)
+            # The errors of an update that is skipped say nothing.
+            self._priority[starts] = priority.where(priority.isfinite(), self._priority[starts])
 
     def state_dict(self) -> dict[str, Any] | None:
         if self.rows is None:
@@ -99,18 +110,24 @@ class Replay:
         self._size = len(self._priority)
 
     def _reserve(self, n_rows: int) -> None:
-        """Grows by doubling, so that a short run never asks for a long one's memory."""
-        assert self.rows is not None
-        if n_rows > (present := len(self._priority)):
-            n_rows = min(max(n_rows, 2 * present), self._capacity)
+        """Room for the whole run at once if that can be had, since growing holds two copies."""
+        if n_rows <= (present := len(self._priority)):
+            return
+        share = min(self._run_frames / self._experiment.off_policy_memory_size, 1)
+        if (whole := math.ceil(share * self._capacity)) > n_rows and self._storage == self._device:
+            with suppress(RuntimeError):
+                self._grow(whole)
+                return
+        self._grow(min(max(n_rows, 2 * present), self._capacity))
 
-            def grown(column: Tensor) -> Tensor:
-                larger = self._allocate(column, n_rows)
-                larger[:present] = column
-                return larger
+    def _grow(self, n_rows: int) -> None:
+        def grown(column: Tensor) -> Tensor:
+            larger = self._allocate(column, n_rows)
+            larger[: self._size] = column[: self._size]
+            return larger
 
-            self.rows = map_tensors(grown, self.rows)
-            self._priority = torch.cat([self._priority, self._priority.new_zeros(n_rows - present)])
+        self.rows = map_tensors(grown, self.rows)
+        self._priority = torch.nn.functional.pad(self._priority, (0, n_rows - len(self._priority)))
 
     def _allocate(self, like: Tensor, n_rows: int) -> Tensor:
         shape = (n_rows, *like.shape[1:])

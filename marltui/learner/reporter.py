@@ -11,12 +11,13 @@ from marltui.runs.run import Run
 class Reporter:
     def __init__(self, run: Run) -> None:
         self._run = run
-        fresh = {
+        fresh: dict[str, Any] = {
             "attempt": run.lifecycle().attempt,
             "ready": False,
             "paused": False,
             "ending": None,
             "activity": None,
+            "unfinished_row": {},
         }
         self.progress = run.progress().model_copy(update=fresh)
 
@@ -24,10 +25,16 @@ class Reporter:
         self.progress = self.progress.model_copy(update=changes)
         self._run.write_progress(self.progress)
 
-    def event(self, kind: EventKind, message: str) -> None:
-        self._run.events.append(
-            Event(iteration=self.progress.iteration, kind=kind, message=message)
-        )
+    def event(
+        self,
+        kind: EventKind,
+        message: str,
+        details: dict[str, Any] | None = None,
+        *,
+        iteration: int | None = None,
+    ) -> None:
+        at = self.progress.iteration if iteration is None else iteration
+        self._run.events.append(Event(iteration=at, kind=kind, message=message, details=details))
         self._log(kind, message)
 
     def answer(

@@ -3,14 +3,11 @@
 Prints one JSON object on stdout: the scores, or an `error`.
 """
 
-import json
-import os
 import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
-from marltui.errors import one_line
+from marltui.learner.answering import answer
 from marltui.runs.run import Run
 
 
@@ -33,12 +30,4 @@ def score(run: Run, checkpoint: str, n_episodes: int, seed: int) -> dict[str, An
 
 
 if __name__ == "__main__":
-    answer = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # whatever a simulator prints must stay out of the answer
-    try:
-        result = score(Run(Path(sys.argv[1])), sys.argv[2], *map(int, sys.argv[3:]))
-    except Exception as error:
-        traceback.print_exc()
-        result = {"error": one_line(error)}
-    with answer:
-        json.dump(result, answer)
+    answer(lambda: score(Run(Path(sys.argv[1])), sys.argv[2], *map(int, sys.argv[3:])))

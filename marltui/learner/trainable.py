@@ -40,18 +40,29 @@ class Trainable(Generic[ModuleT]):
         self._experiment = experiment
         self.lr.fill_(experiment.lr)
 
-    def step(self) -> Tensor:
-        """Clip, apply and clear the gradients. Returns each weight's norm before clipping."""
+    def gradient_norms(self) -> Tensor:
         gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]
-        norms = torch.stack(torch._foreach_norm(gradients))
+        return torch.stack(torch._foreach_norm(gradients))
+
+    def step(self, norms: Tensor, skipped: Tensor) -> None:
+        """Clip, apply and clear the gradients, whose norms these are."""
         if (limit := self._experiment.clip_grad_val) is not None:
             if self._experiment.clip_grad_norm:
                 clip_grads_with_norm_(self.weights, limit, norms.norm())
             else:
                 clip_grad_value_(self.weights, limit)
-        self.optimizer.step()
+        if self.optimizer.defaults["fused"]:  # its kernel can skip without the host knowing
+            self.optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
+        if self.optimizer.defaults["fused"] or not skipped:
+            self.optimizer.step()
         self.optimizer.zero_grad()
-        return norms
+
+    def is_finite(self) -> bool:
+        moments = [x for state in self.optimizer.state.values() for x in state.values()]
+        tensors = [x for x in (*self.weights, *self.buffers, *moments) if x.is_floating_point()]
+        # A sum is finite only if its terms are, and costs no copy.
+        suspects = torch.stack([x.detach().sum() for x in tensors]).isfinite().logical_not()
+        return all(tensors[n].isfinite().all() for n in suspects.nonzero().flatten().tolist())
 
     @contextmanager
     def held(self) -> Iterator[ModuleT]:
@@ -113,6 +124,8 @@ class Trainable(Generic[ModuleT]):
         trained = {name: w for name, w in self.network.named_parameters() if w.requires_grad}
         self.names: list[str] = list(trained)
         self.weights: list[nn.Parameter] = list(trained.values())
+        self.buffers: list[Tensor] = list(self.network.buffers())
         extra = self._experiment.adam_extra_kwargs
         options: dict[str, Any] = {"eps": self._experiment.adam_eps, "fused": True} | extra
-        self.optimizer = torch.optim.Adam(self.weights, lr=self.lr, **options)
+        self.optimizer = torch.optim.Adam(self.weights, **options)
+        self.optimizer.param_groups[0]["lr"] = self.lr

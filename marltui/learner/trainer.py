@@ -10,19 +10,30 @@ from torch import Tensor
 from marltui.config.schema import Config
 from marltui.config.sharing import Sharing
 from marltui.errors import MarltuiError
+from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.factory import make_groups
-from marltui.learner.collection import Collector
-from marltui.learner.diversity import MOST_FRAMES, distances, diversity_metrics
+from marltui.learner.collection import Batch, Collector
+from marltui.learner.diversity import distances, diversity_metrics, frames_to_compare, some_of
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.evaluation import evaluate
-from marltui.learner.experience import Rows
-from marltui.learner.machine import gpus_of, memory_metrics
-from marltui.learner.probes import by_agent, probing
+from marltui.learner.experience import Experience, Rows
+from marltui.learner.incidents import Incidents
+from marltui.learner.machine import gpus_of, memory_metrics, place
+from marltui.learner.memory.forecaster import Forecaster, held_now, with_experiment
+from marltui.learner.non_finite import NonFiniteError
+from marltui.learner.probes.batch import by_agent, input_metrics, return_metrics, step_metrics
+from marltui.learner.probes.learning import LearningProbe
+from marltui.learner.probes.networks import network_metrics
 from marltui.learner.randomness import Randomness, derive_seed
+from marltui.learner.stopwatch import Stopwatch
 from marltui.learner.tensors import detached, move, take
+from marltui.learner.tracing import skipped_updates, trace
 from marltui.learner.trainable import Trainable
+from marltui.learner.updates import Update
 from marltui.runs.records import Machine
+
+MOST_PROBED_FRAMES = 128
 
 
 class Trainer:
@@ -32,11 +43,13 @@ class Trainer:
         self.iteration = self.frames = 0
         self.seconds = 0.0
         self.last_returns: dict[str, float] = {}
+        self.incidents = Incidents()
         self._distances: dict[str, Tensor] = {}
 
         self.randomness = Randomness(gpus_of(machine))
         self.randomness.seed(derive_seed(config.seed, "training"))
         env = self._make_env()
+        base = held_now()
         storage = (
             scratch if machine.buffer_device == "disk" else torch.device(machine.buffer_device)
         )
@@ -44,6 +57,8 @@ class Trainer:
         self.collector = Collector(env, self.groups)
         for name, group in self.groups.items():
             group.rehearse(self.collector.view_of(name))
+        views = {name: self.collector.view_of(name) for name in self.groups}
+        self.forecaster = Forecaster(place(config), env.groups, views, base)
 
     @property
     def iterations_left(self) -> int:
@@ -57,39 +72,92 @@ class Trainer:
         self, safe_point: Callable[[], None], clock: Callable[[], float]
     ) -> dict[str, float]:
         """Collect a batch and train every group on it. Returns the iteration's metrics."""
-        began = clock()
+        watch = Stopwatch(clock)
+        self.incidents.begin_iteration()
+        with watch("collect"):
+            batch = self._collect(safe_point)
         metrics: dict[str, float] = {}
-        steps, with_grad = self.config.steps_per_iteration, self.experiment.collect_with_grad
-        batch = detached(self.collector.collect(steps, safe_point, with_grad))
         for name, group in self.groups.items():
-            metrics |= by_agent("return", group.spec, batch.returns[name])
+            metrics |= return_metrics(group.spec, batch.returns[name])
             if (latest := metrics.get(f"return/{name}")) is not None:
                 self.last_returns[name] = latest
-            group.observe(experience := batch.experience.pop(name))
-            if not group.frozen:
-                with probing(group, metrics):
-                    for _ in group.learn(experience):
-                        safe_point()
-                group.settle()
-            self._distances.pop(name, None)
-            metrics |= diversity_metrics(group, self.distances(name))
+            metrics |= self._train(group, batch.experience.pop(name), safe_point, watch)
         self.iteration += 1
         self.frames += self.config.frames_per_iteration
-        fps = self.config.frames_per_iteration / (clock() - began)
+        fps = self.config.frames_per_iteration / watch.elapsed
 
         due = self.experiment.evaluation and self.passed(self.experiment.evaluation_interval)
         if due and not self._broken_modules():
-            metrics |= self._evaluate(safe_point)
-        self.seconds += clock() - began
-        counters = {"frames": self.frames, "time": self.seconds, "fps": fps}
-        return counters | metrics | memory_metrics(self.machine)
+            with watch("evaluate"):
+                metrics |= self._evaluate(safe_point)
+        self.seconds += watch.elapsed
+        counters = {"frames": self.frames, "time": self.seconds, "fps": fps} | watch.metrics
+        memory = memory_metrics(self.machine, sum(g.replay_bytes for g in self.groups.values()))
+        return counters | metrics | self.incidents.end_iteration() | memory
 
     def check_finite(self) -> None:
-        if broken := self._broken_modules():
+        if broken := self._broken_modules():  # finite gradients, and a step that overflowed
             raise MarltuiError(
                 f"The weights of {' and '.join(broken)} became NaN or infinite in iteration "
                 f"{self.iteration}. No checkpoint holds them. Try a lower experiment.lr."
             )
+        self.incidents.raise_if_too_many()
+
+    def _collect(self, safe_point: Callable[[], None]) -> Batch:
+        steps, with_grad = self.config.steps_per_iteration, self.experiment.collect_with_grad
+        while True:
+            try:
+                if self.incidents.latest:
+                    self.collector.begin_anew()
+                return detached(self.collector.collect(steps, safe_point, with_grad))
+            except NonFiniteError as error:
+                self.incidents.add(error, "That batch was dropped, and the episodes began anew.")
+            self.incidents.raise_if_too_many()
+
+    def _train(
+        self,
+        group: Algorithm,
+        experience: Experience,
+        safe_point: Callable[[], None],
+        watch: Stopwatch,
+    ) -> dict[str, float]:
+        name = group.spec.name
+        with watch(f"train/{name}"):
+            group.observe(experience)
+        self._distances.pop(name, None)
+        metrics: dict[str, float] = {}
+        if not group.frozen:
+            with watch("probes"):
+                probe = LearningProbe(group)
+            with watch(f"train/{name}"), group.updater.logging():
+                for _ in group.learn(experience):
+                    safe_point()
+                skipped = skipped_updates(group)  # also waits for the device
+                group.settle()
+            with watch("probes"):
+                metrics |= probe.read() | self._look_inside(group)
+            if skipped:
+                metrics[f"skipped_updates/{name}"] = len(skipped)
+                self._trace(group, skipped)
+            group.updater.log.clear()  # it holds on to the batch
+        with watch("probes"):
+            metrics |= step_metrics(group, experience.rows)
+        with watch("diversity"):
+            return metrics | diversity_metrics(group, self.distances(name))
+
+    def _look_inside(self, group: Algorithm) -> dict[str, float]:
+        name = group.spec.name
+        n_frames = min(max(self.config.frames_per_iteration // 16, 4), MOST_PROBED_FRAMES)
+        sample = move(some_of(self.recent(name), n_frames), group.device)
+        inputs = input_metrics(name, self.config.for_group(name), sample)
+        return inputs | network_metrics(group, sample)
+
+    def _trace(self, group: Algorithm, skipped: list[Update]) -> None:
+        count, total = len(skipped), len(group.updater.log)
+        with self.randomness.set_aside(0):
+            error = trace(group, skipped[0])
+        outcome = f"{count} of its {total} updates {'was' if count == 1 else 'were'} skipped."
+        self.incidents.add(error, outcome, hopeless=count == total > 1)
 
     def configure(self, config: Config) -> None:
         self.config, self.experiment = config, config.experiment
@@ -105,12 +173,11 @@ class Trainer:
         group.forget(altered)
         self.collector.forget(name, altered)
         self._distances.pop(name, None)
-        by_group = {"share_policy_params": {key: each.sharing for key, each in self.groups.items()}}
-        self.configure(
-            self.config.model_copy(
-                update={"experiment": self.experiment.model_copy(update=by_group)}
-            )
-        )
+        self.configure(self.config_with_sharing({}))
+
+    def config_with_sharing(self, changed: dict[str, Sharing]) -> Config:
+        by_group = {name: group.sharing for name, group in self.groups.items()}
+        return with_experiment(self.config, share_policy_params=by_group | changed)
 
     def recent(self, name: str) -> Rows:
         """Before the first iteration, what the agents see now stands in."""
@@ -127,9 +194,7 @@ class Trainer:
     def distances(self, name: str) -> Tensor:
         if name not in self._distances:
             group = self.groups[name]
-            # Every block is run on every agent's observations, so fewer frames do with more blocks.
-            affordable = self.config.frames_per_iteration // (4 * (max(group.policy.blocks) + 1))
-            self._distances[name] = distances(group, min(max(affordable, 8), MOST_FRAMES))
+            self._distances[name] = distances(group, frames_to_compare(self.config, group))
         return self._distances[name]
 
     def state_dict(self) -> dict[str, Any]:
@@ -138,6 +203,7 @@ class Trainer:
             "frames": self.frames,
             "seconds": self.seconds,
             "last_returns": self.last_returns,
+            "incidents_in_a_row": self.incidents.in_a_row,
             "groups": {name: group.state_dict() for name, group in self.groups.items()},
             "collector": self.collector.state_dict(),
             "random": self.randomness.state_dict(),
@@ -148,6 +214,7 @@ class Trainer:
         self._distances.clear()
         self.iteration, self.frames = state["iteration"], state["frames"]
         self.seconds, self.last_returns = state["seconds"], dict(state["last_returns"])
+        self.incidents.in_a_row = state.get("incidents_in_a_row", 0)
         for name, group in self.groups.items():
             try:
                 group.load_state_dict(state["groups"][name])
@@ -174,17 +241,20 @@ class Trainer:
             f"{name}'s {part}"
             for name, group in self.groups.items()
             for part, module in group.modules.items()
-            if not all(weight.isfinite().all() for weight in module.weights)
+            if not module.is_finite()
         ]
 
     def _evaluate(self, safe_point: Callable[[], None]) -> dict[str, float]:
         number = 0 if self.experiment.evaluation_static else self.iteration
         seed = derive_seed(self.config.seed, "evaluation", number)
         episodes, device = self.experiment.evaluation_episodes, self.collector.env.device
+        try:
+            scores = evaluate(self.config, self.groups, episodes, seed, device, safe_point)
+        except NonFiniteError as error:
+            self.incidents.add(error, "That evaluation was dropped.")
+            return {}
         metrics: dict[str, float] = {}
-        for name, returns in evaluate(
-            self.config, self.groups, episodes, seed, device, safe_point
-        ).items():
+        for name, returns in scores.items():
             metrics |= by_agent("eval_return", self.groups[name].spec, returns)
         return metrics
 

@@ -25,6 +25,11 @@ class Finding(Record):
     def place(self) -> str:
         return " ".join(filter(None, (self.group, self.subject)))
 
+    @property
+    def identity(self) -> tuple[str, str | None, str]:
+        """It stays the same finding when another of the module's layers becomes the worst."""
+        return self.rule, self.group, (self.subject or "").partition(".")[0]
+
     def __str__(self) -> str:
         return f"{self.place}: {self.message}" if self.place else self.message
 

@@ -114,5 +114,7 @@ class Progress(Record):
     machine: Machine | None = None
     findings: list[Finding] = []
     """Those that held after the last iteration, gravest first."""
+    unfinished_row: dict[str, float] = {}
+    """The metrics of an iteration that was given up, which the history doesn't have."""
     memory: Forecast | None = None
     ending: Ending | None = None

@@ -8,6 +8,7 @@ from marltui import formatting
 from marltui.config.sharing import block_of_each, groups_to_switch, merging_agent
 from marltui.errors import MarltuiError
 from marltui.runs.commands import Freeze, Resume, Set, Share
+from marltui.runs.forecast import Forecast
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 
@@ -19,6 +20,7 @@ class Preview(NamedTuple):
     bytes_after: int
     snd: float
     merges: bool
+    warning: str | None
 
     def __str__(self) -> str:
         return (
@@ -26,14 +28,14 @@ class Preview(NamedTuple):
             f"{formatting.memory(self.bytes_before)} to {formatting.memory(self.bytes_after)} with "
             "gradients and optimizer state. "
             f"The agents are {formatting.number(self.snd)} apart (SND)."
-        )
+        ) + (f" {self.warning}" if self.warning else "")
 
 
 def preview(status: Status, command: Share) -> dict[str, Preview]:
     agents = {name: group.agents for name, group in status.groups.items()}
     switching = groups_to_switch(command.sharing, command.group, agents)
     merging_agent(command.merge, [agent for name in switching for agent in agents[name]])
-    previews = {}
+    previews, growth = {}, 0
     for name in switching:
         group = status.groups[name]
         if not group.switchable:
@@ -44,6 +46,7 @@ def preview(status: Status, command: Share) -> dict[str, Preview]:
             block_of_each(s, group.agents) for s in (group.share_policy_params, command.sharing)
         )
         before, after = max(old) + 1, max(new) + 1
+        growth += group.policy_bytes // before * (after - before)
         previews[name] = Preview(
             group.policy_parameters,
             group.policy_parameters // before * after,
@@ -51,8 +54,23 @@ def preview(status: Status, command: Share) -> dict[str, Preview]:
             group.policy_bytes // before * after,
             group.snd,
             merges=len(set(zip(old, new, strict=True))) > after,
+            warning=_shortage(status.memory, growth),
         )
     return previews
+
+
+def _shortage(forecast: Forecast | None, growth: int) -> str | None:
+    """From the room that the learner last saw. It looks again when it makes the switch."""
+    if forecast is None or growth <= 0:
+        return None
+    device = "gpu" if forecast.gpu.get("weights") else "host"
+    peak, room = getattr(forecast, f"{device}_peak") + growth, getattr(forecast, f"{device}_room")
+    if room is None or peak <= room:
+        return None
+    return (
+        f"That may not fit: the run would peak at {formatting.memory(peak)}, with room for "
+        f"{formatting.memory(room)}."
+    )
 
 
 def set_command(run: Run, overrides: Sequence[str], group: str | None) -> Set:

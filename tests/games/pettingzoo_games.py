@@ -233,3 +233,26 @@ class Differ(Game):
 
     def earn(self, agent, actions):
         return float(actions["agent_0"] != actions["agent_1"])
+
+
+class Poisoned(Game):
+    """At its `steps`, counted over all episodes, agent_1 gets `value` as its `what`."""
+
+    length = 4
+
+    def __init__(self, what=None, steps=(), value="nan"):
+        self.what, self.steps, self.value, self.count = what, steps, float(value), 0
+
+    def poisoned(self, agent, what):
+        return (agent, what) == ("agent_1", self.what) and self.time and self.count in self.steps
+
+    def observe(self, agent):
+        usual = self.time + (agent == "agent_0")  # so agent_1 alone begins with a 0
+        return np.float32([self.value if self.poisoned(agent, "observation") else usual])
+
+    def earn(self, agent, actions):
+        return self.value if self.poisoned(agent, "reward") else float(actions[agent])
+
+    def step(self, actions):
+        self.count += 1
+        return super().step(actions)

@@ -20,7 +20,7 @@ def test_a_ring_that_has_wrapped_still_pairs_each_step_with_its_next_view(on_dis
     for number in range(7):
         rows = collect(trainer).experience["team"].rows
         replay.add(rows._replace(reward=rows.reward * 0 + number))
-    rows = replay.sample(500, length=2).rows
+    rows = replay.sample_at(*replay.draw(500), length=2).rows
     time = rows.view.observation["observation"][:, :, 0, 1]
     stepped = rows.is_step[:, :-1]
     assert stepped[:, 0].all()
@@ -41,7 +41,7 @@ def test_priorities_set_the_odds_and_importance_undoes_them():
     replay, steps = replay_of(trainer), grid.flatten()
     replay.add(rows)
     replay.prioritise(steps, torch.where(steps == 0, 225.0, 1.0))  # 15 to each of the others' 1
-    _, starts, importance = replay.sample(4000, length=1)
+    _, starts, importance = replay.sample_at(*replay.draw(4000), length=1)
     assert (starts == 0).float().mean().item() == pytest.approx(0.5, abs=0.03)
     torch.testing.assert_close(importance, torch.where(starts == 0, 1 / 15, 1.0))
 
@@ -60,5 +60,5 @@ def test_each_pixel_group_stores_only_its_own_images_once_and_as_bytes():
         [images] = [column for column in leaves(replay.rows) if column.ndim == 5]
         # 20 frames, and the last view of each of 4 episodes.
         assert (images.shape, images.dtype) == ((24, n_agents, 12, 12, 3), torch.uint8)
-        sampled = replay.sample(8, length=1).rows.view.observation["observation"]
+        sampled = replay.sample_at(*replay.draw(8), length=1).rows.view.observation["observation"]
         assert sampled.shape == (8, 2, n_agents, 12, 12, 3)

@@ -1,8 +1,7 @@
 """What every algorithm is to the trainer: a group's networks, a way to act and a way to learn."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,13 +16,16 @@ from marltui.learner.algorithms.range_keeper import RangeKeeper
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.experience import Decision, Experience, Rows, empty_rows, recent_part
+from marltui.learner.gauges import Gauges
 from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.dico import Dico
 from marltui.learner.models.network import Network
 from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
+from marltui.learner.non_finite import require_finite
 from marltui.learner.replay import Storage
 from marltui.learner.tensors import Tensors, leaves, move, restructure, take
 from marltui.learner.trainable import Trainable
+from marltui.learner.updates import Objective, Updater
 
 Acting = Literal["explore", "sample", "greedy"]
 """As in training; from the policy without exploration noise; or its most likely action."""
@@ -41,12 +43,14 @@ class Setup:
 
 
 class Algorithm(ABC):
+    output_name = "policy outputs"
+
     def __init__(self, setup: Setup) -> None:
         self.spec, self.sharing, self.device = setup.spec, setup.sharing, setup.device
         self.experiment, self._setup = setup.config.experiment, setup
         self.actions = ActionSpace(self.spec, self.device)
         self.modules: dict[str, Trainable[Any]] = {}
-        self.measured: defaultdict[tuple[str, str], list[Tensor]] = defaultdict(list)
+        self.updater, self.gauges = Updater(self.spec.name, self.modules), Gauges()
         self.frozen = False
         self.recent: Rows | None = None
         """Some of the last batch, as `[batch, time, ...]`, to compare and merge networks on."""
@@ -103,6 +107,10 @@ class Algorithm(ABC):
         return [part for part in parts if isinstance(part, Network)]
 
     @property
+    def replay_bytes(self) -> int:
+        return 0
+
+    @property
     def recurrent(self) -> bool:
         return any(network.memory_size for network in self.networks)
 
@@ -115,6 +123,7 @@ class Algorithm(ABC):
         """One step, on `[envs, agents, ...]`. Also returns the memory after it."""
         with evaluating(self.policy.network) as network:
             outputs, after = network.advance(take(view, (slice(None), None)), memory)
+        require_finite(self.spec, {self.output_name: outputs[:, 0]}, view)
         action, log_prob = self.choose(outputs[:, 0], view, acting)
         log_prob = torch.zeros_like(outputs[:, 0, :, 0]) if log_prob is None else log_prob
         return Decision({name: action[name] for name in self.spec.action}, log_prob, memory), after
@@ -150,15 +159,15 @@ class Algorithm(ABC):
         self.modules[name] = Trainable(network.to(self.device), blocks, self.experiment, delayed)
         return self.modules[name]
 
-    def minimise(self, losses: Tensors, view: View) -> None:
-        """One optimizer step of every module, on the sum of the loss terms."""
-        torch.stack(list(losses.values())).sum().backward()
-        for name, loss in losses.items():
-            self.measured["loss", name].append(loss.detach())
-        for name, module in self.modules.items():
-            self.measured["grad_norm", name].append(module.step())
+    def counted(self, batch: Rows) -> Tensor:
+        """What the loss terms are means over."""
+        return batch.live
+
+    def minimise(self, gather: Callable[[], Any], losses: Callable[[Any], Tensors]) -> None:
+        """One optimizer step of every module, on the sum of a minibatch's loss terms."""
+        batch = self.updater.step(Objective(gather, losses, self.counted))
         if self._range_keeper is not None:
-            self.measured["loss", "range"].append(self._range_keeper.step(view))
+            self.updater.log[-1].losses["range"] = self._range_keeper.step(batch.now.view)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -72,7 +72,7 @@ class Ddpg(OffPolicy):
         with self.critic.held() as critic:
             policy_q = critic(now.view, action=self.mu(now.view, memory)).squeeze(-1)
 
-        self.record_values(q, batch)
+        self.gauges.note(now.live, q_value=q, q_target=target)
         losses = {
             "actor": -batch.mean(policy_q),
             "critic": batch.mean(distance_loss(q, target, self.config.loss_function)),

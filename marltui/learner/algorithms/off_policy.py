@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,8 @@ class Transitions(NamedTuple):
     ahead: View
     """Ends with the view after each step. A recurrent model also gets the first, to start from."""
     importance: Tensor
+    starts: Tensor
+    """`[batch]`: where in the replay buffer each began."""
 
     @classmethod
     def of(cls, sample: Sample, recurrent: bool) -> "Transitions":
@@ -29,7 +32,7 @@ class Transitions(NamedTuple):
             sample.rows.view if recurrent else take(sample.rows.view, (slice(None), slice(1, None)))
         )
         now = take(sample.rows, (slice(None), slice(-1)))
-        return cls(now, ahead, sample.importance[:, None, None])
+        return cls(now, ahead, sample.importance[:, None, None], sample.starts)
 
     def after(self, values_ahead: Tensor) -> Tensor:
         """Of values on `ahead`, those after each step."""
@@ -42,7 +45,7 @@ class Transitions(NamedTuple):
 class OffPolicy(Algorithm):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.replay = Replay(self.experiment, setup.storage)
+        self.replay = Replay(self.experiment, setup.storage, setup.total_frames)
         self.frames = self.updates = 0
         self._first_third = setup.total_frames / 3  # as launched: a longer run doesn't explore anew
 
@@ -56,6 +59,10 @@ class OffPolicy(Algorithm):
         first, last = self.experiment.exploration_eps_init, self.experiment.exploration_eps_end
         span = self.experiment.exploration_anneal_frames or self._first_third
         return first + (last - first) * min(self.frames / span, 1)
+
+    @property
+    def replay_bytes(self) -> int:
+        return self.replay.n_bytes
 
     def act(self, view: View, memory: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         decision, memory = super().act(view, memory, acting)
@@ -82,20 +89,21 @@ class OffPolicy(Algorithm):
         experiment, recurrent = self.experiment, self.recurrent
         length = experiment.off_policy_sequence_length if recurrent else 1
         n_samples = math.ceil(experiment.off_policy_train_batch_size / length)
+
+        def gather(starts: Tensor, importance: Tensor) -> Transitions:
+            sample = self.replay.sample_at(starts, importance, length)
+            return Transitions.of(move(sample, self.device), recurrent)
+
         for _ in range(experiment.off_policy_n_optimizer_steps):
             yield
-            sample = self.replay.sample(n_samples, length)
-            batch = Transitions.of(move(sample, self.device), recurrent)
-            losses, errors = self.losses(batch)
-            self.minimise(losses, batch.now.view)
-            errors = errors.detach().abs().where(batch.now.live, 0)
-            self.replay.prioritise(sample.starts, errors.amax((1, 2)))
+            self.minimise(partial(gather, *self.replay.draw(n_samples)), self._prioritised_losses)
             self._move_targets()
 
-    def record_values(self, values: Tensor, batch: Transitions) -> None:
-        """Each agent's Q of the action that it took, for the metrics."""
-        means = masked_mean(values.detach(), batch.now.live, dim=(0, 1))
-        self.measured["agents", "q_value"].append(means)
+    def _prioritised_losses(self, batch: Transitions) -> Tensors:
+        losses, errors = self.losses(batch)
+        errors = errors.detach().abs().where(batch.now.live, 0)
+        self.replay.prioritise(batch.starts, errors.amax((1, 2)))
+        return losses
 
     def state_dict(self) -> dict[str, Any]:
         replay = (
@@ -112,7 +120,7 @@ class OffPolicy(Algorithm):
         super().load_state_dict(state)
         self.frames, self.updates = state["frames"], state["updates"]
         self._first_third = state["first_third"]
-        self.replay = Replay(self.experiment, self._setup.storage)
+        self.replay = Replay(self.experiment, self._setup.storage, self._setup.total_frames)
         if state["replay"] is not None:
             self.replay.load_state_dict(state["replay"], like=empty_rows(self.spec))
 

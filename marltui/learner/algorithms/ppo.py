@@ -1,7 +1,8 @@
 """IPPO and MAPPO: PPO (Schulman et al., 2017) with critics that see one agent or the group."""
 
 from collections.abc import Iterator
-from typing import cast
+from functools import partial
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -19,6 +20,12 @@ from marltui.learner.models.heads import ActionDistribution, StochasticHeads
 from marltui.learner.models.network import Network
 from marltui.learner.tensors import Tensors, masked_mean, move, take
 from marltui.learner.trainable import Trainable
+
+
+class Minibatch(NamedTuple):
+    now: Rows
+    advantage: Tensor
+    value_target: Tensor
 
 
 class Ppo(Stochastic):
@@ -55,7 +62,8 @@ class Ppo(Stochastic):
         return self.heads.distribution(outputs, batch.view.action_mask)
 
     def value(self, batch: Rows) -> Tensor:
-        return self.critic.network.forward(batch.view).squeeze(-1)
+        values: Tensor = self.critic.network(batch.view)
+        return values.squeeze(-1)
 
     def learn(self, experience: Experience) -> Iterator[None]:
         experience = move(experience, self.device)
@@ -63,15 +71,25 @@ class Ppo(Stochastic):
         values = torch.zeros_like(rows.reward)
         for places, own in minibatches(rows, size, self.recurrent, with_closing_rows=True):
             yield
-            with torch.no_grad():
-                values[places[own]] = self.value(take(rows, places))[own]
-        advantage, target = self.advantages(experience, values)
+            values[places[own]] = self._values_at(rows, places)[own]
+        advantages, targets = self.advantages(experience, values)
+        self.gauges.note(rows.live, value_error=advantages, value_target=targets)
+
+        def gather(places: Tensor, own: Tensor) -> Minibatch:
+            now, advantage = take(rows, places)._replace(is_step=own), advantages[places]
+            if self.config.normalize_advantage:
+                advantage = standardised(advantage, now.live)
+            return Minibatch(now, advantage, targets[places])
 
         for _ in range(self.experiment.on_policy_n_minibatch_iters):
             for places, own in minibatches(rows, size, self.recurrent):
                 yield
-                batch = take(rows, places)._replace(is_step=own)
-                self.minimise(self.losses(batch, advantage[places], target[places]), batch.view)
+                self.minimise(partial(gather, places, own), lambda batch: self.losses(*batch))
+
+    @torch.no_grad()
+    def _values_at(self, rows: Rows, places: Tensor) -> Tensor:
+        parts = self.updater.in_pieces(len(places), lambda n: self.value(take(rows, places[n])))
+        return torch.cat(parts)
 
     def advantages(self, experience: Experience, values: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's generalised advantage estimate, and its value target."""
@@ -91,16 +109,16 @@ class Ppo(Stochastic):
 
     def losses(self, batch: Rows, advantage: Tensor, value_target: Tensor) -> Tensors:
         distribution, live = self.distribution(batch), batch.live
-        if self.config.normalize_advantage:
-            advantage = standardised(advantage, live)
-        change = distribution.log_prob(batch.decision.action) - batch.decision.log_prob
+        log_prob, entropy = distribution.log_prob(batch.decision.action), distribution.entropy()
+        change = log_prob - batch.decision.log_prob
         ratio = change.where(live, 0).exp()
         clipped = ratio.clamp(1 - self.clip_epsilon, 1 + self.clip_epsilon)
         objective = torch.minimum(ratio * advantage, clipped * advantage)
         error = distance_loss(self.value(batch), value_target, self.config.loss_critic_type)
+        self.gauges.note(live, log_ratio=change, log_prob=log_prob, entropy=entropy)
         return {
             "objective": -masked_mean(objective, live),
-            "entropy": -self.entropy_coef * masked_mean(distribution.entropy(), live),
+            "entropy": -self.entropy_coef * masked_mean(entropy, live),
             "critic": self.config.critic_coef * masked_mean(error, live),
         }
 

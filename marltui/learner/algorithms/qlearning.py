@@ -15,12 +15,15 @@ from marltui.config.algorithms import QLearningConfig, QmixConfig
 from marltui.learner.algorithms.base import Acting, Setup
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.envs.grouped import View
+from marltui.learner.experience import Rows
 from marltui.learner.models.mlp import features, n_features
 from marltui.learner.models.network import join_agents
 from marltui.learner.tensors import Tensors, masked_mean
 
 
 class QLearning(OffPolicy):
+    output_name = "Q-values"
+
     def __init__(self, config: QLearningConfig, setup: Setup) -> None:
         super().__init__(setup)
         self.config = config
@@ -61,20 +64,24 @@ class QLearning(OffPolicy):
         mixed: Tensor = mixer(values[..., None].contiguous(), steps)
         return mixed
 
+    def counted(self, batch: Rows) -> Tensor:
+        return batch.live if self.config.name == "iql" else batch.live.any(-1, keepdim=True)
+
     def losses(self, batch: Transitions) -> tuple[Tensors, Tensor]:
         now, ahead, memory = batch.now, batch.ahead, batch.now.first_memory
         taken = self.actions.combination(now.decision.action)[..., None]
         q = self.policy.network(now.view, memory).gather(-1, taken).squeeze(-1)
         with torch.no_grad():
             best = self.among_allowed(self.policy.target(ahead, memory), ahead).amax(-1)
-        self.record_values(q, batch)
+        self.gauges.note(now.live, q_value=q)
 
         if self.config.name == "iql":
-            target, live = self.target(batch, best), now.live
+            target = self.target(batch, best)
         else:
             q = self.mix(q.where(now.live, 0), now.view, delayed=False)
-            target, live = self.team_target(batch, best), now.live.any(-1, keepdim=True)
-        error = distance_loss(q, target, self.config.loss_function)
+            target = self.team_target(batch, best)
+        error, live = distance_loss(q, target, self.config.loss_function), self.counted(now)
+        self.gauges.note(live, q_target=target)
         return {"td": masked_mean(error * batch.importance, live)}, q - target
 
     @torch.no_grad()

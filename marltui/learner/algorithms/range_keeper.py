@@ -31,7 +31,8 @@ class RangeKeeper:
         loss = masked_mean(excess.square().sum(-1), view.alive)
         if loss > 0:  # or Adam's momentum would go on pushing
             loss.backward()
-            self._policy.step()
+            norms = self._policy.gradient_norms()
+            self._policy.step(norms, skipped=~norms.norm().isfinite())
         return loss.detach()
 
     def state_dict(self) -> dict[str, Any]:

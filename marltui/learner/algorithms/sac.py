@@ -112,7 +112,7 @@ class Sac(Stochastic, OffPolicy):
         with self.critics.held() as critics:
             value, entropy = self.soft_value(critics, now.view, memory)
 
-        self.record_values(q.amin(0), batch)
+        self.gauges.note(now.live, q_value=q.amin(0), q_target=target, entropy=entropy)
         losses = {
             "actor": -batch.mean(value),
             "critic": batch.mean(

@@ -8,6 +8,7 @@ from marltui.learner.models.heads import StochasticHeads
 
 
 class Stochastic(Algorithm):
+    output_name = "logits"
     heads: StochasticHeads
 
     def distance(self, one: Tensor, other: Tensor, view: View) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,7 +28,7 @@ class ActionSpace:
         for name, head in spec.action.items():
             if isinstance(head, Box):
                 low, high = (torch.tensor(x, device=device) for x in (head.low, head.high))
-                self.boxes[name] = Bounds(low, high, bool((high - low).isfinite().all()))
+                self.boxes[name] = Bounds(low, high, bool(np.isfinite(head.high - head.low).all()))
         self.n_continuous = sum(box.low.shape[-1] for box in self.boxes.values())
 
     def allowed(self, action_mask: Tensor) -> Tensors:

@@ -1,5 +1,6 @@
 """From a policy's outputs to a distribution over each agent's whole action."""
 
+import torch
 from tensordict.nn import NormalParamExtractor
 from torch import Tensor
 from torch.distributions import Categorical, Distribution, Normal, kl_divergence
@@ -40,6 +41,22 @@ class ActionDistribution:
 
     def entropy(self) -> Tensor:
         return _total([_entropy(head) for head in self.heads.values()])
+
+    def spreads(self) -> list[tuple[Tensor, Tensor]]:
+        """How widely each head samples, and how widely it could. Both are `[..., agents]`."""
+        pairs = []
+        for head in self.heads.values():
+            if isinstance(head, Categorical):
+                most = (head.logits > MASKED_LOGIT / 2).sum(-1).log()
+                pairs.append((head.entropy(), most))
+                continue
+            gaussian = _gaussian(head)
+            width = gaussian.scale.clamp_max(1)
+            if isinstance(head, TanhNormal):  # one σ to each side, as a share of the range
+                ends = [(gaussian.loc + side * gaussian.scale).tanh() for side in (1, -1)]
+                width = (ends[0] - ends[1]) / 2
+            pairs.append((width.mean(-1), self._zeros[..., 0] + 1))
+        return pairs
 
     def distance(self, other: "ActionDistribution") -> Tensor:
         """W2 between the Gaussians before squashing, plus total variation between the choices."""
@@ -85,7 +102,8 @@ class ActionDistribution:
 class StochasticHeads:
     def __init__(self, space: ActionSpace, scale_mapping: str, squash: bool) -> None:
         self._space, self._squash = space, squash
-        self._gaussian_parameters = NormalParamExtractor(scale_mapping)
+        with torch.device("cpu"):  # it computes a constant, also while networks are only planned
+            self._gaussian_parameters = NormalParamExtractor(scale_mapping)
         self._sizes = {name: 2 * box.low.shape[-1] for name, box in space.boxes.items()}
         self._sizes |= space.choices
         self.n_outputs = sum(self._sizes.values())

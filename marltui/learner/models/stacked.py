@@ -31,7 +31,7 @@ class Stacked(nn.Module):
         copies = [make_module() for _ in range(max(blocks) + 1)]
         self.module, self.blocks = copies[0], blocks
         self.only_block: int | None = None
-        self._vectorise = vectorise and not list(self.module.buffers())
+        self.vectorise = vectorise and not list(self.module.buffers())
         own = [_tensors_of(each) for each in copies]
         self._replace_each(lambda path, _: torch.stack([tensors[path] for tensors in own]))
 
@@ -51,7 +51,7 @@ class Stacked(nn.Module):
             )
         if n_blocks == 1:
             return self._call_together({path: x.squeeze(0) for path, x in stacks.items()}, inputs)
-        if self._vectorise and n_blocks == len(self.blocks):
+        if self.vectorise and n_blocks == len(self.blocks):
             call = vmap(self._call, in_dims=(0, 1), out_dims=1, randomness="different")
             return call(stacks, self._for_each_agent(inputs))
 
@@ -120,6 +120,19 @@ def as_block(network: nn.Module, block: int) -> Iterator[None]:
     finally:
         for part in parts:
             part.only_block = None
+
+
+@contextmanager
+def block_by_block(network: nn.Module) -> Iterator[None]:
+    """For a while, the values inside a module are plain tensors, which can be looked at."""
+    parts = [part for part in network.modules() if isinstance(part, Stacked) and part.vectorise]
+    for part in parts:
+        part.vectorise = False
+    try:
+        yield
+    finally:
+        for part in parts:
+            part.vectorise = True
 
 
 @contextmanager

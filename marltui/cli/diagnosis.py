@@ -1,0 +1,95 @@
+"""`marltui doctor` and `marltui plan`"""
+
+import shutil
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from marltui import formatting
+from marltui.cli.arguments import JsonOption, OverridesArgument, RunArgument
+from marltui.cli.output import print_json, print_table
+from marltui.runs.findings import Finding
+from marltui.runs.forecast import PARTS, Plan
+from marltui.runs.home import find_run
+
+
+def doctor(reference: RunArgument, as_json: JsonOption = False) -> None:
+    """Say why a run isn't learning, and what to do about it."""
+    from marltui.health.doctor import examine  # brings NumPy, which most commands do without
+
+    run = find_run(reference)
+    findings, status = examine(run), run.status()
+    if as_json:
+        listed = [finding.model_dump() for finding in findings]
+        print_json({"id": run.id, "iteration": status.iteration, "findings": listed})
+    elif findings:
+        print(describe(findings))
+    elif status.state.ended_badly:
+        print(
+            f"No rule finds fault with its metrics, but {run.id} is {status.state}. {status.error}"
+        )
+    else:
+        early = " Some rules need 10 iterations." if status.iteration < 10 else ""
+        print(f"No findings in {run.id} after iteration {status.iteration}.{early}")
+
+
+def describe(findings: Sequence[Finding]) -> str:
+    width = min(shutil.get_terminal_size().columns, 100)
+    blocks = [
+        f"{each.severity}: {each.rule}, {each.place}\n"
+        + textwrap.fill(each.message, width, initial_indent="  ", subsequent_indent="  ")
+        + f"\n  Fix: {each.fix}"  # on one line, so that a command can be copied
+        for each in findings
+    ]
+    return formatting.printable("\n".join(blocks))
+
+
+def plan(
+    overrides: OverridesArgument = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML config.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a config's groups, shapes, parameters and memory, without training."""
+    from marltui.config.compose import compose
+    from marltui.supervisor import forecasting
+
+    made = forecasting.plan(compose(overrides or [], config))
+    if as_json:
+        print_json(made.model_dump())
+        return
+    for name, group in made.groups.items():
+        sharing = formatting.sharing(group.share_policy_params)
+        print(formatting.printable(f"{name}: {group.algorithm}, {sharing}"))
+        shapes = (f"{key} {'×'.join(map(str, x))}" for key, x in group.observation.items())
+        rows = [
+            ("agents", ", ".join(group.agents)),
+            ("observes", ", ".join(shapes)),
+            ("acts", ", ".join(group.action.values())),
+            ("parameters", ", ".join(f"{key} {n:,}" for key, n in group.parameters.items())),
+        ]
+        print_table(rows, indent="  ")
+    for device in ("gpu", "host") if made.memory.gpu else ("host",):
+        print()
+        print_table(_memory_table(made, device))
+    for warning in made.warnings:
+        print(f"\n{warning}")
+
+
+def _memory_table(made: Plan, device: str) -> list[tuple[str, ...]]:
+    forecasts = (made.memory, made.shared, made.unshared)
+    columns = [
+        getattr(each, device) | {"peak": getattr(each, f"{device}_peak")} for each in forecasts
+    ]
+    rows = [
+        (f"  {part}", *(formatting.memory(column[part]).rjust(9) for column in columns))
+        for part in (*PARTS, "peak")
+        if any(column[part] for column in columns)
+    ]
+    room = getattr(made.memory, f"{device}_room")
+    free = "not here" if room is None else formatting.memory(room)
+    title = "GPU memory" if device == "gpu" else "Host memory"
+    headings = (title, *(name.rjust(9) for name in ("as set", "shared", "unshared")))
+    return [headings, *rows, ("  room", free.rjust(9), "", "")]

@@ -1,0 +1,129 @@
+"""What a rule is given, and what it gives back."""
+
+import math
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from marltui.health.history import History, Track
+from marltui.runs.findings import Severity
+from marltui.runs.run import Run
+
+# One odd batch is no fault, and waiting for three costs little.
+PERSISTENT = 3
+# In standard errors. Chance alone gives this about once in a thousand.
+CLEAR_GAIN = 3.0
+# The best of many noisy returns lies above their level, so a thriving run is somewhat below it.
+KEPT_GAIN = 0.6
+
+
+class Symptom(NamedTuple):
+    message: str
+    fix: str
+    keys: Sequence[str]
+    """The metrics behind it."""
+    subject: str | None = None
+    severity: Severity = "warning"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One group of a run, or for `group=None` the run as a whole."""
+
+    run: Run
+    config: Mapping[str, Any]
+    history: History
+    group: str | None
+    agents: Sequence[str] = ()
+
+    def track(self, key: str) -> Track | None:
+        return self.history.tracks.get(key)
+
+    def latest(self, key: str) -> float:
+        """NaN, with which every comparison is false, unless the last iteration measured it."""
+        return next(iter(self.history.throughout(key, 1)), math.nan)
+
+    def holds(self, key: str, test: Callable[[float], bool], times: int = PERSISTENT) -> bool:
+        values = self.history.throughout(key, times)
+        return bool(values) and all(map(test, values))
+
+    def names(self, family: str, statistic: str) -> dict[str, str]:
+        """From each NAME to its key, `family/GROUP/NAME/statistic`."""
+        start, end = f"{family}/{self.group}/", f"/{statistic}"
+        return {
+            k[len(start) : -len(end)]: k
+            for k in self._own_keys
+            if k.startswith(start) and k.endswith(end)
+        }
+
+    @cached_property
+    def _own_keys(self) -> list[str]:
+        return [key for key in self.history.tracks if f"/{self.group}/" in key]
+
+    def gain(self, agent: str | None = None) -> float:
+        """The latest returns less the first."""
+        returns = self.track(f"return/{self.group}" + (f"/{agent}" if agent else ""))
+        return fmean(returns.last(PERSISTENT)) - returns.first if returns else 0.0
+
+    @property
+    def chance_gain(self) -> float:
+        """The most that the luck of the first episodes, and of the latest, would explain."""
+        spread, episodes = self.track(f"return_std/{self.group}"), self.track("episodes")
+        if spread is None or episodes is None:
+            return math.inf
+        early = spread.first**2 / episodes.first
+        late = spread.latest**2 / sum(episodes.last(PERSISTENT))
+        return CLEAR_GAIN * math.sqrt(early + late)
+
+    @property
+    def has_gained(self) -> bool:
+        return self.gain() > self.chance_gain
+
+    def unless_thriving(self, severity: Severity) -> Severity:
+        """Only `info` while the return has clearly risen, and holds most of its best gain."""
+        returns = self.track(f"return/{self.group}")
+        kept = returns is not None and self.gain() > KEPT_GAIN * (returns.highest - returns.first)
+        return "info" if kept and self.has_gained else severity
+
+    def setting(self, key: str) -> Any:
+        """The group's own value if it has one, or else the run's. None if there is no such key."""
+        value: Any = self.config
+        for name in self._place(key).split("."):
+            value = value.get(name) if isinstance(value, Mapping) else None
+        return value
+
+    def stages(self, section: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        """The key and the settings of each stage of `model` or `critic_model`."""
+        model = self.setting(section)
+        if "layers" not in model:
+            yield section, model
+        for name, stage in model.get("layers", {}).items():
+            yield f"{section}.layers.{name}", stage
+
+    def set_live(self, key: str, value: float) -> str:
+        return shlex.join(
+            ["marltui", "set", self.run.id, f"{key}={value:.2g}", "--group", str(self.group)]
+        )
+
+    def fork(self, key: str, value: object) -> str:
+        return shlex.join(["marltui", "fork", self.run.id, f"{self._place(key)}={value}"])
+
+    def relaunch(self, settings: Mapping[str, object]) -> str:
+        overrides = (f"{self._place(key)}={value}" for key, value in settings.items())
+        file = str(self.run.path / "config.yaml")
+        return shlex.join(["marltui", "launch", "--config", file, *overrides])
+
+    def lower_lr(self) -> str:
+        return self.set_live("experiment.lr", self.setting("experiment.lr") / 10)
+
+    def _place(self, key: str) -> str:
+        """Where the value that holds for this group is written."""
+        own = self.config.get("groups", {}).get(self.group, {})
+        name = key.removeprefix("experiment.")
+        return f"groups.{self.group}.{name}" if own.get(name.partition(".")[0]) is not None else key
+
+
+Rule = Callable[[Case], Iterator[Symptom]]

@@ -1,0 +1,160 @@
+"""The groups' needs added up by device, set against its room, and what to change if it is short."""
+
+import traceback
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import psutil
+import torch
+
+from marltui import formatting
+from marltui.config.schema import Config
+from marltui.hardware.cgroup import memory_limit
+from marltui.learner.envs.grouped import View
+from marltui.learner.envs.spec import GroupSpec
+from marltui.learner.machine import Placement, gpus_present
+from marltui.learner.memory.needs import Needs, needs_of
+from marltui.runs.forecast import PARTS, Forecast, Plan
+
+# Torch's kernels and scratch space, which are loaded when they are first used.
+LOADED_LATER = 60 * 2**20
+# The same for CUDA's libraries, on the host.
+LOADED_FOR_CUDA = 2**30
+# A change that saves less isn't worth naming.
+WORTHWHILE = 0.9
+
+
+def held_now() -> int:
+    """By this process and its env workers."""
+    process = psutil.Process()
+    return sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+
+
+class Forecaster:
+    def __init__(
+        self,
+        placement: Placement,
+        specs: Mapping[str, GroupSpec],
+        views: Mapping[str, View],
+        base: int,
+    ) -> None:
+        """`base` is what the libraries and the envs hold."""
+        self._placement, self._specs, self._views, self._base = placement, specs, views, base
+        self._last: tuple[Config, dict[str, Needs]] | None = None
+
+    def plan(self, config: Config) -> Plan:
+        needs = self._needs(config)
+        memory = self._add_up(needs, self._placement)
+        return Plan(
+            groups={name: each.plan for name, each in needs.items()},
+            memory=memory,
+            shared=self.forecast(with_experiment(config, share_policy_params=True)),
+            unshared=self.forecast(with_experiment(config, share_policy_params=False)),
+            warnings=self.warnings(config, memory),
+        )
+
+    def consult(self, config: Config) -> tuple[Forecast | None, list[str]]:
+        """For a run that is live. A model that can't be planned may still train."""
+        try:
+            forecast = self.forecast(config)
+            return forecast, self.warnings(config, forecast)
+        except Exception:
+            traceback.print_exc()
+            return None, []
+
+    def forecast(self, config: Config) -> Forecast:
+        on_disk = config.experiment.buffer_device == "disk"
+        placement = self._placement._replace(buffer="disk") if on_disk else self._placement
+        return self._add_up(self._needs(config), placement)
+
+    def warnings(self, config: Config, forecast: Forecast) -> list[str]:
+        if not forecast.overfull:
+            return []
+        others = {
+            f"experiment.{key}={str(value).lower()}": self.forecast(
+                with_experiment(config, **{key: value})
+            )
+            for key, value in _savings(config).items()
+        }
+        lines = []
+        for device, (peak, room) in forecast.overfull.items():
+            peaks = {k: x.gpu_peak if device == "GPU" else x.host_peak for k, x in others.items()}
+            ways = [
+                f"{override} ({formatting.memory(smaller)})"
+                for override, smaller in sorted(peaks.items(), key=lambda pair: pair[1])
+                if smaller < WORTHWHILE * peak
+            ]
+            lines.append(
+                f"This needs about {formatting.memory(peak)} of {device} memory, and there is room "
+                f"for {formatting.memory(room)}. Try {', '.join(ways) or 'smaller networks'}."
+            )
+        return lines
+
+    def _needs(self, config: Config) -> dict[str, Needs]:
+        if self._last is None or self._last[0] != config:  # a change asks twice
+            self._last = config, needs_of(config, self._specs, self._views)
+        return self._last[1]
+
+    def _add_up(self, needs: Mapping[str, Needs], placement: Placement) -> Forecast:
+        """Groups train one after another, so only the largest update counts."""
+        train, sampling, buffer = (device.partition(":")[0] for device in placement)
+        parts = {device: Counter[str]() for device in ("cpu", "cuda", "disk")}
+        on_gpu = "cuda" in (train, sampling, buffer)
+        parts["cpu"]["base"] = self._base + LOADED_LATER + on_gpu * LOADED_FOR_CUDA
+        for each in needs.values():
+            parts[train].update(weights=each.weights, optimizer=2 * each.trained)
+            parts[sampling]["batch"] += each.batch
+            parts["cpu"]["batch"] += each.recent
+            parts[buffer]["replay"] += each.replay
+
+        def while_training(each: Needs) -> Counter[str]:
+            # Gradients, and the copy of the weights that update ratios are measured against.
+            activations = max(each.update - each.trained, 0)
+            moved = each.batch if train != sampling and not each.replay else 0
+            return Counter(optimizer=2 * each.trained, activations=activations, batch=moved)
+
+        training = max(map(while_training, needs.values()), key=Counter.total)
+        laying_out = Counter(batch=max(each.batch for each in needs.values()))
+        if train != sampling or training.total() >= laying_out.total():
+            parts[train] += training
+        if train != sampling or training.total() < laying_out.total():
+            parts[sampling] += laying_out
+        host, gpu = ({part: parts[device][part] for part in PARTS} for device in ("cpu", "cuda"))
+        return Forecast(
+            host_peak=sum(host.values()),
+            gpu_peak=sum(gpu.values()),
+            host=host,
+            gpu=gpu if on_gpu else {},
+            host_room=_host_room(),
+            gpu_room=_gpu_room(placement),
+        )
+
+
+def with_experiment(config: Config, **settings: Any) -> Config:
+    return config.model_copy(update={"experiment": config.experiment.model_copy(update=settings)})
+
+
+def _savings(config: Config) -> dict[str, Any]:
+    smaller = (
+        "on_policy_minibatch_size",
+        "off_policy_train_batch_size",
+        "on_policy_collected_frames_per_batch",
+        "off_policy_collected_frames_per_batch",
+        "off_policy_memory_size",
+    )
+    quartered = {key: max(getattr(config.experiment, key) // 4, 1) for key in smaller}
+    return {"share_policy_params": True, "buffer_device": "disk"} | quartered
+
+
+def _host_room() -> int:
+    room = psutil.virtual_memory().available + held_now()
+    return min(room, memory_limit() or room)
+
+
+def _gpu_room(placement: Placement) -> int | None:
+    """None for a GPU that isn't here, as on a login node."""
+    gpu = next((torch.device(name) for name in placement if name.startswith("cuda")), None)
+    if gpu is None or gpu.index >= gpus_present():
+        return None
+    return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu)

@@ -1,0 +1,131 @@
+"""What each group of a config needs, wherever it is put."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from marltui.config.schema import Config
+from marltui.errors import MarltuiError
+from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.algorithms.factory import make_groups
+from marltui.learner.algorithms.off_policy import OffPolicy
+from marltui.learner.diversity import frames_to_compare
+from marltui.learner.envs.grouped import View
+from marltui.learner.envs.spec import Box, GroupSpec
+from marltui.learner.experience import MOST_RECENT_BYTES, MOST_RECENT_FRAMES, Decision, Rows
+from marltui.learner.memory.ledger import peak_bytes
+from marltui.learner.models.stacked import evaluating
+from marltui.learner.randomness import Randomness
+from marltui.learner.tensors import leaves, map_tensors
+from marltui.runs.forecast import GroupPlan
+
+# Where a pass has to be real, it is made on so few and scaled up.
+FEW_FRAMES = 8
+
+
+class Needs(NamedTuple):
+    """In bytes."""
+
+    plan: GroupPlan
+    weights: int
+    """With target networks."""
+    trained: int
+    """One copy of the weights that train."""
+    update: int
+    """A minibatch, its activations and its gradients, at their peak."""
+    batch: int
+    recent: int
+    replay: int
+
+
+def needs_of(
+    config: Config, specs: Mapping[str, GroupSpec], views: Mapping[str, View]
+) -> dict[str, Needs]:
+    """`views` are `[envs, agents, ...]`, and only their shapes and types matter."""
+
+    def on(device: torch.device) -> dict[str, Needs]:
+        with Randomness([]).set_aside(0), device:
+            groups = make_groups(config, specs, device, device)
+            return {name: _measure(config, group, views[name]) for name, group in groups.items()}
+
+    try:
+        return on(torch.device("meta"))
+    except MarltuiError:
+        raise
+    except Exception:  # a model that looks at its values, as a GNN does, needs real ones
+        return on(torch.device("cpu"))
+
+
+def _measure(config: Config, group: Algorithm, view: View) -> Needs:
+    experiment, modules = config.experiment, group.modules.values()
+    off_policy = isinstance(group, OffPolicy)
+    critic = group.modules["critic"].network if "critic" in group.modules else None
+
+    def update(n_frames: int) -> None:
+        rows = _blank_rows(group, view, n_frames)
+        # DDPG and SAC run the critic on the action that was taken, and on the policy's.
+        passes = 0 if critic is None else 1 + off_policy
+        outputs = [group.critic_outputs(critic, rows) for _ in range(passes)]
+        outputs.append(group.policy.network(rows.view))
+        torch.stack([each.sum() for each in outputs]).sum().backward()
+        group.updater.clear_gradients()
+
+    def act(n_frames: int) -> None:
+        with evaluating(group.policy.network) as policy:
+            policy(_blank_rows(group, view, n_frames).view)
+
+    def peak(compute: Callable[[int], None], n_frames: int) -> int:
+        if group.device.type == "meta":
+            return peak_bytes(partial(compute, n_frames))
+        few, more = (peak_bytes(partial(compute, n)) for n in (FEW_FRAMES, 2 * FEW_FRAMES))
+        return few + (more - few) * max(n_frames - FEW_FRAMES, 0) // FEW_FRAMES
+
+    size = experiment.on_policy_minibatch_size
+    peaks = [peak(update, experiment.off_policy_train_batch_size if off_policy else size)]
+    if experiment.collect_with_grad:
+        peaks.append(peak(act, config.frames_per_iteration))
+    if max(group.policy.blocks) > 0:
+        peaks.append(peak(torch.no_grad()(act), frames_to_compare(config, group)))
+
+    row = sum(column.nbytes for column in leaves(_blank_rows(group, view, 1)))
+    frames, limit = config.frames_per_iteration, config.task.max_steps
+    # Each trajectory is closed by one more row.
+    rows_a_frame = 1 + 1 / min(config.steps_per_iteration, limit or frames)
+    stored = min(experiment.off_policy_memory_size, config.iterations_left(0, 0) * frames)
+    networks = {each for module in modules for each in (module.network, module.target)}
+    return Needs(
+        _plan_of(config, group),
+        weights=sum(weight.nbytes for network in networks for weight in network.parameters()),
+        trained=sum(weight.nbytes for module in modules for weight in module.weights),
+        update=max(peaks),
+        batch=round(row * frames * rows_a_frame),
+        recent=min(row * min(frames, MOST_RECENT_FRAMES), MOST_RECENT_BYTES),
+        replay=round(row * stored * rows_a_frame) * off_policy,
+    )
+
+
+def _blank_rows(group: Algorithm, view: View, n_frames: int) -> Rows:
+    """A recurrent model holds as much for these frames side by side as it would for a sequence."""
+    seen = map_tensors(lambda x: torch.ones(n_frames, 1, *x.shape[1:], dtype=x.dtype), view)
+    zeros = torch.zeros(seen.alive.shape)
+    action = {
+        name: torch.zeros(*zeros.shape, head.size) if isinstance(head, Box) else zeros.long()
+        for name, head in group.spec.action.items()
+    }
+    memory = torch.zeros(*zeros.shape, group.policy.network.memory_size)
+    return Rows(seen, Decision(action, zeros, memory), zeros, zeros.bool(), seen.alive[..., 0])
+
+
+def _plan_of(config: Config, group: Algorithm) -> GroupPlan:
+    spec = group.spec
+    return GroupPlan(
+        agents=list(spec.agents),
+        algorithm=config.for_group(spec.name).algorithm.name,
+        share_policy_params=group.sharing,
+        observation={name: list(shape) for name, shape in spec.observation.items()},
+        action={name: repr(head) for name, head in spec.action.items()},
+        policy_parameters=group.policy.n_parameters,
+        parameters={name: module.n_parameters for name, module in group.modules.items()},
+    )

@@ -1,0 +1,178 @@
+"""Each rule on both sides of its line, from histories that are written out here."""
+
+import math
+
+import pytest
+
+from marltui.config.compose import compose
+from marltui.health.doctor import GROUP_RULES, RUN_RULES, diagnose
+from marltui.health.history import History
+from marltui.runs.run import Run
+from tests.support import marltui, marltui_json, stored_run
+
+AGENTS = ["red_0", "red_1", "red_2"]
+FLAT = {"return/red": 1.0, "return_std/red": 1.0, "episodes": 100}
+
+
+def rising(n):
+    return {"return/red": 1.0 + n}
+
+
+def findings(tmp_path, row, n_iterations=10, overrides=()):
+    """`row` is a mapping, or gives one for each iteration from 0."""
+    history = History({})
+    for n in range(n_iterations):
+        history.add(n + 1, {"frames": 3000 * (n + 1)} | FLAT | (row(n) if callable(row) else row))
+    return diagnose(Run(tmp_path / "otter"), compose(overrides).plain(), history, {"red": AGENTS})
+
+
+def layer(name, **statistics):
+    return {f"layer/red/{name}/{key}": value for key, value in statistics.items()}
+
+
+def ppo(**values):
+    usual = {"first_ratio": 1, "first_ratio_error": 0, "log_prob": -1, "expected_log_prob": -1}
+    usual |= {"kl": 0.01, "clip_fraction": 0.1}
+    return {f"ppo/red/{key}": value for key, value in (usual | values).items()}
+
+
+def rewards(low, high):
+    return {"reward/red/min": low, "reward/red/max": high}
+
+
+def scale(size):
+    return {f"input/red/pos/{k}": x for k, x in (("scale", size), ("min", 0), ("max", 2 * size))}
+
+
+def agents(*gains):
+    return lambda n: {f"return/red/{a}": gain * n for a, gain in zip(AGENTS, gains, strict=True)}
+
+
+SICK_AND_SOUND = {
+    "cut_off": (
+        {"grad_norm/red": 1} | layer("policy.encoder.0", grad_norm=0),
+        {"grad_norm/red": 1} | layer("policy.encoder.0", grad_norm=1e-12),
+    ),
+    "not_optimized": (layer("policy.extra", unregistered=64), layer("policy.extra", frozen=64)),
+    "saturated": (layer("policy.head.0", saturated=0.8), layer("policy.head.0", saturated=0.5)),
+    "dead_units": (layer("critic.mlp.0", dead=0.95), layer("critic.mlp.0", dead=0.6)),
+    "still_weights": (
+        layer("policy.mlp.0", update_ratio=1e-6),
+        layer("policy.mlp.0", update_ratio=1e-3),
+    ),
+    "log_probs": (ppo(log_prob=-201), ppo(log_prob=-1.5)),
+    "large_steps": (ppo(kl=3), lambda n: ppo(kl=3) | rising(n)),
+    "entropy_collapse": ({"randomness/red": 0.01}, lambda n: {"randomness/red": 0.01} | rising(n)),
+    "blind_critic": (ppo(explained_variance=-0.01), ppo(explained_variance=0.1)),
+    "runaway_q": (
+        rewards(-2, 1) | {"target_size/red": 100, "q_size/red": 100},
+        rewards(-2, 1) | {"target_size/red": 20, "q_size/red": 20},
+    ),
+    "constant_reward": (rewards(0, 0) | {"return_std/red": 0}, rewards(1, 1)),
+    "unscaled_input": (scale(500), scale(5)),
+    "agent_behind": (agents(1, 1, 0), agents(1, 1, 0.6)),
+    "memory_growth": (
+        lambda n: {"memory/rss": 1e9 + 1e7 * n},
+        lambda n: {"memory/rss": 1e9 + 1e7 * n, "memory/replay": 1e7 * n},
+    ),
+    "non_finite": (
+        {"non_finite/red/reward/red_1": 1},
+        lambda n: {} if n else {"non_finite/red/reward/red_1": 1},
+    ),
+}
+
+
+def alarms(found):
+    return [each.rule for each in found if each.severity != "info"]
+
+
+def test_every_rule_is_covered():
+    rules = {rule.__name__ for rule in (*GROUP_RULES, *RUN_RULES)}
+    assert rules == {*SICK_AND_SOUND, "no_episodes"}
+
+
+@pytest.mark.parametrize("rule", SICK_AND_SOUND)
+def test_a_rule_tells_sick_from_sound(tmp_path, rule):
+    sick, sound = SICK_AND_SOUND[rule]
+    [finding] = findings(tmp_path, sick, 12)
+    assert alarms([finding]) == [rule]
+    assert finding.group == (None if rule == "memory_growth" else "red")
+    assert finding.evidence
+    assert alarms(findings(tmp_path, sound, 12)) == []
+
+
+def test_a_finding_needs_three_iterations_and_clears_with_one(tmp_path):
+    def row(n):
+        return layer("policy.head.0", saturated=0.9 if n < 3 else 0.1)
+
+    assert [alarms(findings(tmp_path, row, n)) for n in (2, 3, 4)] == [[], ["saturated"], []]
+
+
+def test_a_group_that_is_frozen_has_no_stale_findings(tmp_path):
+    assert findings(tmp_path, lambda n: layer("policy.mlp.0", dead=1) if n < 9 else {}) == []
+
+
+def test_a_cause_hides_its_effects_in_its_own_module_only(tmp_path):
+    row = {"grad_norm/red": 1} | layer("policy.mlp.0", dead=1, grad_norm=0, update_ratio=0)
+    found = findings(tmp_path, row | layer("critic.mlp.0", update_ratio=0))
+    assert [(each.rule, each.subject) for each in found] == [
+        ("dead_units", "policy.mlp.0"),
+        ("still_weights", "critic.mlp.0"),
+    ]
+
+
+def test_nan_raises_no_rule_of_its_own(tmp_path):
+    keys = [
+        key for sick, _ in SICK_AND_SOUND.values() for key in (sick(1) if callable(sick) else sick)
+    ]
+    row = dict.fromkeys((key for key in keys if not key.startswith("non_finite")), math.nan)
+    assert findings(tmp_path, row) == []
+
+
+def test_a_slow_leak_shows_through_the_noise(tmp_path):
+    def row(n):
+        return {"memory/rss": 1e9 + 1e6 * n + 3e7 * (n % 3)}
+
+    assert alarms(findings(tmp_path, row, 30)) == []
+    assert alarms(findings(tmp_path, row, 70)) == ["memory_growth"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "n_iterations", "severities"),
+    [("null", 2, []), ("null", 5, ["info"]), ("null", 10, ["warning"]), (1000, 10, ["info"])],
+)
+def test_episodes_that_never_end(tmp_path, limit, n_iterations, severities):
+    history = History({})
+    for n in range(1, n_iterations + 1):
+        history.add(n, {"frames": 3000 * n})
+    config = compose([f"task.max_steps={limit}"]).plain()
+    found = diagnose(Run(tmp_path), config, history, {"red": AGENTS})
+    assert [(each.rule, each.severity) for each in found] == [
+        ("no_episodes", s) for s in severities
+    ]
+
+
+def test_a_fix_is_written_for_the_place_that_holds_for_the_group(tmp_path):
+    overrides = [
+        "groups.red.model=cnn",
+        "groups.red.model.guard_encoder=false",
+        "groups.red.lr=0.1",
+    ]
+    row = layer("policy.head.0", saturated=0.9) | ppo(kl=2)
+    guard, steps = (each.fix for each in findings(tmp_path, row, overrides=overrides))
+    assert guard.endswith("otter/config.yaml groups.red.model.guard_encoder=true")
+    assert steps.endswith("marltui set otter experiment.lr=0.01 --group red")
+
+
+def test_the_doctor_reads_a_run_that_has_ended():
+    stored_run("sick", [FLAT | layer("policy.head.0", saturated=0.96)] * 100)
+    stored_run("sound", [FLAT] * 3)
+    [finding] = marltui_json("doctor", "sick")["findings"]
+    assert (finding["rule"], finding["severity"], finding["group"]) == (
+        "saturated",
+        "warning",
+        "red",
+    )
+    assert finding["evidence"] == {"layer/red/policy.head.0/saturated": 0.96}
+    assert "saturated, red policy.head.0\n  96% of its" in marltui("doctor", "sick").stdout
+    assert "No findings" in marltui("doctor", "sound").stdout
