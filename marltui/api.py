@@ -71,8 +71,8 @@ class Run:
             raise MarltuiError(status.error or f"{self.id} ended at iteration {status.iteration}.")
         return self.status()
 
-    def pause(self) -> dict[str, Any]:
-        return self._send(commands.Pause())
+    def pause(self, *, release: bool = False) -> dict[str, Any]:
+        return self._send(commands.Pause(release=release))
 
     def resume(self, *overrides: str) -> dict[str, Any]:
         return self._send(commands.Resume(overrides=list(overrides)))

@@ -21,6 +21,10 @@ class UsageError(MarltuiError):
     exit_code = 2
 
 
+class PassingError(MarltuiError):
+    """The next learner may well not meet it, so the run is restarted."""
+
+
 class TimedOutError(MarltuiError):
     exit_code = 3
 

@@ -68,9 +68,10 @@ create_json: true
 save_folder: null  # for the csv logger; null is the run folder
 
 # Checkpoints
-checkpoint_interval: 0  # frames; 0 takes none on the way
+checkpoint_interval: 0  # frames; 0 takes none by frames
+checkpoint_seconds: 600  # the longest time between two; 0 takes none by time
 checkpoint_at_end: false  # either value works: a finished run always ends with one
-keep_checkpoints_num: 3  # null keeps all; those that you ask for are always kept
+keep_checkpoints_num: 3  # null keeps all; manual ones and each group's best are always kept
 exclude_buffer_from_checkpoint: false
 restore_file: null
 restore_map_location: null

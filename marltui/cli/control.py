@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from marltui import formatting
 from marltui.cli.arguments import JsonOption, OverridesArgument, RunArgument
 from marltui.cli.output import print_json, say
 from marltui.errors import MarltuiError
@@ -13,9 +14,15 @@ from marltui.runs.home import find_run
 from marltui.supervisor.steering import carry_out
 
 
-def pause(reference: RunArgument, as_json: JsonOption = False) -> None:
+def pause(
+    reference: RunArgument,
+    release: Annotated[
+        bool, typer.Option("--release", help="Checkpoint and exit the learner, freeing its GPU.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
     """Hold the learner where it is, mid-iteration too."""
-    send(reference, Pause(), as_json)
+    send(reference, Pause(release=release), as_json)
 
 
 def resume(
@@ -57,12 +64,16 @@ def rm(
 
 def send(reference: str, command: Command, as_json: bool) -> None:
     run = find_run(reference)
+    events = run.events.tail(from_now=True)
     try:
         answer = carry_out(run, command)
     except KeyboardInterrupt:
         say(f"\n`{command}` stays pending. Its answer will be in `marltui events {run.id}`.")
         raise
 
+    for event in events.read():
+        if event.kind == "notice":
+            say(formatting.printable(event.message))
     if as_json:
         print_json(answer.model_dump())
     if answer.kind == "refused":

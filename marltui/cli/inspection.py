@@ -10,7 +10,7 @@ import typer
 
 from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunArgument
-from marltui.cli.output import print_json, print_table, say
+from marltui.cli.output import as_text, print_json, print_table, say
 from marltui.errors import suggest
 from marltui.runs.files import LineTail
 from marltui.runs.home import all_runs, find_run, home
@@ -60,7 +60,10 @@ def status(reference: RunArgument, as_json: JsonOption = False) -> None:
             "no episode has ended" if last is None else f"return {formatting.number(last)}",
         ]
         rows.append(("group", f"{name} ({', '.join(group.agents)}): {', '.join(details)}"))
-    rows += [("checkpoint", f"{saved.id} ({saved.reason})") for saved in run.checkpoints.saved()]
+    rows += [("finding", str(each)) for each in now.findings if each.severity != "info"]
+    for saved in run.report(now)["checkpoints"]:
+        best = [f"best for {name}" for name in saved["best_for"]]
+        rows.append(("checkpoint", f"{saved['id']} ({', '.join([saved['reason'], *best])})"))
     print_table([*rows, ("folder", str(run.path))])
 
 
@@ -132,7 +135,7 @@ def metrics(
         keys = set().union(*reader.abandoned_rows()) if abandoned else reader.read()
         columns = sorted({"iteration", *keys}, key=_column_order)
         writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
-        writer.writeheader()
+        writer.writerow({key: as_text(key) for key in columns})
         writer.writerows(rows)
 
 

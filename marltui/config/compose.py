@@ -8,7 +8,7 @@ import hydra
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from marltui.config import catalog, live
+from marltui.config import catalog, limits, live
 from marltui.config.files import read_file
 from marltui.config.request import Request, read_overrides
 from marltui.config.schema import Config
@@ -59,8 +59,9 @@ def _with_values(config: DictConfig, values: Iterable[tuple[str, Any]]) -> Confi
     try:
         for key, value in values:
             OmegaConf.update(config, key, value, merge=False)
+        limits.check_interpolations(OmegaConf.to_container(config))
         plain = OmegaConf.to_container(config, resolve=True)
-    except (OmegaConfBaseException, ValueError, TypeError) as error:
+    except (OmegaConfBaseException, ValueError, TypeError, RecursionError) as error:
         where = getattr(error, "full_key", None) or key
         raise UsageError(f"Can't set {where}: {str(error).splitlines()[0]}.") from None
     return validate(cast(dict[str, Any], plain))

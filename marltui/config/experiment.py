@@ -80,6 +80,7 @@ class ExperimentConfig(Section):
     save_folder: str | None
 
     checkpoint_interval: Natural
+    checkpoint_seconds: NonNegative
     checkpoint_at_end: bool
     keep_checkpoints_num: Count | None
     exclude_buffer_from_checkpoint: bool

@@ -3,7 +3,9 @@
 Hydra can't read these itself without BenchMARL, whose schemas and package they name.
 """
 
+import io
 import re
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from marltui.config import catalog
+from marltui.config import catalog, limits
 from marltui.config.request import Request, group_at
 from marltui.errors import UsageError, one_line
 
@@ -38,12 +40,15 @@ class _Reader:
         self.request = Request()
         self._folders = folders
         self._open: list[Path] = []
+        self._files_read = count(1)
 
     def read(self, path: Path, content: dict[Any, Any], place: str) -> None:
         """A file whose keys belong under `place`: first its `defaults`, then its own values."""
         if path in self._open:
             raise UsageError(f"{path} includes itself, through its defaults.")
         self._open.append(path)
+        if next(self._files_read) > limits.MOST_FILES:
+            raise UsageError(f"A config can bring in {limits.MOST_FILES} files at most.")
         prefix = f"{place}." if place else ""
         for entry in _as_list(content.pop("defaults", None)):
             if isinstance(entry, dict):
@@ -103,11 +108,12 @@ def _as_list(value: Any) -> list[Any]:
 def _load_yaml(path: Path) -> dict[Any, Any]:
     try:
         with path.open("rb") as file:  # given bytes, the YAML reader finds the encoding
-            content = OmegaConf.to_container(OmegaConf.load(file))
+            limits.check_yaml(text := file.read(limits.MOST_BYTES + 1), path)
+        content = OmegaConf.to_container(OmegaConf.load(io.BytesIO(text)))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UsageError(f"{path}, line {line}: {error.problem}.") from None
-    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
+    except (OSError, ValueError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise UsageError(f"Can't read {path}. {one_line(error)}") from None
     if not isinstance(content, dict):
         raise UsageError(f"{path} should hold keys and values, not a list.")

@@ -28,6 +28,7 @@ LIVE = (
     "experiment.evaluation_interval",
     "experiment.evaluation_episodes",
     "experiment.checkpoint_interval",
+    "experiment.checkpoint_seconds",
     "experiment.keep_checkpoints_num",
     "experiment.distill_steps",
 )

@@ -12,6 +12,13 @@ def notices(config: Config) -> list[str]:
             f"An iteration collects {config.frames_per_iteration} frames, the next multiple of "
             f"its {config.n_envs} envs."
         )
+    length = config.iterations_left(0, 0)
+    if late := [entry.iteration for entry in config.schedule if entry.iteration > length]:
+        lines.append(f"The run ends at iteration {length}, before its schedule's {late[0]}.")
+    off_policy = not all(each.on_policy for each in config.algorithms)
+    random_frames = config.experiment.off_policy_init_random_frames
+    if off_policy and random_frames >= length * config.frames_per_iteration:
+        lines.append("experiment.off_policy_init_random_frames has the whole run act at random.")
     return lines
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from marltui.config import catalog
+from marltui.config import catalog, limits
 from marltui.errors import UsageError, suggest
 
 _MODEL = re.compile(r"(groups\.[^.]+\.)?(critic_)?model(\.layers\.[^.]+)?")
@@ -54,6 +54,7 @@ class Request:
 
 
 def read_overrides(overrides: Sequence[str]) -> Request:
+    limits.check_overrides(overrides)
     request, parser = Request(), OverridesParser.create()
     for text in overrides:
         key, value = _parse(parser, text)

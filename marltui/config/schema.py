@@ -17,6 +17,8 @@ from marltui.config.values import Count, Integer, NonNegative, Positive, Section
 class LauncherConfig(Section):
     name: Literal["local"]
     max_parallel: Count | None
+    stall_seconds: Positive
+    group_writable: bool
 
 
 class GroupConfig(Section):
@@ -52,6 +54,15 @@ class Config(Section):
                 f"experiment.on_policy_minibatch_size={size} is above experiment."
                 f"{self._kind}_collected_frames_per_batch={self.frames_asked_for}. Lower the one "
                 "or raise the other."
+            )
+        samples, kept = (
+            self.experiment.off_policy_train_batch_size,
+            self.experiment.off_policy_memory_size,
+        )
+        if samples > kept and not all(each.on_policy for each in self.algorithms):
+            raise ValueError(
+                f"experiment.off_policy_train_batch_size={samples} is above experiment."
+                f"off_policy_memory_size={kept}. Lower the one or raise the other."
             )
         for each in (self, *map(self.for_group, self.groups)):
             if each.critic_model.name == "dico":

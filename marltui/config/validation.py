@@ -27,6 +27,7 @@ Values = dict[str, Any]
 def validate(values: Mapping[str, Any]) -> Config:
     run = {name: _keys(values.get(name), name) for name in catalog.GROUP_OF_SECTION}
     run["experiment"] = catalog.read_option("experiment", "base_experiment") | run["experiment"]
+    run["launcher"] = catalog.read_option("launcher", run["launcher"].get("name")) | run["launcher"]
     checker = _Checker([f"{name}.{key}" for name, section in run.items() for key in section])
     task = catalog.read_option("task", run["task"].get("name")) | run["task"]
     groups = _keys(values.get("groups") or {}, "groups")

@@ -48,8 +48,10 @@ def log_probs(case: Case) -> Iterator[Symptom]:
 
 def large_steps(case: Case) -> Iterator[Symptom]:
     kl, clipped = f"ppo/{case.group}/kl", f"ppo/{case.group}/clip_fraction"
-    if case.holds(kl, lambda x: x > LARGE_KL, times=2) or case.holds(
-        clipped, lambda share: share > MOSTLY_CLIPPED, times=2
+    if (
+        case.latest(kl) > 10 * LARGE_KL  # one such step may leave no policy to take another
+        or case.holds(kl, lambda x: x > LARGE_KL, times=2)
+        or case.holds(clipped, lambda share: share > MOSTLY_CLIPPED, times=2)
     ):
         message = (
             f"An iteration moves the policy by a KL of {number(case.latest(kl))}, and "

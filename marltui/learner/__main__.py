@@ -1,50 +1,45 @@
-"""`python -m marltui.learner RUN_FOLDER SUPERVISOR_PID`"""
+"""`python -m marltui.learner RUN_FOLDER LOCK_DESCRIPTOR PULSE_DESCRIPTOR SUPERVISOR_PID`"""
 
 import gc
 import os
-import signal
 import sys
 import traceback
 from pathlib import Path
 
-from marltui.errors import one_line
+from marltui.errors import PassingError, one_line
+from marltui.learner.disk import DiskGuard, lossy_stream
+from marltui.learner.lifeline import Lifeline
 from marltui.learner.reporter import Reporter
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
 
-class Shutdown:
-    """Says why the learner should stop unasked, if it should."""
+def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
+    for descriptor in (lock, pulse):  # or a program that the env starts would keep the run alive
+        os.set_inheritable(descriptor, False)
+    sys.stdout, sys.stderr = lossy_stream(1), lossy_stream(2)
+    lifeline = Lifeline(run, pulse, supervisor_pid)
 
-    def __init__(self, supervisor_pid: int) -> None:
-        self._supervisor_pid = supervisor_pid
-        self._terminated = False
-        signal.signal(signal.SIGTERM, self._set_flag)
+    def while_held() -> str | None:
+        lifeline.beat()
+        return lifeline.reason_to_stop()
 
-    def __call__(self) -> str | None:
-        if os.getppid() != self._supervisor_pid:
-            return "The supervisor is gone"
-        return "SIGTERM arrived" if self._terminated else None
-
-    def _set_flag(self, *_: object) -> None:
-        self._terminated = True
-
-
-def main(run: Run, supervisor_pid: int) -> None:
-    shutdown = Shutdown(supervisor_pid)
-    reporter = Reporter(run)
+    run.hold.end()
+    reporter = Reporter(run, DiskGuard(run, while_held), lifeline.give_way_to_a_successor)
     try:
         gc.disable()  # collections during the import find nothing, and take a quarter of its time
         from marltui.learner.loop import train  # in here, so that a broken torch is reported too
 
         gc.freeze()
         gc.enable()
-        ending = train(run, reporter, shutdown)
+        train(run, reporter, lifeline)
     except Exception as error:
         traceback.print_exc()
-        ending = Ending(state=State.FAILED, error=one_line(error))
-    reporter.publish(ending=ending)
+        may_pass = isinstance(error, PassingError)
+        reporter.publish(
+            ending=Ending(state=State.FAILED, error=one_line(error), may_pass=may_pass)
+        )
 
 
 if __name__ == "__main__":
-    main(Run(Path(sys.argv[1])), int(sys.argv[2]))
+    main(Run(Path(sys.argv[1])), *map(int, sys.argv[2:]))

@@ -1,7 +1,8 @@
 """When commands take effect: pause at any safe point, all the others between iterations."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
 from marltui.learner.reporter import Reporter
 from marltui.runs.commands import Kill, Pause, Resume
@@ -10,13 +11,15 @@ from marltui.runs.mailbox import Letter, Mailbox
 POLL_SECONDS = 0.1
 
 
+class Tie(Protocol):
+    def beat(self) -> None: ...
+
+    def reason_to_stop(self) -> str | None: ...
+
+
 class Controls:
-    def __init__(
-        self, mailbox: Mailbox, reporter: Reporter, shutdown: Callable[[], str | None]
-    ) -> None:
-        self._mailbox = mailbox
-        self._reporter = reporter
-        self._shutdown = shutdown
+    def __init__(self, mailbox: Mailbox, reporter: Reporter, lifeline: Tie) -> None:
+        self._mailbox, self._reporter, self._lifeline = mailbox, reporter, lifeline
         self._deferred: list[Letter] = []
         self._next_poll = 0.0
         self._seconds_held = 0.0
@@ -43,7 +46,9 @@ class Controls:
 
     def _hold_while_idle(self) -> None:
         self._poll()
-        while self._reporter.progress.paused and not self._deferred and not self._shutdown():
+        while self._reporter.progress.paused and not self._deferred:
+            if self._lifeline.reason_to_stop():
+                return
             began = time.monotonic()
             time.sleep(POLL_SECONDS)
             self._poll()
@@ -51,17 +56,24 @@ class Controls:
 
     def _poll(self) -> None:
         self._next_poll = time.monotonic() + POLL_SECONDS
+        self._lifeline.beat()
         for letter in self._mailbox.pending():
             match letter.command:
+                case Pause() | Resume() if self._releasing:
+                    pass  # for the supervisor, once this learner has gone
                 case Resume(overrides=[_, *_]):
                     reason = "overrides need a new learner. Stop the run, then resume it"
                     self._reporter.answer(letter, reason, applied=False)
-                case Pause() | Resume():
+                case Pause(release=False) | Resume():
                     self._set_paused(letter, isinstance(letter.command, Pause))
                 case Kill():
                     pass  # the supervisor's job, since a stuck learner wouldn't answer
                 case _ if letter not in self._deferred:
                     self._deferred.append(letter)
+
+    @property
+    def _releasing(self) -> bool:
+        return any(isinstance(letter.command, Pause) for letter in self._deferred)
 
     def _set_paused(self, letter: Letter, paused: bool) -> None:
         already = "already " if paused == self._reporter.progress.paused else ""

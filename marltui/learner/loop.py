@@ -1,6 +1,5 @@
 """The learner's life: build or restore a trainer, then iterate, report and obey until the end."""
 
-from collections.abc import Callable
 from contextlib import closing
 
 from marltui.config.compose import amend
@@ -8,6 +7,7 @@ from marltui.config.notices import notices
 from marltui.config.validation import validate
 from marltui.learner.controls import Controls
 from marltui.learner.incidents import KeptComingError
+from marltui.learner.lifeline import Lifeline
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.recorder import Recorder
 from marltui.learner.reporter import Reporter
@@ -15,89 +15,102 @@ from marltui.learner.steering import Steerer
 from marltui.learner.trainer import Trainer
 from marltui.learner.user_code import allow_imports_from
 from marltui.runs.changes import Change
-from marltui.runs.commands import Kill, Resume, Stop
+from marltui.runs.commands import Kill, Pause, Resume, Stop
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
 
-def train(run: Run, reporter: Reporter, shutdown: Callable[[], str | None]) -> Ending:
-    learner = _Learner(run, reporter)
+def train(run: Run, reporter: Reporter, lifeline: Lifeline) -> None:
+    learner = _Learner(run, reporter, lifeline)
     with closing(learner.trainer):
-        if run.lifecycle().errand:
-            return learner.run_errand()
-        return Ending(state=learner.train(shutdown))
+        ending = learner.run_errand() if run.lifecycle().errand else learner.train()
+        reporter.publish(ending=ending)  # before closing, in case a simulator hangs in that
 
 
 class _Learner:
-    def __init__(self, run: Run, reporter: Reporter) -> None:
+    def __init__(self, run: Run, reporter: Reporter, lifeline: Lifeline) -> None:
         """Where the run was: at its newest checkpoint, with the changes that were made since."""
-        self._run, self._reporter = run, reporter
+        self._run, self._reporter, self._lifeline = run, reporter, lifeline
         allow_imports_from(run.manifest().working_directory)
-        origin = run.checkpoints.newest()
-        steering = origin and origin.steering()
-        since = reporter.progress.changes[len(steering.changes) if steering else 0 :]
+        origin, self._damaged = run.checkpoints.newest_whole()
+        since = reporter.progress.changes_since(origin)
         letters = run.mailbox.pending() if reporter.progress.attempt > 1 else []
         self._resume = next((each for each in letters if isinstance(each.command, Resume)), None)
-        if self._resume is not None and self._resume.command != Resume():
-            since.append(Change(iteration=0, command=self._resume.command))
+        if (resume := self._resume) is not None and resume.command != Resume():
+            since.append(Change(iteration=0, command=resume.command, command_id=resume.id))
 
         # Overrides may name a device or a batch size, so the trainer is built with them.
-        config = validate(steering.config if steering else run.launch_config())
+        config = validate(origin.steering().config if origin else run.launch_config())
         for change in since:
             if isinstance(change.command, Resume):
                 config = amend(config.plain(), change.command.overrides, forking=True)
         self._machine = choose_machine(config, earlier=reporter.progress.machine)
         configure_torch(self._machine)
+        lifeline.beat()
         self.trainer = Trainer(config, self._machine, scratch=run.path)
         self._recorder = Recorder(run, reporter, self.trainer)
         self._steerer = Steerer(self.trainer, self._recorder, reporter)
+        self._steerer.safe_point = lifeline.beat
         if origin is not None:
-            self._recorder.restore(origin, *self._recorder.read(origin))
+            self._recorder.restore(origin)
         self._steerer.redo(since)
         self._origin = (f"checkpoint {origin.id}" if origin else "scratch") + self._recorder.afresh
 
     def run_errand(self) -> Ending:
-        """Change a run that has ended, and leave it ended."""
-        letters = [each for each in self._run.mailbox.pending() if each.command != Kill()]
+        """Change a run that has ended or let go of its learner, and leave it so."""
+        self._set_damage_aside()
+        lifecycle = self._run.lifecycle()
+        pending = self._run.mailbox.pending()
+        letters = [x for x in pending if not isinstance(x.command, Kill | Stop | Pause | Resume)]
         applied = [letter for letter in letters if self._steerer.obey(letter)]
-        if not applied and (earlier := self._run.lifecycle().earlier_ending) is not None:
-            return earlier
+        if not applied and not lifecycle.released and lifecycle.earlier_ending is not None:
+            return lifecycle.earlier_ending
         if self._recorder.changes != self._saved_changes():
             self._recorder.checkpoint("stop")
-        return Ending(state=State.STOPPED if self.trainer.iterations_left else State.FINISHED)
+        return Ending(state=State.PAUSED) if lifecycle.released else self._stopped()
 
-    def train(self, shutdown: Callable[[], str | None]) -> State:
+    def train(self) -> Ending:
         trainer, recorder, reporter = self.trainer, self._recorder, self._reporter
         self._announce()
-        controls = Controls(self._run.mailbox, reporter, shutdown)
+        controls = Controls(self._run.mailbox, reporter, self._lifeline)
         self._steerer.safe_point = controls.safe_point
         while True:
             self._steerer.follow_schedule()
             for letter in controls.between_iterations():
+                # The supervisor answers these two, once the learner's memory is free.
                 if isinstance(letter.command, Stop):
-                    reporter.answer(letter, f"saved {recorder.checkpoint('stop')}")
-                    return State.STOPPED if trainer.iterations_left else State.FINISHED
+                    recorder.checkpoint("stop")
+                    return self._stopped()
+                if isinstance(letter.command, Pause):
+                    recorder.checkpoint("pause")
+                    return Ending(state=State.PAUSED)
                 self._steerer.obey(letter)
 
             if not trainer.iterations_left:
                 reporter.event("checkpoint", f"saved {recorder.checkpoint('finish')}")
-                return State.FINISHED
-            if cause := shutdown():
-                reporter.event("checkpoint", f"{cause}: saved {recorder.checkpoint('stop')}")
-                return State.STOPPED
+                return Ending(state=State.FINISHED)
+            if cause := self._lifeline.reason_to_stop():
+                reporter.event(
+                    "checkpoint", f"{cause}: saved {(saved := recorder.checkpoint('stop'))}"
+                )
+                return self._lifeline.ending(saved)
+            self._iterate(controls)
 
-            try:
-                recorder.record(trainer.iterate(controls.safe_point, controls.clock))
-            except KeptComingError:
-                recorder.record_giving_up()
-                raise
-            trainer.check_finite()  # after recording, so that the charts show what went wrong
-            if trainer.iterations_left and trainer.passed(trainer.experiment.checkpoint_interval):
-                reporter.event("checkpoint", f"saved {recorder.checkpoint('interval')}")
+    def _iterate(self, controls: Controls) -> None:
+        trainer, recorder = self.trainer, self._recorder
+        try:
+            recorder.record(trainer.iterate(controls.safe_point, controls.clock))
+        except KeptComingError:
+            recorder.record_giving_up()
+            raise
+        trainer.check_finite()  # after recording, so that the charts show what went wrong
+        if trainer.iterations_left and recorder.checkpointer.due:
+            self._reporter.event("checkpoint", f"saved {recorder.checkpoint('interval')}")
 
     def _announce(self) -> None:
         """Only now is anything written, so that a start that fails leaves no trace."""
         reporter = self._reporter
+        self._set_damage_aside()
         self._recorder.branch()
         self._recorder.publish_steering()
         reporter.event("started", f"training on {self._machine.train_device}, from {self._origin}")
@@ -105,9 +118,19 @@ class _Learner:
         for notice in (*notices(self.trainer.config), *self._recorder.overfull):
             if notice not in said:
                 reporter.event("notice", notice)
-        reporter.publish(ready=True, machine=self._machine)
+        paused = reporter.progress.paused and self._resume is None
+        reporter.publish(ready=True, paused=paused, machine=self._machine)
         if self._resume is not None:
             reporter.answer(self._resume, f"running from {self._origin}")
+
+    def _set_damage_aside(self) -> None:
+        for file in self._damaged:
+            damage = f"{file.name} of checkpoint {file.parent.name} is damaged"
+            self._reporter.event("notice", f"{damage}, so the run goes on from {self._origin}.")
+            self._run.checkpoints.set_aside(file)
+
+    def _stopped(self) -> Ending:
+        return Ending(state=State.STOPPED if self.trainer.iterations_left else State.FINISHED)
 
     def _saved_changes(self) -> list[Change]:
         newest = self._run.checkpoints.newest()

@@ -1,6 +1,8 @@
 """The round after each iteration: mishaps go into the log, as do findings that arise or clear."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from statistics import fmean
 
 from marltui.health.doctor import diagnose
 from marltui.health.history import History
@@ -39,6 +41,12 @@ class Monitor:
             if (latest := row.get(f"return/{name}")) is not None:
                 trend.add(latest)
 
+    @property
+    def returns(self) -> dict[str, float]:
+        """Each group's last few, averaged, to rank checkpoints by."""
+        tracks = {name: self._history.tracks.get(f"return/{name}") for name in self.trends}
+        return {name: fmean(track.last(3)) for name, track in tracks.items() if track}
+
     def examine(self) -> None:
         trainer = self._trainer
         groups = {name: group.spec.agents for name, group in trainer.groups.items()}
@@ -58,8 +66,9 @@ class Monitor:
         for error, outcome in incidents:
             self._reporter.event("notice", f"{error} {outcome}", iteration=iteration)
         for error, _ in incidents[-1:]:
-            (folder := self._run.path / "non-finite").mkdir(exist_ok=True)
-            save_state({"cause": str(error), "batch": as_state(error.batch)}, folder)
+            with suppress(OSError):  # evidence isn't worth waiting on a full disk for
+                (folder := self._run.path / "non-finite").mkdir(exist_ok=True)
+                save_state({"cause": str(error), "batch": as_state(error.batch)}, folder)
 
     def _report_pieces(self, iteration: int) -> None:
         for name, group in self._trainer.groups.items():

@@ -1,22 +1,22 @@
 """Writes a trainer's history, progress and checkpoints into the run folder, and reads them back."""
 
 from collections import deque
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from marltui.config.validation import validate
 from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.checkpointing import Checkpointer
 from marltui.learner.csv_logger import CsvLogger
 from marltui.learner.diversity import snd
 from marltui.learner.models.dico import Dico
 from marltui.learner.monitor import Monitor
 from marltui.learner.reporter import Reporter
-from marltui.learner.serialization import load_state, save_state
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change, Steering
-from marltui.runs.checkpoints import STEERING, Reason, SavedCheckpoint
-from marltui.runs.files import write_record
+from marltui.runs.checkpoints import Reason, SavedCheckpoint
 from marltui.runs.metrics import MetricReader, MetricWriter
 from marltui.runs.records import GroupProgress
 from marltui.runs.run import Run
@@ -31,48 +31,48 @@ class Recorder:
         """Words for what the checkpoint that was restored didn't hold."""
         self.overfull: list[str] = []
         """A warning for each device on which the run, as it now is, won't fit."""
-        self._origin: SavedCheckpoint | None = None
+        self.checkpointer = Checkpointer(run.checkpoints, trainer)
+        self._saved_id: str | None = None
+        self._segment: int | None = None
         self._metrics: MetricWriter | None = None
         self._csv: CsvLogger | None = None
         self._monitor = Monitor(run, reporter, trainer)
         self._saved_iteration = 0
         self._recent_fps: deque[float] = deque(maxlen=20)
 
-    def read(self, checkpoint: SavedCheckpoint) -> tuple[dict[str, Any], Steering]:
-        return load_state(checkpoint.path), checkpoint.steering()
-
-    def restore(self, origin: SavedCheckpoint, state: dict[str, Any], steering: Steering) -> None:
+    def restore(self, origin: SavedCheckpoint) -> Steering:
+        steering = origin.steering()
         saved = validate(steering.config)
         same_episodes = saved.episode_settings == self._trainer.config.episode_settings
-        self._trainer.load_state_dict(state, same_episodes)
-        self._origin, self._saved_iteration = origin, origin.iteration
+        self.afresh = self.checkpointer.load(origin, same_episodes)
+        self._saved_id, self._saved_iteration = origin.id, origin.iteration
+        self._segment, self._metrics = origin.metrics_segment, None
         self.changes, self.skipped = list(steering.changes), list(steering.skipped)
-        self.afresh = "" if state["collector"] and same_episodes else "; episodes start afresh"
-        if any(group.get("replay", True) is None for group in state["groups"].values()):
-            self.afresh += "; replay starts afresh"
+        return steering
 
     def branch(self) -> MetricWriter:
         """Cut the history at the checkpoint that was restored, and go on from there."""
-        run, origin, experiment = self.run, self._origin, self._trainer.experiment
-        point = (origin.metrics_segment, origin.iteration) if origin else (None, 0)
-        self._metrics = MetricWriter(run.metrics_path, *point)
-        history = MetricReader(run.metrics_path).read()
-        self._monitor.start_from(history)
+        writer = self._reporter.write(partial(self._branch, self._trainer.iteration))
+        self._monitor.start_from(MetricReader(self.run.metrics_path).read())
         self._monitor.examine()
-        if "csv" in experiment.loggers:
-            elsewhere = (
-                experiment.save_folder and Path(experiment.save_folder).expanduser() / run.id
-            )
-            folder = run.manifest().working_directory / Path(elsewhere or run.path)
-            self._csv = CsvLogger(folder, history)
-        return self._metrics
+        return writer
 
     def record(self, metrics: dict[str, float]) -> None:
-        (self._metrics or self.branch()).append(self._trainer.iteration, metrics)
-        if self._csv is not None:
-            self._csv.append(self._trainer.iteration, metrics)
+        iteration = self._trainer.iteration
+
+        def append(writer: MetricWriter) -> None:
+            writer.append(iteration, metrics)
+            if self._csv is not None:
+                self._csv.append(iteration, metrics)
+
+        self._reporter.check_ownership()
+        self._reporter.disk.patiently(
+            partial(append, self._metrics or self.branch()),
+            again=lambda: append(self._branch(iteration - 1)),  # which cuts off the broken row
+        )
+        self._reporter.write(self.checkpointer.keep_up)
         self._recent_fps.append(metrics["fps"])
-        self._monitor.add(self._trainer.iteration, metrics)
+        self._monitor.add(iteration, metrics)
         self._monitor.examine()
         self.publish()
 
@@ -84,7 +84,7 @@ class Recorder:
 
     def publish_steering(self) -> None:
         trainer = self._trainer
-        self.run.write_config(trainer.config.plain())
+        self._reporter.write(partial(self.run.write_config, trainer.config.plain()))
         memory, self.overfull = trainer.forecaster.consult(trainer.config_with_sharing({}))
         self.publish(memory=memory)
 
@@ -96,6 +96,7 @@ class Recorder:
             iteration=trainer.iteration,
             total_iterations=trainer.iteration + trainer.iterations_left,
             saved_iteration=self._saved_iteration,
+            checkpoint=self._saved_id,
             frames=trainer.frames,
             fps=fps,
             seconds_left=frames_left / fps if fps else None,
@@ -105,29 +106,37 @@ class Recorder:
             **more,
         )
 
-    def checkpoint(self, reason: Reason) -> str:
+    def checkpoint(self, reason: Reason, command_id: str | None = None) -> str:
+        """One that a command waits for fails on a full disk. The others wait for room."""
         trainer, metrics = self._trainer, self._metrics or self.branch()
         steering = Steering(
             config=trainer.config.plain(), changes=self.changes, skipped=self.skipped
         )
+        about = {"reason": reason, "command_id": command_id, "returns": self._monitor.returns}
 
-        def write(folder: Path) -> None:
-            save_state(trainer.state_dict(), folder)
-            write_record(folder / STEERING, steering)
+        def save() -> str:
+            metrics.sync()
+            return self.checkpointer.save(steering, metrics_segment=metrics.segment, **about)
 
-        metrics.sync()
-        checkpoint_id = self.run.checkpoints.add(
-            write,
-            iteration=trainer.iteration,
-            frames=trainer.frames,
-            reason=reason,
-            metrics_segment=metrics.segment,
-        )
-        self._saved_iteration = trainer.iteration
+        self._reporter.check_ownership()
+        saved = save() if reason in ("manual", "change") else self._reporter.write(save)
+        self._saved_id, self._saved_iteration = saved, trainer.iteration
         self.publish()
         if (keep := trainer.experiment.keep_checkpoints_num) is not None:
             self.run.checkpoints.prune(keep)
-        return checkpoint_id
+        return saved
+
+    def _branch(self, iteration: int) -> MetricWriter:
+        run, experiment = self.run, self._trainer.experiment
+        self._metrics = MetricWriter(run.metrics_path, self._segment, iteration)
+        self._segment = self._metrics.segment
+        if "csv" in experiment.loggers:
+            elsewhere = (
+                experiment.save_folder and Path(experiment.save_folder).expanduser() / run.id
+            )
+            folder = run.manifest().working_directory / Path(elsewhere or run.path)
+            self._csv = CsvLogger(folder, MetricReader(run.metrics_path).read())
+        return self._metrics
 
     def _progress_of(self, group: Algorithm) -> GroupProgress:
         matrix = self._trainer.distances(group.spec.name)

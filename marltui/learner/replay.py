@@ -7,6 +7,7 @@ doesn't load on every torch.
 import math
 import os
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,32 +39,44 @@ class Replay:
         self._experiment, self._storage, self._run_frames = experiment, storage, run_frames
         self._device = storage if isinstance(storage, torch.device) else torch.device("cpu")
         self.rows: Rows | None = None
-        self._capacity = self._size = self._head = 0
+        self.capacity = self.added = 0
+        self.edits = 0
+        """Counts the times that rows were changed after they were added."""
         self._priority = torch.zeros(0, device=self._device)
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
 
     def add(self, new: Rows) -> None:
         if self.rows is None:
             # The size is in frames, and the rows that close trajectories come on top.
             rows_a_frame = len(new.is_step) / int(new.is_step.sum())
-            self._capacity = max(
+            self.capacity = max(
                 math.ceil(self._experiment.off_policy_memory_size * rows_a_frame), 2
             )
             self.rows = map_tensors(lambda x: self._allocate(x, 0), new)
-        new = take(new, slice(-self._capacity, None))
+        new = take(new, slice(-self.capacity, None))
         count = len(new.is_step)
-        top_priority = self._priority.max() if self._size else 1.0
-        self._reserve(min(self._size + count, self._capacity))
-        places = (self._head + torch.arange(count, device=self._device)) % self._capacity
+        top_priority = self._priority.max() if len(self) else 1.0
+        self._reserve(min(len(self) + count, self.capacity))
+        places = (self.added + torch.arange(count, device=self._device)) % self.capacity
         map_tensors(lambda old, x: old.index_copy_(0, places, x.to(self._device)), self.rows, new)
         self._priority[places] = new.is_step.to(self._device) * top_priority
-        self._head = (self._head + count) % self._capacity
-        self._size = min(self._size + count, self._capacity)
+        self.added += count
         self._steps = self._priority.nonzero().flatten()
 
     @property
+    def row_bytes(self) -> int:
+        return sum(x.element_size() * math.prod(x.shape[1:]) for x in leaves(self.rows or []))
+
+    @property
     def n_bytes(self) -> int:
-        """Of the rows that are filled."""
-        return sum(column[: self._size].nbytes for column in leaves(self.rows or []))
+        return len(self) * self.row_bytes
+
+    def forget(self, agents: list[int]) -> None:
+        if self.rows is not None and self.rows.decision.memory[:1, agents].numel():
+            self.rows.decision.memory[: len(self), agents] = 0
+            self.edits += 1
 
     def draw(self, n_samples: int) -> tuple[Tensor, Tensor]:
         """Where the samples start, and their importance."""
@@ -81,7 +94,7 @@ class Replay:
 
     def sample_at(self, starts: Tensor, importance: Tensor, length: int) -> Sample:
         assert self.rows is not None, "nothing has been added"
-        rows = windows(take(self.rows, slice(self._size)), starts, length + 1)
+        rows = windows(take(self.rows, slice(len(self))), starts, length + 1)
         return Sample(rows, starts, importance)
 
     def prioritise(self, starts: Tensor, errors: Tensor) -> None:
@@ -91,39 +104,54 @@ class Replay:
             # The errors of an update that is skipped say nothing.
             self._priority[starts] = priority.where(priority.isfinite(), self._priority[starts])
 
+    def pieces(self, since: int = 0) -> Iterator[tuple[int, list[Tensor]]]:
+        """The rows after the first `since` that were ever added, oldest first and not copied.
+
+        There are two pieces where the ring wraps. Each comes with the count at its end.
+        """
+        start = max(since, self.added - len(self))
+        while start < self.added:
+            place = start % self.capacity
+            start += (count := min(self.added - start, self.capacity - place))
+            yield start, leaves(take(self.rows, slice(place, place + count)))
+
     def state_dict(self) -> dict[str, Any] | None:
         if self.rows is None:
             return None
-        filled = slice(self._size)
         return {
-            "rows": leaves(take(self.rows, filled)),
-            "priority": self._priority[filled],
-            "capacity": self._capacity,
-            "head": self._head,
+            "pieces": [columns for _, columns in self.pieces()],
+            "priority": self._priority[: len(self)],
+            "capacity": self.capacity,
+            "added": self.added,
         }
 
     def load_state_dict(self, state: dict[str, Any], like: Rows) -> None:
-        stored = restructure(like, state["rows"])
-        self.rows = map_tensors(lambda x: self._allocate(x, len(x)).copy_(x), stored)
-        self._priority = state["priority"].to(self._device, copy=True)
-        self._capacity, self._head = state["capacity"], state["head"]
-        self._size = len(self._priority)
+        self.capacity, pieces = state["capacity"], state["pieces"]
+        self.rows = restructure(like, [self._allocate(column, 0) for column in pieces[0]])
+        self._reserve(len(state["priority"]))
+        self._priority[: len(state["priority"])] = state["priority"]
+        self.added = state["added"] - sum(len(columns[0]) for columns in pieces)
+        for columns in pieces:  # the oldest may begin with rows that the newest has overwritten
+            place, count = self.added % self.capacity, len(columns[0])
+            for column, stored in zip(leaves(self.rows), columns, strict=True):
+                column[place : place + count] = stored
+            self.added += count
 
     def _reserve(self, n_rows: int) -> None:
         """Room for the whole run at once if that can be had, since growing holds two copies."""
         if n_rows <= (present := len(self._priority)):
             return
         share = min(self._run_frames / self._experiment.off_policy_memory_size, 1)
-        if (whole := math.ceil(share * self._capacity)) > n_rows and self._storage == self._device:
+        if (whole := math.ceil(share * self.capacity)) > n_rows and self._storage == self._device:
             with suppress(RuntimeError):
                 self._grow(whole)
                 return
-        self._grow(min(max(n_rows, 2 * present), self._capacity))
+        self._grow(min(max(n_rows, 2 * present), self.capacity))
 
     def _grow(self, n_rows: int) -> None:
         def grown(column: Tensor) -> Tensor:
             larger = self._allocate(column, n_rows)
-            larger[: self._size] = column[: self._size]
+            larger[: len(self)] = column[: len(self)]
             return larger
 
         self.rows = map_tensors(grown, self.rows)

@@ -1,29 +1,45 @@
 """The learner's voice: its progress file, its events and its answers."""
 
 import time
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
+from marltui.learner.disk import DiskGuard
 from marltui.runs.events import Event, EventKind
 from marltui.runs.mailbox import Letter
 from marltui.runs.run import Run
 
+ResultT = TypeVar("ResultT")
+
 
 class Reporter:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(
+        self,
+        run: Run,
+        disk: DiskGuard | None = None,
+        check_ownership: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._run, self.disk, self.check_ownership = run, disk or DiskGuard(run), check_ownership
+        self.disk.on_release = partial(self.event, "notice")
+        lifecycle, earlier = run.lifecycle(), run.progress()
         fresh: dict[str, Any] = {
-            "attempt": run.lifecycle().attempt,
+            "attempt": lifecycle.attempt,
             "ready": False,
-            "paused": False,
+            "paused": earlier.paused and lifecycle.restarted,
             "ending": None,
             "activity": None,
             "unfinished_row": {},
         }
-        self.progress = run.progress().model_copy(update=fresh)
+        self.progress = earlier.model_copy(update=fresh)
 
     def publish(self, **changes: Any) -> None:
         self.progress = self.progress.model_copy(update=changes)
-        self._run.write_progress(self.progress)
+        self.write(partial(self._run.write_progress, self.progress))
+
+    def write(self, action: Callable[[], ResultT]) -> ResultT:
+        self.check_ownership()
+        return self.disk.patiently(action)
 
     def event(
         self,
@@ -34,7 +50,8 @@ class Reporter:
         iteration: int | None = None,
     ) -> None:
         at = self.progress.iteration if iteration is None else iteration
-        self._run.events.append(Event(iteration=at, kind=kind, message=message, details=details))
+        event = Event(iteration=at, kind=kind, message=message, details=details)
+        self.write(partial(self._run.events.append, event))
         self._log(kind, message)
 
     def answer(
@@ -45,9 +62,8 @@ class Reporter:
         applied: bool = True,
         details: dict[str, Any] | None = None,
     ) -> None:
-        self._run.mailbox.answer(
-            letter, self.progress.iteration, message, applied=applied, details=details
-        )
+        answer = partial(self._run.mailbox.answer, letter, self.progress.iteration, message)
+        self.write(partial(answer, applied=applied, details=details))
         self._log("applied" if applied else "refused", f"{letter.command}: {message}")
 
     def _log(self, kind: EventKind, message: str) -> None:

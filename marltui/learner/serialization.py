@@ -1,6 +1,8 @@
 """A nested `state_dict` as two files and no pickle: tensors in safetensors, the rest in JSON."""
 
+import errno
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +47,24 @@ def save_state(state: dict[str, Any], folder: Path) -> None:
         return value
 
     (folder / STRUCTURE).write_text(json.dumps(pack(state, "")))
+    _save(tensors, folder / TENSORS)
+
+
+def save_columns(columns: list[torch.Tensor], path: Path) -> None:
+    _save({str(position): column.cpu() for position, column in enumerate(columns)}, path)
+
+
+def load_columns(path: Path) -> list[torch.Tensor]:
+    stored = safetensors.torch.load_file(path)
+    return [stored[str(position)] for position in range(len(stored))]
+
+
+def _save(tensors: dict[str, torch.Tensor], path: Path) -> None:
     try:
-        safetensors.torch.save_file(tensors, folder / TENSORS)
-    except SafetensorError as error:
-        raise OSError(str(error)) from error
+        safetensors.torch.save_file(tensors, path)
+    except SafetensorError as error:  # only its words tell a full disk from other faults
+        code = re.search(r"(?:os error|code:) (\d+)", str(error))
+        raise OSError(int(code[1]) if code else errno.EIO, str(error)) from error
 
 
 def load_state(folder: Path) -> dict[str, Any]:
@@ -70,8 +86,5 @@ def load_state(folder: Path) -> dict[str, Any]:
         tensors = safetensors.torch.load_file(folder / TENSORS)
         state: dict[str, Any] = json.loads((folder / STRUCTURE).read_text(), object_hook=unpack)
     except (SafetensorError, ValueError, KeyError, OSError) as error:
-        raise MarltuiError(
-            f"The checkpoint {folder} is damaged ({one_line(error)}). Move it away to resume from "
-            "the one before it."
-        ) from error
+        raise MarltuiError(f"The checkpoint {folder} is damaged ({one_line(error)}).") from error
     return state

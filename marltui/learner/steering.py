@@ -32,7 +32,7 @@ class Steerer:
             return self._roll_back(letter, command)
         try:
             if isinstance(command, Checkpoint):
-                saved = recorder.checkpoint("manual")
+                saved = recorder.checkpoint("manual", letter.id)
                 self._reporter.answer(letter, f"saved {saved}", details={"checkpoint": saved})
                 return True
             prepared = prepare(self._trainer, command, self._report_progress)
@@ -46,7 +46,13 @@ class Steerer:
             prepared.commit()
             iteration = self._trainer.iteration
             recorder.changes.append(
-                Change(iteration=iteration, command=command, undo=undo, scheduled=scheduled)
+                Change(
+                    iteration=iteration,
+                    command=command,
+                    undo=undo,
+                    scheduled=scheduled,
+                    command_id=letter.id,
+                )
             )
             recorder.publish_steering()
         self._reporter.answer(letter, prepared.outcome, details=prepared.details | {"undo": undo})
@@ -79,9 +85,11 @@ class Steerer:
             if command.to is None and undo is None:
                 raise MarltuiError("There is no live change to undo. Name a checkpoint with --to.")
             target = checkpoints.find(command.to or undo)
+            target.verify()
             left = recorder.checkpoint("change")
             self._go_to(target)
-            recorder.checkpoint("rollback")  # or a resume would go on from the abandoned stretch
+            # Or a resume would go on from the abandoned stretch.
+            recorder.checkpoint("rollback", letter.id)
         except Exception as error:
             if left is not None:
                 self._go_to(checkpoints.find(left))
@@ -94,8 +102,7 @@ class Steerer:
 
     def _go_to(self, target: SavedCheckpoint) -> None:
         recorder, changes = self._recorder, self._recorder.changes
-        state, steering = recorder.read(target)
-        recorder.restore(target, state, steering)
+        steering = recorder.restore(target)
         self._trainer.configure(validate(steering.config))
         # What a resume or a fork set, such as a longer run or another device, isn't being undone.
         known = [change.command for change in steering.changes]

@@ -20,7 +20,12 @@ from marltui.learner.evaluation import evaluate
 from marltui.learner.experience import Experience, Rows
 from marltui.learner.incidents import Incidents
 from marltui.learner.machine import gpus_of, memory_metrics, place
-from marltui.learner.memory.forecaster import Forecaster, held_now, with_experiment
+from marltui.learner.memory.forecaster import (
+    Forecaster,
+    held_now,
+    require_room_for_weights,
+    with_experiment,
+)
 from marltui.learner.non_finite import NonFiniteError
 from marltui.learner.probes.batch import by_agent, input_metrics, return_metrics, step_metrics
 from marltui.learner.probes.learning import LearningProbe
@@ -50,6 +55,7 @@ class Trainer:
         self.randomness.seed(derive_seed(config.seed, "training"))
         env = self._make_env()
         base = held_now()
+        require_room_for_weights(config, env.groups)
         storage = (
             scratch if machine.buffer_device == "disk" else torch.device(machine.buffer_device)
         )

@@ -14,6 +14,7 @@ class Change(Record):
     """The checkpoint from just before it."""
     scheduled: int | None = None
     """Its place in the config's schedule, if it came from there."""
+    command_id: str | None = None
 
 
 class Steering(Record):

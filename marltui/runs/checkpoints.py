@@ -1,21 +1,34 @@
-"""Which checkpoints a run has. What is inside one is the learner's business."""
+"""Which checkpoints a run has, and whether they are whole. Their content is the learner's."""
 
+import hashlib
 import re
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from marltui.errors import MarltuiError, UsageError, suggest
 from marltui.runs.changes import Steering
-from marltui.runs.files import DamagedFileError, Record, read_record, sync, write_record
+from marltui.runs.files import DamagedFileError, Record, mode_in, read_record, sync, write_record
 
-Reason = Literal["manual", "interval", "stop", "finish", "change", "rollback", "fork"]
+Reason = Literal["manual", "interval", "stop", "finish", "change", "rollback", "fork", "pause"]
+Checksums = Mapping[str, str]
+"""From a file's name to its SHA-256."""
 
-_ID = re.compile(r"(\d+)-i\d+")
+_ID = re.compile(r"(\d+)-i\d+(\.damaged)?")
 STEERING = "steering.json"
+REPLAY_PREFIX = "replay-"
 _INFO = "checkpoint.json"
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def number_of(checkpoint_id: str) -> int:
+    return int(checkpoint_id.partition("-")[0])
 
 
 class CheckpointInfo(Record):
@@ -25,6 +38,11 @@ class CheckpointInfo(Record):
     created: float
     metrics_segment: int
     """The segment that holds the history up to here."""
+    returns: dict[str, float] = {}
+    """Each group's latest training returns, averaged."""
+    command_id: str | None = None
+    """The command that it carries out."""
+    checksums: dict[str, str] = {}
 
 
 class SavedCheckpoint(CheckpointInfo):
@@ -36,33 +54,48 @@ class SavedCheckpoint(CheckpointInfo):
             raise DamagedFileError(self.path / STEERING)
         return steering
 
+    def verify(self, only: Callable[[str], bool] = lambda name: True) -> None:
+        for name, expected in self.checksums.items():
+            path = self.path / Path(name).name
+            if only(name) and not (path.is_file() and checksum(path) == expected):
+                raise DamagedFileError(path)
+
 
 class CheckpointStore:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._draft = folder / ".draft"
 
     def saved(self) -> list[SavedCheckpoint]:
         """Oldest first."""
-        checkpoints = []
-        for _, path in self._numbered():
-            try:
-                info = read_record(path / _INFO, CheckpointInfo)
-            except DamagedFileError:
-                continue
-            if info is not None:
-                checkpoints.append(SavedCheckpoint(id=path.name, path=path, **dict(info)))
-        return checkpoints
+        return [each for each in map(_read, self._folders()) if each is not None]
 
     def newest(self) -> SavedCheckpoint | None:
-        """Refuses to pass over a damaged one, which would lose training without a word."""
-        saved, folders = self.saved(), [path for _, path in self._numbered()]
-        if folders and (not saved or saved[-1].path != folders[-1]):
+        """Of those that say what they are. Their files aren't checked."""
+        return next(filter(None, map(_read, reversed(self._folders()))), None)
+
+    def newest_whole(self) -> tuple[SavedCheckpoint | None, list[Path]]:
+        """Also returns a damaged file of each newer one."""
+        damaged = []
+        for folder in reversed(self._folders()):
+            try:
+                if (saved := _read(folder)) is None:
+                    raise DamagedFileError(folder / _INFO)
+                saved.verify()
+            except DamagedFileError as error:
+                damaged.append(error.path)
+            else:
+                return saved, damaged
+        if damaged:  # starting from scratch would lose the training without a word
             raise MarltuiError(
-                f"The checkpoint {folders[-1]} is damaged. Move it away to resume from the one "
-                "before it."
+                f"{damaged[0]} is damaged, and there is no whole checkpoint before it. To start "
+                f"from scratch, move {self.folder} away."
             )
-        return saved[-1] if saved else None
+        return None, []
+
+    def set_aside(self, damaged: Path) -> None:
+        """It stays on disk, and no longer counts among those that are kept."""
+        damaged.parent.rename(damaged.parent.with_suffix(".damaged"))
 
     def find(self, reference: str | None) -> SavedCheckpoint:
         """By id or by iteration; by default the newest."""
@@ -75,48 +108,62 @@ class CheckpointStore:
         ids = [each.id for each in saved]
         raise UsageError(f"There is no checkpoint {reference!r}. {suggest(reference, ids)}")
 
-    def add(
-        self,
-        write: Callable[[Path], None],
-        *,
-        iteration: int,
-        frames: int,
-        reason: Reason,
-        metrics_segment: int,
-    ) -> str:
-        """Have `write` fill a folder, which then appears whole or not at all. Returns its id."""
-        info = CheckpointInfo(
-            iteration=iteration,
-            frames=frames,
-            reason=reason,
-            created=time.time(),
-            metrics_segment=metrics_segment,
-        )
-        number = max((number for number, _ in self._numbered()), default=0) + 1
-        checkpoint_id = f"{number:04d}-i{iteration}"
+    def add(self, write: Callable[[Path], Checksums | None], **about: Any) -> str:
+        """Have `write` fill a folder, which then appears whole or not at all. Returns its id.
+
+        `write` returns the checksums of the files that were on the disk already, and only linked.
+        """
+        info = CheckpointInfo(created=time.time(), **about)
+        taken = (_ID.fullmatch(path.name) for path in self.folder.glob("*"))
+        number = max((int(match[1]) for match in taken if match), default=0) + 1
+        checkpoint_id = f"{number:04d}-i{info.iteration}"
         self._clear_draft()
         self._draft.mkdir(parents=True)
         try:
-            write(self._draft)
+            info.checksums = dict(write(self._draft) or {})
+            for path in sorted(self._draft.iterdir()):
+                if path.name not in info.checksums:
+                    path.chmod(mode_in(self._draft))
+                    sync(path)
+                    info.checksums[path.name] = checksum(path)
             write_record(self._draft / _INFO, info)
-            for path in (*self._draft.iterdir(), self._draft):
-                sync(path)
-            self._draft.rename(self._folder / checkpoint_id)
-            sync(self._folder)
+            sync(self._draft)
+            self._draft.rename(self.folder / checkpoint_id)
+            sync(self.folder)
         finally:
             self._clear_draft()
         return checkpoint_id
 
     def prune(self, keep: int) -> None:
-        """Keep the newest `keep` automatic checkpoints, and all manual ones and those that undo."""
-        automatic = [saved for saved in self.saved() if saved.reason not in ("manual", "change")]
-        for saved in automatic[:-keep]:
-            saved.path.rename(self._draft)  # so that no reader meets half of it
-            self._clear_draft()
+        """Keep the newest `keep` automatic ones, each group's best, manual ones and undos."""
+        saved = self.saved()
+        best = set(best_of(saved).values())
+        automatic = [each for each in saved if each.reason not in ("manual", "change")]
+        for each in automatic[:-keep]:
+            if each.id not in best:
+                each.path.rename(self._draft)  # so that no reader meets half of it
+                self._clear_draft()
 
-    def _numbered(self) -> list[tuple[int, Path]]:
-        matches = ((_ID.fullmatch(path.name), path) for path in self._folder.glob("*"))
-        return sorted((int(match[1]), path) for match, path in matches if match)
+    def _folders(self) -> list[Path]:
+        matches = ((_ID.fullmatch(path.name), path) for path in self.folder.glob("*"))
+        found = [path for match, path in matches if match and not match[2]]
+        return sorted(found, key=lambda path: number_of(path.name))
 
     def _clear_draft(self) -> None:
         shutil.rmtree(self._draft, ignore_errors=True)
+
+
+def best_of(saved: list[SavedCheckpoint]) -> dict[str, str]:
+    """From each group to the id of its best checkpoint; the newest, among equals."""
+    scores = [
+        (x, n, name, each.id) for n, each in enumerate(saved) for name, x in each.returns.items()
+    ]
+    return {name: checkpoint_id for _, _, name, checkpoint_id in sorted(scores)}
+
+
+def _read(folder: Path) -> SavedCheckpoint | None:
+    try:
+        info = read_record(folder / _INFO, CheckpointInfo)
+    except (DamagedFileError, OSError):
+        return None
+    return None if info is None else SavedCheckpoint(id=folder.name, path=folder, **dict(info))

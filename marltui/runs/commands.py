@@ -18,6 +18,11 @@ class _Command(Record):
 
 class Pause(_Command):
     name: Literal["pause"] = "pause"
+    release: bool = False
+    """Checkpoint, and end the learner's process."""
+
+    def __str__(self) -> str:
+        return "pause --release" if self.release else "pause"
 
 
 class Resume(_Command):

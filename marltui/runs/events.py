@@ -18,6 +18,8 @@ EventKind = Literal[
     "checkpoint",
     "applied",
     "refused",
+    "stalled",
+    "restarting",
     "stopped",
     "finished",
     "failed",

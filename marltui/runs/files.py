@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from marltui.errors import MarltuiError
 class DamagedFileError(MarltuiError):
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path} is damaged.")
+        self.path = path
 
 
 class Record(BaseModel):
@@ -42,10 +44,25 @@ def write_whole(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         draft.write_text(text, encoding="utf-8")
+        draft.chmod(mode_in(path.parent))
         sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def mode_in(folder: Path) -> int:
+    """A file is as open as its folder, whatever the writer's umask."""
+    return folder.stat().st_mode & 0o666
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """For a file that never changes, which two folders can therefore share."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
+        sync(Path(target))
 
 
 def sync(path: Path) -> None:

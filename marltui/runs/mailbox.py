@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ class Mailbox:
     def send(self, command: Command) -> Letter:
         letter = Letter(id=f"{time.time_ns()}-{secrets.token_hex(3)}", command=command)
         write_record(self._path(letter.id), letter)
-        self._bell.write_text(letter.id)
+        with suppress(OSError):  # the command is sent, and would be found a little later
+            self._bell.write_text(letter.id)
         return letter
 
     def pending(self) -> list[Letter]:

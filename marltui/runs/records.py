@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from marltui.runs.changes import Change
+from marltui.runs.checkpoints import SavedCheckpoint, number_of
 from marltui.runs.files import Record
 from marltui.runs.findings import Finding
 from marltui.runs.forecast import Forecast
@@ -49,6 +50,8 @@ class Manifest(Versioned):
 class Ending(Record):
     state: State
     error: str | None = None
+    may_pass: bool = False
+    """Whether another learner might get further."""
 
 
 class Lifecycle(Record):
@@ -56,11 +59,18 @@ class Lifecycle(Record):
 
     attempt: int
     """Counts the learners that have been started on this run."""
+    owner: str = ""
+    """Made up anew for each supervisor."""
     host: str
+    boot: str | None = None
     heartbeat: float
     learner_pid: int | None = None
     errand: bool = False
-    """The learner only changes a run that has ended, and doesn't train."""
+    """The learner only changes a run that has ended or is released, and doesn't train."""
+    released: bool = False
+    """Paused with no learner, until one that trains is ready."""
+    restarted: bool = False
+    stalled: str | None = None
     earlier_ending: Ending | None = None
     """What the run goes back to, if a resume can't start."""
     ending: Ending | None = None
@@ -104,6 +114,8 @@ class Progress(Record):
     total_iterations: int | None = None
     saved_iteration: int = 0
     """Where a resume would go on from."""
+    checkpoint: str | None = None
+    """The newest that was saved or restored, which `changes` go on from."""
     frames: int = 0
     fps: float | None = None
     seconds_left: float | None = None
@@ -118,3 +130,14 @@ class Progress(Record):
     """The metrics of an iteration that was given up, which the history doesn't have."""
     memory: Forecast | None = None
     ending: Ending | None = None
+
+    def changes_since(self, origin: SavedCheckpoint | None) -> list[Change]:
+        """Those that a learner has to make again, after restoring it."""
+        if origin is None:
+            return list(self.changes)
+        # The learner may have died between a checkpoint, which has them all, and saying so.
+        if self.checkpoint and number_of(self.checkpoint) < number_of(origin.id):
+            return []
+        saved = origin.steering().changes
+        same_line = [x.command for x in self.changes[: len(saved)]] == [x.command for x in saved]
+        return self.changes[len(saved) :] if same_line else []

@@ -10,11 +10,13 @@ from typing import Any
 import yaml
 
 from marltui.errors import MarltuiError, one_line
-from marltui.runs.checkpoints import CheckpointStore
+from marltui.runs.checkpoints import CheckpointStore, best_of
 from marltui.runs.events import EventLog
 from marltui.runs.files import DamagedFileError, read_record, write_record, write_whole
+from marltui.runs.hold import Held, Hold
 from marltui.runs.lock import is_locked, take_lock
 from marltui.runs.mailbox import Mailbox
+from marltui.runs.provenance import Provenance
 from marltui.runs.records import FORMAT_VERSION, Lifecycle, Manifest, Progress, State, Versioned
 from marltui.runs.status import Status, is_alive, state_of
 
@@ -22,6 +24,9 @@ MANIFEST = "run.json"
 POLL_SECONDS = 0.1
 # A run says that it has ended just before its supervisor exits and lets go of the lock.
 LOCK_PATIENCE_SECONDS = 3.0
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SECTIONS = {"task", "algorithm", "model", "critic_model", "experiment", "launcher"}
 
 
 class Run:
@@ -34,6 +39,8 @@ class Run:
         self.events = EventLog(self.path / "events.jsonl")
         self.mailbox = Mailbox(self.path / "commands", self.events)
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
+        self.hold = Hold(self.path)
+        self.provenance_path = self.path / "provenance.json"
 
     def manifest(self) -> Manifest:
         path = self.path / MANIFEST
@@ -56,10 +63,13 @@ class Run:
 
     def _read_yaml(self, path: Path) -> dict[str, Any]:
         try:
-            values = yaml.safe_load(path.read_bytes())
-        except yaml.YAMLError:
+            text = path.read_bytes()
+            # None is ever written, and a few nested ones can stand for billions of values.
+            aliased = any(isinstance(each, yaml.AliasEvent) for each in yaml.parse(text, _Loader))
+            values = None if aliased else yaml.load(text, _Loader)
+        except (yaml.YAMLError, RecursionError):
             values = None
-        if not isinstance(values, dict):
+        if not isinstance(values, dict) or not values.keys() >= _SECTIONS:
             raise DamagedFileError(path)
         return values
 
@@ -71,6 +81,9 @@ class Run:
 
     def progress(self) -> Progress:
         return read_record(self.path / "learner.json", Progress) or Progress()
+
+    def provenance(self) -> Provenance:
+        return read_record(self.provenance_path, Provenance) or Provenance()
 
     def write_manifest(self, manifest: Manifest) -> None:
         write_record(self.path / MANIFEST, manifest)
@@ -99,8 +112,9 @@ class Run:
         # Looked at on both sides of the read, as the run may start or end in between.
         was_locked = is_locked(self.lock_path)
         lifecycle, progress = self.lifecycle(), self.progress()
-        alive = is_alive(lifecycle, was_locked or is_locked(self.lock_path))
-        state, error = state_of(lifecycle, progress, alive)
+        held = Held() if lifecycle.ending else self.hold.read()
+        alive = is_alive(lifecycle, was_locked or is_locked(self.lock_path), held)
+        state, error = state_of(lifecycle, progress, alive, held)
         return Status(
             id=self.id,
             state=state,
@@ -127,8 +141,13 @@ class Run:
 
     def report(self, status: Status | None = None) -> dict[str, Any]:
         """What `status --json` prints."""
-        saved = [each.model_dump(exclude={"metrics_segment"}) for each in self.checkpoints.saved()]
-        checkpoints = [each | {"path": str(each["path"])} for each in saved]
+        saved = self.checkpoints.saved()
+        best = best_of(saved)
+        checkpoints = [
+            each.model_dump(exclude={"metrics_segment", "command_id", "checksums"})
+            | {"path": str(each.path), "best_for": [g for g in best if best[g] == each.id]}
+            for each in saved
+        ]
         status = status or self.status()
         return status.model_dump() | {"path": str(self.path), "checkpoints": checkpoints}
 

@@ -9,7 +9,8 @@ from marltui.runs.changes import Change
 from marltui.runs.files import Record
 from marltui.runs.findings import Finding
 from marltui.runs.forecast import Forecast
-from marltui.runs.records import Ending, GroupProgress, Lifecycle, Machine, Progress, State
+from marltui.runs.hold import Held
+from marltui.runs.records import GroupProgress, Lifecycle, Machine, Progress, State
 
 HEARTBEAT_SECONDS = 10
 # Far longer than the beat, since clocks differ between hosts and NFS caches.
@@ -62,25 +63,48 @@ class Status(Record):
         )
 
 
-def is_alive(lifecycle: Lifecycle, locked: bool | None) -> bool:
+def boot_id() -> str | None:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return None
+
+
+def is_alive(lifecycle: Lifecycle, locked: bool | None, held: Held) -> bool:
     """The lock decides on the run's own host. Elsewhere it may not show, so the heartbeat does."""
     if locked or (locked is not None and lifecycle.host == socket.gethostname()):
         return locked
-    return time.time() - lifecycle.heartbeat < SILENCE_SECONDS
+    return time.time() - max(lifecycle.heartbeat, held.time) < SILENCE_SECONDS
 
 
-def state_of(lifecycle: Lifecycle, progress: Progress, alive: bool) -> tuple[State, str | None]:
+def state_of(
+    lifecycle: Lifecycle, progress: Progress, alive: bool, held: Held
+) -> tuple[State, str | None]:
     """The state, and the error that goes with it."""
     reported = progress.attempt == lifecycle.attempt
     ending = lifecycle.ending
     if ending is None and not alive:
-        lost = Ending(
-            state=State.LOST,
-            error=f"Its processes on {lifecycle.host} are gone, and didn't say why.",
-        )
-        ending = (reported and progress.ending) or lost
+        ending = progress.ending if reported else None
+        if ending is None or not ending.state.ended:
+            return State.LOST, _how_it_was_lost(lifecycle)
     if ending is not None:
         return ending.state, ending.error
-    if not reported or not progress.ready:
+    if held.reason:
+        return State.PAUSED, held.reason
+    if lifecycle.stalled:
+        return State.STALLED, lifecycle.stalled
+    training = reported and progress.ready and progress.ending is None
+    if lifecycle.released and not training and (lifecycle.errand or not lifecycle.learner_pid):
+        return State.PAUSED, None
+    if not (reported and progress.ready) or (lifecycle.restarted and not lifecycle.learner_pid):
         return State.STARTING, None
     return (State.PAUSED if progress.paused else State.RUNNING), None
+
+
+def _how_it_was_lost(lifecycle: Lifecycle) -> str:
+    if lifecycle.host != socket.gethostname():
+        silence = formatting.duration(time.time() - lifecycle.heartbeat)
+        return f"Nothing has been heard from {lifecycle.host} for {silence}."
+    if lifecycle.boot != boot_id():
+        return f"{lifecycle.host} was rebooted while it ran."
+    return "Its supervisor and its learner were both killed, and didn't say why."

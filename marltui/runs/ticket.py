@@ -1,11 +1,14 @@
 """The sender's side of a command: pending until the event log answers it."""
 
 import time
+from contextlib import suppress
 
+from marltui.errors import MarltuiError
 from marltui.runs.commands import Command
 from marltui.runs.events import Event
 from marltui.runs.mailbox import Letter, answer_to
 from marltui.runs.run import POLL_SECONDS, Run
+from marltui.runs.settling import outcome_of
 
 
 class Ticket:
@@ -25,6 +28,9 @@ class Ticket:
                 return event
         if status.state.ended:
             self.run.mailbox.withdraw(self._letter)
+            with suppress(MarltuiError):  # its learner and its supervisor may have died just after
+                if (outcome := outcome_of(self.run, self._letter)) is not None:
+                    return answer_to(self._letter, status.iteration, outcome, applied=True)
             reason = f"the run is {status.state}" + (f". {status.error}" if status.error else "")
             return answer_to(self._letter, status.iteration, reason, applied=False)
         return None

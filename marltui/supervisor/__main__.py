@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from marltui.runs.run import Run
-from marltui.supervisor.watch import supervise
+from marltui.supervisor.watch import Supervisor
 
 if __name__ == "__main__":
     # The parent returns to the launcher, so the supervisor is in no viewer's process tree.
     if os.fork() == 0:
-        supervise(Run(Path(sys.argv[1])), lock=int(sys.argv[2]))
+        Supervisor(Run(Path(sys.argv[1])), lock=int(sys.argv[2])).supervise()

@@ -1,7 +1,5 @@
 """A new run that goes on from another's checkpoint, and needs nothing of it afterwards."""
 
-import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +10,7 @@ from marltui.runs.changes import Change
 from marltui.runs.checkpoints import STEERING
 from marltui.runs.commands import Command, Resume, Share
 from marltui.runs.events import Event
-from marltui.runs.files import write_record
+from marltui.runs.files import link_or_copy, write_record
 from marltui.runs.metrics import MetricReader, MetricWriter
 from marltui.runs.records import Progress
 from marltui.runs.run import Run
@@ -25,12 +23,13 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
     """Returns at once, as `launch` does."""
     parent.manifest()  # refuses a newer format
     origin = parent.checkpoints.find(at)
+    origin.verify()
     steering = origin.steering()
     config = amend(steering.config, overrides, forking=True)
     check_installed(config)
 
     # The newest checkpoint may be the one from just before the parent's latest change.
-    latest = parent.progress().changes[len(steering.changes) :] if at is None else []
+    latest = parent.progress().changes_since(origin) if at is None else []
     commands: list[Command] = [change.command for change in latest]
     if settings := [text for text in overrides if not text.lstrip("+").startswith(_SHARING)]:
         commands.append(Resume(overrides=settings))
@@ -45,24 +44,32 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
     steering.changes = [change.model_copy(update={"undo": None}) for change in steering.changes]
 
     def inherit(run: Run) -> None:
-        def copy_checkpoint(folder: Path) -> None:
-            shutil.copytree(origin.path, folder, copy_function=_link_or_copy, dirs_exist_ok=True)
+        def copy_checkpoint(folder: Path) -> dict[str, str]:
+            linked = {name: x for name, x in origin.checksums.items() if name != STEERING}
+            for name in linked:
+                link_or_copy(origin.path / Path(name).name, folder / Path(name).name)
             write_record(folder / STEERING, steering)
+            return linked
 
         history = MetricReader(parent.metrics_path, tip=origin.metrics_segment)
         writer = MetricWriter(run.metrics_path)
         writer.adopt(history.read(last=origin.iteration))
-        run.checkpoints.add(
+        saved = run.checkpoints.add(
             copy_checkpoint,
             iteration=origin.iteration,
             frames=origin.frames,
             reason="fork",
+            returns=origin.returns,
             metrics_segment=writer.segment,
         )
         run.write_launch_config(parent.launch_config())
         added = [Change(iteration=origin.iteration, command=command) for command in commands]
         run.write_progress(
-            Progress(changes=steering.changes + added, machine=parent.progress().machine)
+            Progress(
+                checkpoint=saved,
+                changes=steering.changes + added,
+                machine=parent.progress().machine,
+            )
         )
         message = " ".join([f"forked from {parent.id} at {origin.id}", *overrides])
         run.events.append(Event(iteration=origin.iteration, kind="forked", message=message))
@@ -74,11 +81,3 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
             run.events.append(Event(iteration=origin.iteration, kind="notice", message=notice))
 
     return launch(config, name, inherit, parent.manifest().working_directory)
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    """A checkpoint's files never change, so the two runs can share them."""
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy(source, target)

@@ -38,8 +38,9 @@ def pause_or_resume(run: Run) -> Command:
 
 
 def _await_errand(run: Run) -> None:
-    if not run.status().state.ended and run.lifecycle().errand:
-        _await_end(run)
+    for status in run.watch():
+        if status.state.ended or not run.lifecycle().errand:
+            return
 
 
 def _await_end(run: Run) -> None:

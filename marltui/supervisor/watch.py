@@ -1,90 +1,204 @@
-"""The supervisor's life: start the learner, show that it lives, and record how it ended."""
+"""The supervisor's life: keep a learner going, show that the run lives, and record its end."""
 
-import os
 import signal
-import subprocess
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from marltui import formatting
-from marltui.runs.commands import Kill
+from marltui.errors import MarltuiError
+from marltui.runs.commands import Kill, Pause, Resume, Stop
 from marltui.runs.events import Event, EventKind
-from marltui.runs.files import LineTail, size_of
+from marltui.runs.hold import is_disk_full
 from marltui.runs.mailbox import Letter
-from marltui.runs.records import Ending, Lifecycle, State
+from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
+from marltui.runs.settling import settle
 from marltui.runs.status import HEARTBEAT_SECONDS
-from marltui.supervisor.processes import spawn
+from marltui.supervisor.attempt import Attempt
+from marltui.supervisor.provenance import record_provenance
 from marltui.supervisor.readings import ReadingsRecorder
+from marltui.supervisor.restarts import MOST_IN_A_ROW, Restarts
 
 POLL_SECONDS = 0.2
+# In units of launcher.stall_seconds. Loading torch over NFS and building envs can take minutes.
+PATIENCE_AT_START, PATIENCE_BEFORE_RESTART = 10, 10
+STOPPED = Ending(state=State.STOPPED)
 
 
-def supervise(run: Run, lock: int) -> None:
-    lifecycle = run.lifecycle()
-    log_start = size_of(run.log_path)
-    learner = spawn("marltui.learner", run, lock, str(os.getpid()))
-    signal.signal(signal.SIGTERM, lambda *_: learner.terminate())  # it checkpoints, then stops
-    lifecycle.learner_pid = learner.pid
-    run.write_lifecycle(lifecycle)
+class Supervisor:
+    def __init__(self, run: Run, lock: int) -> None:
+        self._run, self._lock, self._lifecycle = run, lock, run.lifecycle()
+        self._restarts, self._readings = Restarts(run.progress()), ReadingsRecorder(run)
+        self._stall_seconds = run.config()["launcher"].get("stall_seconds", 60)
+        self._attempt: Attempt | None = None
+        self._told_to_stop = self._has_trained = False
+        for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(each, self._pass_on_signal)
 
-    kills = _watch(run, learner, lifecycle)
+    def supervise(self) -> None:
+        ending: Ending | None = None
+        while ending is None:
+            ending = self._after(self._watch_a_learner())
+            if ending is None:
+                self._update(attempt=self._lifecycle.attempt + 1, insist=True)
+        self._end(ending)
 
-    progress = run.progress()
-    if progress.attempt == lifecycle.attempt and progress.ending is not None:
-        ending = progress.ending
-    elif kills or learner.returncode == -signal.SIGTERM:
-        ending = Ending(state=State.STOPPED)
-    else:
-        ending = Ending(state=State.FAILED, error=_cause(run, learner.returncode, log_start))
+    def _watch_a_learner(self) -> Ending:
+        run, first = self._run, self._attempt is None
+        self._attempt = attempt = Attempt(run, self._lock)
+        self._update(learner_pid=attempt.pid)
+        with suppress(OSError, MarltuiError):
+            if first and not self._lifecycle.errand and (changes := record_provenance(run)):
+                self._say("notice", changes)
+        verdict = None
+        while not attempt.exits_within(POLL_SECONDS):
+            if any(isinstance(letter.command, Kill) for letter in self._look()):
+                verdict = STOPPED
+            if verdict := verdict or self._check_pulse(attempt):
+                attempt.kill()
+        self._update(learner_pid=None, stalled=None)
+        run.hold.end()
+        run.hold.give_up_reserve()
 
-    for letter in kills:
-        run.mailbox.answer(letter, progress.iteration, "ended without a checkpoint", applied=True)
-    started = progress.attempt == lifecycle.attempt and progress.ready
-    errand_done = lifecycle.errand and not (ending.error or kills)
-    earlier = None if started or errand_done else lifecycle.earlier_ending
-    try:
-        run.mailbox.refuse_all(progress.iteration, ending.error or f"the run {ending.state} first")
+        progress = run.progress()
+        reported = progress.attempt == self._lifecycle.attempt
+        if reported and progress.ready:
+            self._has_trained = True
+            self._update(released=False, earlier_ending=None)
+        with suppress(OSError):
+            settle(run)
+        return (reported and progress.ending) or verdict or attempt.ending_without_a_word()
+
+    def _check_pulse(self, attempt: Attempt) -> Ending | None:
+        """An ending, once a hang has gone on too long."""
+        silence, patience = attempt.silence(), self._stall_seconds
+        if silence > patience and self._run.status().state is State.STARTING:
+            patience *= PATIENCE_AT_START
+        if silence <= patience:
+            if self._lifecycle.stalled:
+                self._update(stalled=None)
+                self._say("notice", "The learner is getting on again.")
+            return None
+        span = formatting.duration(silence)
+        words = f"The learner has hung for over {span}. Its stack is in the log."
+        if not self._lifecycle.stalled:
+            attempt.dump_stack()
+            self._say("stalled", words)
+            self._update(stalled=words)
+        too_long = silence > PATIENCE_BEFORE_RESTART * patience
+        return Ending(state=State.FAILED, error=words, may_pass=True) if too_long else None
+
+    def _after(self, ending: Ending) -> Ending | None:
+        """How the run ends, or None once there should be another learner."""
+        lifecycle = self._lifecycle
+        # A first learner that can't even start is left to the launch, which is waiting for it.
+        if ending.may_pass and (self._has_trained or lifecycle.attempt > 1):
+            if (delay := self._restarts.delay(self._run.progress())) is not None:
+                return self._back_off(ending, delay)
+            error = (
+                f"{ending.error} It was restarted {MOST_IN_A_ROW} times without getting further."
+            )
+            ending = Ending(state=State.FAILED, error=error)
+        if ending.error and lifecycle.released:  # a resume or a change that couldn't start
+            self._answer_all(ending.error)
+            return self._rest()
+        return self._rest() if ending.state is State.PAUSED else ending
+
+    def _back_off(self, ending: Ending, delay: float) -> Ending | None:
+        count = f"{self._restarts.in_a_row} of {MOST_IN_A_ROW}"
+        self._say("restarting", f"{ending.error} Restart {count}, in {delay:g} s.")
+        self._update(restarted=True)
+        deadline = time.monotonic() + delay
+        for letters in self._wait():
+            if any(isinstance(letter.command, Kill) for letter in letters):
+                break
+            if time.monotonic() > deadline:
+                return None
+        return STOPPED
+
+    def _rest(self) -> Ending | None:
+        """With no learner, until a command needs one."""
+        self._update(released=True, errand=False, restarted=False, insist=True)
+        for letters in self._wait():
+            for letter in letters:
+                if isinstance(letter.command, Kill | Stop):
+                    return STOPPED
+                if not isinstance(letter.command, Pause):
+                    self._update(errand=not isinstance(letter.command, Resume))
+                    return None
+                self._answer(letter, f"released; saved {self._run.progress().checkpoint}")
+        return STOPPED
+
+    def _end(self, ending: Ending) -> None:
+        run, lifecycle = self._run, self._lifecycle
+        killed = any(isinstance(letter.command, Kill) for letter in self._look())
+        errand_done = lifecycle.errand and not (ending.error or killed)
+        earlier = None if errand_done else lifecycle.earlier_ending
+        for letter in self._look():
+            if isinstance(letter.command, Kill):
+                self._answer(letter, "ended without a checkpoint")
+            elif isinstance(letter.command, Stop) and not (ending.error or killed):
+                self._answer(letter, f"saved {run.progress().checkpoint}")
+        self._answer_all(ending.error or f"the run {ending.state} first")
         if earlier is None and not lifecycle.errand:
-            run.events.append(_ending_event(ending, progress.iteration))
-    finally:
+            kinds: dict[State, EventKind] = {State.FINISHED: "finished", State.STOPPED: "stopped"}
+            message = ending.error or f"after iteration {run.progress().iteration}"
+            self._say(kinds.get(ending.state, "failed"), message)
         # Last, so that whoever sees the run ended also finds its answers.
-        lifecycle.ending = earlier or ending
-        run.write_lifecycle(lifecycle)
+        self._update(ending=earlier or ending, insist=True)
 
+    def _wait(self) -> Iterator[list[Letter]]:
+        while not self._told_to_stop:
+            yield self._look()
+            time.sleep(POLL_SECONDS)
 
-def _watch(run: Run, learner: subprocess.Popen[bytes], lifecycle: Lifecycle) -> list[Letter]:
-    """Wait for the learner to exit. Returns the kill commands that made it."""
-    readings = ReadingsRecorder(run)
-    while True:
-        with suppress(subprocess.TimeoutExpired):
-            learner.wait(POLL_SECONDS)
-            return []
-        with suppress(OSError):  # a file server's hiccup is no reason to abandon the learner
-            if kills := [sent for sent in run.mailbox.pending() if isinstance(sent.command, Kill)]:
-                os.killpg(learner.pid, signal.SIGKILL)
-                learner.wait()
-                return kills
-            if abs(time.time() - lifecycle.heartbeat) > HEARTBEAT_SECONDS:
-                lifecycle.heartbeat = time.time()
-                run.write_lifecycle(lifecycle)
-                readings.record(learner.pid)
+    def _look(self) -> list[Letter]:
+        """The pending commands. Also keeps up the heartbeat."""
+        with suppress(OSError, MarltuiError):  # a file server's hiccup mustn't end the run
+            if abs(time.time() - self._lifecycle.heartbeat) > HEARTBEAT_SECONDS:
+                self._update()
+                if self._lifecycle.learner_pid is not None:
+                    self._readings.record(self._lifecycle.learner_pid)
+        with suppress(OSError):
+            return self._run.mailbox.pending()
+        return []
 
+    def _update(self, *, insist: bool = False, **changes: Any) -> None:
+        """With `insist`, waits for room on the disk. Otherwise the next heartbeat makes up."""
+        self._give_way_to_a_successor()
+        self._lifecycle = self._lifecycle.model_copy(update=changes | {"heartbeat": time.time()})
+        while True:
+            try:
+                return self._run.write_lifecycle(self._lifecycle)
+            except OSError as error:
+                if not (insist and is_disk_full(error)) or self._told_to_stop:
+                    return None
+            time.sleep(1)
 
-def _cause(run: Run, exit_status: int, log_start: int) -> str:
-    """Why a learner that left no word of its own is gone."""
-    if exit_status == -signal.SIGKILL:
-        return "The learner was killed by SIGKILL, perhaps for lack of memory."
-    if exit_status < 0:
-        name = next((known.name for known in signal.Signals if known == -exit_status), "a signal")
-        return f"The learner was killed by {name}."
-    tail = LineTail(run.log_path, max(log_start, size_of(run.log_path) - 4096))
-    lines = [line.strip() for line in tail.read(finished=True) if line.strip()]
-    last_words = f" Its last line: {formatting.printable(lines[-1])[:300]}" if lines else ""
-    return f"The learner exited with status {exit_status}.{last_words}"
+    def _give_way_to_a_successor(self) -> None:
+        """Where locks don't reach across hosts, a run that looked lost may have been resumed."""
+        with suppress(OSError, MarltuiError):
+            if self._run.lifecycle().owner != self._lifecycle.owner:
+                if self._attempt is not None:
+                    self._attempt.kill()
+                raise SystemExit("Another supervisor has taken this run over.")
 
+    def _say(self, kind: EventKind, message: str) -> None:
+        with suppress(OSError):
+            iteration = self._run.progress().iteration
+            self._run.events.append(Event(iteration=iteration, kind=kind, message=message))
 
-def _ending_event(ending: Ending, iteration: int) -> Event:
-    kinds: dict[State, EventKind] = {State.FINISHED: "finished", State.STOPPED: "stopped"}
-    message = ending.error or f"after iteration {iteration}"
-    return Event(iteration=iteration, kind=kinds.get(ending.state, "failed"), message=message)
+    def _answer(self, letter: Letter, message: str) -> None:
+        with suppress(OSError):
+            self._run.mailbox.answer(letter, self._run.progress().iteration, message, applied=True)
+
+    def _answer_all(self, reason: str) -> None:
+        with suppress(OSError):
+            self._run.mailbox.refuse_all(self._run.progress().iteration, reason)
+
+    def _pass_on_signal(self, *_: object) -> None:
+        self._told_to_stop = True
+        if self._attempt is not None:
+            self._attempt.terminate()

@@ -1,6 +1,9 @@
 """Small games whose right answers are known."""
 
 import os
+import subprocess
+import time
+from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces
@@ -256,3 +259,24 @@ class Poisoned(Game):
     def step(self, actions):
         self.count += 1
         return super().step(actions)
+
+
+class Troubled(Poisoned):
+    def __init__(self, raises_at=None, hangs_on=None, child=False, sees_from=None):
+        super().__init__()
+        self.raises_at, self.hangs_on, self.sees_from = raises_at, hangs_on, sees_from
+        self.child = subprocess.Popen(["sleep", "600"]) if child else None
+
+    def observe(self, agent):
+        wrong = self.sees_from is not None and self.count >= self.sees_from
+        return np.zeros(3, np.float32) if wrong else super().observe(agent)
+
+    def step(self, actions):
+        if self.count == self.raises_at:
+            raise RuntimeError("the simulator broke")
+        self.wait_at_the_gate()
+        return super().step(actions)
+
+    def wait_at_the_gate(self):
+        while self.hangs_on and Path(self.hangs_on).exists():
+            time.sleep(0.05)

@@ -1,4 +1,5 @@
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,7 +16,9 @@ def run():
 
 @pytest.fixture
 def controls(run):
-    return Controls(run.mailbox, Reporter(run), shutdown=lambda: None)
+    return Controls(
+        run.mailbox, Reporter(run), SimpleNamespace(beat=lambda: None, reason_to_stop=lambda: None)
+    )
 
 
 def in_thread(function):

@@ -1,16 +1,23 @@
+import hashlib
+
 import pytest
 
 from marltui.errors import MarltuiError
-from marltui.runs.checkpoints import CheckpointStore
+from marltui.runs.checkpoints import CheckpointStore, best_of
 
 
-def add(store, iteration, reason="interval", write=lambda folder: (folder / "data").touch()):
-    return store.add(write, iteration=iteration, frames=0, reason=reason, metrics_segment=0)
+def add(store, iteration, reason="interval", write=None, **returns):
+    def usual(folder):
+        (folder / "data").write_text("weights")
+
+    about = {"iteration": iteration, "frames": 0, "reason": reason, "metrics_segment": 0}
+    return store.add(write or usual, returns=returns, **about)
 
 
 def test_a_checkpoint_appears_whole_or_not_at_all(tmp_path):
     store = CheckpointStore(tmp_path)
     first = add(store, 1)
+    assert store.newest().checksums == {"data": hashlib.sha256(b"weights").hexdigest()}
 
     def fail_halfway(folder):
         (folder / "data").write_text("half")
@@ -22,17 +29,29 @@ def test_a_checkpoint_appears_whole_or_not_at_all(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == [first]
 
 
-def test_pruning_keeps_the_newest_and_the_manual_ones(tmp_path):
+def test_pruning_keeps_the_newest_the_manual_ones_and_each_groups_best(tmp_path):
     store = CheckpointStore(tmp_path)
-    for iteration, reason in [(1, "interval"), (2, "manual"), (9, "interval"), (10, "finish")]:
-        add(store, iteration, reason)
-    store.prune(keep=2)
-    assert [saved.id for saved in store.saved()] == ["0002-i2", "0003-i9", "0004-i10"]
+    add(store, 1, red=0, blue=9)
+    add(store, 2, "manual", red=1, blue=0)
+    add(store, 3, red=5, blue=0)
+    add(store, 4, red=2, blue=2)
+    add(store, 5, "finish", red=3, blue=3)
+    store.prune(keep=1)
+    assert [saved.iteration for saved in store.saved()] == [1, 2, 3, 5]
+    assert best_of(store.saved()) == {"red": "0003-i3", "blue": "0001-i1"}
 
 
-def test_a_damaged_newest_checkpoint_is_not_passed_over_in_silence(tmp_path):
+@pytest.mark.parametrize("file", ["checkpoint.json", "data"])
+def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(tmp_path, file):
     store = CheckpointStore(tmp_path)
-    add(store, 1)
-    (tmp_path / add(store, 2) / "checkpoint.json").write_text("{")
-    with pytest.raises(MarltuiError, match="0002-i2 is damaged"):
-        store.newest()
+    first, damaged = add(store, 1), tmp_path / add(store, 2) / file
+    damaged.write_text("weighty")
+    whole, passed_over = store.newest_whole()
+    assert (whole.id, passed_over) == (first, [damaged])
+
+    store.set_aside(damaged)
+    assert add(store, 2) == "0003-i2"
+    for saved in store.saved():
+        (saved.path / "data").unlink()
+    with pytest.raises(MarltuiError, match="0003-i2/data is damaged, and there is no whole"):
+        store.newest_whole()

@@ -82,8 +82,7 @@ class OffPolicy(Algorithm):
 
     def forget(self, agents: list[int]) -> None:
         super().forget(agents)
-        if self.replay.rows is not None:
-            self.replay.rows.decision.memory[:, agents] = 0
+        self.replay.forget(agents)
 
     def learn(self, experience: Experience) -> Iterator[None]:
         experiment, recurrent = self.experiment, self.recurrent

@@ -10,11 +10,12 @@ import torch
 
 from marltui import formatting
 from marltui.config.schema import Config
+from marltui.errors import UsageError
 from marltui.hardware.cgroup import memory_limit
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.machine import Placement, gpus_present
-from marltui.learner.memory.needs import Needs, needs_of
+from marltui.learner.machine import Placement, gpus_present, place
+from marltui.learner.memory.needs import Needs, needs_of, weight_bytes
 from marltui.runs.forecast import PARTS, Forecast, Plan
 
 # Torch's kernels and scratch space, which are loaded when they are first used.
@@ -128,6 +129,17 @@ class Forecaster:
             gpu=gpu if on_gpu else {},
             host_room=_host_room(),
             gpu_room=_gpu_room(placement),
+        )
+
+
+def require_room_for_weights(config: Config, specs: Mapping[str, GroupSpec]) -> None:
+    """Before they are allocated, which the kernel might answer by killing someone else's run."""
+    placement = place(config)
+    room = _gpu_room(placement) if placement.train.startswith("cuda") else _host_room()
+    if room is not None and (size := weight_bytes(config, specs)) > room:
+        raise UsageError(
+            f"The networks' weights alone take {formatting.memory(size)}, and {placement.train} "
+            f"has room for {formatting.memory(room)}. `marltui plan` shows what to change."
         )
 
 

@@ -1,6 +1,7 @@
 """What each group of a config needs, wherever it is put."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -56,6 +57,16 @@ def needs_of(
         raise
     except Exception:  # a model that looks at its values, as a GNN does, needs real ones
         return on(torch.device("cpu"))
+
+
+def weight_bytes(config: Config, specs: Mapping[str, GroupSpec]) -> int:
+    """0 for a model that can't be built without being allocated."""
+    meta = torch.device("meta")
+    with suppress(Exception), Randomness([]).set_aside(0), meta:
+        groups = make_groups(config, specs, meta, meta).values()
+        modules = [module for group in groups for module in group.modules.values()]
+        return sum(weight.nbytes for module in modules for weight in module.weights)
+    return 0
 
 
 def _measure(config: Config, group: Algorithm, view: View) -> Needs:

@@ -1,0 +1,60 @@
+"""Limits on what is read as a config, checked before anything that is slow or recursive."""
+
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any
+
+import yaml
+
+from marltui.errors import UsageError
+
+MOST_BYTES = 256 * 1024
+MOST_FILES = 64
+MOST_DEPTH = 20
+MOST_VALUES = 10_000
+MOST_OVERRIDE_CHARACTERS = 10_000
+# Each can stand for several others, so their work grows exponentially.
+MOST_INTERPOLATIONS = 20
+
+
+def check_yaml(text: bytes, name: object) -> None:
+    """An alias counts for all that it stands for."""
+    if len(text) > MOST_BYTES:
+        raise UsageError(f"{name} is over {MOST_BYTES // 1024} KiB, the limit for a config.")
+    total, opened, anchored = 0, list[tuple[Any, int]](), dict[Any, int]()
+    for event in yaml.parse(text, yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, total))
+            anchored[event.anchor] = MOST_VALUES  # for an alias inside its own anchor
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            anchored[anchor] = total - before
+        total += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        if len(opened) > MOST_DEPTH:
+            raise UsageError(f"{name}, line {line}: nested more than {MOST_DEPTH} deep.")
+        if total > MOST_VALUES:
+            raise UsageError(f"{name}, line {line}: more than {MOST_VALUES:,} keys and values.")
+
+
+def check_overrides(overrides: Iterable[str]) -> None:
+    text = " ".join(overrides)
+    if len(text) > MOST_OVERRIDE_CHARACTERS:
+        raise UsageError(
+            f"The overrides are over {MOST_OVERRIDE_CHARACTERS:,} characters. Use --config FILE."
+        )
+    depths = accumulate((each in "[{(") - (each in ")}]") for each in text)
+    if (
+        max(depths, default=0) > MOST_DEPTH
+        or max(_dots(each) for each in text.split() or [""]) > MOST_DEPTH
+    ):
+        raise UsageError(f"An override is nested more than {MOST_DEPTH} deep.")
+
+
+def check_interpolations(values: object) -> None:
+    if str(values).count("${") > MOST_INTERPOLATIONS:
+        raise UsageError(f"A config can have {MOST_INTERPOLATIONS} interpolations at most.")
+
+
+def _dots(override: str) -> int:
+    return override.partition("=")[0].count(".")

@@ -1,0 +1,67 @@
+"""A trainer's state into a checkpoint, and back."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from marltui.learner.algorithms.off_policy import OffPolicy
+from marltui.learner.archive import ReplayArchive
+from marltui.learner.serialization import load_state, save_state
+from marltui.learner.trainer import Trainer
+from marltui.runs.changes import Steering
+from marltui.runs.checkpoints import STEERING, CheckpointStore, SavedCheckpoint
+from marltui.runs.files import write_record
+
+
+class Checkpointer:
+    def __init__(self, store: CheckpointStore, trainer: Trainer) -> None:
+        self._store, self._trainer = store, trainer
+        self._saved_at = time.monotonic()
+        self._replaying = {
+            name: (group, ReplayArchive(store.folder / ".replay" / str(position)))
+            for position, (name, group) in enumerate(trainer.groups.items())
+            if isinstance(group, OffPolicy)
+        }
+
+    @property
+    def due(self) -> bool:
+        experiment = self._trainer.experiment
+        by_time = 0 < experiment.checkpoint_seconds <= time.monotonic() - self._saved_at
+        return by_time or self._trainer.passed(experiment.checkpoint_interval)
+
+    def keep_up(self) -> None:
+        """After each iteration."""
+        if not self._trainer.experiment.exclude_buffer_from_checkpoint:
+            for group, archive in self._replaying.values():
+                archive.keep_up(group.replay)
+
+    def save(self, steering: Steering, **about: Any) -> str:
+        trainer, archived = self._trainer, []
+
+        def write(folder: Path) -> dict[str, str]:
+            state, linked = trainer.state_dict(), dict[str, str]()
+            for name, (group, archive) in self._replaying.items():
+                if (replay := state["groups"][name]["replay"]) is not None:
+                    linked |= archive.save(group.replay, replay, folder)
+                    archived.append(archive)
+            save_state(state, folder)
+            write_record(folder / STEERING, steering)
+            return linked
+
+        saved = self._store.add(write, iteration=trainer.iteration, frames=trainer.frames, **about)
+        for archive in archived:
+            archive.saved_in(self._store.folder / saved)
+        self._saved_at = time.monotonic()
+        return saved
+
+    def load(self, checkpoint: SavedCheckpoint, same_episodes: bool) -> str:
+        """Returns words for what starts afresh."""
+        state = load_state(checkpoint.path)
+        afresh = "" if state["collector"] and same_episodes else "; episodes start afresh"
+        for name, (_, archive) in self._replaying.items():
+            empty: dict[str, Any] = {"increments": [], "pieces": []}
+            archive.load((replay := state["groups"][name]["replay"]) or empty, checkpoint)
+            if replay is None and checkpoint.iteration and "replay" not in afresh:
+                afresh += "; replay starts afresh"
+        self._trainer.load_state_dict(state, same_episodes)
+        return afresh

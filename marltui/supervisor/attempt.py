@@ -1,0 +1,80 @@
+"""One learner, from its start to its end: is it alive, is it getting on, and how did it go."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+from marltui import formatting
+from marltui.hardware.cgroup import oom_kills
+from marltui.runs.files import LineTail, size_of
+from marltui.runs.records import Ending, State
+from marltui.runs.run import Run
+from marltui.supervisor.processes import spawn
+
+
+class Attempt:
+    def __init__(self, run: Run, lock: int) -> None:
+        self._run = run
+        self._log_start, self._oom_kills = size_of(run.log_path), oom_kills()
+        self._pulse, far_end = os.pipe()
+        os.set_blocking(self._pulse, False)
+        self._process = spawn("marltui.learner", run, [lock, far_end], os.getpid())
+        os.close(far_end)
+        self.pid = self._process.pid
+        self._last_pulse = time.monotonic()
+
+    def exits_within(self, seconds: float) -> bool:
+        try:
+            self._process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        self._kill_group()  # env workers, and whatever the user's code started
+        os.close(self._pulse)
+        return True
+
+    def silence(self) -> float:
+        """Seconds since the learner last passed a safe point."""
+        with suppress(BlockingIOError):
+            if os.read(self._pulse, 4096):
+                self._last_pulse = time.monotonic()
+        return time.monotonic() - self._last_pulse
+
+    # A child's pid is ours until it is reaped, and its group's id while the group has a member.
+    # So none of these can reach a stranger.
+
+    def terminate(self) -> None:
+        """It checkpoints, then stops."""
+        self._process.terminate()
+
+    def dump_stack(self) -> None:
+        self._process.send_signal(signal.SIGUSR1)
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            self._kill_group()
+
+    def ending_without_a_word(self) -> Ending:
+        """For a learner that didn't say how it ended."""
+        status = self._process.returncode
+        if status == -signal.SIGTERM:  # before it could set a handler
+            return Ending(state=State.STOPPED)
+        if status == -signal.SIGKILL and (oom_kills() or 0) > (self._oom_kills or 0):
+            cause = "The kernel killed the learner for lack of memory; see `marltui plan`."
+        elif status < 0:
+            name = next((known.name for known in signal.Signals if known == -status), "a signal")
+            cause = f"The learner was killed by {name}."
+        else:
+            cause = f"The learner exited with status {status}.{self._last_words()}"
+        return Ending(state=State.FAILED, error=cause, may_pass=status < 0)
+
+    def _last_words(self) -> str:
+        log = self._run.log_path
+        tail = LineTail(log, max(self._log_start, size_of(log) - 4096))
+        lines = [line.strip() for line in tail.read(finished=True) if line.strip()]
+        return f" Its last line: {formatting.printable(lines[-1])[:300]}" if lines else ""
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
