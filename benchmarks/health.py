@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 
@@ -76,7 +77,7 @@ HEALTHY = [
 ]
 
 ORCHARD = [
-    *example("orchard", 6),
+    *example("orchard", 4),
     "experiment.share_policy_params=true",
     "experiment.train_device=cpu",
     "experiment.evaluation=false",
@@ -129,7 +130,8 @@ def healthy(runs, chosen):
 
 def orchard(_):
     """The run with the suggested fix is launched from the very words that the doctor prints."""
-    run, raised = warnings_of(*ORCHARD, "model.guard_encoder=false")
+    guards = product(("model", "critic_model"), ("guard_encoder", "scale_pixels"))
+    run, raised = warnings_of(*ORCHARD, *(f"{model}.{guard}=false" for model, guard in guards))
     saturated = [each for each in raised if each["rule"] == "saturated"]
     for each in saturated:
         print(f"iteration {each['iteration']}, {each['group']}: {each['message']}\n  {each['fix']}")
@@ -137,7 +139,7 @@ def orchard(_):
         return ["the unguarded encoder went unflagged"]
     fixed, raised = warnings_of(*shlex.split(saturated[0]["fix"].partition("marltui launch")[2]))
     for name, each in (("unguarded", run), ("fixed", fixed)):
-        last = marltui("metrics", each, "--key", "layer/*/policy.head.0/*")[-1]
+        last = marltui("metrics", each, "--key", "layer/*.head.0/saturated")[-1]
         print(name, {key: round(value, 4) for key, value in last.items()})
     return [each["rule"] for each in raised if each["rule"] == "saturated"]
 

@@ -1,5 +1,6 @@
 """The Hydra groups that ship in `conf/`, and their options."""
 
+import copy
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -46,8 +47,13 @@ def find_option(group: str, name: object) -> str:
 def read_option(group: str, name: object) -> dict[str, Any]:
     """An option's values, with those of the option beside it that it extends."""
     option = find_option(group, name)
-    values: dict[str, Any] = yaml.safe_load((CONF / group / f"{option}.yaml").read_bytes())
+    values: dict[str, Any] = copy.deepcopy(_parsed(CONF / group / f"{option}.yaml"))
     extended, *_ = values.pop("defaults", ["_self_"])
     return (
         values if extended == "_self_" else read_option(group, extended.partition("@")[0]) | values
     )
+
+
+@cache
+def _parsed(path: Path) -> Any:
+    return yaml.safe_load(path.read_bytes())

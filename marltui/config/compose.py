@@ -1,10 +1,10 @@
 """Put a config together: Hydra's groups first, then a file's values, then the overrides."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
-import hydra
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -25,8 +25,7 @@ def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
             sections.append(f"{group}={option}" if group == place else f"{group}@{place}={option}")
         else:
             nested.append((place, {"name": option}))  # validation fills in the rest
-    with hydra.initialize_config_dir(str(catalog.CONF), version_base="1.3"):
-        defaults = hydra.compose("config", sections)
+    defaults = OmegaConf.create(_composed(tuple(sections)))
     config = _with_values(defaults, nested + saved.values + typed.values)
     for entry in config.schedule:  # a bad value shouldn't wait for its iteration to show
         with_settings(config.plain(), entry.set or {}, entry.group)
@@ -50,6 +49,15 @@ def with_settings(
     """With values that hold for one group, or for all, also those that had their own."""
     placed = [(at, x) for key, x in values.items() for at in live.places_of(key, group, stored)]
     return _with_values(OmegaConf.create(dict(stored)), placed)
+
+
+@cache
+def _composed(sections: tuple[str, ...]) -> dict[Any, Any]:
+    """A sweep's runs mostly choose the same options, and Hydra takes a while."""
+    import hydra
+
+    with hydra.initialize_config_dir(str(catalog.CONF), version_base="1.3"):
+        return cast(dict[Any, Any], OmegaConf.to_container(hydra.compose("config", [*sections])))
 
 
 def _with_values(config: DictConfig, values: Iterable[tuple[str, Any]]) -> Config:

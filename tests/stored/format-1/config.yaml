@@ -1,0 +1,124 @@
+seed: 0
+task:
+  name: vmas/navigation
+  max_steps: 5
+  group_map: null
+  kwargs: {}
+  n_agents: 2
+  collisions: false
+  agents_with_same_goal: 1
+  split_goals: false
+  observe_all_goals: false
+  shared_rew: false
+  lidar_range: 0.35
+  agent_radius: 0.1
+algorithm:
+  name: masac
+  share_param_critic: true
+  num_qvalue_nets: 2
+  loss_function: l2
+  delay_qvalue: true
+  target_entropy: auto
+  discrete_target_entropy_weight: 0.2
+  alpha_init: 1.0
+  min_alpha: null
+  max_alpha: null
+  fixed_alpha: false
+  scale_mapping: biased_softplus_1.0
+  use_tanh_normal: true
+  coupled_discrete_values: true
+model:
+  name: gru
+  mlp_num_cells:
+  - 4
+  mlp_layer_class: torch.nn.Linear
+  mlp_activation_class: torch.nn.Tanh
+  mlp_activation_kwargs: null
+  mlp_norm_class: null
+  mlp_norm_kwargs: null
+  hidden_size: 4
+  n_layers: 1
+  bias: true
+  dropout: 0.0
+  compile: false
+critic_model:
+  name: mlp
+  num_cells:
+  - 4
+  layer_class: torch.nn.Linear
+  activation_class: torch.nn.Tanh
+  activation_kwargs: null
+  norm_class: null
+  norm_kwargs: null
+  num_feature_dims: 1
+groups: {}
+experiment:
+  sampling_device: auto
+  train_device: cpu
+  buffer_device: auto
+  precision: auto
+  threads: 1
+  share_policy_params:
+    agents: false
+  distill_steps: 600
+  prefer_continuous_actions: true
+  gamma: 0.9
+  lr: 0.0003
+  adam_eps: 1.0e-06
+  adam_extra_kwargs: {}
+  clip_grad_norm: true
+  clip_grad_val: 5.0
+  max_n_iters: 4
+  max_n_frames: 3000000
+  collect_with_grad: false
+  parallel_collection: false
+  on_policy_collected_frames_per_batch: 3000
+  on_policy_n_envs_per_worker: 60
+  on_policy_n_minibatch_iters: 3
+  on_policy_minibatch_size: 300
+  off_policy_collected_frames_per_batch: 8
+  off_policy_n_envs_per_worker: 2
+  off_policy_n_optimizer_steps: 2
+  off_policy_train_batch_size: 4
+  off_policy_sequence_length: 2
+  off_policy_memory_size: 1000000
+  off_policy_init_random_frames: 0
+  off_policy_use_prioritized_replay_buffer: true
+  off_policy_prb_alpha: 0.6
+  off_policy_prb_beta: 0.4
+  soft_target_update: true
+  polyak_tau: 0.005
+  hard_target_update_frequency: 5
+  exploration_eps_init: 0.8
+  exploration_eps_end: 0.01
+  exploration_anneal_frames: null
+  evaluation: true
+  evaluation_interval: 120000
+  evaluation_episodes: 10
+  evaluation_deterministic_actions: true
+  evaluation_static: false
+  render: false
+  loggers: []
+  project_name: marltui
+  wandb_extra_kwargs: {}
+  create_json: false
+  save_folder: null
+  checkpoint_interval: 120000
+  checkpoint_seconds: 600.0
+  checkpoint_at_end: true
+  keep_checkpoints_num: 3
+  exclude_buffer_from_checkpoint: false
+  restore_file: null
+  restore_map_location: null
+launcher:
+  name: local
+  max_parallel: null
+  stall_seconds: 60.0
+  group_writable: false
+schedule:
+- iteration: 2
+  share: false
+  set: null
+  freeze: null
+  group: null
+  merge: distill

@@ -1,0 +1,133 @@
+"""Whatever a user sends or sets, the result is a sound run or a plain refusal."""
+
+import secrets
+import time
+from collections import Counter
+from contextlib import closing, suppress
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from marltui.config.compose import compose
+from marltui.config.sharing import block_of_each
+from marltui.config.validation import validate
+from marltui.errors import MarltuiError, UsageError
+from marltui.learner.checkpointing import Checkpointer
+from marltui.learner.loop import train
+from marltui.learner.reporter import Reporter
+from marltui.runs.commands import Checkpoint, Freeze, Pause, Resume, Rollback, Set, Share, Stop
+from marltui.runs.metrics import MetricReader
+from marltui.runs.records import Progress, State
+from tests.learner.support import iterate, trainer_for
+from tests.support import TINY, game, stored_run
+
+
+def seeded(n_examples):
+    return settings(
+        max_examples=n_examples,
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+    )
+
+
+GROUPS = st.sampled_from([None, "agent", "nobody"])
+COMMANDS = st.one_of(
+    st.sampled_from([Pause(), Resume(), Checkpoint()]),
+    st.builds(
+        Share,
+        sharing=st.sampled_from([True, False, [["agent_0", "agent_2"], ["agent_1"]], [["x"]]]),
+        group=GROUPS,
+        merge=st.sampled_from(["distill", "mean", "agent=agent_1"]),
+    ),
+    st.builds(
+        Set,
+        values=st.sampled_from([{"experiment.lr": x} for x in (0, 0.01, -1, "fast")]),
+        group=GROUPS,
+    ),
+    st.builds(Freeze, group=st.sampled_from(["agent", "nobody"]), frozen=st.booleans()),
+    st.builds(Rollback, to=st.sampled_from([None, None, "1", "2", "nowhere"])),
+)
+
+
+class Sender:
+    """Stands where the supervisor would, and sends a command whenever the learner looks up."""
+
+    def __init__(self, run, commands):
+        self.run, self.waiting, self.sent = run, [*commands, Stop()], []
+
+    def beat(self):
+        pass
+
+    def reason_to_stop(self):
+        if self.waiting:
+            self.sent.append(self.run.mailbox.send(self.waiting.pop(0)))
+
+
+@seeded(12)
+@given(
+    commands=st.lists(COMMANDS, min_size=3, max_size=8), algorithm=st.sampled_from(["ippo", "iql"])
+)
+def test_any_sequence_of_commands_leaves_a_run_that_can_go_on(monkeypatch, commands, algorithm):
+    monkeypatch.setattr("marltui.learner.controls.POLL_SECONDS", 0)
+    run = stored_run(secrets.token_hex(6))
+    run.write_progress(Progress())
+    run.write_launch_config(compose([*TINY, *game("Everything"), f"algorithm={algorithm}"]).plain())
+    train(run, Reporter(run), sender := Sender(run, commands))
+
+    progress, newest = run.progress(), run.checkpoints.newest_whole()[0]
+    assert progress.ending.state is State.STOPPED
+    answers = Counter(event.command_id for event in run.events.read() if event.command_id)
+    assert answers == Counter(letter.id for letter in sender.sent[:-1])
+    assert "Traceback" not in "".join(event.message for event in run.events.read())
+    rows = list(MetricReader(run.metrics_path).rows())
+    assert [row["iteration"] for row in rows] == list(range(1, progress.iteration + 1))
+    assert (newest.iteration, newest.steering().config) == (progress.iteration, run.config())
+    assert newest.steering().changes == progress.changes
+
+    with closing(trainer_for(validate(run.config()))) as trainer:
+        Checkpointer(run.checkpoints, trainer).load(newest, same_episodes=True)
+        group, reported = trainer.groups["agent"], progress.groups["agent"]
+        assert group.policy.blocks == block_of_each(reported.share_policy_params, reported.agents)
+        assert ("grad_norm/agent" not in iterate(trainer)[0]) == reported.frozen
+
+
+def keys_of(values, prefix=""):
+    for name, value in values.items():
+        yield prefix + name
+        if isinstance(value, dict):
+            yield from keys_of(value, f"{prefix}{name}.")
+
+
+CHOICES = st.sampled_from(
+    [
+        ("algorithm=mappo",),
+        ("algorithm=masac", "model=gru", "model.hidden_size=4"),
+        ("algorithm=qmix", "model=cnn", "model.cnn_num_cells=[2]"),
+        ("algorithm=maddpg", "task.kwargs.actions=box"),
+    ]
+)
+VALUES = st.sampled_from(
+    ["0", "1", "2", "3", "-1", "0.5", "1e-30", "true", "false", "null", "nan", "inf", "[]", "[0]",
+     "[2,3]", "{}", "{a:1}", "auto", "''", "${seed}", "${nothing}", "torch.nn.ReLU", "os.sep"]
+)  # fmt: skip
+BASE = [each for each in (*TINY, *game("Everything")) if not each.startswith("model.")]
+
+
+@seeded(100)
+@given(choice=CHOICES, data=st.data())
+def test_any_config_gives_a_run_or_a_plain_refusal(choice, data):
+    keys = list(keys_of(compose([*BASE, *choice]).plain()))
+    pairs = data.draw(st.lists(st.tuples(st.sampled_from(keys), VALUES), min_size=1, max_size=2))
+    try:
+        config = compose([*BASE, *choice, *map("=".join, pairs)])
+    except UsageError as refusal:
+        assert 0 < len(str(refusal).splitlines()) <= 6  # noqa: PT017
+        return
+    try:
+        trainer = trainer_for(config)
+    except Exception:  # a launch turns any fault up to here into a refusal, and leaves no run
+        return
+    with closing(trainer), suppress(MarltuiError):
+        assert trainer.iterate(lambda: None, time.monotonic)["frames"] > 0
