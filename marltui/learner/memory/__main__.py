@@ -2,29 +2,47 @@
 
 import json
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from marltui.config.validation import validate
+from marltui.hardware.host import usable_cores
 from marltui.learner.answering import answer
+from marltui.learner.envs.factory import make_env
+from marltui.learner.envs.grouped import GroupedEnv
+from marltui.learner.machine import place
+from marltui.learner.memory.forecaster import Forecaster, held_now, with_experiment
 from marltui.learner.user_code import allow_imports_from
+
+# An env worker's own Python, with NumPy and Gymnasium.
+WORKER_BYTES = 60 * 2**20
 
 
 def plan(values: dict[str, Any]) -> dict[str, Any]:
-    # Imported here, since env workers load this module again and need no torch.
-    import torch
-
-    from marltui.learner.envs.factory import make_env
-    from marltui.learner.machine import place
-    from marltui.learner.memory.forecaster import Forecaster, held_now
-
+    """Simulators that are built one by one can take seconds each, so two stand for them all."""
     allow_imports_from(str(Path.cwd()))
     config, cpu = validate(values), torch.device("cpu")
-    with closing(make_env(config, config.n_envs, 0, cpu, training=False)) as env:
-        views = env.reset(torch.ones(config.n_envs, dtype=torch.bool))
-        forecaster = Forecaster(place(config), env.groups, views, base=held_now())
-        return forecaster.plan(config).model_dump()
+    in_process = with_experiment(config, parallel_collection=False)
+    n_built = config.n_envs if config.task.family == "vmas" else 1
+    with ExitStack() as stack:
+
+        def build() -> GroupedEnv:
+            env = make_env(in_process, n_built, 0, cpu, training=False)
+            return stack.enter_context(closing(env))
+
+        bare, env = held_now(), build()
+        views = env.reset(torch.ones(n_built, dtype=torch.bool))
+        base = held_now()
+        if n_built < config.n_envs:
+            build()
+            each = max(held_now() - base, 0)
+            n_workers = min(usable_cores(), config.n_envs) * config.experiment.parallel_collection
+            simulator = base - bare - each
+            base += (config.n_envs - 1) * each + n_workers * (WORKER_BYTES + simulator)
+        return Forecaster(place(config), env.groups, views, base).plan(config).model_dump()
 
 
 if __name__ == "__main__":

@@ -110,3 +110,13 @@ def test_a_trend_keeps_the_whole_history_in_a_few_means():
     for value in range(98):
         trend.add(value)
     assert trend.means == [8 * n + 3.5 for n in range(12)] + [96.5]
+
+
+def test_an_encoder_gets_the_same_gradient_however_its_batch_was_collected():
+    def encoder_norms(with_grad):
+        settings = ["algorithm=ippo", "model=cnn", f"experiment.collect_with_grad={with_grad}"]
+        rows = iterate(make_trainer(*game("Everything"), "model.cnn_num_cells=[4]", *settings), 2)
+        return [row["layer/agent/policy.encoder.0/grad_norm"] for row in rows]
+
+    assert encoder_norms(False) == encoder_norms(True)
+    assert min(encoder_norms(False)) > 0
