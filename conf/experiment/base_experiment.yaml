@@ -5,6 +5,7 @@ sampling_device: auto
 train_device: auto
 buffer_device: auto  # for replay, which can also be on disk
 precision: auto  # auto, fp32 or bf16
+kernels: auto  # on a CPU: auto, blas, onednn, or plain for none of the fast paths
 threads: auto  # CPU threads
 
 # Agents

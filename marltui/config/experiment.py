@@ -22,6 +22,7 @@ class ExperimentConfig(Section):
     train_device: Device
     buffer_device: BufferDevice
     precision: Literal["auto", "fp32", "bf16"]
+    kernels: Literal["auto", "plain", "blas", "onednn"]
     threads: Annotated[Literal["auto"] | Count, Field(description="auto, or a number from 1 up")]
 
     share_policy_params: Annotated[

@@ -9,7 +9,9 @@ import torch
 
 from marltui.config.schema import Config
 from marltui.errors import UsageError
+from marltui.hardware.cgroup import core_limit
 from marltui.hardware.host import resident_memory, usable_cores
+from marltui.learner.acceleration.install import best_kernels, keep_freed_memory
 from marltui.runs.records import Machine
 
 # Small networks gain nothing from more, and a shared node has other users.
@@ -36,7 +38,7 @@ def place(config: Config) -> Placement:
 
 
 def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
-    """A resumed run keeps its thread count, since that decides the order of a sum's terms."""
+    """A resumed run keeps its threads and kernels, since they decide how its sums round."""
     experiment, placement = config.experiment, place(config)
     for role, device in placement._asdict().items():
         _require(f"{role}_device", device)
@@ -46,7 +48,11 @@ def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
         threads = earlier.threads
     else:
         # Half, since torch's threads spin, and crawl as soon as anything else wants a core.
-        threads = min(max(usable_cores() // 2, 1), MOST_AUTO_THREADS)
+        cores = min(usable_cores(), core_limit() or usable_cores())
+        threads = min(max(cores // 2, 1), MOST_AUTO_THREADS)
+    kernels = experiment.kernels
+    if kernels == "auto":
+        kernels = earlier.kernels if earlier else best_kernels()
     gpu = next((device for device in placement if device.startswith("cuda")), None)
     return Machine(
         train_device=placement.train,
@@ -54,12 +60,14 @@ def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
         buffer_device=placement.buffer,
         precision="fp32",
         threads=threads,
+        kernels=kernels,
         gpu_uuid=None if gpu is None else f"GPU-{torch.cuda.get_device_properties(gpu).uuid}",
     )
 
 
 def configure_torch(machine: Machine) -> None:
     torch.set_num_threads(machine.threads)
+    keep_freed_memory()
     # Those checks would wait for the GPU at every step. Weights are checked once an iteration.
     torch.distributions.Distribution.set_default_validate_args(False)
     if gpus := gpus_of(machine):

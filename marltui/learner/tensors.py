@@ -5,26 +5,44 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 Tensors = dict[str, Tensor]
 NestT = TypeVar("NestT")
 
 
 def map_tensors(function: Callable[..., Any], nest: NestT, *others: NestT) -> NestT:
-    """Apply a function to each tensor in dicts and named tuples, or to each set of like ones."""
-    mapped: NestT = pytree.tree_map(function, nest, *others)
-    return mapped
+    """Apply a function to each tensor in dicts, lists and tuples, or to each set of like ones.
+
+    Torch's pytrees do the same, and took a tenth of a small update's time for it.
+    """
+    mapped: Any
+    rest: tuple[Any, ...] = others
+    if isinstance(nest, dict):
+        mapped = {k: map_tensors(function, x, *[o[k] for o in rest]) for k, x in nest.items()}
+    elif isinstance(nest, tuple | list):
+        items = [map_tensors(function, *each) for each in zip(nest, *rest, strict=True)]
+        mapped = getattr(nest, "_make", type(nest))(items)
+    else:
+        mapped = function(nest, *others)
+    return mapped  # type: ignore[no-any-return]
 
 
 def leaves(nest: Any) -> list[Tensor]:
-    return pytree.tree_leaves(nest)
+    if not isinstance(nest, dict | tuple | list):
+        return [nest]
+    return [
+        leaf
+        for part in (nest.values() if isinstance(nest, dict) else nest)
+        for leaf in leaves(part)
+    ]
 
 
 def restructure(nest: NestT, tensors: list[Tensor]) -> NestT:
     """The inverse of `leaves`: the nest's structure, with these tensors in it."""
-    refilled: NestT = pytree.tree_unflatten(tensors, pytree.tree_structure(nest))
-    return refilled
+    if len(tensors) != len(leaves(nest)):
+        raise ValueError(f"{len(tensors)} tensors can't fill {len(leaves(nest))} places")
+    remaining = iter(tensors)
+    return map_tensors(lambda _: next(remaining), nest)
 
 
 def detached(nest: NestT) -> NestT:

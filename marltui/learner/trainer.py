@@ -10,6 +10,7 @@ from torch import Tensor
 from marltui.config.schema import Config
 from marltui.config.sharing import Sharing
 from marltui.errors import MarltuiError
+from marltui.learner.acceleration.install import accelerate
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.factory import make_groups
 from marltui.learner.collection import Batch, Collector
@@ -62,6 +63,9 @@ class Trainer:
         self.groups = make_groups(config, env.groups, torch.device(machine.train_device), storage)
         self.collector = Collector(env, self.groups)
         for name, group in self.groups.items():
+            for module in group.modules.values():
+                accelerate(module.network, machine.kernels)
+                accelerate(module.target, machine.kernels)
             group.rehearse(self.collector.view_of(name))
         views = {name: self.collector.view_of(name) for name in self.groups}
         self.forecaster = Forecaster(place(config), env.groups, views, base)

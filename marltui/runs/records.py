@@ -1,6 +1,7 @@
 """The small JSON files that say what a run is and how far it has come. Each has one writer."""
 
 from enum import StrEnum
+from typing import Literal
 
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import SavedCheckpoint, number_of
@@ -9,6 +10,8 @@ from marltui.runs.findings import Finding
 from marltui.runs.forecast import Forecast
 
 FORMAT_VERSION = 1
+
+Kernels = Literal["plain", "blas", "onednn"]
 
 
 class State(StrEnum):
@@ -100,6 +103,7 @@ class Machine(Record):
     buffer_device: str = "cpu"
     precision: str
     threads: int
+    kernels: Kernels = "plain"
     gpu_uuid: str | None = None
 
 

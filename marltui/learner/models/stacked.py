@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.func import vmap
 
 from marltui.learner.tensors import Tensors, leaves, map_tensors
 
@@ -15,6 +15,9 @@ Blocks = tuple[int, ...]
 """Each agent's block, numbered from 0 by first appearance."""
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+# On a CPU, a block with this many rows is worth a call of its own, which has faster kernels.
+LEAST_ROWS_TO_LOOP = 200
 
 
 class Stacked(nn.Module):
@@ -33,6 +36,7 @@ class Stacked(nn.Module):
         self.only_block: int | None = None
         self.vectorise = vectorise and not list(self.module.buffers())
         own = [_tensors_of(each) for each in copies]
+        self._slots = _slots_of(self.module)
         self._replace_each(lambda path, _: torch.stack([tensors[path] for tensors in own]))
 
     def forward(self, inputs: Any) -> Any:
@@ -41,7 +45,8 @@ class Stacked(nn.Module):
         An agent dimension of 1 is an input that all agents have in common. If all inputs are, it is
         computed once a block, and with one block the output is common too.
         """
-        stacks, n_blocks = _tensors_of(self.module), max(self.blocks) + 1
+        stacks = {path: table[name] for path, (table, name) in self._slots.items()}
+        n_blocks = max(self.blocks) + 1
         common = all(tensor.shape[1] == 1 for tensor in leaves(inputs))
         if not common:
             inputs = self._for_each_agent(inputs)
@@ -51,7 +56,9 @@ class Stacked(nn.Module):
             )
         if n_blocks == 1:
             return self._call_together({path: x.squeeze(0) for path, x in stacks.items()}, inputs)
-        if self.vectorise and n_blocks == len(self.blocks):
+        first = leaves(inputs)[0]
+        few = first.is_cuda or first.shape[:-1].numel() < first.shape[1] * LEAST_ROWS_TO_LOOP
+        if self.vectorise and few and n_blocks == len(self.blocks):
             call = vmap(self._call, in_dims=(0, 1), out_dims=1, randomness="different")
             return call(stacks, self._for_each_agent(inputs))
 
@@ -80,7 +87,15 @@ class Stacked(nn.Module):
         return map_tensors(lambda x: x.unflatten(0, shape), outputs)
 
     def _call(self, weights: Tensors, inputs: Any) -> Any:
-        return functional_call(self.module, weights, (inputs,), tie_weights=False)
+        """As `functional_call` does, without its search through the module at every call."""
+        stacks = [(table, name, table[name]) for table, name in self._slots.values()]
+        try:
+            for path, (table, name) in self._slots.items():
+                table[name] = weights[path]
+            return self.module(inputs)
+        finally:
+            for table, name, stack in stacks:
+                table[name] = stack
 
     def _replace_each(self, replacement: Callable[[str, Tensor], Tensor]) -> None:
         made: dict[int, Tensor] = {}  # by identity, so that tied weights stay tied
@@ -144,14 +159,25 @@ def evaluating(network: ModuleT) -> Iterator[ModuleT]:
         network.train()
 
 
-def _tensors_of(module: nn.Module) -> Tensors:
+def is_opaque(values: Tensor) -> bool:
+    """Whether these are plain values on a CPU, with no `vmap` or probe following them."""
+    followed = torch._C._are_functorch_transforms_active() or torch._C._len_torch_function_stack()
+    return values.is_cpu and not followed
+
+
+def _slots_of(module: nn.Module) -> dict[str, tuple[dict[str, Any], str]]:
     """Every place that holds a tensor. A layer that is used twice counts once."""
     return {
-        f"{prefix}.{name}".lstrip("."): tensor
+        f"{prefix}.{name}".lstrip("."): (table, name)
         for prefix, part in module.named_modules()
-        for name, tensor in (*part._parameters.items(), *part._buffers.items())
+        for table in (part._parameters, part._buffers)
+        for name, tensor in table.items()
         if tensor is not None
     }
+
+
+def _tensors_of(module: nn.Module) -> Tensors:
+    return {path: table[name] for path, (table, name) in _slots_of(module).items()}
 
 
 def _agents(nest: Any, index: int | list[int]) -> Any:

@@ -65,13 +65,13 @@ def untrained_weights(module: str, network: nn.Module) -> dict[str, int]:
         own = layer.parameters(recurse=False)
         counts[f"{name}/frozen"] = sum(w.numel() for w in own if not w.requires_grad)
         for attribute, value in vars(layer).items():
-            if attribute not in _TORCHS_OWN and not isinstance(value, int | float | str | None):
+            if attribute not in _KNOWN and not isinstance(value, int | float | str | None):
                 strays = (w for w in _weights_in(value) if id(w) not in registered)
                 counts[f"{name}.{attribute}/unregistered"] = sum(w.numel() for w in strays)
     return {key: count for key, count in counts.items() if count}
 
 
-_TORCHS_OWN = frozenset(vars(nn.Module()))
+_KNOWN = frozenset([*vars(nn.Module()), "_slots"])
 
 
 def _weights_in(value: Any) -> Iterator[nn.Parameter]:

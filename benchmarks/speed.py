@@ -1,0 +1,152 @@
+"""Seconds an iteration and peak memory beside BenchMARL 1.5.2, the two sides taking turns."""
+
+import argparse
+import json
+import math
+import subprocess
+import sys
+import tempfile
+import timeit
+from itertools import pairwise
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import platformdirs
+import torch
+from common import describe_machine, scratch_home, train
+from torch.utils.flop_counter import FlopCounterMode
+
+from marltui.config.compose import compose
+from marltui.learner.acceleration.install import has_onednn
+from marltui.learner.machine import choose_machine
+from marltui.learner.trainer import Trainer
+
+PEER_PACKAGES = (
+    ["torch==2.13.0", "torchrl==0.11.1", "tensordict==0.11.0", "hydra-core", "tqdm", "vmas==1.5.2"],
+    ["--no-deps", "benchmarl==1.5.2"],
+)
+ON_POLICY = "experiment.on_policy_n_envs_per_worker=60"
+OFF_POLICY = [
+    "task=vmas/navigation",
+    "experiment.off_policy_n_envs_per_worker=60",
+    "experiment.off_policy_n_optimizer_steps=200",
+]
+WORKLOADS = {
+    "W1": ["algorithm=mappo", "task=vmas/balance"],
+    "W2": [
+        "algorithm=ippo",
+        "task=vmas/simple_tag",
+        "experiment.share_policy_params=false",
+        ON_POLICY,
+        "experiment.on_policy_n_minibatch_iters=15",
+    ],
+    "W3": ["algorithm=masac", *OFF_POLICY],
+    "W4": ["algorithm=qmix", *OFF_POLICY],
+    "W5": [
+        "algorithm=mappo",
+        "task=vmas/navigation",
+        "model=layers/gru",
+        ON_POLICY,
+        "experiment.on_policy_n_minibatch_iters=3",
+    ],
+}
+
+
+def install_peer(folder):
+    python = folder / "bin" / "python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    if subprocess.run([python, "-m", "pip", "show", "-q", "benchmarl"], check=False).returncode:
+        for packages in PEER_PACKAGES:
+            subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+    return python
+
+
+def peer_rows(python, threads, overrides):
+    command = [python, Path(__file__).with_name("peer.py"), str(threads), *overrides]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+
+
+def our_rows(threads, overrides):
+    own = ["experiment=base_experiment", "experiment.precision=fp32", "experiment.loggers=[]"]
+    return train(*own, f"experiment.threads={threads}", *overrides)
+
+
+def floor_seconds(overrides):
+    """The updates' matrix products alone, at the best rate that this machine has for any."""
+    config = compose(["experiment=base_experiment", "experiment.kernels=plain", *overrides])
+    experiment, flops = config.experiment, 0
+    n_updates = experiment.off_policy_n_optimizer_steps
+    if config.algorithm.on_policy:
+        minibatches = math.ceil(config.frames_per_iteration / experiment.on_policy_minibatch_size)
+        n_updates = experiment.on_policy_n_minibatch_iters * minibatches
+    trainer = Trainer(config, choose_machine(config), Path(tempfile.gettempdir()))
+    batch = trainer.collector.collect(100, lambda: None)
+    for name, group in trainer.groups.items():
+        group.observe(batch.experience[name])
+        steps = group.learn(batch.experience[name])
+        while not group.updater.log:
+            next(steps)
+        with FlopCounterMode(display=False) as counter:
+            next(steps)
+        flops += counter.get_total_flops() * n_updates
+
+    square = torch.randn(1024, 1024)
+    products = [lambda: square @ square]
+    if has_onednn():
+        products.append(
+            lambda: torch.ops.mkldnn._linear_pointwise(square, square, None, "none", [], "")
+        )
+    quickest = min(min(timeit.repeat(product, number=1, repeat=5)) for product in products)
+    return flops * quickest / (2 * 1024**3)
+
+
+def summary(runs):
+    """Each run's first iteration warms up."""
+    seconds = [b["time"] - a["time"] for rows in runs for a, b in pairwise(rows)]
+    peak = max(rows[-1]["memory/rss_peak"] for rows in runs) / 2**20
+    spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
+    return median(seconds), f"{median(seconds):.2f} s ({spread}), {peak:.0f} MiB"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument(
+        "--peer", type=Path, default=platformdirs.user_cache_path("marltui") / "peer"
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--iterations", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=1)
+    arguments = parser.parse_args()
+    python, ratios = install_peer(arguments.peer), []
+    torch.set_num_threads(arguments.threads)
+    print(describe_machine())
+    with scratch_home():
+        for name in arguments.workloads:
+            overrides = [
+                *WORKLOADS[name],
+                *(f"experiment.{role}_device=cpu" for role in ("train", "sampling", "buffer")),
+                "experiment.evaluation=false",
+                f"experiment.max_n_iters={arguments.iterations}",
+            ]
+            theirs, ours = [], []
+            for _ in range(arguments.rounds):
+                theirs.append(peer_rows(python, arguments.threads, overrides))
+                ours.append(our_rows(arguments.threads, overrides))
+            (peer, peer_text), (own, own_text) = summary(theirs), summary(ours)
+            collecting = median(row["time/collect"] for rows in ours for row in rows[1:])
+            ratios.append(peer / own)
+            print(
+                f"{name}: BenchMARL {peer_text}; marltui {own_text}; {ratios[-1]:.2f}×; collecting "
+                f"{collecting / own:.0%}, the floor {floor_seconds(overrides) / own:.0%}",
+                flush=True,
+            )
+    print(f"Geometric mean {geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×")
+
+
+if __name__ == "__main__":
+    main()

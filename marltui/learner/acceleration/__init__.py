@@ -1,0 +1,1 @@
+"""Faster ways to the same numbers. Models and algorithms know nothing of them."""

@@ -1,0 +1,76 @@
+import copy
+
+import pytest
+import torch
+
+from marltui.learner.acceleration.install import accelerate, has_onednn
+from marltui.learner.models.recurrent import GruCell
+from tests.learner.support import iterate, make_trainer
+
+LARGE = [
+    "task=vmas/navigation",
+    "model.num_cells=[64,64]",
+    "critic_model.num_cells=[64,64]",
+    *(f"experiment.{kind}_policy_n_envs_per_worker=64" for kind in ("on", "off")),
+    *(f"experiment.{kind}_policy_collected_frames_per_batch=256" for kind in ("on", "off")),
+    "experiment.on_policy_minibatch_size=256",
+    "experiment.off_policy_train_batch_size=256",
+]
+KERNELS = [
+    "blas",
+    pytest.param("onednn", marks=pytest.mark.skipif(not has_onednn(), reason="none")),
+]
+
+
+def nodes_behind(tensor):
+    found, waiting = set(), [tensor.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in found:
+            found.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {type(node).__name__ for node in found}
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["algorithm=mappo"],
+        ["algorithm=masac", "experiment.share_policy_params=false"],
+        ["algorithm=qmix", "model.activation_class=torch.nn.ReLU"],
+    ],
+    ids=lambda overrides: overrides[0],
+)
+def test_losses_and_gradients_are_those_of_the_plain_path(overrides, kernels):
+    def trained(kernels):
+        trainer, gradients = make_trainer(*LARGE, *overrides, f"experiment.kernels={kernels}"), []
+        group = trainer.groups["agents"]
+        for module in group.modules.values():
+            module.optimizer.register_step_pre_hook(
+                lambda *_, module=module: gradients.append([w.grad.clone() for w in module.weights])
+            )
+        losses = {key: x for key, x in iterate(trainer)[0].items() if key.startswith("loss/")}
+        return (losses, gradients), nodes_behind(group.policy.network(group.recent.view))
+
+    (fast, fast_nodes), (plain, plain_nodes) = trained(kernels), trained("plain")
+    assert "DenseBackward" in fast_nodes - plain_nodes
+    torch.testing.assert_close(fast, plain, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_unrolled_gru_equals_the_cell_in_value_and_gradient(bias):
+    torch.manual_seed(0)
+    plain = GruCell(3, 5, bias).double()
+    accelerate(fast := copy.deepcopy(plain), "blas")
+    given = [
+        torch.randn(*shape, dtype=torch.double, requires_grad=True) for shape in ((4, 7, 3), (4, 5))
+    ]
+    weights = torch.randn(4, 7, 5, dtype=torch.double)
+
+    def results(cell):
+        outputs, memory = cell(*given)
+        loss = (outputs * weights).sum() + memory.square().sum()
+        return outputs, memory, torch.autograd.grad(loss, [*given, *cell.parameters()])
+
+    assert "_UnrolledBackward" in nodes_behind(fast(*given)[0])
+    torch.testing.assert_close(results(fast), results(plain))
