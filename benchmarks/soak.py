@@ -5,6 +5,7 @@ effect twice, or half, would leave the run on another path.
 """
 
 import argparse
+import math
 import random
 import time
 from collections import Counter
@@ -63,6 +64,10 @@ def outcome(run):
     return state, history
 
 
+def is_starting(status):
+    return status.state is State.STARTING and status.pid
+
+
 class Tormentor:
     def __init__(self, run, chance):
         self.run, self.chance, self.tally = run, chance, Counter()
@@ -73,8 +78,10 @@ class Tormentor:
             if self.tally["kills"] < most_kills:
                 if self.ticket is None and self.chance.random() < 0.7:
                     self.send_something()
-                time.sleep(self.chance.uniform(0, 0.5))
+                time.sleep(self.chance.uniform(0, 0.7))
                 self.kill()
+                if self.tally["kills"] < most_kills and self.chance.random() < 0.5:
+                    self.kill_while_starting()
             elif self.detour and self.ticket is None:
                 self.send_something()
             else:
@@ -118,7 +125,20 @@ class Tormentor:
             assert len(made) <= 1, "a switch took effect twice"
             self.detour = made[0].undo if made else None
 
-    def kill(self):
+    def kill_while_starting(self):
+        while not (status := self.run.status()).state.ended and not is_starting(status):
+            if status.state is State.RUNNING and status.pid and psutil.pid_exists(status.pid):
+                return
+            time.sleep(0.05)
+        self.collect_answer()
+        if status.state is State.LOST and self.ticket is None:
+            self.ticket = submit(self.run, Resume())
+        time.sleep(self.chance.uniform(0.3, 1.5))
+        before = self.tally["kills"]
+        self.kill(with_supervisor_alone=False)
+        self.tally["while starting"] += self.tally["kills"] - before
+
+    def kill(self, with_supervisor_alone=True):
         with suppress(psutil.NoSuchProcess):
             if (pid := self.run.status().pid) is None:
                 return
@@ -126,9 +146,8 @@ class Tormentor:
             supervisor = learner.parent()
             if "marltui.supervisor" not in supervisor.cmdline():
                 return
-            victims = self.chance.choice(
-                [[learner], [learner], [supervisor], [supervisor, learner]]
-            )
+            choices = [[learner], [supervisor, learner], *[[supervisor]] * with_supervisor_alone]
+            victims = self.chance.choices(choices, (3, 2, 1)[: len(choices)])[0]
             for victim in victims:
                 victim.kill()
                 self.tally["kills"] += 1
@@ -138,17 +157,17 @@ class Tormentor:
             psutil.wait_procs([learner], timeout=PATIENCE_SECONDS)
 
 
-def soak(n_kills, n_iterations, seed):
+def soak(n_kills, n_iterations, seed, n_algorithms=4):
     chance, tally, unbroken = random.Random(seed), Counter(), {}
     while tally["kills"] < n_kills:
-        algorithm = ALGORITHMS[tally["runs"] % len(ALGORITHMS)]
+        algorithm = ALGORITHMS[tally["runs"] % n_algorithms]
         config = config_of(algorithm, n_iterations)
         if algorithm not in unbroken:
             *_, _ = (run := launching.launch(config)).watch()
             unbroken[algorithm] = outcome(run)
         launching.await_start(run := launching.launch(config))
         tormentor = Tormentor(run, chance)
-        tormentor.torment(n_kills - tally["kills"])
+        tormentor.torment(min(n_kills - tally["kills"], math.ceil(n_kills / n_algorithms)))
         answered = Counter(event.command_id for event in run.events.read() if event.command_id)
         assert all(n == 1 or key.startswith("schedule") for key, n in answered.items()), run.path
         assert len(unbroken[algorithm][1]) == n_iterations
