@@ -11,14 +11,14 @@ from marltui.config.schema import Config
 from marltui.config.sharing import Sharing
 from marltui.errors import MarltuiError
 from marltui.learner.acceleration.install import accelerate
-from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.factory import make_groups
 from marltui.learner.collection import Batch, Collector
-from marltui.learner.diversity import distances, diversity_metrics, frames_to_compare, some_of
+from marltui.learner.diversity import distances, diversity_metrics, frames_to_compare
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.evaluation import evaluate
-from marltui.learner.experience import Experience, Rows
+from marltui.learner.experience import Rows
+from marltui.learner.group_training import GroupTraining
 from marltui.learner.incidents import Incidents
 from marltui.learner.machine import gpus_of, memory_metrics, place
 from marltui.learner.memory.forecaster import (
@@ -28,18 +28,12 @@ from marltui.learner.memory.forecaster import (
     with_experiment,
 )
 from marltui.learner.non_finite import NonFiniteError
-from marltui.learner.probes.batch import by_agent, input_metrics, return_metrics, step_metrics
-from marltui.learner.probes.learning import LearningProbe
-from marltui.learner.probes.networks import network_metrics
+from marltui.learner.probes.batch import by_agent, return_metrics
 from marltui.learner.randomness import Randomness, derive_seed
 from marltui.learner.stopwatch import Stopwatch
 from marltui.learner.tensors import detached, move, take
-from marltui.learner.tracing import skipped_updates, trace
 from marltui.learner.trainable import Trainable
-from marltui.learner.updates import Update
 from marltui.runs.records import Machine
-
-MOST_PROBED_FRAMES = 128
 
 
 class Trainer:
@@ -87,11 +81,15 @@ class Trainer:
         with watch("collect"):
             batch = self._collect(safe_point)
         metrics: dict[str, float] = {}
+        training = GroupTraining(self.config, self.incidents, self.randomness, safe_point, watch)
         for name, group in self.groups.items():
             metrics |= return_metrics(group.spec, batch.returns[name])
             if (latest := metrics.get(f"return/{name}")) is not None:
                 self.last_returns[name] = latest
-            metrics |= self._train(group, batch.experience.pop(name), safe_point, watch)
+            metrics |= training.train(group, batch.experience.pop(name))
+            self._distances.pop(name, None)
+            with watch("diversity"):
+                metrics |= diversity_metrics(group, self.distances(name))
         self.iteration += 1
         self.frames += self.config.frames_per_iteration
         fps = self.config.frames_per_iteration / watch.elapsed
@@ -123,51 +121,6 @@ class Trainer:
             except NonFiniteError as error:
                 self.incidents.add(error, "That batch was dropped, and the episodes began anew.")
             self.incidents.raise_if_too_many()
-
-    def _train(
-        self,
-        group: Algorithm,
-        experience: Experience,
-        safe_point: Callable[[], None],
-        watch: Stopwatch,
-    ) -> dict[str, float]:
-        name = group.spec.name
-        with watch(f"train/{name}"):
-            group.observe(experience)
-        self._distances.pop(name, None)
-        metrics: dict[str, float] = {}
-        if not group.frozen:
-            with watch("probes"):
-                probe = LearningProbe(group)
-            with watch(f"train/{name}"), group.updater.logging():
-                for _ in group.learn(experience):
-                    safe_point()
-                skipped = skipped_updates(group)  # also waits for the device
-                group.settle()
-            with watch("probes"):
-                metrics |= probe.read() | self._look_inside(group)
-            if skipped:
-                metrics[f"skipped_updates/{name}"] = len(skipped)
-                self._trace(group, skipped)
-            group.updater.log.clear()  # it holds on to the batch
-        with watch("probes"):
-            metrics |= step_metrics(group, experience.rows)
-        with watch("diversity"):
-            return metrics | diversity_metrics(group, self.distances(name))
-
-    def _look_inside(self, group: Algorithm) -> dict[str, float]:
-        name = group.spec.name
-        n_frames = min(max(self.config.frames_per_iteration // 16, 4), MOST_PROBED_FRAMES)
-        sample = move(some_of(self.recent(name), n_frames), group.device)
-        inputs = input_metrics(name, self.config.for_group(name), sample)
-        return inputs | network_metrics(group, sample)
-
-    def _trace(self, group: Algorithm, skipped: list[Update]) -> None:
-        count, total = len(skipped), len(group.updater.log)
-        with self.randomness.set_aside(0):
-            error = trace(group, skipped[0])
-        outcome = f"{count} of its {total} updates {'was' if count == 1 else 'were'} skipped."
-        self.incidents.add(error, outcome, hopeless=count == total > 1)
 
     def configure(self, config: Config) -> None:
         self.config, self.experiment = config, config.experiment
