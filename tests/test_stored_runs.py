@@ -70,6 +70,13 @@ def test_a_damaged_checkpoint_is_named_and_the_run_goes_on_from_the_one_before(h
     assert (status["iteration"], status["groups"]["agents"]["share_policy_params"]) == (4, False)
 
 
+def test_a_history_that_lost_its_rows_still_resumes(home):
+    run = copy_of(home)
+    (run.metrics_path / "0" / "0.bin").write_bytes(b"")
+    marltui.Run("old").resume("experiment.max_n_iters=5")
+    assert marltui.Run("old").wait()["iteration"] == 5
+
+
 def test_a_newer_format_is_refused_plainly(home):
     manifest = copy_of(home).path / "run.json"
     manifest.write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))

@@ -91,7 +91,7 @@ class Case:
     def setting(self, key: str) -> Any:
         """The group's own value if it has one, or else the run's. None if there is no such key."""
         value: Any = self.config
-        for name in self._place(key).split("."):
+        for name in self._path(key):
             value = value.get(name) if isinstance(value, Mapping) else None
         return value
 
@@ -120,10 +120,15 @@ class Case:
         return self.set_live("experiment.lr", self.setting("experiment.lr") / 10)
 
     def _place(self, key: str) -> str:
+        return ".".join(self._path(key))
+
+    def _path(self, key: str) -> list[str]:
         """Where the value that holds for this group is written."""
         own = self.config.get("groups", {}).get(self.group, {})
-        name = key.removeprefix("experiment.")
-        return f"groups.{self.group}.{name}" if own.get(name.partition(".")[0]) is not None else key
+        names = key.removeprefix("experiment.").split(".")
+        if own.get(names[0]) is None:
+            return key.split(".")
+        return ["groups", str(self.group), *names]
 
 
 Rule = Callable[[Case], Iterator[Symptom]]

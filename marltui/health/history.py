@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from marltui.runs.metrics import ITERATION, Series
+from marltui.runs.metrics import Series
 
 POINTS_KEPT = 64
 
@@ -47,7 +47,7 @@ class History:
             )
             for key, points in series.items()
         }
-        self.iteration = self.tracks[ITERATION].last_seen if series else 0
+        self.iteration = max((track.last_seen for track in self.tracks.values()), default=0)
 
     def add(self, iteration: int, row: Mapping[str, float]) -> None:
         self.iteration = iteration

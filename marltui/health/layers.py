@@ -83,9 +83,9 @@ def still_weights(case: Case) -> Iterator[Symptom]:
             f"of their size, at a learning rate of {number(lr)}."
         )
         fix = "Its gradient is far below `adam_eps`. Check the reward's scale and `clip_grad_val`."
-        severity = case.unless_thriving("warning")  # a solved task leaves no gradient
         if lr < USUAL_LR / 10:
-            fix, severity = f"Step further: {case.set_live('experiment.lr', USUAL_LR)}", "warning"
+            fix = f"Step further: {case.set_live('experiment.lr', USUAL_LR)}"
+        severity = case.unless_thriving("warning")  # a solved task leaves no gradient
         yield Symptom(message, fix, list(layers.values()), layer, severity)
 
 

@@ -30,7 +30,10 @@ def memory_growth(case: Case) -> Iterator[Symptom]:
             stored = case.history.throughout(replay, span) or [0.0] * span
             rest, width = [a - b for a, b in zip(used, stored, strict=True)], span // STRETCHES
             floors = [min(rest[at : at + width]) for at in range(0, span, width)]
-            if all(later - earlier > LEAST_RISE * earlier for earlier, later in pairwise(floors)):
+            # Replay on disk may be larger than all that is resident, and then says nothing.
+            if floors[0] > 0 and all(
+                later - earlier > LEAST_RISE * earlier for earlier, later in pairwise(floors)
+            ):
                 rate = formatting.memory((floors[-1] - floors[0]) / (span - width))
                 message = (
                     f"It has grown by {rate} an iteration for {span} iterations, apart from "

@@ -16,6 +16,8 @@ class Tie(Protocol):
 
     def reason_to_stop(self) -> str | None: ...
 
+    def end_if_orphaned(self) -> None: ...
+
 
 class Controls:
     def __init__(self, mailbox: Mailbox, reporter: Reporter, lifeline: Tie) -> None:
@@ -67,7 +69,7 @@ class Controls:
                 case Pause(release=False) | Resume():
                     self._set_paused(letter, isinstance(letter.command, Pause))
                 case Kill():
-                    pass  # the supervisor's job, since a stuck learner wouldn't answer
+                    self._lifeline.end_if_orphaned()  # else it is the supervisor's job
                 case _ if letter not in self._deferred:
                     self._deferred.append(letter)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from marltui.config.schema import Config
 from marltui.learner.algorithms.base import Algorithm
@@ -28,10 +29,11 @@ class GroupTraining:
     randomness: Randomness
     safe_point: Callable[[], None]
     watch: Stopwatch
+    patiently: Callable[[Callable[[], None]], None]
 
     def train(self, group: Algorithm, experience: Experience) -> dict[str, float]:
         with self.watch(f"train/{group.spec.name}"):
-            group.observe(experience)
+            self.patiently(partial(group.observe, experience))  # replay may be on the disk
         metrics = {} if group.frozen else self._learn(group, experience)
         with self.watch("probes"):
             return metrics | step_metrics(group, experience.rows)

@@ -46,6 +46,10 @@ class Lifeline:
             return Ending(state=State.LOST, error=error)
         return Ending(state=State.STOPPED)
 
+    def end_if_orphaned(self) -> None:
+        if self._orphaned:
+            _end_with_workers()
+
     def give_way_to_a_successor(self) -> None:
         """Before writing. Where locks don't reach across hosts, the run may have been resumed."""
         if self._run.lifecycle().owner != self._owner:

@@ -48,6 +48,7 @@ class _Learner:
         configure_torch(self._machine)
         lifeline.beat()
         self.trainer = Trainer(config, self._machine, scratch=run.path)
+        self.trainer.patiently = reporter.disk.patiently
         self._recorder = Recorder(run, reporter, self.trainer)
         self._steerer = Steerer(self.trainer, self._recorder, reporter)
         self._steerer.safe_point = lifeline.beat

@@ -1,5 +1,6 @@
 """The round after each iteration: mishaps go into the log, as do findings that arise or clear."""
 
+import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from statistics import fmean
@@ -51,7 +52,10 @@ class Monitor:
         trainer = self._trainer
         groups = {name: group.spec.agents for name, group in trainer.groups.items()}
         before = _alarms(self.findings)
-        self.findings = diagnose(self._run, trainer.config.plain(), self._history, groups)
+        try:
+            self.findings = diagnose(self._run, trainer.config.plain(), self._history, groups)
+        except Exception:  # a rule's own fault is no reason to end the training
+            traceback.print_exc()
         now = _alarms(self.findings)
         for identity, finding in (before | now).items():
             if identity not in before:

@@ -106,8 +106,10 @@ class Recorder:
             **more,
         )
 
-    def checkpoint(self, reason: Reason, command_id: str | None = None) -> str:
-        """One that a command waits for fails on a full disk. The others wait for room."""
+    def checkpoint(
+        self, reason: Reason, command_id: str | None = None, *, patient: bool = True
+    ) -> str:
+        """Unless it is `patient`, it fails on a full disk rather than wait for room."""
         trainer, metrics = self._trainer, self._metrics or self.branch()
         steering = Steering(
             config=trainer.config.plain(), changes=self.changes, skipped=self.skipped
@@ -119,10 +121,11 @@ class Recorder:
             return self.checkpointer.save(steering, metrics_segment=metrics.segment, **about)
 
         self._reporter.check_ownership()
-        saved = save() if reason in ("manual", "change") else self._reporter.write(save)
+        saved = self._reporter.write(save) if patient else save()
         self._saved_id, self._saved_iteration = saved, trainer.iteration
         self.publish()
-        if (keep := trainer.experiment.keep_checkpoints_num) is not None:
+        # Not before a change, which may be a rollback to the very one that would go.
+        if (keep := trainer.experiment.keep_checkpoints_num) is not None and reason != "change":
             self.run.checkpoints.prune(keep)
         return saved
 

@@ -32,11 +32,12 @@ class Steerer:
             return self._roll_back(letter, command)
         try:
             if isinstance(command, Checkpoint):
-                saved = recorder.checkpoint("manual", letter.id)
+                saved = recorder.checkpoint("manual", letter.id, patient=False)
                 self._reporter.answer(letter, f"saved {saved}", details={"checkpoint": saved})
                 return True
             prepared = prepare(self._trainer, command, self._report_progress)
-            undo = recorder.checkpoint("change") if prepared.steps else None
+            patient = scheduled is not None  # nobody is there to send it again
+            undo = recorder.checkpoint("change", patient=patient) if prepared.steps else None
         except Exception as error:
             self._refuse(letter, error)
             return False
@@ -86,7 +87,7 @@ class Steerer:
                 raise MarltuiError("There is no live change to undo. Name a checkpoint with --to.")
             target = checkpoints.find(command.to or undo)
             target.verify()
-            left = recorder.checkpoint("change")
+            left = recorder.checkpoint("change", patient=False)
             self._go_to(target)
             # Or a resume would go on from the abandoned stretch.
             recorder.checkpoint("rollback", letter.id)

@@ -44,6 +44,8 @@ class Trainer:
         self.seconds = 0.0
         self.last_returns: dict[str, float] = {}
         self.incidents = Incidents()
+        self.patiently: Callable[[Callable[[], None]], None] = lambda write: write()
+        """How to go about a write that may find the disk full."""
         self._distances: dict[str, Tensor] = {}
 
         self.randomness = Randomness(gpus_of(machine))
@@ -81,7 +83,9 @@ class Trainer:
         with watch("collect"):
             batch = self._collect(safe_point)
         metrics: dict[str, float] = {}
-        training = GroupTraining(self.config, self.incidents, self.randomness, safe_point, watch)
+        training = GroupTraining(
+            self.config, self.incidents, self.randomness, safe_point, watch, self.patiently
+        )
         for name, group in self.groups.items():
             metrics |= return_metrics(group.spec, batch.returns[name])
             if (latest := metrics.get(f"return/{name}")) is not None:

@@ -1,5 +1,6 @@
 """Reading and writing files that other processes, maybe on other hosts, use at the same time."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -28,11 +29,22 @@ RecordT = TypeVar("RecordT", bound=Record)
 
 def read_record(path: Path, kind: type[RecordT]) -> RecordT | None:
     try:
-        return kind.model_validate_json(path.read_bytes())
+        return kind.model_validate_json(_read_replaceable(path))
     except FileNotFoundError:
         return None
     except ValidationError:
         raise DamagedFileError(path) from None
+
+
+def _read_replaceable(path: Path) -> bytes:
+    """On NFS, a file that another host replaces in the middle of a read goes stale."""
+    for _ in range(5):
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+    return path.read_bytes()
 
 
 def write_record(path: Path, record: Record) -> None:

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Command
+from marltui.runs.commands import Command, Kill, Stop
 from marltui.runs.events import Event
 from marltui.runs.mailbox import Letter, answer_to
 from marltui.runs.run import POLL_SECONDS, Run
@@ -17,8 +17,10 @@ class Ticket:
         self.command = command
         self._events = run.events.tail(from_now=True)
         # An ended run's folder isn't written to: it may be someone else's, or in a newer format.
-        ended = run.status().state.ended
-        self._letter = Letter(id="unsent", command=command) if ended else run.mailbox.send(command)
+        self._sent = not run.status().state.ended
+        self._letter = (
+            run.mailbox.send(command) if self._sent else Letter(id="unsent", command=command)
+        )
 
     def answer(self) -> Event | None:
         """The answer, once; None while the command is pending."""
@@ -31,6 +33,12 @@ class Ticket:
             with suppress(MarltuiError):  # its learner and its supervisor may have died just after
                 if (outcome := outcome_of(self.run, self._letter)) is not None:
                     return answer_to(self._letter, status.iteration, outcome, applied=True)
+            # With its supervisor gone, a learner ends without answering these two.
+            obeyed = isinstance(self.command, Kill) or (
+                isinstance(self.command, Stop) and not status.state.ended_badly
+            )
+            if obeyed and self._sent:
+                return answer_to(self._letter, status.iteration, "ended", applied=True)
             reason = f"the run is {status.state}" + (f". {status.error}" if status.error else "")
             return answer_to(self._letter, status.iteration, reason, applied=False)
         return None

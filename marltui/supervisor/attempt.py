@@ -23,7 +23,7 @@ class Attempt:
         self._process = spawn("marltui.learner", run, [lock, far_end], os.getpid())
         os.close(far_end)
         self.pid = self._process.pid
-        self._last_pulse = time.monotonic()
+        self._last_look, self._silence = time.monotonic(), 0.0
 
     def exits_within(self, seconds: float) -> bool:
         try:
@@ -35,11 +35,13 @@ class Attempt:
         return True
 
     def silence(self) -> float:
-        """Seconds since the learner last passed a safe point."""
+        """Seconds since the learner last passed a safe point, less any that we were suspended."""
+        earlier, self._last_look = self._last_look, time.monotonic()
+        self._silence += min(self._last_look - earlier, 1.0)
         with suppress(BlockingIOError):
             if os.read(self._pulse, 4096):
-                self._last_pulse = time.monotonic()
-        return time.monotonic() - self._last_pulse
+                self._silence = 0.0
+        return self._silence
 
     # A child's pid is ours until it is reaped, and its group's id while the group has a member.
     # So none of these can reach a stranger.

@@ -1,5 +1,6 @@
 """The one way in which viewers act on a run."""
 
+from marltui.errors import MarltuiError
 from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
 from marltui.runs.events import Event
 from marltui.runs.records import State
@@ -20,10 +21,18 @@ def submit(run: Run, command: Command) -> Ticket:
     """Send a command. An ended run gets a new learner for those that need one."""
     if not isinstance(command, Kill):
         _await_errand(run)
-    if isinstance(command, Pause | Checkpoint | Stop | Kill) or not run.status().state.ended:
+    ended = run.status().state.ended
+    if not ended and not isinstance(command, Kill) and (reason := run.hold.read().reason):
+        raise MarltuiError(f"{reason} Until then it takes only `kill`.")
+    # Imported as needed, since Hydra is slow to load.
+    if isinstance(command, Resume) and command.overrides:
+        from marltui.config.compose import amend
+
+        amend(run.config(), command.overrides)  # refuses what only a fork can change
+    if isinstance(command, Pause | Checkpoint | Stop | Kill) or not ended:
         return Ticket(run, command)
 
-    from marltui.supervisor.launching import relaunch  # Hydra is slow to import, and rarely needed
+    from marltui.supervisor.launching import relaunch
 
     return relaunch(run, command)
 

@@ -24,6 +24,7 @@ from marltui.supervisor.restarts import MOST_IN_A_ROW, Restarts
 POLL_SECONDS = 0.2
 # In units of launcher.stall_seconds. Loading torch over NFS and building envs can take minutes.
 PATIENCE_AT_START, PATIENCE_BEFORE_RESTART = 10, 10
+SECONDS_TO_EXIT = 15
 STOPPED = Ending(state=State.STOPPED)
 
 
@@ -49,6 +50,8 @@ class Supervisor:
         run, first = self._run, self._attempt is None
         self._attempt = attempt = Attempt(run, self._lock)
         self._update(learner_pid=attempt.pid)
+        if self._told_to_stop:  # while there was no learner to tell
+            attempt.terminate()
         with suppress(OSError, MarltuiError):
             if first and not self._lifecycle.errand and (changes := record_provenance(run)):
                 self._say("notice", changes)
@@ -74,8 +77,13 @@ class Supervisor:
     def _check_pulse(self, attempt: Attempt) -> Ending | None:
         """An ending, once a hang has gone on too long."""
         silence, patience = attempt.silence(), self._stall_seconds
-        if silence > patience and self._run.status().state is State.STARTING:
-            patience *= PATIENCE_AT_START
+        if silence > min(patience, SECONDS_TO_EXIT):
+            with suppress(OSError, MarltuiError):
+                progress = self._run.progress()
+                reported = progress.attempt == self._lifecycle.attempt
+                if reported and progress.ending:  # it has said all, and hangs on the way out
+                    return progress.ending
+                patience *= 1 if reported and progress.ready else PATIENCE_AT_START
         if silence <= patience:
             if self._lifecycle.stalled:
                 self._update(stalled=None)

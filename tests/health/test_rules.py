@@ -137,6 +137,10 @@ def test_a_slow_leak_shows_through_the_noise(tmp_path):
     assert alarms(findings(tmp_path, row, 70)) == ["memory_growth"]
 
 
+def test_replay_on_disk_that_outgrows_the_memory_is_no_leak(tmp_path):
+    assert findings(tmp_path, {"memory/rss": 8e9, "memory/replay": 40e9}) == []
+
+
 @pytest.mark.parametrize(
     ("limit", "n_iterations", "severities"),
     [("null", 2, []), ("null", 5, ["info"]), ("null", 10, ["warning"]), (1000, 10, ["info"])],

@@ -30,6 +30,8 @@ def fill_and_free(disk, copy):
                     break
         held = wait_for(lambda: (status := run.status())["state"] == "paused" and status)
         seen.append(held["error"])
+        with pytest.raises(marltui.MarltuiError, match="takes only `kill`"):
+            run.checkpoint()
         filler.unlink()
         run.wait(iteration=held["iteration"] + 4)
     run.stop()

@@ -177,6 +177,7 @@ def test_a_released_run_has_no_learner_and_still_takes_commands(start_run):
     assert (released.state, released.pid, learner.is_running()) == (State.PAUSED, None, False)
     assert released.saved_iteration == released.iteration
 
+    assert "Use `marltui fork`" in marltui("resume", run.id, "seed=5", expect=2).stderr
     assert carry_out(run, Freeze(group="agent")).kind == "applied"
     assert (run.status().state, run.status().pid) == (State.PAUSED, None)
     answer = carry_out(run, Resume(overrides=["experiment.gamma=0.5"]))
