@@ -19,7 +19,7 @@ class FastMlp(nn.Sequential):
 
     def forward(self, values: Tensor) -> Tensor:
         if not is_opaque(values):
-            return super().forward(values)  # type: ignore[no-any-return]
+            return super().forward(values)  # type: ignore[no-any-return, no-untyped-call]
         layers = list(self)
         while layers:
             layer = layers.pop(0)
@@ -30,7 +30,7 @@ class FastMlp(nn.Sequential):
             ):
                 if squash := bool(layers) and type(layers[0]) is nn.Tanh:
                     layers.pop(0)
-                values = Dense.apply(values, layer.weight, layer.bias, squash, self.onednn)
+                values = Dense.apply(values, layer.weight, layer.bias, squash, self.onednn)  # type: ignore[no-untyped-call]
             else:
                 values = layer(values)
         return values

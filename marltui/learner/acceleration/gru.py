@@ -19,7 +19,7 @@ class FastGru(GruCell):
             return super().forward(sequence, memory)
         weight, bias = self.from_hidden.weight, self.from_hidden.bias
         bias = weight.new_zeros(len(weight)) if bias is None else bias
-        states = _Unrolled.apply(self.from_input(sequence.transpose(0, 1)), memory, weight, bias)
+        states = _Unrolled.apply(self.from_input(sequence.transpose(0, 1)), memory, weight, bias)  # type: ignore[no-untyped-call]
         return states.transpose(0, 1), states[-1]
 
 
