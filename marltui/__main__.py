@@ -1,5 +1,6 @@
 """The `marltui` command."""
 
+import gc
 import os
 import sys
 
@@ -9,8 +10,11 @@ def main() -> None:
     if os.name != "posix":
         sys.exit("marltui runs on Linux and macOS. On Windows, install it inside WSL.")
 
+    gc.disable()  # collections during the imports find nothing
     from marltui.cli.app import run_cli
 
+    gc.freeze()
+    gc.enable()
     run_cli()
 
 

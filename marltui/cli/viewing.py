@@ -30,7 +30,7 @@ def open_dashboard(run: Run | None, *, read_only: bool = False) -> None:
     from marltui.tui.app import Dashboard
 
     dashboard = Dashboard(run, read_only=read_only)
-    dashboard.run()
+    dashboard.run(mouse=False)  # so that the terminal selects text as usual
     if run is not None and not (state := run.status().state).ended:
         say(f"{run.id} is still {state}. Come back with: marltui attach {run.id}")
     raise typer.Exit(dashboard.return_code or 0)

@@ -1,1 +1,1 @@
-"""Memory readings of this machine, from NVML and psutil."""
+"""Readings of this machine, from NVML and psutil."""

@@ -1,7 +1,7 @@
-"""GPU memory, from NVML. Any one reading may be withheld, as on WSL and under MIG."""
+"""GPU memory and use, from NVML. Any one reading may be withheld, as on WSL and under MIG."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,11 @@ class GpuMemory:
     total: int | None
     process: int | None
     """None also inside a container, where NVML reports the host's pids."""
+    processes: dict[int, int | None] = field(default_factory=dict)
+    """What each pid holds."""
+    busy: float | None = None
+    """The share of the last moment in which a kernel ran."""
+    celsius: int | None = None
 
 
 def read_gpus(pid: int | None = None) -> list[GpuMemory]:
@@ -32,13 +37,18 @@ def read_gpus(pid: int | None = None) -> list[GpuMemory]:
 def _read(index: int, handle: Any, pid: int | None) -> GpuMemory:
     memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
     processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
+    held = {each.pid: each.usedGpuMemory for each in processes}
+    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
     return GpuMemory(
         index=index,
         uuid=_ask(pynvml.nvmlDeviceGetUUID, handle),
         name=_ask(pynvml.nvmlDeviceGetName, handle) or "",
         used=None if memory is None else memory.used,
         total=None if memory is None else memory.total,
-        process=next((each.usedGpuMemory for each in processes if each.pid == pid), None),
+        process=held.get(pid),
+        processes=held,
+        busy=None if rates is None else rates.gpu / 100,
+        celsius=_ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
     )
 
 

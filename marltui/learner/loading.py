@@ -1,6 +1,7 @@
 """A checkpoint's networks on the CPU, outside any training."""
 
 from contextlib import closing
+from pathlib import Path
 
 import torch
 
@@ -12,17 +13,26 @@ from marltui.learner.envs.factory import make_env
 from marltui.learner.randomness import Randomness
 from marltui.learner.serialization import load_state
 from marltui.learner.user_code import allow_imports_from
+from marltui.runs.changes import Steering
+from marltui.runs.checkpoints import STEERING
+from marltui.runs.files import DamagedFileError, read_record
 from marltui.runs.run import Run
 
 CPU = torch.device("cpu")
 
 
 def load_groups(run: Run, at: str | None) -> tuple[Config, dict[str, Algorithm]]:
+    return load_folder(run, run.checkpoints.find(at).path)
+
+
+def load_folder(run: Run, folder: Path) -> tuple[Config, dict[str, Algorithm]]:
+    """A checkpoint's folder, or one that has only the policies of one."""
     allow_imports_from(run.manifest().working_directory)
-    checkpoint = run.checkpoints.find(at)
-    config = validate(checkpoint.steering().config)
+    if (steering := read_record(folder / STEERING, Steering)) is None:
+        raise DamagedFileError(folder / STEERING)
+    config = validate(steering.config)
     with Randomness([]).set_aside(0), closing(make_env(config, 1, 0, CPU, training=False)) as env:
         groups = make_groups(config, env.groups, CPU, CPU)
-    for name, state in load_state(checkpoint.path)["groups"].items():
+    for name, state in load_state(folder)["groups"].items():
         groups[name].load_networks(state)
     return config, groups

@@ -26,12 +26,17 @@ def home() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_data_path("marltui")
 
 
+def folder_names() -> list[str]:
+    """Of everything in the home that may be a run."""
+    try:
+        return sorted(name for name in os.listdir(home()) if name[0] != ".")  # noqa: PTH208 (speed)
+    except OSError:
+        return []
+
+
 def all_runs() -> list[Run]:
-    return [
-        Run(path.parent)
-        for path in sorted(home().glob(f"[!.]*/{MANIFEST}"))
-        if _is_run_folder(path.parent)
-    ]
+    root = home()
+    return [Run(root / name) for name in folder_names() if _is_run_folder(root / name)]
 
 
 def find_run(reference: str) -> Run:
@@ -55,16 +60,27 @@ def find_run(reference: str) -> Run:
 
 def _is_run_folder(path: Path) -> bool:
     """Other tools write a `run.json` too, and `rm` must not take their folders for runs."""
-    return (path / MANIFEST).is_file() and (path / "supervisor.json").is_file()
+    # Unlike `Path.is_file`, this doesn't raise on a folder of someone else's that is closed.
+    return all(os.path.isfile(path / name) for name in (MANIFEST, "supervisor.json"))  # noqa: PTH113
 
 
-def make_run_folder(name: str | None) -> Run:
-    """An empty folder, under the given name or a made-up one."""
+def check_name(name: str | None) -> None:
     if name is not None and (not _NAME.fullmatch(name) or name == "last"):
         raise UsageError(
             f"{name!r} can't name a run. Use up to 64 letters, digits, dots, _ and -, "
             "starting with a letter or digit, and not `last`."
         )
+    if name is not None and (home() / name).exists():
+        raise _taken(name)
+
+
+def _taken(name: str) -> UsageError:
+    return UsageError(f"The name {name} is taken. Choose another, or `marltui resume {name}`.")
+
+
+def make_run_folder(name: str | None) -> Run:
+    """An empty folder, under the given name or a made-up one."""
+    check_name(name)
     home().mkdir(parents=True, exist_ok=True)
     tries = 0
     while True:
@@ -73,9 +89,7 @@ def make_run_folder(name: str | None) -> Run:
             path.mkdir(mode=0o755)
         except FileExistsError:
             if name is not None:
-                raise UsageError(
-                    f"The name {name} is taken. Choose another, or `marltui resume {name}`."
-                ) from None
+                raise _taken(name) from None
             tries += 1
         else:
             return Run(path)

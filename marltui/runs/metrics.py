@@ -5,6 +5,7 @@ on from. The history is the chain that ends in the newest segment, so going back
 cuts what came after it without deleting anything.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -46,6 +47,17 @@ def _read_index(folder: Path) -> _Index:
 
 def _column(folder: Path, segment: int, position: int) -> Path:
     return folder / str(segment) / f"{position}.bin"
+
+
+def _count_up_to(points: Series, iteration: int) -> int:
+    # `np.searchsorted` would first copy the whole column of iterations.
+    return bisect_right(points["iteration"], iteration, key=int)
+
+
+def _join(parts: Sequence[Series]) -> Series:
+    """As bytes, which is several times faster than field by field. The result is read-only."""
+    filled = [part for part in parts if len(part)]
+    return filled[0] if len(filled) == 1 else np.frombuffer(b"".join(x.data for x in filled), POINT)
 
 
 class MetricWriter:
@@ -117,17 +129,29 @@ class MetricReader:
         """Every key in the history, wanted or not."""
         return list(dict.fromkeys(key for _, keys, _ in self._chain() for key in keys))
 
+    def latest(self, key: str) -> float | None:
+        """Its last value, wanted or not."""
+        for number, keys, end in reversed(self._chain()):
+            if key in keys:
+                points = self._load(_column(self._folder, number, keys.index(key)))
+                if count := _count_up_to(points, end):
+                    return float(points["value"][count - 1])
+        return None
+
     def read(self, first: int = 1, last: int | None = None) -> dict[str, Series]:
         """Each key's points from iteration `first` to `last`, and `iteration` itself."""
         pieces: dict[str, list[Series]] = {}
+        kept: dict[Path, Series] = {}
         for number, keys, end in self._chain():
             stop = end if last is None else min(end, last)
             for position, key in enumerate(keys):
                 if key == ITERATION or self._wanted(key):
-                    points = self._load(_column(self._folder, number, position))
-                    start, finish = np.searchsorted(points["iteration"], [first, stop + 1])
-                    pieces.setdefault(key, []).append(points[start:finish])
-        joined = {key: np.concatenate(parts) for key, parts in pieces.items()}
+                    column = _column(self._folder, number, position)
+                    kept[column] = points = self._load(column)
+                    inside = slice(_count_up_to(points, first - 1), _count_up_to(points, stop))
+                    pieces.setdefault(key, []).append(points[inside])
+        self._loaded = kept  # `wanted` may have changed its mind
+        joined = {key: _join(parts) for key, parts in pieces.items()}
         return {key: points for key, points in joined.items() if len(points)}
 
     def rows(self, first: int = 1) -> Iterator[dict[str, float]]:
@@ -166,7 +190,5 @@ class MetricReader:
         known = self._loaded.get(column, np.empty(0, POINT))
         data = read_from(column, known.nbytes)
         if count := len(data) // POINT.itemsize:
-            known = self._loaded[column] = np.concatenate(
-                [known, np.frombuffer(data, POINT, count)]
-            )
+            known = self._loaded[column] = _join([known, np.frombuffer(data, POINT, count)])
         return known

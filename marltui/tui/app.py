@@ -1,80 +1,113 @@
-"""The Textual app: its screens, and the commands that it has sent."""
+"""The Textual app. It brings keys and sizes from the terminal to the session, and starts that."""
 
 import asyncio
+import importlib
 
-from rich.text import Text
-from textual import work
-from textual.app import App
-from textual.reactive import var
+from textual import events
+from textual.app import App, ComposeResult
 
-from marltui.errors import MarltuiError, one_line
-from marltui.runs.run import POLL_SECONDS, Run
-from marltui.supervisor.steering import submit
-from marltui.tui import keys
-from marltui.tui.screens.base import SteeringScreen
-from marltui.tui.screens.dialogs import Plan
-from marltui.tui.screens.run import RunScreen
+from marltui.hardware.readings import Sensor
+from marltui.runs.home import home
+from marltui.runs.run import Run
+from marltui.tui.draw.theme import themes_for
 from marltui.tui.screens.runs import RunsScreen
-from marltui.tui.widgets.events import outcome_line
+from marltui.tui.session import Session
+from marltui.tui.threads import in_thread
+
+READING_SECONDS = 2.0
+_LOADED_AHEAD = ("screens.run", "screens.overlay", "dialogs.help", "dialogs.new_run")
 
 
 class Dashboard(App[None], inherit_bindings=False):
     TITLE = "marltui"
-    CSS_PATH = "styles.tcss"
-    BINDINGS = keys.bindings("app")
     ENABLE_COMMAND_PALETTE = False
 
-    outcome = var(Text())
-    """Where this viewer's latest command stands: pending, applied or refused."""
-
     def __init__(self, run: Run | None = None, *, read_only: bool = False) -> None:
-        super().__init__()
-        self.animation_level = "none"  # each frame would cross the SSH link
+        super().__init__(ansi_color=True)
+        themes = themes_for(self.console.color_system, self.no_color)
+        self.session = Session(self, themes, read_only)
+        self.session.everywhere, self.session.open_run = _Everywhere(self.session), self._open_run
         self._first_run = run
-        self._read_only = read_only
-        self._at_rest = Text("Read-only: keys that act are off." if read_only else "")
-        self._sending = asyncio.Lock()
+
+    def compose(self) -> ComposeResult:
+        yield self.session.surface
 
     def on_mount(self) -> None:
-        self.outcome = self._at_rest
-        self.push_screen(
-            RunScreen(self._first_run, self._read_only)
-            if self._first_run
-            else RunsScreen(self._read_only)
-        )
+        self.session.push(RunsScreen(self.session))
+        if self._first_run is not None:
+            self._open_run(self._first_run)
+            self.session.screen.back_word = "quit"
+        self.session.start(self._read_machine)
+        self.session.start(self._load_ahead)
 
-    def on_runs_screen_opened(self, message: RunsScreen.Opened) -> None:
-        self.outcome = self._at_rest
-        self.push_screen(RunScreen(message.run, self._read_only))
+    def on_unmount(self) -> None:
+        for screen in self.session.screens:
+            screen.close()
 
-    def on_run_screen_left(self) -> None:
-        self.outcome = self._at_rest
-        if any(isinstance(screen, RunsScreen) for screen in self.screen_stack):
-            self.pop_screen()
+    async def on_event(self, event: events.Event) -> None:
+        """Keys skip Textual's focus and its queues, which can reorder a burst of them."""
+        if isinstance(event, events.Key):
+            for name in _names_of(event):
+                self.session.press(name)
+        elif isinstance(event, events.Paste):
+            self.session.paste(event.text)
         else:
-            self.switch_screen(RunsScreen(self._read_only))
+            await super().on_event(event)
 
-    def on_steering_screen_commanded(self, message: SteeringScreen.Commanded) -> None:
-        self._send(message.run, message.plan)
+    def _open_run(self, run: Run) -> None:
+        from marltui.tui.screens.run import RunScreen
 
-    def _open_fork(self, run: Run) -> None:
-        self.outcome = outcome_line("applied", f"fork: this is {run.id}")
-        if isinstance(self.screen, RunScreen):
-            self.switch_screen(RunScreen(run, self._read_only))
+        self.session.push(RunScreen(self.session, run))
 
-    @work
-    async def _send(self, run: Run, plan: Plan) -> None:
-        try:
-            async with self._sending:  # keeps commands in the order of their keys
-                command = await asyncio.to_thread(plan, run) if callable(plan) else plan
-                if isinstance(command, Run):
-                    self._open_fork(command)
-                    return
-                self.outcome = outcome_line("pending", f"{command}, on {run.id}")
-                ticket = await asyncio.to_thread(submit, run, command)
-            while (answer := await asyncio.to_thread(ticket.answer)) is None:
-                await asyncio.sleep(POLL_SECONDS)
-        except (MarltuiError, OSError) as error:
-            self.outcome = outcome_line("refused", one_line(error))
-        else:
-            self.outcome = outcome_line(answer.kind, answer.message)
+    async def _load_ahead(self) -> None:
+        """What the first screen doesn't wait for, the first key shouldn't either."""
+        await self.session.first_read.wait()
+        for module in _LOADED_AHEAD:
+            await in_thread(importlib.import_module, f"marltui.tui.{module}")
+
+    async def _read_machine(self) -> None:
+        """Apart from the runs' files, so that a driver that hangs holds up nothing else."""
+        sensor = Sensor(home())
+        while True:
+            self.session.readings = await in_thread(sensor.read)
+            self.session.repaint()
+            await asyncio.sleep(READING_SECONDS)
+
+
+class _Everywhere:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def do_help(self) -> None:
+        from marltui.tui.dialogs.help import HelpDialog
+
+        self._session.dialog = HelpDialog(self._session)
+
+    def do_palette(self) -> None:
+        from marltui.tui.dialogs.help import Palette
+
+        self._session.dialog = Palette(self._session)
+
+    def do_new(self) -> None:
+        from marltui.tui.dialogs.new_run import NewRunDialog
+
+        self._session.dialog = NewRunDialog(self._session)
+
+    def do_theme(self) -> None:
+        themes = self._session.themes
+        themes.append(themes.pop(0))
+        self._session.tell("theme", themes[0].name)
+
+    def do_back(self) -> None:
+        self._session.back()
+
+    def do_quit(self) -> None:
+        self._session.quit()
+
+
+def _names_of(event: events.Key) -> list[str]:
+    """Esc and a letter in one burst arrive as Alt and that letter."""
+    escaped = ["escape"] if event.key.startswith("alt+") else []
+    key = event.key.removeprefix("alt+")
+    printable = event.character and event.character.isprintable() and key != "space"
+    return [*escaped, event.character if printable and event.character else key]

@@ -1,68 +1,142 @@
-"""Every key, in one table that feeds the bindings, the footer and the help."""
+"""Every key, in one table that feeds the dispatch, the footer, the help, the palette and the docs.
 
-from typing import Literal, NamedTuple
+A key works wherever something on the screen has a method `do_ACTION`.
+"""
 
-from textual.binding import Binding, BindingType
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
-Scope = Literal["app", "screen", "run", "group", "list", "dialog"]
+_LABELS = {
+    "up": "↑", "down": "↓", "left": "←", "right": "→", "pageup": "PgUp", "pagedown": "PgDn",
+    "escape": "Esc",
+}  # fmt: skip
 
 
 class Key(NamedTuple):
-    scope: Scope
     keys: str
+    """Characters, or Textual's names for keys that have none, with spaces between."""
     action: str
-    label: str
-    """The keys as the help shows them. Empty where another row's label covers these too."""
-    help: str = ""
+    help: str
     footer: str = ""
+    arguments: tuple[object, ...] = ()
+
+    @property
+    def labels(self) -> list[str]:
+        return [_label(name) for name in self.keys.split()]
 
 
-KEYS = (
-    Key("screen", "p", "toggle_pause", "p", "pause, or resume if paused or ended", "pause"),
-    Key("screen", "c", "checkpoint", "c", "checkpoint, at the end of the iteration", "checkpoint"),
-    Key("screen", "s", "share", "s", "switch the selected group's parameter sharing", "sharing"),
-    Key("screen", "e", "edit", "e", "edit a setting", "edit"),
-    Key("screen", "u", "rollback", "u", "undo a change, or roll back further", "undo"),
-    Key("screen", "f", "fork", "f", "fork a new run from a checkpoint", "fork"),
-    Key("screen", "F", "freeze", "F", "freeze or unfreeze the selected group"),
-    Key("screen", "T", "stop", "T", "stop, with a checkpoint"),
-    Key("screen", "K", "kill", "K", "kill, without a checkpoint"),
-    Key("list", "j", "cursor_down", "j k", "move; so do the arrows, PgUp and PgDn"),
-    Key("list", "k", "cursor_up", ""),
-    Key("list", "g", "scroll_top", "g G", "go to the top or the bottom"),
-    Key("list", "G", "scroll_bottom", ""),
-    Key("dialog", "enter", "confirm", "Enter", "open a run, or confirm a dialog"),
-    Key("dialog", "tab", "vary", ""),
-    Key("dialog", "up", "move(-1)", ""),
-    Key("dialog", "down", "move(1)", ""),
-    Key("dialog", "escape,q", "cancel", ""),
-    Key("run", "escape", "leave", "Esc", "go to the list of runs, or close a dialog"),
-    Key("group", "right_square_bracket", "move_group(1)", "[ ]", "select a group"),
-    Key("group", "left_square_bracket", "move_group(-1)", ""),
-    Key("run", "1", "tab('overview')", "1 to 5", "pick a tab; Tab goes to the next"),
-    Key("run", "2", "tab('agents')", ""),
-    Key("run", "3", "tab('events')", ""),
-    Key("run", "4,l", "tab('log')", "l", "the learner's log"),
-    Key("run", "5,d", "tab('config')", "d", "the config"),
-    Key("run", "tab", "move_tab(1)", ""),
-    Key("run", "shift+tab", "move_tab(-1)", ""),
-    Key("screen", "question_mark", "help", "?", "this help", "help"),
-    Key("screen", "q", "back", "q", "go back, or quit; runs go on training", "quit"),
-    Key("app", "ctrl+c", "quit", "Ctrl+C", "quit; runs go on training"),
-)  # fmt: skip
+def _label(name: str) -> str:
+    if len(name) == 1:
+        return name
+    return "+".join(_LABELS.get(part, part.capitalize()) for part in name.split("+"))
 
 
-def bindings(*scopes: Scope) -> list[BindingType]:
-    return [
-        Binding(
-            key.keys,
-            key.action,
-            key.footer,
-            show=bool(key.footer),
-            key_display=key.label or None,
-            # Handled in the order typed, so a key that follows at once reaches the new dialog.
-            priority=key.scope in ("app", "screen", "dialog"),
-        )
-        for key in KEYS
-        if key.scope in scopes
-    ]
+def _tab(keys: str, name: str, about: str) -> Key:
+    return Key(keys, "tab", f"{name}: {about}", arguments=(name,))
+
+
+ACTING = "Act"
+"""The section that `--read-only` turns off."""
+
+SECTIONS = {
+    "Anywhere": (
+        Key("?", "help", "show every key", "help"),
+        Key(":", "palette", "find a command, a run or a metric by name", "commands"),
+        Key("/", "filter", "filter the runs, metrics or lines on the screen", "filter"),
+        Key("t", "theme", "next theme: dark, light or the terminal's own"),
+        Key("q", "back", "go back, or quit; runs go on training", "quit"),
+        Key("ctrl+c", "quit", "quit; runs go on training"),
+    ),
+    "Move": (
+        Key("j down", "move", "down", arguments=(1,)),
+        Key("k up", "move", "up", arguments=(-1,)),
+        Key("pagedown", "page", "down a page", arguments=(1,)),
+        Key("pageup", "page", "up a page", arguments=(-1,)),
+        Key("g home", "top", "to the top"),
+        Key("G end", "bottom", "to the bottom"),
+        Key("enter", "open", "open what is selected, or confirm a dialog", "open"),
+        Key("escape", "escape", "drop the filter, marks or cursor; else go back"),
+        Key("tab", "panel", "next panel; where there is only one, next tab", arguments=(1,)),
+        Key("shift+tab", "panel", "previous panel or tab", arguments=(-1,)),
+        Key("]", "group", "next group", "group", (1,)),
+        Key("[", "group", "previous group", arguments=(-1,)),
+    ),
+    ACTING: (
+        Key("n", "new", "start a new run", "new"),
+        Key("p", "pause", "pause, or resume if paused or ended", "pause"),
+        Key("c", "checkpoint", "checkpoint, at the end of the iteration", "checkpoint"),
+        Key("s", "share", "switch the selected group's parameter sharing", "sharing"),
+        Key("e", "edit", "edit a setting", "edit"),
+        Key("f", "fork", "fork a new run from a checkpoint", "fork"),
+        Key("u", "rollback", "roll back: undo a change, or go further", "roll back"),
+        Key("F", "freeze", "freeze or unfreeze the selected group"),
+        Key("T", "stop", "stop, with a checkpoint", "stop"),
+        Key("K", "kill", "kill, without a checkpoint"),
+    ),
+    "Runs": (
+        Key("space", "mark", "mark a run: p, c, e, T and K act on all marked", "mark"),
+        Key("*", "mark_all", "mark every run that the filter shows, or none"),
+        Key("o", "overlay", "overlay the marked runs on any metric", "overlay"),
+        Key(">", "sort", "sort by the next column", "sort", (1,)),
+        Key("<", "sort", "sort by the previous column", arguments=(-1,)),
+        Key("r", "reverse", "reverse the order"),
+    ),
+    "One run": (
+        _tab("1", "overview", "returns, losses and gradient norms"),
+        _tab("2", "agents", "sharing blocks, returns and diversity"),
+        _tab("3", "events", "commands, findings and checkpoints"),
+        _tab("4 l", "log", "the learner's output"),
+        _tab("5 d", "config", "every setting, and what has changed"),
+        _tab("6", "metrics", "any metric, by name"),
+        _tab("7", "health", "findings, and layers by time"),
+        _tab("8", "system", "GPUs, memory, and where time goes"),
+        _tab("9", "checkpoints", "fork, roll back, evaluate, watch"),
+        Key("w", "watch", "watch the agents play an episode", "watch"),
+        Key("v", "evaluate", "evaluate a checkpoint", "evaluate"),
+    ),
+    "Charts": (
+        Key("z", "maximise", "maximise the selected chart", "maximise"),
+        Key("y", "log", "log scale", "log"),
+        Key("m", "smooth", "smoothing: 0.6, 0.9, 0.97 or none", "smooth"),
+        Key("x", "axis", "iterations, frames or time along x", "axis"),
+        Key("+ =", "zoom", "narrow the window, around the cursor or the end", "zoom", (1,)),
+        Key("-", "zoom", "widen the window", arguments=(-1,)),
+        Key("left", "cursor", "cursor back, to read values", "cursor", (-1,)),
+        Key("right", "cursor", "cursor forward", arguments=(1,)),
+        Key("shift+left", "cursor", "cursor back ten steps", arguments=(-10,)),
+        Key("shift+right", "cursor", "cursor forward ten steps", arguments=(10,)),
+    ),
+    "An episode": (
+        Key("space", "hold", "hold or play", "hold"),
+        Key("right", "step", "a step forward", "step", (1,)),
+        Key("left", "step", "a step back", arguments=(-1,)),
+        Key("+ =", "speed", "faster", "faster", (2.0,)),
+        Key("-", "speed", "slower", "slower", (0.5,)),
+        Key("r", "another", "another episode, on the next seed", "another"),
+        Key("S", "save", "save it as a GIF", "save GIF"),
+    ),
+}
+KEYS = [key for section in SECTIONS.values() for key in section]
+
+
+def available(
+    handlers: Sequence[object], read_only: bool = False
+) -> Iterator[tuple[Key, Callable[[], None]]]:
+    """Each key that one of the handlers takes, with what it does. Earlier handlers come first."""
+    left = [key for key in KEYS if not (read_only and key in SECTIONS[ACTING])]
+    for handler in handlers:
+        for key in list(left):
+            if (method := getattr(handler, f"do_{key.action}", None)) is not None:
+                left.remove(key)
+                yield key, partial(method, *key.arguments)
+
+
+def as_markdown() -> str:
+    """The table in docs/dashboard.md."""
+    lines = ["| | Key | Does |", "|---|---|---|"]
+    for title, section in SECTIONS.items():
+        for key in section:
+            heading = f" **{title}** " if key is section[0] else " "
+            lines.append(f"|{heading}| {' '.join(f'`{x}`' for x in key.labels)} | {key.help} |")
+    return "\n".join(lines)

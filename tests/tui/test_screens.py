@@ -6,11 +6,11 @@ import time
 
 import numpy as np
 import pytest
+from marltui.tui.widgets.plot import thin
 
 from marltui.runs.lock import take_lock
 from marltui.runs.records import Lifecycle, Machine, State
 from marltui.tui.app import Dashboard
-from marltui.tui.widgets.plot import thin
 from tests.hardware.stand_in import GIB, install_gpu
 from tests.support import stored_run
 from tests.tui.support import screen_text, see

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from marltui.config.tasks import TaskConfig
+from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.tensors import Tensors
 
@@ -63,6 +64,10 @@ class GroupedEnv(ABC):
     @abstractmethod
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         """Returns each group's outcome, and a mask of the envs whose episode is over."""
+
+    def render(self) -> Picture | None:
+        """The first env as it looks now, drawn without a display. None if it has no look."""
+        return None
 
     def state_dict(self) -> dict[str, Any] | None:
         """None for a simulator that can't be saved."""

@@ -13,6 +13,7 @@ from torchrl.envs import EnvBase, ParallelEnv, SerialEnv
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.grouped import EnvOrder, GroupedEnv, Outcome, View
+from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.spec import AgentSpec, GroupMap, make_groups
 from marltui.learner.envs.torchrl_specs import as_action, as_observation, flat, heads_of, shapes_of
 from marltui.learner.tensors import Tensors, map_tensors, move, take
@@ -88,6 +89,9 @@ class TorchRlEnvs(GroupedEnv):
             terminated = self._gather(name, lambda agent: self._read(after, agent, "terminated"))
             outcomes[name] = Outcome(reward, terminated, self._view(after, name, ~over))
         return outcomes, over
+
+    def render(self) -> Picture | None:
+        return rendered(self._env._envs[0] if isinstance(self._env, SerialEnv) else self._env)
 
     def detach(self) -> None:
         if self._carried is not None:

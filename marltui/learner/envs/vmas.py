@@ -17,8 +17,10 @@ from marltui.config.sharing import check_partition
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.grouped import EnvOrder, GroupedEnv, Outcome, View
+from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.spec import AgentSpec, make_groups
 from marltui.learner.envs.torchrl_specs import as_observation, flat, heads_of, shapes_of
+from marltui.learner.envs.vmas_picture import Camera
 from marltui.learner.envs.vmas_state import restore, snapshot
 from marltui.learner.tensors import Tensors
 from marltui.learner.user_code import load
@@ -28,6 +30,7 @@ class VmasEnvs(GroupedEnv):
     def __init__(self, order: EnvOrder) -> None:
         super().__init__(order)
         self._max_steps = order.task.max_steps or float("inf")
+        self._camera = Camera()
         self._random_state = copy.deepcopy(Environment.vmas_random_state)
         with self._own_random_state():
             self._simulator = _make_simulator(order)
@@ -58,6 +61,9 @@ class VmasEnvs(GroupedEnv):
             outcomes[name] = Outcome(reward, terminated, self._view(after[name]))
         # The limit is kept here, since the wrapper would report it as a termination.
         return outcomes, after["done"].squeeze(-1) | (self._simulator.steps >= self._max_steps)
+
+    def render(self) -> Picture:
+        return self._camera.picture(self._simulator.world)
 
     def state_dict(self) -> dict[str, Any]:
         return {"simulator": snapshot(self._simulator), "random": list(self._random_state)}

@@ -1,142 +1,201 @@
 """One run, in tabs."""
 
-import asyncio
-
-from rich.text import Text
-from textual import work
-from textual.app import ComposeResult
-from textual.containers import Vertical
-from textual.message import Message
-from textual.widgets import ContentSwitcher
+from collections.abc import Sequence
+from functools import partial
 
 from marltui import formatting
+from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.status import Status
-from marltui.tui import keys, palette
-from marltui.tui.feed import RunFeed, Snapshot
-from marltui.tui.screens.base import SteeringScreen
-from marltui.tui.screens.runs import RunsScreen
-from marltui.tui.widgets.charts import GroupCharts
-from marltui.tui.widgets.events import RecentEvents, event_lines
-from marltui.tui.widgets.groups import AgentTable, GroupTable, diversity_matrix
-from marltui.tui.widgets.header import RunHeader
-from marltui.tui.widgets.memory import MemoryPanel
-from marltui.tui.widgets.text import Label, Line, TextPane
+from marltui.tui.controls import Cursor
+from marltui.tui.dialogs.base import FilterPrompt
+from marltui.tui.draw import marks
+from marltui.tui.draw.run import advice, alarms, share_done
+from marltui.tui.draw.text import Block, Line, joined, spread, styled, width_of, wrap
+from marltui.tui.feeds.run import RunFeed, Snapshot
+from marltui.tui.feeds.runs import Entry, is_elsewhere
+from marltui.tui.session import Session
+from marltui.tui.steering import Selection, Steering
+from marltui.tui.tabs.agents import AgentsTab
+from marltui.tui.tabs.base import Shown, Tab
+from marltui.tui.tabs.checkpoints import CheckpointsTab
+from marltui.tui.tabs.health import HealthTab
+from marltui.tui.tabs.metrics import MetricsTab
+from marltui.tui.tabs.overview import OverviewTab
+from marltui.tui.tabs.system import SystemTab
+from marltui.tui.tabs.texts import ConfigTab, EventsTab, LogTab
+from marltui.tui.threads import in_thread, or_why_not
+from marltui.tui.views import Choice, Screen
 
-TABS = ("overview", "agents", "events", "log", "config")
-_FOCUS = {"overview": "#groups", "agents": "#agent-rows"}
-REFRESH_SECONDS = 0.4
-MOST_EVENTS_SHOWN = 1000
+_SHORT_NAMES = {"checkpoints": "ckpts"}
 
 
-class RunScreen(SteeringScreen):
-    BINDINGS = keys.bindings("group", "screen", "run")
-    VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
-
-    class Left(Message):
-        """The user wants the list of runs."""
-
-    def __init__(self, run: Run, read_only: bool) -> None:
-        super().__init__(read_only)
-        self._run = run
-        self._tab = TABS[0]
-        self._snapshot: Snapshot | None = None
+class RunScreen(Screen):
+    def __init__(
+        self, session: Session, run: Run, status: Status | None = None, tab: str = "overview"
+    ) -> None:
+        """`status` is shown until the first read."""
+        self._session, self._run, self._feed = session, run, RunFeed(run)
+        self._known = status is not None
+        blank = Status(id=run.id, path=run.path, state=State.STARTING)
+        self._shown = shown = Shown(Snapshot(Entry(status or blank)))
+        shown.groups.follow(list(shown.status.groups))
+        self._metrics, self._checkpoints = MetricsTab(shown), CheckpointsTab(shown)
+        self._tabs: dict[str, Tab] = {
+            "overview": OverviewTab(shown),
+            "agents": AgentsTab(shown),
+            "events": EventsTab(shown),
+            "log": LogTab(shown),
+            "config": ConfigTab(shown),
+            "metrics": self._metrics,
+            "health": HealthTab(shown),
+            "system": SystemTab(shown),
+            "checkpoints": self._checkpoints,
+        }
+        self._names = Cursor(list(self._tabs))
+        self._names.select(tab)
+        self._steering = Steering(session, self._selection)
 
     @property
-    def target(self) -> Status | None:
-        return self._snapshot.status if self._snapshot else None
+    def tab(self) -> Tab:
+        return self._tabs[self._names.item or ""]
 
     @property
-    def selected_group(self) -> str | None:
-        return self.query_one(GroupTable).selected
+    def handlers(self) -> Sequence[object]:
+        return [*self.tab.handlers, self, self._steering]
 
-    def compose(self) -> ComposeResult:
-        yield RunHeader()
-        yield Line(id="tabs")
-        with ContentSwitcher(initial=self._tab):
-            with Vertical(id="overview"):
-                yield MemoryPanel()
-                yield GroupTable(id="groups")
-                yield GroupCharts()
-                yield RecentEvents()
-            with Vertical(id="agents"):
-                yield AgentTable(id="agent-rows")
-                yield Label(id="diversity")
-            yield TextPane(id="events", follow=True)
-            yield TextPane(id="log", follow=True)
-            yield TextPane(id="config")
-        yield from self.compose_foot()
+    @property
+    def hints(self) -> Sequence[str]:
+        return self.tab.hints
 
-    def on_mount(self) -> None:
-        self.action_tab(self._tab)
-        self._keep_fresh()
+    @property
+    def note(self) -> str:
+        return self.tab.note
 
-    def on_data_table_row_highlighted(self, message: AgentTable.RowHighlighted) -> None:
-        if isinstance(table := message.data_table, AgentTable) and table.selected:
-            self.query_one(GroupTable).select(table.selected.partition("/")[0])
-        self._show()
+    @property
+    def hungry(self) -> bool:
+        snapshot = self._shown.snapshot
+        return snapshot.history.hungry or not snapshot.topics.issuperset(self.tab.topics)
 
-    def action_tab(self, tab: str) -> None:
-        self._tab = self.query_one(ContentSwitcher).current = tab
-        self.set_focus(self.query_one(_FOCUS.get(tab, f"#{tab}")))
-        names = [
-            Text(f"{number} {name}", "bold underline" if name == tab else palette.MUTED)
-            for number, name in enumerate(TABS, 1)
+    @property
+    def places(self) -> list[Choice]:
+        return [
+            Choice(key, "metric", partial(self._chart, key)) for key in self._shown.history.keys
         ]
-        self.query_one("#tabs", Line).show(Text("   ").join(names))
-        self._show()
 
-    def action_move_tab(self, step: int) -> None:
-        self.action_tab(TABS[(TABS.index(self._tab) + step) % len(TABS)])
+    async def refresh(self) -> bool:
+        shown, earlier = self._shown, self._shown.snapshot
+        shown.snapshot, self._known = await in_thread(self._feed.poll, self.tab.topics), True
+        shown.groups.follow(list(shown.status.groups))
+        self.poll_seconds = 1.0 if shown.status.state.ended else Screen.poll_seconds
+        return shown.snapshot != earlier
 
-    def action_move_group(self, step: int) -> None:
-        if self.target is not None and self.selected_group in self.target.groups:
-            names = list(self.target.groups)
-            name = names[(names.index(self.selected_group) + step) % len(names)]
-            self.query_one(GroupTable).select(name)
-            self.query_one(AgentTable).select(f"{name}/{self.target.groups[name].agents[0]}")
+    def do_tab(self, name: str) -> None:
+        self._names.select(name)
+        self._shown.charts.maximised = False
 
-    def action_leave(self) -> None:
-        if self.is_active:
-            self.post_message(self.Left())
+    def do_panel(self, step: int) -> None:
+        self._names.cycle(step)
 
-    def action_back(self) -> None:
-        if self._tab != TABS[0]:
-            self.action_tab(TABS[0])
-        elif any(isinstance(screen, RunsScreen) for screen in self.app.screen_stack):
-            self.action_leave()
-        else:
-            self.app.exit()
+    def do_group(self, step: int) -> None:
+        self._shown.groups.cycle(step)
 
-    @work
-    async def _keep_fresh(self) -> None:
-        feed = await asyncio.to_thread(RunFeed, self._run)
-        while True:
-            self._snapshot = await asyncio.to_thread(feed.poll)
-            if not self.query(RunHeader):  # the screen closed during the read
-                return
-            self._show()
-            await asyncio.sleep(REFRESH_SECONDS)
+    def do_filter(self) -> None:
+        if self.tab.query is None:
+            self.do_tab("metrics")
+        apply = partial(setattr, self.tab, "query")
+        self._session.dialog = FilterPrompt(self._session, self.tab.query or "", apply)
 
-    def _show(self) -> None:
-        if (snapshot := self._snapshot) is None:
+    def do_escape(self) -> None:
+        charts = self._shown.charts
+        if charts in self.tab.handlers and charts.step_back():
             return
-        self.query_one(RunHeader).show_status(snapshot.status)
-        self.query_one(GroupTable).show(snapshot)
-        self.query_one(AgentTable).show(snapshot)
-        match self._tab:
-            case "overview":
-                self.query_one(MemoryPanel).show_run(snapshot)
-                self.query_one(GroupCharts).show(snapshot, self.selected_group)
-                self.query_one(RecentEvents).show_events(snapshot)
-            case "agents" if name := self.selected_group:
-                matrix = diversity_matrix(name, snapshot.status.groups[name])
-                self.query_one("#diversity", Label).show(matrix)
-            case "events":
-                self.query_one("#events", TextPane).show(event_lines(snapshot, MOST_EVENTS_SHOWN))
-            case "log":
-                self.query_one("#log", TextPane).show(
-                    Text(formatting.printable("\n".join(snapshot.log)))
-                )
-            case "config":
-                self.query_one("#config", TextPane).show(Text(snapshot.config))
+        if self.tab.query:
+            self.tab.query = ""
+        else:
+            self._session.pop()
+
+    def do_back(self) -> None:
+        self.do_tab("overview") if self._names.index else self._session.back()
+
+    def do_watch(self) -> None:
+        from marltui.tui.screens.player import PlayerScreen  # Pillow is needed nowhere else
+
+        self._session.push(PlayerScreen(self._session, self._run, self._selection().checkpoint))
+
+    def do_evaluate(self) -> None:
+        self._session.start(self._evaluate, self._selection().checkpoint)
+        self.do_tab("checkpoints")
+
+    def draw(self, width: int, height: int) -> Block:
+        shown = self._shown
+        if not self._known:
+            return [styled(spread([(f" {self._run.id}", "bold")], [], width), "bar")]
+        shown.readings = shown.snapshot.entry.readings(self._session.readings)
+        shown.charts.aim([shown.history], live=not shown.status.state.ended)
+        header = self._header(width, height)
+        body = self.tab.draw(width - 2, max(height - len(header) - 1, 1))
+        return [*header, self._tab_row(width), *([(" ", ""), *line] for line in body)]
+
+    def _selection(self) -> Selection:
+        at = self._checkpoints.cursor.item if self.tab is self._checkpoints else None
+        return Selection(
+            self._shown.status if self._known else None, (), self._shown.groups.item, at
+        )
+
+    def _chart(self, key: str) -> None:
+        self.do_tab("metrics")
+        self._metrics.select(key)
+        self._shown.charts.maximised = True
+
+    async def _evaluate(self, at: str | None) -> None:
+        from marltui.supervisor.scoring import score
+
+        scores, tell = self._checkpoints.scores, self._session.tell
+        saved = await or_why_not(self._run.checkpoints.find, at)
+        if isinstance(saved, str) or None in scores.values():
+            tell("refused", saved if isinstance(saved, str) else "An evaluation is under way.")
+            return
+        scores[at := saved.id] = None
+        tell("pending", f"evaluate, of {at}")
+        if isinstance(result := await or_why_not(score, self._run, at, None, 0), str):
+            del scores[at]
+            tell("refused", result)
+            return
+        scores[at] = returns = {name: group["return"] for name, group in result["groups"].items()}
+        listed = ", ".join(f"{name} {formatting.number(x)}" for name, x in returns.items())
+        tell("scored", f"{at} over {formatting.counted(result['episodes'], 'episode')}: {listed}")
+
+    def _header(self, width: int, height: int) -> Block:
+        status = self._shown.status
+        device = status.machine.train_device if status.machine else ""
+        host = f"on {status.host}" if is_elsewhere(status) else ""
+        about = " · ".join(filter(None, (status.algorithm, status.task, device, host)))
+        state, role = marks.state_label(status.state)
+        title = [(f" {status.id}  ", "bold"), (state, f"{role} bold"), (f"  {about}", "muted")]
+        words = [(status.progress_text, "")] + [(f"  {advice(status)}", "warn")] * bool(
+            advice(status)
+        )
+        cells = min(width // 5, width - width_of(words) - 4)
+        meter = [*marks.bar(share_done(status), cells, "good"), ("  ", "")] if cells >= 5 else []
+        lines = [title, [(" ", ""), *meter, *words]][: 2 if height >= 10 else 1]
+        error = wrap(status.error, width - 1, "bad", [(" ", "")]) if status.error else []
+        return [styled(spread(x, [], width), "bar") for x in lines] + error[: max(height // 6, 1)]
+
+    def _tab_row(self, width: int) -> Line:
+        def row(names: dict[str, str], gap: str) -> Line:
+            labels = (
+                self._label(n, name, names.get(name, name)) for n, name in enumerate(self._tabs)
+            )
+            return [(" ", ""), *joined(labels, gap)]
+
+        numbers = {name: "" for name in self._tabs if name != self._names.item}
+        layouts = (row({}, "  "), row({}, " "), row(_SHORT_NAMES, " "), row(numbers, " "))
+        return next((line for line in layouts if width_of(line) <= width), layouts[-1])
+
+    def _label(self, position: int, name: str, text: str) -> Line:
+        current = name == self._names.item
+        alarmed = name == "health" and alarms(self._shown.status)
+        role = "bold underline" if current else "warn" if alarmed else "muted"
+        space = "!" if alarmed else " " * bool(text)
+        return [(str(position + 1), "accent"), (space, "warn"), (text, role)]

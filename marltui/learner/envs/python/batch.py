@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marltui.hardware.host import usable_cores
 from marltui.learner.envs.grouped import EnvOrder, GroupedEnv, Outcome, View
+from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python.workers import LocalWorker, ProcessWorker, Recipe
 from marltui.learner.randomness import derive_seed
 from marltui.learner.tensors import Tensors, map_tensors, take
@@ -36,6 +37,12 @@ class PythonEnvs(GroupedEnv):
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         arrays = map_tensors(lambda action: action.numpy(force=True), actions)
         return self._call([("step", take(arrays, env)) for env in range(self.n_envs)])
+
+    def render(self) -> Picture | None:
+        first = self._workers[0]
+        first.ask([("render",), *[None] * (first.size - 1)])
+        picture: Picture | None = first.answers()[0]
+        return picture
 
     def close(self) -> None:
         for worker in self._workers:

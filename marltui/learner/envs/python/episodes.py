@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from marltui.config.tasks import CustomTaskConfig, TaskConfig
 from marltui.errors import MarltuiError
+from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python import spaces
 from marltui.learner.envs.python.simulator import Simulator, Turn
 from marltui.learner.envs.python.spaces import MASK, Arrays
@@ -93,6 +94,9 @@ class Episodes:
         over = turn.over or self._steps == self._max_steps
         self._follow(turn, over)
         return self._frame(turn, over)
+
+    def render(self) -> Picture | None:
+        return self._simulator.render()
 
     def close(self) -> None:
         self._simulator.close()

@@ -6,6 +6,8 @@ import gymnasium
 
 from marltui.config.tasks import TaskConfig
 from marltui.errors import UsageError
+from marltui.learner.envs.picture import Picture
+from marltui.learner.envs.python.grid_pictures import foraging_picture, warehouse_picture
 from marltui.learner.envs.python.simulator import Simulator, Turn
 from marltui.learner.envs.spec import GroupMap
 
@@ -21,6 +23,7 @@ class GymTuples(Simulator):
         except gymnasium.error.Error as error:
             raise UsageError(f"task.id is wrong. {error}") from None
         self._env = env.unwrapped
+        self._draw = foraging_picture if task.family == "lbf" else warehouse_picture
         self._agents = [f"agent_{n}" for n, _ in enumerate(self._env.action_space)]
         self.observation_spaces = self._by_agent(self._env.observation_space)
         self.action_spaces = self._by_agent(self._env.action_space)
@@ -37,6 +40,9 @@ class GymTuples(Simulator):
         elif done:
             turn.terminated, turn.to_act = turn.to_act, set()
         return turn
+
+    def render(self) -> Picture:
+        return self._draw(self._env)
 
     def close(self) -> None:
         self._env.close()

@@ -16,6 +16,7 @@ from gymnasium import spaces
 from marltui.config.extras import meltingpot_folder
 from marltui.config.tasks import TaskConfig
 from marltui.errors import UsageError
+from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python.simulator import Simulator, Turn
 from marltui.learner.envs.spec import GroupMap
 
@@ -62,6 +63,9 @@ class Substrate(Simulator):
 
     def state(self) -> Any:
         return self._world
+
+    def render(self) -> Picture | None:
+        return None if self._world is None else np.asarray(self._world)
 
     def close(self) -> None:
         self._env.close()

@@ -7,6 +7,7 @@ from typing import Any
 
 from marltui.config.tasks import CustomTaskConfig, TaskConfig
 from marltui.errors import UsageError
+from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.python.simulator import Simulator, Turn, flagged
 from marltui.learner.user_code import load
 
@@ -49,6 +50,9 @@ class _PettingZoo(Simulator):
             return self._env.state() if hasattr(self._env, "state") else None
         except NotImplementedError:
             return None
+
+    def render(self) -> Picture | None:
+        return rendered(self._env)
 
     def close(self) -> None:
         if hasattr(self._env, "close"):

@@ -8,6 +8,7 @@ from gymnasium import Space
 
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
+from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.python.simulator import Simulator, Turn, flagged
 from marltui.learner.user_code import load
 
@@ -44,6 +45,9 @@ class RllibStyle(Simulator):
             terminated = flagged(terminations) - {EVERYONE}
         to_act = set(observations) - terminated - truncated
         return Turn(observations, to_act, rewards, terminated, truncated, infos)
+
+    def render(self) -> Picture | None:
+        return rendered(self._env)
 
     def close(self) -> None:
         if hasattr(self._env, "close"):

@@ -6,6 +6,7 @@ from typing import Any
 
 from gymnasium import Space
 
+from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.spec import GroupMap, group_by_name
 
 
@@ -43,6 +44,9 @@ class Simulator(ABC):
 
     def state(self) -> Any:
         """The global state, or None if there is none."""
+        return None
+
+    def render(self) -> Picture | None:
         return None
 
     def default_groups(self) -> GroupMap:

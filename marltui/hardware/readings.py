@@ -1,0 +1,80 @@
+"""All that the dashboard shows of a machine, in a form that can be left in a run folder."""
+
+import shutil
+import socket
+import time
+from pathlib import Path
+
+import psutil
+
+from marltui.hardware.gpus import GpuMemory, read_gpus
+from marltui.hardware.host import HostMemory, read_host
+from marltui.runs.files import DamagedFileError, Record, read_record
+from marltui.runs.status import Status
+
+READINGS = "readings.json"
+
+
+class Readings(Record):
+    host_name: str
+    time: float
+    memory: HostMemory
+    gpus: list[GpuMemory]
+    cores: int
+    busy: float | None
+    """The share of all cores' time since the reading before."""
+    disk_used: int | None
+    disk_total: int | None
+
+    def gpu_of(self, status: Status) -> GpuMemory | None:
+        uuid = status.machine and status.machine.gpu_uuid
+        return next((gpu for gpu in self.gpus if uuid and gpu.uuid == uuid), None)
+
+    def held_by(self, status: Status) -> int | None:
+        """Only on the run's own GPU: in a container, its pid may be a stranger's on another."""
+        gpu = self.gpu_of(status)
+        return gpu.processes.get(status.pid) if gpu and status.pid else None
+
+
+class Sensor:
+    def __init__(self, folder: Path) -> None:
+        """The disk that it reads is the one that holds `folder`."""
+        self._folder = folder
+        self._times: tuple[float, float] | None = None
+
+    def read(self, pid: int | None = None) -> Readings:
+        used, total = self._disk()
+        return Readings(
+            host_name=socket.gethostname(),
+            time=time.time(),
+            memory=read_host(pid),
+            gpus=read_gpus(pid),
+            cores=psutil.cpu_count() or 1,
+            busy=self._busy(),
+            disk_used=used,
+            disk_total=total,
+        )
+
+    def _busy(self) -> float | None:
+        # `psutil.cpu_percent` keeps its last reading by thread, and each call here has a new one.
+        times = psutil.cpu_times()
+        resting = times.idle + getattr(times, "iowait", 0.0)
+        earlier, self._times = self._times, (resting, sum(times))
+        if earlier is None or sum(times) <= earlier[1]:
+            return None
+        return min(max(1 - (resting - earlier[0]) / (sum(times) - earlier[1]), 0.0), 1.0)
+
+    def _disk(self) -> tuple[int | None, int | None]:
+        try:
+            usage = shutil.disk_usage(self._folder)
+        except OSError:
+            return None, None
+        return usage.total - usage.free, usage.total  # what is kept for root counts as used
+
+
+def recorded_readings(run_folder: Path) -> Readings | None:
+    """What the run's supervisor last saw."""
+    try:
+        return read_record(run_folder / READINGS, Readings)
+    except (DamagedFileError, OSError):
+        return None

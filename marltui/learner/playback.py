@@ -1,0 +1,133 @@
+"""`python -m marltui.learner.playback RUN_FOLDER CHECKPOINT_FOLDER SEED OUT`
+
+Plays an episode and writes it to OUT as a GIF. Prints a JSON object a line: the `step` now and
+then, and last the `returns` or an `error`.
+"""
+
+import inspect
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from marltui.config.schema import Config
+from marltui.config.tasks import CustomTaskConfig
+from marltui.errors import MarltuiError, one_line
+from marltui.learner.algorithms.base import Acting
+from marltui.learner.collection import Collector
+from marltui.learner.envs.factory import make_env
+from marltui.learner.loading import CPU, load_folder
+from marltui.learner.randomness import Randomness, derive_seed
+from marltui.learner.user_code import load
+from marltui.runs.episodes import STEP_MILLISECONDS
+from marltui.runs.run import Run
+
+MOST_STEPS = 1000
+LEAST_SIDE, MOST_SIDE = 200, 400
+
+
+@torch.no_grad()
+def record(
+    run: Run, folder: Path, seed: int, out: Path, on_step: Callable[[int], None] = lambda step: None
+) -> dict[str, Any]:
+    """Acts as evaluation does. Returns the number of `steps`, and each group's `returns`."""
+    config, groups = load_folder(run, folder)
+    acting: Acting = "greedy" if config.experiment.evaluation_deterministic_actions else "sample"
+    frames: list[Image.Image] = []
+    with (
+        Randomness([]).set_aside(derive_seed(seed, "acting")),
+        closing(
+            make_env(_rendering(config), 1, derive_seed(seed, "env"), CPU, training=False)
+        ) as env,
+    ):
+        collector = Collector(env, groups)
+        while len(frames) < MOST_STEPS:
+            picture = env.render()
+            if picture is None and not (pictures := list(_seen_by_agents(collector))):
+                raise MarltuiError(
+                    f"{config.task.name} gives no picture. Give the env a `render` method that "
+                    "returns an RGB array."
+                )
+            frames.append(_frame(np.hstack(pictures) if picture is None else picture))
+            played = collector.play(acting)
+            on_step(len(frames))
+            if played.episode_over.any():
+                break
+    draft = out.with_name(f".{out.name}.{os.getpid()}")
+    try:
+        options = {"append_images": frames[1:], "duration": STEP_MILLISECONDS, "loop": 0}
+        frames[0].save(draft, "GIF", save_all=True, **options)
+        draft.replace(out)
+    finally:
+        draft.unlink(missing_ok=True)
+    returns = {name: total.mean().item() for name, total in played.returns.items()}
+    return {"steps": len(frames), "returns": returns}
+
+
+def _rendering(config: Config) -> Config:
+    """One env in this process, which is asked for pictures where it can be asked."""
+    task = config.task
+    asks = task.family in ("pettingzoo", "magent")
+    if isinstance(task, CustomTaskConfig):
+        asks = (
+            task.family != "vmas" and "render_mode" in inspect.signature(load(task.env)).parameters
+        )
+    kwargs = task.kwargs | ({"render_mode": "rgb_array"} if asks else {})
+    return config.model_copy(
+        update={
+            "task": task.model_copy(update={"kwargs": kwargs}),
+            "experiment": config.experiment.model_copy(update={"parallel_collection": False}),
+        }
+    )
+
+
+def _seen_by_agents(collector: Collector) -> Iterator[Any]:
+    """The first group's pixels, for an env that has no picture of its own."""
+    for name in collector.env.groups:
+        for seen in collector.view_of(name).observation.values():
+            if seen.dtype == torch.uint8 and seen.ndim == 5 and seen.shape[-1] == 3:
+                yield from seen[0].numpy()
+                return
+
+
+def _frame(picture: Any) -> Image.Image:
+    pixels = np.asarray(picture)
+    if pixels.dtype != np.uint8:
+        pixels = (pixels * (255 if pixels.max() <= 1 else 1)).clip(0, 255).astype(np.uint8)
+    image = Image.fromarray(pixels).convert("RGB")
+    if (factor := -(-LEAST_SIDE // max(image.size))) > 1:
+        image = image.resize(
+            (image.width * factor, image.height * factor), Image.Resampling.NEAREST
+        )
+    image.thumbnail((MOST_SIDE, MOST_SIDE), Image.Resampling.BOX)
+    return image.quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
+
+
+def main(run_folder: str, folder: str, seed: str, out: str) -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a simulator prints must stay out of the answers
+    os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"  # for pygame
+    torch.set_num_threads(1)
+
+    def answer(**values: Any) -> None:
+        with suppress(BrokenPipeError):  # a run that has ended still gets its last episode
+            print(json.dumps(values), file=answers)
+
+    try:
+        run = Run(Path(run_folder))
+        answer(**record(run, Path(folder), int(seed), Path(out), lambda step: answer(step=step)))
+    except Exception as error:
+        traceback.print_exc()
+        answer(error=one_line(error))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

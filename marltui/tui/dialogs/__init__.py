@@ -1,0 +1,1 @@
+"""What opens over a screen and takes its keys. Enter confirms, Esc closes."""

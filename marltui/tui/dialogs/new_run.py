@@ -1,0 +1,206 @@
+"""The form that starts a run. What is typed is checked, and its memory planned, as it rests."""
+
+import asyncio
+from contextlib import suppress
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+from marltui import formatting
+from marltui.errors import MarltuiError
+from marltui.runs.forecast import Plan
+from marltui.runs.home import check_name
+from marltui.runs.run import Run
+from marltui.tui import draft
+from marltui.tui.controls import Cursor, Field
+from marltui.tui.dialogs.base import Dialog
+from marltui.tui.draft import Completion, Draft
+from marltui.tui.draw.forecast import forecast_lines
+from marltui.tui.draw.text import Block, Line, joined, sized, wrap
+from marltui.tui.draw.theme import group_role
+from marltui.tui.session import Session
+from marltui.tui.settings import flattened
+from marltui.tui.threads import or_why_not
+
+if TYPE_CHECKING:
+    from marltui.config.schema import Config
+
+REST_SECONDS = 0.25
+RESTS_BEFORE_A_PLAN = 4
+"""A plan loads torch, so it waits for a longer pause in the typing than a check does."""
+_HYDRA = Lock()  # it composes in a global
+
+
+def _compose(typed: Draft) -> "Config":
+    from marltui.config.compose import compose  # Hydra is slow to import, so not on the UI thread
+    from marltui.config.extras import check_installed
+
+    check_name(typed.name or None)
+    with _HYDRA:
+        config = compose(typed.as_overrides())
+    check_installed(config)
+    return config
+
+
+def _plan(config: "Config") -> Plan:
+    from marltui.supervisor.forecasting import plan
+
+    return plan(config)
+
+
+def _launch(typed: Draft) -> Run:
+    from marltui.supervisor import launching
+
+    run = launching.launch(_compose(typed), typed.name or None)
+    launching.await_start(run)
+    return run
+
+
+class NewRunDialog(Dialog):
+    title, hint = "New run", "↑↓ field · Tab completes · Enter launches · Esc cancels"
+    width = 100
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._fields = {name: Field("", text) for name, text in draft.PLACEHOLDERS.items()}
+        self._place = Cursor(list(self._fields))
+        self._options: dict[str, list[str]] = {}
+        self._values: dict[str, Any] = {}
+        """Of the last config that was valid."""
+        self._checked: tuple[Draft | None, Config | str] = (None, "")
+        self._planned: tuple[Config | None, Plan | str] = (None, "")
+        self._cycle: tuple[list[Completion], int] | None = None
+        self._launching = False
+        self.do_move(0)
+        self.load(draft.read_options, self._options.update)
+        session.start(self._keep_checking)
+        session.start(self._keep_planning)
+
+    @property
+    def typed(self) -> Draft:
+        return Draft(**{name: field.text.strip() for name, field in self._fields.items()})
+
+    def type(self, key: str) -> bool:
+        if self._launching:
+            return key != "escape"
+        if taken := super().type(key):
+            self._cycle = None
+        return taken
+
+    def do_move(self, step: int) -> None:
+        self._place.cycle(step)
+        self.field, self._cycle = self._fields[self._place.item or ""], None
+
+    def do_panel(self, step: int) -> None:
+        """Take each completion in turn. With nothing to complete, go to the next field."""
+        found, at = self._cycle or (self._completions(), -1 if step > 0 else 0)
+        if self.field is None or [each.text for each in found] in ([], [self.field.text]):
+            self.do_move(step)
+        else:
+            self._cycle = found, (at + step) % len(found)
+            self.field.set(found[self._cycle[1]].text)
+
+    def do_open(self) -> None:
+        self._launching = True
+        self.session.start(self._start, self.typed)
+
+    def body(self, width: int, height: int) -> Block:
+        rows = [self._row(name, width) for name in self._fields]
+        rows.insert(self._place.index + 1, self._completion_line())
+        command: Block = []
+        with suppress(MarltuiError):
+            command = wrap(self.typed.command_line(), width, "accent", [("$ ", "muted")])
+        lines = [*rows, [], *command, [], *self._verdict(width)]
+        return sized(lines, min(max(len(lines), 20), height))
+
+    def _row(self, name: str, width: int) -> Line:
+        here = name == self._place.item
+        label = (f"{'›' if here else ' '}{name.capitalize():<10}", "accent bold" if here else "")
+        return [label, *self._fields[name].draw(width - 11, here)]
+
+    def _completions(self) -> list[Completion]:
+        name = self._place.item or ""
+        text, plan = self._fields[name].text, self._planned[1]
+        if name == "overrides":
+            return draft.complete_override(text, self._values)
+        if name == "groups" and isinstance(plan, Plan):
+            return draft.complete_agent(text, (x for g in plan.groups.values() for x in g.agents))
+        return draft.complete_option(text, self._options.get(name, []))
+
+    def _completion_line(self) -> Line:
+        found, at = self._cycle or (self._completions(), -1)
+        first = max(at - 1, 0)
+        shown = [
+            [
+                (each.label, "reverse" if n == at else "muted"),
+                (each.note and f"={each.note}", "faint"),
+            ]
+            for n, each in enumerate(found[first : first + 12], first)
+        ]
+        return [(" " * 11, ""), *joined(shown)]
+
+    def _verdict(self, width: int) -> Block:
+        (checked, config), (planned, plan) = self._checked, self._planned
+        if self._launching:
+            return wrap(
+                "Starting: loading torch, then building the env and networks.", width, "warn"
+            )
+        if checked != self.typed or self.problem:
+            return []
+        if isinstance(config, str):
+            return wrap(config, width, "bad", [("✗ ", "bad")])
+        if planned != config:
+            return [[("✓ ", "good"), ("The config is valid. Working out its memory…", "muted")]]
+        if isinstance(plan, str):
+            return wrap(plan, width, "bad", [("✗ ", "bad")])
+        groups = joined(
+            [
+                (name, group_role(position)),
+                (f" {formatting.counted(len(group.agents), 'agent')},", ""),
+                (f" {formatting.number(group.policy_parameters)} params", ""),
+            ]
+            for position, (name, group) in enumerate(plan.groups.items())
+        )
+        warnings = [
+            row for text in plan.warnings for row in wrap(text, width, "warn", [("! ", "warn")])
+        ]
+        return [groups, *forecast_lines(plan.memory, width), *warnings]
+
+    async def _keep_checking(self) -> None:
+        resting = self.typed
+        while self.session.dialog is self:
+            if self.typed == resting != self._checked[0]:
+                self._checked = resting, await or_why_not(_compose, resting)
+                if not isinstance(config := self._checked[1], str):
+                    self._values = flattened(config.plain())
+                    for name, section in draft.SECTIONS.items():
+                        self._fields[name].placeholder = self._values[f"{section}.name"]
+                self.session.repaint()
+            resting = self.typed
+            await asyncio.sleep(REST_SECONDS)
+
+    async def _keep_planning(self) -> None:
+        rests = 0
+        while self.session.dialog is self:
+            checked, config = self._checked
+            rests = rests + 1 if checked == self.typed and not self._launching else 0
+            if (
+                rests > RESTS_BEFORE_A_PLAN
+                and not isinstance(config, str)
+                and config != self._planned[0]
+            ):
+                self._planned = config, await or_why_not(_plan, config)
+                self.session.repaint()
+            await asyncio.sleep(REST_SECONDS)
+
+    async def _start(self, typed: Draft) -> None:
+        run = await or_why_not(_launch, typed)
+        self._launching = False
+        if self.session.dialog is not self:  # Esc only stops the waiting
+            outcome = ("refused", run) if isinstance(run, str) else ("applied", f"launch: {run.id}")
+            self.session.tell(*outcome)
+        elif isinstance(run, str):
+            self.problem = run
+            self.session.repaint()
+        else:
+            self.close()
+            self.session.open_run(run)

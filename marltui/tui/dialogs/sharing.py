@@ -1,0 +1,101 @@
+"""The dialog that switches a group's parameter sharing, with a preview."""
+
+from collections.abc import Callable
+
+from marltui import formatting
+from marltui.config.sharing import Sharing, parse_sharing
+from marltui.errors import MarltuiError
+from marltui.runs.commands import Share
+from marltui.runs.status import Status
+from marltui.supervisor.planning import preview
+from marltui.tui.controls import Cursor, Field
+from marltui.tui.dialogs.base import Dialog, choices, entry
+from marltui.tui.draw.text import Block, wrap
+from marltui.tui.draw.theme import group_role
+from marltui.tui.session import Session
+
+SHARED, UNSHARED, BLOCKS = range(3)
+_CHOICES = (
+    "Shared    one policy for the group",
+    "Unshared  a policy for each agent",
+    "Blocks    commas join agents, slashes part them",
+)
+_MERGES = {
+    "distill": "the merged network is fitted to each agent's own behaviour.",
+    "mean": "the weights are averaged, which wrecks agents that have drifted apart.",
+}
+
+
+class SharingDialog(Dialog):
+    hint = "Enter applies · [ ] group · Tab merge · Esc cancels"
+
+    def __init__(
+        self, session: Session, status: Status, group: str | None, send: Callable[[Share], None]
+    ) -> None:
+        super().__init__(session)
+        self.title = f"Sharing in {status.id}"
+        self._status, self._send = status, send
+        self._groups, self._choice = Cursor(list(status.groups)), Cursor(_CHOICES)
+        self._groups.select(group)
+        self._blocks = Field()
+        self.do_group(0)
+
+    @property
+    def _name(self) -> str:
+        return self._groups.items[self._groups.index]
+
+    def type(self, key: str) -> bool:
+        self.field = self._blocks if self._choice.index == BLOCKS and key not in "[]" else None
+        return super().type(key)
+
+    def do_move(self, step: int) -> None:
+        self._choice.cycle(step)
+
+    def do_panel(self, step: int) -> None:
+        self._merge += step
+
+    def do_group(self, step: int) -> None:
+        self._groups.cycle(step)
+        group, self._merge = self._status.groups[self._name], 0
+        sharing = group.share_policy_params
+        listed = [[agent] for agent in group.agents] if isinstance(sharing, bool) else sharing
+        self._blocks.set(formatting.sharing(listed))
+        self._choice.index = UNSHARED if sharing is True else SHARED
+
+    def chosen(self) -> Share:
+        """Raises for what can't work."""
+        sharing: Sharing = self._choice.index == SHARED
+        if self._choice.index == BLOCKS:
+            sharing = parse_sharing(self._blocks.text)
+        agents = self._status.groups[self._name].agents
+        merges = [*_MERGES, *(f"agent={agent}" for agent in agents)]
+        command = Share(sharing=sharing, group=self._name, merge=merges[self._merge % len(merges)])
+        preview(self._status, command)
+        return command
+
+    def confirm(self) -> None:
+        self._send(self.chosen())
+
+    def body(self, width: int, height: int) -> Block:
+        group = self._status.groups[self._name]
+        name = (self._name, f"{group_role(self._groups.index)} bold")
+        return [
+            [name, (f" is {formatting.sharing(group.share_policy_params)}", "")],
+            [(" ".join(group.agents), "muted")],
+            [],
+            *choices(self._choice, lambda at: [(_CHOICES[at], "")], width, len(_CHOICES)),
+            entry(self._blocks, width) if self._choice.index == BLOCKS else [],
+            [],
+            *([] if self.problem else self._effect(width)),
+        ]
+
+    def _effect(self, width: int) -> Block:
+        try:
+            command = self.chosen()
+        except MarltuiError as error:
+            return wrap(str(error), width, "bad")
+        [change] = preview(self._status, command).values()
+        how = _MERGES.get(command.merge, "the others take that agent's weights.")
+        merging = f"Merge by {command.merge}: {how}"
+        copying = "Weights and optimizer state are copied, so behaviour is unchanged."
+        return [*wrap(str(change), width), [], *wrap(merging if change.merges else copying, width)]

@@ -1,0 +1,1 @@
+"""Drawing: pure functions from values to lines of text, and the widget that shows them."""

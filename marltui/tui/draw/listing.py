@@ -1,0 +1,112 @@
+"""A run as a row of the list, and the orders that the list can be in."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from marltui import formatting
+from marltui.runs.records import State
+from marltui.runs.status import Status
+from marltui.tui.draw import marks
+from marltui.tui.draw.run import alarms, needs_attention, share_done
+from marltui.tui.draw.table import Column
+from marltui.tui.draw.text import Line, joined
+from marltui.tui.draw.theme import group_role
+
+MOST_GROUPS_LISTED = 3
+
+
+def _urgency(status: Status) -> tuple[bool, bool, bool]:
+    grave = bool(status.error) or any(each.severity == "error" for each in status.findings)
+    needs = needs_attention(status)
+    return not needs, status.state.ended, not (needs and grave)
+
+
+def _first_return(status: Status) -> float:
+    value = next((group.last_return for group in status.groups.values()), None)
+    return math.inf if value is None or math.isnan(value) else -value
+
+
+ORDERS: dict[str, Callable[[Status, float | None], Any]] = {
+    "attention": lambda status, _: _urgency(status),
+    "name": lambda status, _: status.id,
+    "state": lambda status, _: list(State).index(status.state),
+    "progress": lambda status, _: -share_done(status),
+    "time left": lambda status, _: (status.seconds_left is None, status.seconds_left or 0),
+    "speed": lambda status, _: -(status.fps or 0),
+    "return": lambda status, _: _first_return(status),
+    "GPU memory": lambda _, held: -(held or 0),
+    "task": lambda status, _: (status.task, status.algorithm),
+    "age": lambda status, _: 0,
+}
+"""Each takes a run and its GPU memory. Among equals the newest comes first."""
+
+
+def searchable(status: Status) -> str:
+    about = (status.id, status.state, status.task, status.algorithm, status.host, status.error)
+    found = (f"{finding.rule} {finding}" for finding in alarms(status))
+    return " ".join(filter(None, (*about, *status.groups, *found)))
+
+
+def columns(width: int) -> list[Column]:
+    return [
+        Column("Run", most=max(width // 5, 12)),
+        Column("State"),
+        Column("Done", right=True, optional=1),
+        Column("Left", right=True, optional=3),
+        Column("FPS", right=True, optional=5),
+        Column("Returns", optional=2),
+        Column("GPU", right=True, optional=4),
+        Column("Task", optional=6, most=32),
+        Column("Host", optional=7, most=16),
+        Column("Worst finding", least=max(width // 5, 14)),
+    ]
+
+
+def row(status: Status, gpu_memory: float | None, width: int, several_hosts: bool) -> list[Line]:
+    done = f"{min(share_done(status), 1):.0%}" if status.total_iterations else ""
+    progress = [(done, "")]
+    if width >= 150 and done:
+        role = "muted" if status.state.ended else "good"
+        progress = [*marks.bar(share_done(status), 10, role), (done.rjust(5), "")]
+    left = status.seconds_left
+    speed = status.fps if status.state is State.RUNNING else None
+    return [
+        [(status.id, "muted" if status.state.ended and not status.state.ended_badly else "")],
+        [marks.state_label(status.state)],
+        progress,
+        [("" if left is None else formatting.duration(left).replace(" ", ""), "")],
+        [(formatting.number(round(speed)) if speed and math.isfinite(speed) else "", "")],
+        _returns(status, width),
+        [(f"{gpu_memory / 2**30:.1f}G" if gpu_memory else "", "")],
+        [(f"{status.algorithm} {status.task.rpartition('/')[2]}", "muted")],
+        [((status.host or "") if several_hosts else "", "muted")],
+        _worst(status),
+    ]
+
+
+def _returns(status: Status, width: int) -> Line:
+    groups = list(status.groups.values())[: MOST_GROUPS_LISTED if width >= 120 else 2]
+    cells = 6 if width < 130 else 10 if width < 180 else 20
+    parts: list[Line] = []
+    for position, group in enumerate(groups):
+        trend = group.return_trend or ([] if group.last_return is None else [group.last_return])
+        if trend:
+            figure = formatting.number(
+                trend[-1] if group.last_return is None else group.last_return
+            )
+            # A narrow list has room for a figure only beside a single sparkline.
+            after = f" {figure:<6}" if width >= 100 or len(groups) == 1 else ""
+            parts.append([(marks.sparkline(trend, cells), group_role(position)), (after, "")])
+    return joined(parts, " ")
+
+
+def _worst(status: Status) -> Line:
+    if status.error:
+        return [(status.error, "bad")]
+    if not (found := alarms(status)):
+        return [(status.activity or "", "muted")]
+    mark, role = marks.severity_mark(found[0])
+    more = f" +{len(found) - 1}" if len(found) > 1 else ""
+    name = found[0].rule.replace("_", " ").replace("-", " ")
+    return [(f"{mark}{name}", role), (f"{more} {found[0].place}", "muted")]

@@ -1,0 +1,89 @@
+"""States, meters and sparklines. Each has a shape or a word, so colour is never the only signal."""
+
+import math
+from collections.abc import Sequence
+
+from marltui import formatting
+from marltui.runs.findings import Finding
+from marltui.runs.records import State
+from marltui.tui.draw.text import Line, Span
+
+NEARLY_FULL = 0.9
+
+_STATES = {
+    State.QUEUED: ("○", "muted"),
+    State.STARTING: ("○", "warn"),
+    State.RUNNING: ("●", "good"),
+    State.PAUSED: ("‖", "warn"),
+    State.STALLED: ("!", "bad"),
+    State.STOPPED: ("■", "muted"),
+    State.FINISHED: ("✓", "muted"),
+    State.FAILED: ("✗", "bad"),
+    State.LOST: ("?", "bad"),
+}
+_SEVERITIES = {"error": ("✗", "bad"), "warning": ("!", "warn"), "info": ("·", "muted")}
+_KINDS = {
+    **dict.fromkeys(("pending", "notice", "finding"), "warn"),
+    **dict.fromkeys(("applied", "finished", "cleared", "saved", "scored"), "good"),
+    **dict.fromkeys(("refused", "failed"), "bad"),
+}
+_LEVELS = "▁▂▃▄▅▆▇█"
+
+
+def state_label(state: State) -> Span:
+    mark, role = _STATES[state]
+    return f"{mark} {state}", role
+
+
+def severity_mark(finding: Finding) -> Span:
+    mark, role = _SEVERITIES[finding.severity]
+    return f"{mark} ", role
+
+
+def kind_role(kind: str) -> str:
+    """For an event, or for where a command stands."""
+    return _KINDS.get(kind, "muted")
+
+
+def value(number: float | None, role: str = "") -> Line:
+    return [("–", "faint")] if number is None else [(formatting.number(number), role)]
+
+
+def bar(fraction: float, width: int, role: str) -> Line:
+    filled = round(min(max(fraction, 0), 1) * width)
+    return [("━" * filled, role), ("─" * (width - filled), "faint")]
+
+
+def meter(used: int | None, total: int | None, width: int = 10) -> Line:
+    if used is None or not total:
+        return [("memory not reported", "muted")]
+    role = "bad" if used / total > NEARLY_FULL else "good"
+    amount = f" {used / 2**30:.1f} of {total / 2**30:.1f} GiB"
+    return [*bar(used / total, width, role), (amount, "")]
+
+
+def sparkline(values: Sequence[float], width: int) -> str:
+    """The means of equal stretches. One with a non-finite value is a cross."""
+    count = min(len(values), width)
+    edges = [len(values) * n // max(count, 1) for n in range(count + 1)]
+    stretches = (values[edges[n] : edges[n + 1]] for n in range(count))
+    # Halved, so that the span between two huge values doesn't overflow.
+    means = [sum(x / 2 / len(stretch) for x in stretch) for stretch in stretches]
+    finite = [mean for mean in means if math.isfinite(mean)]
+    low, high = min(finite, default=0), max(finite, default=0)
+
+    def glyph(mean: float) -> str:
+        if not math.isfinite(mean):
+            return "×"
+        share = (mean - low) / (high - low) if high > low else 0.4
+        return _LEVELS[round(share * (len(_LEVELS) - 1))]
+
+    return "".join(map(glyph, means)).ljust(width)
+
+
+def small_meter(name: str, used: int | None, total: int | None) -> Line:
+    """For a machine with many GPUs."""
+    if used is None or not total:
+        return [(f"{name:<6}", "muted"), (f"{'not reported':<17}", "muted")]
+    amount = f" {used / 2**30:.1f}/{total / 2**30:.0f}G"
+    return [(f"{name:<6}", "muted"), *meter(used, total, 6)[:-1], (f"{amount:<11}", "")]

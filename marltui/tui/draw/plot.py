@@ -1,0 +1,207 @@
+"""Curves in Braille dots, at the cost of a few passes over their points.
+
+There is no frame, and a row of ticks only where there is room: at 80×24 a chart has five rows.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marltui import formatting
+from marltui.tui.draw.text import Block
+
+Floats = NDArray[np.float64]
+
+_BRAILLE = 0x2800
+_DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]], np.uint8)
+DOTS_DOWN, DOTS_ACROSS = _DOTS.shape
+
+
+class Curve(NamedTuple):
+    x: Floats
+    y: Floats
+    role: str
+    tag: str = ""
+    """A letter at its end, which tells curves apart where there is no colour."""
+
+
+class Lens(NamedTuple):
+    """How curves are looked at."""
+
+    start: float
+    stop: float
+    log: bool = False
+    smoothing: float = 0.0
+
+
+class Columns(NamedTuple):
+    """A curve, by column of dots. NaN where it doesn't pass."""
+
+    low: Floats
+    high: Floats
+    mean: Floats
+    broken: NDArray[np.bool_]
+    """Where it has a value that isn't finite."""
+
+
+def by_column(x: Floats, y: Floats, start: float, stop: float, count: int) -> Columns:
+    """Each column reaches from its lowest point to its highest, so a one-step spike survives."""
+    step = (stop - start) / max(count - 1, 1) or 1.0
+    edges = start + (np.arange(count + 1) - 0.5) * step
+    bounds = np.searchsorted(x, edges)
+    filled = np.flatnonzero(np.diff(bounds))
+    starts, inside = bounds[filled], y[: bounds[-1]]
+    # The line between two points crosses columns that have none of their own.
+    crossing = np.interp(edges, x, y, left=np.nan, right=np.nan)
+    low, high = np.fmin(crossing[:-1], crossing[1:]), np.fmax(crossing[:-1], crossing[1:])
+    mean, broken = (low + high) / 2, np.zeros(count, bool)
+    if len(filled):
+        low[filled] = np.fmin(low[filled], np.fmin.reduceat(inside, starts))
+        high[filled] = np.fmax(high[filled], np.fmax.reduceat(inside, starts))
+        mean[filled] = np.add.reduceat(inside, starts) / np.diff(bounds)[filled]
+        broken[filled] = np.isnan(mean[filled])
+    return Columns(low, high, mean, broken)
+
+
+def smoothed(columns: Columns, weight: float) -> Columns:
+    """An exponential average along the columns, corrected for its start. A gap stays a gap."""
+    total = count = 0.0
+    averages = columns.mean.tolist()
+    for position, mean in enumerate(averages):
+        if mean == mean:
+            total, count = total * weight + mean, count * weight + 1
+            averages[position] = total / count
+    line = np.array(averages)
+    halfway = np.where(np.isnan(line), np.nan, np.append(np.nan, line[:-1]))
+    return Columns(np.fmin(line, halfway), np.fmax(line, halfway), line, columns.broken)
+
+
+@np.errstate(all="ignore")
+def plot(
+    curves: Sequence[Curve],
+    lens: Lens,
+    width: int,
+    height: int,
+    marks: Sequence[float] = (),
+    cursor: float | None = None,
+) -> Block:
+    """With its axis. `marks` and the `cursor` are upright lines, at those values of x."""
+    curves, value_at = _normalised([_visible(curve, lens) for curve in curves], lens.log)
+    labels = _labels(value_at, height)
+    margin = max(map(len, labels.values()), default=0)
+    if height < 1 or width - margin < 3:
+        return []
+    grid = _Grid(width - margin - 1, height, curves[0].role if curves else "")
+    for mark in marks:
+        grid.upright(mark, lens, "┊", "muted")
+    for curve in (curve for curve in curves if len(curve.x)):
+        columns = by_column(curve.x, curve.y, lens.start, lens.stop, grid.width * DOTS_ACROSS)
+        if lens.smoothing:
+            if len(curves) == 1:
+                grid.draw(columns, "faint")
+            columns = smoothed(columns, lens.smoothing)
+        grid.draw(columns, curve.role, curve.tag)
+    if cursor is not None:
+        grid.upright(cursor, lens, "│", "accent")
+    return [
+        [(labels.get(y, "").rjust(margin) + ("┤" if y in labels else "│"), "muted"), *row]
+        for y, row in enumerate(grid.rows())
+    ]
+
+
+def _visible(curve: Curve, lens: Lens) -> Curve:
+    first, last = np.searchsorted(curve.x, lens.start), np.searchsorted(curve.x, lens.stop, "right")
+    y = curve.y[first:last]
+    return curve._replace(x=curve.x[first:last], y=np.where(np.isfinite(y), y, np.nan))
+
+
+def _normalised(
+    curves: list[Curve], log: bool
+) -> tuple[list[Curve], Callable[[float], float] | None]:
+    """With heights from 0 to 1, and the way back from a height to a value."""
+
+    def extreme(pick: np.ufunc, arrays: Sequence[Floats]) -> Any:
+        return pick.reduce([np.nan, *(pick.reduce(each) for each in arrays if len(each))])
+
+    ys = [curve.y for curve in curves]
+    if log:  # mirrored about zero, so that returns of either sign have a place
+        floor = np.nan_to_num(np.log10(extreme(np.fmin, [np.abs(y[y != 0]) for y in ys]))) - 1
+        ys = [np.where(y == 0, 0, np.sign(y) * (np.log10(np.abs(y)) - floor)) for y in ys]
+    low, high = extreme(np.fmin, ys), extreme(np.fmax, ys)
+    half = high / 2 - low / 2  # the whole span between two huge values would overflow
+
+    def value_at(height: float) -> float:
+        y = low * (1 - height) + high * height
+        return float(np.sign(y) * np.power(10, abs(y) + floor) if log else y)
+
+    heights = [(y / 2 - low / 2) / half if half > 0 else y * 0 + 0.5 for y in ys]
+    scaled = [curve._replace(y=y) for curve, y in zip(curves, heights, strict=True)]
+    return scaled, None if np.isnan(low) else value_at
+
+
+def _labels(value_at: Callable[[float], float] | None, height: int) -> dict[int, str]:
+    if value_at is None:
+        return {}
+    if value_at(0) == value_at(1):
+        return {height // 2: formatting.number(value_at(0))}
+    parts = max(height // 6, 1)
+    rows = {round((height - 1) * part / parts) for part in range(parts + 1)}
+    return {row: formatting.number(value_at(1 - row / max(height - 1, 1))) for row in rows}
+
+
+class _Grid:
+    """Cells, each with a character and a role."""
+
+    def __init__(self, width: int, height: int, role: str) -> None:
+        self.width, self._height = width, height
+        self._codes = np.full((height, width), ord(" "), "<u4")
+        # Blank cells have the first curve's role, so that most rows are a single span.
+        self._names, self._roles = [role], np.zeros((height, width), np.uint8)
+
+    def draw(self, columns: Columns, role: str, tag: str = "") -> None:
+        last = self._height * DOTS_DOWN - 1
+        top, bottom = (1 - columns.high) * last, (1 - columns.low) * last
+        levels = np.arange(last + 1)[:, None]
+        lit = (levels >= top) & (levels <= bottom) & ~columns.broken
+        # A column that crosses no level takes the nearest, and a broken one keeps its extremes.
+        lit |= ((levels == np.round(top)) | (levels == np.round(bottom))) & ~lit.any(0)
+        dots = np.zeros(self._codes.shape, np.uint8)
+        for (down, across), bit in np.ndenumerate(_DOTS):
+            dots |= lit[down::DOTS_DOWN, across::DOTS_ACROSS] * bit
+        self._put(dots > 0, dots[dots > 0] + np.uint32(_BRAILLE), role)
+
+        whole = np.flatnonzero(~np.isnan(columns.mean))
+        rows = (1 - columns.mean[whole]) * last // DOTS_DOWN
+        if len(broken := np.flatnonzero(columns.broken)):  # a cross, where the line would be
+            level = np.interp(broken, whole, rows) if len(whole) else broken * 0
+            cells = level.astype(int).clip(0, self._height - 1), broken // DOTS_ACROSS
+            self._put(cells, ord("×"), "bad")
+        if tag.isascii() and tag.isalnum() and len(whole):
+            row = min(max(int(rows[-1]), 0), self._height - 1)
+            self._put((row, whole[-1] // DOTS_ACROSS), ord(tag), f"{role} bold")
+
+    def upright(self, x: float, lens: Lens, glyph: str, role: str) -> None:
+        """Through the cells that no curve is in."""
+        if lens.start <= x <= lens.stop:
+            share = (x - lens.start) / (lens.stop - lens.start or 1)
+            column = round(share * (self.width * DOTS_ACROSS - 1)) // DOTS_ACROSS
+            rows = np.flatnonzero(self._codes[:, column] & 0xFF00 != _BRAILLE)
+            self._put((rows, column), ord(glyph), role)
+
+    def rows(self) -> Block:
+        text, roles = self._codes.tobytes().decode("utf-32-le"), self._roles.ravel()
+        begins = np.append(True, roles[1:] != roles[:-1])
+        begins[:: self.width] = True
+        starts = np.flatnonzero(begins).tolist()
+        rows: Block = [[] for _ in range(self._height)]
+        stops = [*starts[1:], len(text)]
+        for start, stop, role in zip(starts, stops, roles[begins].tolist(), strict=True):
+            rows[start // self.width].append((text[start:stop], self._names[role]))
+        return rows
+
+    def _put(self, where: Any, codes: Any, role: str) -> None:
+        if role not in self._names:
+            self._names.append(role)
+        self._codes[where], self._roles[where] = codes, self._names.index(role)

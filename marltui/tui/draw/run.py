@@ -1,0 +1,99 @@
+"""What is said about a run in more than one place."""
+
+import time
+from collections.abc import Sequence
+
+from marltui import formatting
+from marltui.hardware.gpus import GpuMemory
+from marltui.hardware.readings import Readings
+from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.runs.events import Event
+from marltui.runs.findings import Finding
+from marltui.runs.mailbox import Letter
+from marltui.runs.records import State
+from marltui.runs.status import Status
+from marltui.tui.draw import marks
+from marltui.tui.draw.text import Block, Line, wrap
+
+_ADVICE = {
+    State.QUEUED: "waits for its turn; K cancels",
+    State.STARTING: "loading torch; l shows the log",
+    State.PAUSED: "p resumes",
+    State.STALLED: "l shows the log, K kills",
+    State.STOPPED: "p resumes",
+    State.FAILED: "l shows the log, p resumes",
+    State.LOST: "p resumes, l shows the log",
+}
+
+
+def advice(status: Status) -> str:
+    """What is happening, and what to press."""
+    usual = _ADVICE.get(status.state, "") if status.created else ""
+    if status.activity and status.state in (State.PAUSED, State.STALLED, State.QUEUED):
+        return f"{status.activity}; {usual}"
+    return status.activity or usual
+
+
+def alarms(status: Status) -> list[Finding]:
+    return [finding for finding in status.findings if finding.severity != "info"]
+
+
+def needs_attention(status: Status) -> bool:
+    broken = status.state.ended_badly or status.state is State.STALLED
+    return broken or (not status.state.ended and bool(alarms(status)))
+
+
+def share_done(status: Status) -> float:
+    return status.iteration / status.total_iterations if status.total_iterations else 0.0
+
+
+def reason_for(saved: SavedCheckpoint, status: Status) -> str:
+    undone = (change.command for change in status.changes if change.undo == saved.id)
+    return next((f"before {command}" for command in undone), saved.reason)
+
+
+def finding_line(finding: Finding) -> Line:
+    mark, role = marks.severity_mark(finding)
+    return [(mark, role), (str(finding), role)]
+
+
+def finding_block(finding: Finding, width: int) -> Block:
+    mark = marks.severity_mark(finding)
+    return [
+        *wrap(str(finding), width, mark[1], lead=[mark]),
+        *wrap(finding.fix, width, lead=[("  fix ", "muted")]),
+    ]
+
+
+def event_parts(event: Event | Letter) -> tuple[Line, str]:
+    """The columns before the message, and the message. A letter is a command that is pending."""
+    if isinstance(event, Letter):
+        return [(" " * 15, ""), ("pending    ", marks.kind_role("pending"))], str(event.command)
+    when = f"{time.strftime('%T', time.localtime(event.time))} {f'i{event.iteration}':<5} "
+    return [(when, "muted"), (f"{event.kind:<10} ", marks.kind_role(event.kind))], event.message
+
+
+def machine_lines(
+    readings: Readings,
+    gpus: Sequence[GpuMemory],
+    on_gpu: float | None = None,
+    on_host: float | None = None,
+) -> Block:
+    """A line for each of `gpus`, and the host's. The amounts are one run's."""
+
+    def line(name: str, used: int | None, total: int | None, own: float | None) -> Line:
+        share = "" if own is None else f", this run {formatting.memory(own)}"
+        return [(f"{name:<6}", "muted"), *marks.meter(used, total), (share, "")]
+
+    lines = [
+        [*line(f"GPU {gpu.index}", gpu.used, gpu.total, on_gpu), (f"  {gpu_note(gpu)}", "muted")]
+        for gpu in gpus
+    ]
+    note = "" if readings.gpus else "  No GPU on this machine"
+    host = line("Host", readings.memory.used, readings.memory.total, on_host)
+    return [*lines, [*host, (note, "muted")]]
+
+
+def gpu_note(gpu: GpuMemory) -> str:
+    busy = "" if gpu.busy is None else f"{gpu.busy:.0%} busy"
+    return ", ".join(filter(None, (busy, gpu.name)))

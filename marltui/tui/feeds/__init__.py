@@ -1,0 +1,1 @@
+"""Everything that the dashboard reads. Feeds are polled on threads, so no read blocks a key."""

@@ -1,0 +1,80 @@
+"""A run's metrics, of which only those on the screen are in memory."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marltui.runs.metrics import ITERATION, POINT, MetricReader, Series
+from marltui.tui.draw.plot import Floats
+
+
+class History:
+    """At one moment. Asking it for a key that it hasn't loaded makes the next one have it."""
+
+    def __init__(
+        self,
+        keys: Sequence[str] = (),
+        series: Mapping[str, Series] | None = None,
+        loaded: frozenset[str] = frozenset(),
+    ) -> None:
+        self.keys = dict.fromkeys(keys)
+        self.asked: set[str] = set()
+        self._series, self._loaded = series or {}, loaded
+        self.iterations = self._series.get(ITERATION, np.empty(0, POINT))["iteration"]
+        self._axes: dict[str, Floats] = {}
+
+    @property
+    def hungry(self) -> bool:
+        return not self.asked <= self._loaded
+
+    def get(self, key: str) -> Series | None:
+        if key in self.keys:
+            self.asked.add(key)
+        return self._series.get(key)
+
+    def latest(self, key: str) -> float | None:
+        return None if (points := self.get(key)) is None else float(points["value"][-1])
+
+    def under(self, prefix: str) -> list[str]:
+        """The rest of each key that begins so."""
+        return [key.removeprefix(prefix) for key in self.keys if key.startswith(prefix)]
+
+    def axis(self, key: str) -> Floats:
+        """Each row's iteration, frames or time. Iterations stand in for one that isn't there."""
+        if key not in self._axes:
+            values = self.iterations.astype(float)
+            if key != ITERATION and (points := self.get(key)) is not None:
+                values = np.interp(values, points["iteration"], points["value"])
+                values = np.maximum.accumulate(np.nan_to_num(values, posinf=0, neginf=0))
+            self._axes[key] = values
+        return self._axes[key]
+
+    def along(self, key: str, iterations: Sequence[int] | NDArray[np.uint32]) -> Floats:
+        """Where those iterations are on that axis."""
+        return np.interp(iterations, self.axis(ITERATION), self.axis(key))
+
+    def points(self, key: str, axis: str) -> tuple[Floats, Floats] | None:
+        if (points := self.get(key)) is None:
+            return None
+        everywhere = len(points) == len(self.iterations)
+        x = self.axis(axis) if everywhere else self.along(axis, points["iteration"])
+        return x, points["value"]
+
+
+class HistoryFeed:
+    def __init__(self, folder: Path) -> None:
+        self._wanted: frozenset[str] = frozenset()
+        self._reader = MetricReader(folder, lambda key: key in self._wanted)
+        self._history = History()
+
+    def poll(self) -> History:
+        """The same object, while there is nothing new."""
+        earlier = self._history
+        if self._reader.has_news() or earlier.hungry:
+            self._wanted = frozenset(earlier.asked)
+            earlier.asked.clear()  # so that a read that fails isn't tried again at once
+            series = self._reader.read()
+            self._history = History(self._reader.keys(), series, self._wanted)
+        return self._history

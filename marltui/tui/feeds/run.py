@@ -1,0 +1,125 @@
+"""One run's files. What hasn't changed is the same object from one snapshot to the next."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from threading import Lock
+from typing import Any, Literal
+
+from marltui.errors import MarltuiError, one_line
+from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.runs.events import Event
+from marltui.runs.files import LineTail, size_of
+from marltui.runs.mailbox import Letter
+from marltui.runs.run import Run
+from marltui.runs.status import Status
+from marltui.tui.feeds.history import History, HistoryFeed
+from marltui.tui.feeds.runs import Entry, RunsFeed, read_entry, stamp_of
+from marltui.tui.settings import flattened
+
+Topic = Literal["log", "config", "checkpoints", "neighbours"]
+"""What is read only while a tab shows it."""
+
+LOG_BYTES_KEPT, LOG_LINES_KEPT = 2_000_000, 20_000
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    entry: Entry
+    history: History = field(default_factory=History)
+    events: Sequence[Event] = ()
+    pending: Sequence[Letter] = ()
+    topics: frozenset[Topic] = frozenset()
+    log: Sequence[str] = ()
+    config: Mapping[str, Any] = field(default_factory=dict)
+    launch_config: Mapping[str, Any] = field(default_factory=dict)
+    checkpoints: Sequence[SavedCheckpoint] = ()
+    neighbours: Sequence[Entry] = ()
+    """The live runs, this one among them."""
+
+    @property
+    def status(self) -> Status:
+        return self.entry.status
+
+    @property
+    def happenings(self) -> list[Event | Letter]:
+        """The events, then the commands of any viewer that still wait for an answer."""
+        return [*self.events, *self.pending]
+
+    def marks(self, group: str | None = None) -> list[tuple[History, int]]:
+        """Where the run was changed: in any way, or in one that bears on this group."""
+        return [
+            (self.history, change.iteration)
+            for change in self.status.changes
+            if group is None or getattr(change.command, "group", None) in (None, group)
+        ]
+
+
+class RunFeed:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._lock = Lock()
+        self._snapshot: Snapshot | None = None
+        self._all_runs = RunsFeed()
+
+    def poll(self, topics: Collection[Topic] = ()) -> Snapshot:
+        with self._lock:
+            earlier = self._snapshot
+            entry = read_entry(self._run, earlier.entry if earlier else None)
+            # A new run may have taken a removed one's name.
+            fresh = earlier is None or earlier.status.created != entry.status.created
+            self._snapshot = replace(
+                Snapshot(entry) if fresh or earlier is None else earlier,
+                entry=entry,
+                topics=frozenset(topics),
+            )
+            try:
+                if fresh:
+                    self._start_over()
+                self._snapshot = self._with_files(self._snapshot)
+                self._snapshot = self._with_topics(self._snapshot)
+            except (MarltuiError, OSError) as error:
+                failed = {"error": entry.status.error or one_line(error)}
+                entry = entry._replace(status=entry.status.model_copy(update=failed))
+                self._snapshot = replace(self._snapshot, entry=entry)
+            return self._snapshot
+
+    def _start_over(self) -> None:
+        run = self._run
+        self._history, self._events = HistoryFeed(run.metrics_path), run.events.tail()
+        self._log: LineTail | None = None
+        self._stamps: dict[str, object] = {}
+
+    def _with_files(self, earlier: Snapshot) -> Snapshot:
+        history = self._history.poll()
+        pending = [] if earlier.status.state.ended else self._run.mailbox.pending()
+        events = self._events.read()
+        answered = {event.command_id for event in events}
+        return replace(
+            earlier,
+            history=history,
+            events=[*earlier.events, *events] if events else earlier.events,
+            pending=[letter for letter in pending if letter.id not in answered],
+        )
+
+    def _with_topics(self, snapshot: Snapshot) -> Snapshot:
+        run, topics = self._run, snapshot.topics
+        news: dict[str, Any] = {}
+        if "log" in topics:
+            if self._log is None:
+                self._log = LineTail(run.log_path, max(size_of(run.log_path) - LOG_BYTES_KEPT, 0))
+            if lines := self._log.read(finished=snapshot.status.state.ended):
+                news["log"] = [*snapshot.log, *lines][-LOG_LINES_KEPT:]
+        if "config" in topics and self._touched("config.yaml"):
+            news["config"] = news["launch_config"] = flattened(run.config())
+            if stamp_of(run.path / "launch.yaml"):
+                news["launch_config"] = flattened(run.launch_config())
+        if "checkpoints" in topics and self._touched("checkpoints"):
+            news["checkpoints"] = run.checkpoints.saved()
+        if "neighbours" in topics:
+            entries = self._all_runs.poll() | {run.id: snapshot.entry}
+            news["neighbours"] = [each for each in entries.values() if not each.status.state.ended]
+        return replace(snapshot, **news)
+
+    def _touched(self, name: str) -> bool:
+        earlier, self._stamps[name] = self._stamps.get(name), stamp_of(self._run.path / name)
+        return self._stamps[name] != earlier

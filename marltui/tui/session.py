@@ -1,0 +1,152 @@
+"""One viewer's state: its stack of screens, its dialog, and how keys and news reach them."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from textual.app import App
+from textual.worker import Worker
+
+from marltui.runs.run import Run
+from marltui.tui import keys
+from marltui.tui.draw.surface import Surface
+from marltui.tui.draw.theme import Theme
+from marltui.tui.frame import Outcome, compose_frame
+from marltui.tui.views import Overlay, Screen
+
+if TYPE_CHECKING:
+    from marltui.hardware.readings import Readings
+
+Action = Callable[[], None]
+
+
+class Session:
+    everywhere: object
+    """Takes the keys that no screen does."""
+    open_run: Callable[[Run], None]
+
+    def __init__(self, app: App[None], themes: list[Theme], read_only: bool) -> None:
+        self._app, self.themes, self.read_only = app, themes, read_only
+        self.surface = Surface(themes[0], self.repaint)
+        self.screens: list[Screen] = []
+        self.dialog: Overlay | None = None
+        self.outcome: Outcome | None = None
+        self.readings: Readings | None = None
+        """This machine's."""
+        self.sending: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """By run."""
+        self.first_read = asyncio.Event()
+        self._kept_keys: list[str] = []
+        self._paint_is_due = False
+        self._woken = asyncio.Event()
+        self._refresher: Worker[None] | None = None
+
+    @property
+    def screen(self) -> Screen:
+        return self.screens[-1]
+
+    def push(self, screen: Screen) -> None:
+        self.screens.append(screen)
+        self._turn_to_top()
+
+    def pop(self) -> None:
+        self.screens.pop().close()
+        self._turn_to_top()
+
+    def back(self) -> None:
+        self.pop() if self.screen.back_word == "back" else self.quit()
+
+    def quit(self) -> None:
+        self._app.exit()
+
+    def tell(self, kind: str, message: str) -> None:
+        """Put something on the line above the footer, until the next key."""
+        self.outcome = Outcome(kind, message)
+        self.repaint()
+
+    def start(
+        self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: Any
+    ) -> Worker[None]:
+        return self._app.run_worker(partial(work, *arguments), name=work.__name__)
+
+    def actions(self) -> Iterator[tuple[keys.Key, Action]]:
+        """What the keys do on the screen, under any dialog."""
+        return keys.available([*self.screen.handlers, self.everywhere], self.read_only)
+
+    def press(self, name: str) -> None:
+        if self.outcome and self.outcome.kind != "pending":
+            self.outcome = None
+        dialog = self.dialog
+        if name == "ctrl+c":
+            self.quit()
+        elif dialog is not None and not dialog.ready and name != "escape":
+            self._kept_keys.append(name)
+        elif dialog is None or not dialog.type(name):
+            self._kept_keys.clear()
+            offered = self.actions() if dialog is None else keys.available([dialog])
+            if action := next((do for key, do in offered if name in key.keys.split()), None):
+                action()
+        self.repaint()
+
+    def paste(self, text: str) -> None:
+        """Only ever as text: on a screen, its letters would be commands."""
+        if self.dialog is not None:
+            for character in " ".join(text.split()):
+                self.dialog.type(character)
+            self.repaint()
+
+    def release_keys(self) -> None:
+        """To a dialog that has become ready."""
+        kept, self._kept_keys = self._kept_keys, []
+        for name in kept:
+            self.press(name)
+        self.repaint()
+
+    def wake(self) -> None:
+        """Read now, rather than at the next poll."""
+        self._woken.set()
+
+    def repaint(self) -> None:
+        """After the keys that are already waiting, so that a burst of them costs one frame."""
+        if not self._paint_is_due:
+            self._paint_is_due = self._app.call_later(self.paint)
+
+    def paint(self) -> int:
+        """Returns the bytes sent."""
+        self._paint_is_due = False
+        if not self._app.is_running or not self.screens:
+            return 0
+        offered = [key for key, _ in self.actions()]
+        resting = Outcome("", "Read-only: keys that act are off.") if self.read_only else None
+        size = self.surface.size or self._app.size
+        frame = compose_frame(self.screen, self.dialog, self.outcome or resting, offered, *size)
+        if self.screen.hungry:
+            self.wake()
+        return self.surface.show(frame, self.themes[0])
+
+    def _turn_to_top(self) -> None:
+        if self._refresher is not None:
+            self._refresher.cancel()
+        self._refresher = self.start(self._keep_fresh, self.screen)
+        self.repaint()
+
+    async def _keep_fresh(self, screen: Screen) -> None:
+        """The more a frame has cost, in bytes or in time, the longer the wait for the next."""
+        asked = True
+        while True:
+            self._woken.clear()
+            began = time.process_time()
+            sent = self.paint() if await screen.refresh() else 0
+            self.first_read.set()
+            spent = time.process_time() - began
+            rest = screen.poll_seconds
+            if not asked:  # what the user asked for isn't held against the news
+                rest = max(rest, sent / screen.bytes_a_second, min(spent / screen.core_share, 5))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(rest):
+                    await self._woken.wait()
+            asked = self._woken.is_set()

@@ -1,0 +1,30 @@
+"""A config as the dotted keys that overrides use."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping) and value:
+            flat |= flattened(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def spelled(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def shown(config: Mapping[str, Any], key: str) -> str:
+    return spelled(config[key]) if key in config else "–"
+
+
+def differing(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """First the keys that all have: the rest only follow from another algorithm or task."""
+    keys = dict.fromkeys(key for config in configs for key in config)
+    unequal = [key for key in keys if len({shown(config, key) for config in configs}) > 1]
+    return sorted(unequal, key=lambda key: not all(key in config for config in configs))

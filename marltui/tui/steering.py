@@ -1,0 +1,176 @@
+"""The keys that act on runs, and following each command to its answer."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from marltui.errors import MarltuiError, one_line
+from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Pause, Resume, Stop
+from marltui.runs.records import State
+from marltui.runs.run import POLL_SECONDS, Run
+from marltui.runs.status import Status
+from marltui.supervisor.steering import pause_or_resume, submit
+from marltui.tui.dialogs.base import Confirmation
+from marltui.tui.frame import Outcome
+from marltui.tui.session import Session
+from marltui.tui.threads import in_thread, or_why_not
+
+Order = Command | Callable[[Run], Command]
+"""A command, or the way to work one out from the run's files."""
+
+MOST_RUNS_NAMED = 12
+
+
+class Selection(NamedTuple):
+    run: Status | None
+    marked: Sequence[Status] = ()
+    group: str | None = None
+    checkpoint: str | None = None
+
+    @property
+    def runs(self) -> Sequence[Status]:
+        return self.marked or ([self.run] if self.run else [])
+
+
+class Steering:
+    """The dialogs are imported as they open, since the first screen shouldn't wait for them."""
+
+    def __init__(self, session: Session, selection: Callable[[], Selection]) -> None:
+        self._session, self._selection = session, selection
+
+    def do_pause(self) -> None:
+        runs = self._selection().runs
+        going = [run for run in runs if not run.state.ended and run.state is not State.PAUSED]
+        if len(runs) > 1 and going:
+            self._send(going, Pause())
+        elif losing := [r for r in runs if r.state.ended and r.saved_iteration < r.iteration]:
+            self._confirm(runs, Resume(), "\n".join(map(_loss_on_resume, losing)))
+        elif len(runs) > 1 and any(run.state.ended for run in runs):
+            self._confirm(runs, Resume(), "Those that have ended each start a learner again.")
+        else:
+            self._send(runs, pause_or_resume)
+
+    def do_checkpoint(self) -> None:
+        self._send(self._selection().runs, Checkpoint())
+
+    def do_stop(self) -> None:
+        self._confirm(
+            self._selection().runs,
+            Stop(),
+            "The iteration is finished first, and a checkpoint saved.",
+        )
+
+    def do_kill(self) -> None:
+        consequence = "Training ends at once. What came after the last checkpoint is lost."
+        self._confirm(self._selection().runs, Kill(), consequence)
+
+    def do_freeze(self) -> None:
+        run, _, group, _ = self._selection()
+        if run is not None and group is not None and group in run.groups:
+            self._send([run], Freeze(group=group, frozen=not run.groups[group].frozen))
+        elif run is not None:
+            self._session.tell("refused", "freeze: open the run, and select a group with [ and ].")
+
+    def do_share(self) -> None:
+        from marltui.tui.dialogs.sharing import SharingDialog
+
+        run, _, group, _ = self._selection()
+        if run is not None and not run.groups:
+            self._session.tell("refused", f"share: {run.id} hasn't built its groups.")
+        elif run is not None:
+            send = partial(self._send, [run])
+            self._session.dialog = SharingDialog(self._session, run, group, send)
+
+    def do_edit(self) -> None:
+        from marltui.tui.dialogs.editing import EditDialog
+
+        if runs := (selection := self._selection()).runs:
+            send, subject = partial(self._send, runs), _subject(runs)
+            self._session.dialog = EditDialog(
+                self._session, subject, runs[0], selection.group, send
+            )
+
+    def do_rollback(self) -> None:
+        from marltui.tui.dialogs.checkpoints import RollbackDialog
+
+        run, _, _, at = self._selection()
+        if run is not None:
+            send = partial(self._send, [run])
+            self._session.dialog = RollbackDialog(self._session, run, at, send)
+
+    def do_fork(self) -> None:
+        from marltui.tui.dialogs.checkpoints import ForkDialog
+
+        run, _, _, at = self._selection()
+        if run is not None:
+            fork = partial(self._session.start, self._fork, Run(run.path))
+            self._session.dialog = ForkDialog(self._session, run, at, fork)
+
+    def _confirm(self, runs: Sequence[Status], command: Command, consequence: str) -> None:
+        if len(runs) > 1:
+            more = f" and {len(runs) - MOST_RUNS_NAMED} more" if runs[MOST_RUNS_NAMED:] else ""
+            names = ", ".join(run.id for run in runs[:MOST_RUNS_NAMED])
+            consequence = f"{names}{more}\n\n{consequence}"
+        if runs:
+            send = partial(self._send, runs, command)
+            self._session.dialog = Confirmation(
+                self._session, command.name, _subject(runs), consequence, send
+            )
+
+    def _send(self, runs: Sequence[Status], order: Order) -> None:
+        if runs:
+            self._session.start(self._follow, runs, order)
+
+    async def _follow(self, runs: Sequence[Status], order: Order) -> None:
+        subject = _subject(runs)
+        answers = await asyncio.gather(*(self._ask(Run(run.path), order, subject) for run in runs))
+        refusals = [
+            f"{run.id}, {answer.message}"
+            for run, answer in zip(runs, answers, strict=True)
+            if answer.kind == "refused"
+        ]
+        if len(runs) == 1:
+            self._session.tell(*answers[0])
+        elif refusals:
+            self._session.tell("refused", f"by {len(refusals)} of {subject}: {'; '.join(refusals)}")
+        else:
+            self._session.tell("applied", f"{answers[0].message.partition(': ')[0]}, on {subject}")
+        self._session.wake()
+
+    async def _ask(self, run: Run, order: Order, subject: str) -> Outcome:
+        try:
+            async with self._session.sending[run.id]:  # keeps commands in the order of their keys
+                command = await in_thread(order, run) if callable(order) else order
+                self._session.tell("pending", f"{command}, on {subject}")
+                ticket = await in_thread(submit, run, command)
+            while (answer := await in_thread(ticket.answer)) is None:
+                await asyncio.sleep(POLL_SECONDS)
+        except (MarltuiError, OSError) as error:
+            return Outcome("refused", one_line(error))
+        return Outcome(answer.kind, answer.message)
+
+    async def _fork(self, parent: Run, at: str, overrides: list[str]) -> None:
+        def fork() -> Run:
+            from marltui.supervisor import forking  # brings Hydra, which is slow to import
+
+            return forking.fork(parent, at, overrides, name=None)
+
+        self._session.tell("pending", f"fork, of {parent.id} at {at}")
+        if isinstance(child := await or_why_not(fork), str):
+            self._session.tell("refused", child)
+        else:
+            self._session.open_run(child)
+            self._session.tell("applied", f"fork: this is {child.id}")
+
+
+def _subject(runs: Sequence[Status]) -> str:
+    return runs[0].id if len(runs) == 1 else f"{len(runs)} runs"
+
+
+def _loss_on_resume(run: Status) -> str:
+    origin = f"iteration {run.saved_iteration}" if run.saved_iteration else "scratch"
+    return (
+        f"{run.id} starts again from {origin}. The {run.iteration - run.saved_iteration} "
+        "iterations since then have no checkpoint, and drop out of its history."
+    )

@@ -1,0 +1,1 @@
+"""The tabs of one run's screen."""

@@ -1,0 +1,133 @@
+"""Each agent's block and returns, and how differently the selected group's agents act."""
+
+from collections.abc import Sequence
+
+from marltui import formatting
+from marltui.config.sharing import block_of_each
+from marltui.runs.records import GroupProgress
+from marltui.tui.charts import Trace
+from marltui.tui.controls import Cursor
+from marltui.tui.draw.marks import sparkline, value
+from marltui.tui.draw.table import Column, pointed, table
+from marltui.tui.draw.text import Block, Line, beside, sized, spread, width_of
+from marltui.tui.tabs.base import Shown, Tab
+from marltui.tui.tabs.overview import group_summary
+
+TREND_WIDTH = 16
+LEAST_CHART_WIDTH = 30
+_COLUMNS = (
+    Column("Group"),
+    Column("Agent"),
+    Column("Policy block"),
+    Column("Return", right=True),
+    Column("Trend", optional=2),
+    Column("Evaluation", right=True, optional=1),
+)
+
+
+class AgentsTab(Tab):
+    hints = ("group", "share", "freeze", "maximise", "pause", "checkpoint")
+
+    def __init__(self, run: Shown) -> None:
+        super().__init__(run)
+        self._agents = Cursor()
+        self._group: str | None = None
+
+    @property
+    def handlers(self) -> Sequence[object]:
+        return [self.run.charts, self]
+
+    def do_move(self, step: int) -> None:
+        self._follow_group()
+        self._agents.do_move(step)
+        self._group = (self._agents.item or "").partition("/")[0]
+        self.run.groups.select(self._group)
+
+    def do_page(self, step: int) -> None:
+        self.do_move(step * 10)
+
+    def do_top(self) -> None:
+        self.do_move(-len(self._agents.items))
+
+    def do_bottom(self) -> None:
+        self.do_move(len(self._agents.items))
+
+    def draw(self, width: int, height: int) -> Block:
+        self._follow_group()
+        if (chosen := self._agents.item) is None:
+            return self.run.waiting(width, height) or []
+        name, _, agent = chosen.partition("/")
+        rows: Block = []
+        if not self.run.charts.maximised:
+            shown = self._agents.window(max(height // 2 - 1, 1))
+            heading, *lines = table(_COLUMNS, [self._row(at) for at in shown], width - 2)
+            rows = [pointed(heading, False, width)]
+            pairs = zip(shown, lines, strict=True)
+            rows += [pointed(line, at == self._agents.index, width) for at, line in pairs]
+            rows += [[]] if height > 12 else []
+        summary = group_summary(name, self.run.status.groups[name], self.run.role_of(name), False)
+        rows.append(spread(summary, [(f" {self.run.charts.caption}", "muted")], width, "─"))
+        return rows + self._details(name, agent, width, height - len(rows))
+
+    def _follow_group(self) -> None:
+        groups = self.run.status.groups
+        self._agents.follow([f"{name}/{agent}" for name in groups for agent in groups[name].agents])
+        if (name := self.run.groups.item) != self._group and name in groups:
+            self._group = name
+            self._agents.select(f"{name}/{groups[name].agents[0]}")
+
+    def _row(self, position: int) -> list[Line]:
+        key, history = self._agents.items[position], self.run.history
+        name, _, agent = key.partition("/")
+        group, role = self.run.status.groups[name], self.run.role_of(name)
+        blocks = block_of_each(group.share_policy_params, group.agents)
+        returns = history.get(f"return/{key}")
+        thinned = [] if returns is None else returns["value"][:: len(returns) // 256 + 1].tolist()
+        scored = history.latest(f"eval_return/{key}")
+        return [
+            [(name, role)],
+            [(agent, "")],
+            [(f"{blocks[group.agents.index(agent)] + 1} of {max(blocks) + 1}", "")],
+            value(history.latest(f"return/{key}")),
+            [(sparkline(thinned, TREND_WIDTH), role)] if thinned else [],
+            [] if scored is None else value(scored),
+        ]
+
+    def _details(self, name: str, agent: str, width: int, height: int) -> Block:
+        run = self.run
+        matrix = diversity_matrix(run.status.groups[name], agent, height)
+        across = max(map(width_of, matrix)) + 2
+        if run.charts.maximised:
+            matrix, across = [], 0
+        elif width - across < LEAST_CHART_WIDTH:
+            across = width - LEAST_CHART_WIDTH - 1 if width >= 3 * LEAST_CHART_WIDTH else width
+        if across >= width or not len(run.history.iterations):
+            return matrix
+        # The group's mean stands behind the agent's own return.
+        traces = [
+            Trace(run.history, f"return/{name}", "muted", "group"),
+            Trace(run.history, f"return/{name}/{agent}", run.role_of(name), agent),
+        ]
+        size = width - across - bool(across), height
+        chart = run.charts.draw("return", traces, run.snapshot.marks(name), size, selected=True)
+        return beside([(sized(matrix, height), across), (chart, size[0])]) if across else chart
+
+
+def diversity_matrix(group: GroupProgress, chosen: str, height: int) -> Block:
+    """The distance between each two agents' behaviour, with columns numbered as the rows are."""
+    title = [("diversity (SND) ", ""), (formatting.number(group.snd), "bold")]
+    if group.distances is None:
+        return [title, [("its agents act alike", "muted")]]
+    labels = [f"{number} {agent}" for number, agent in enumerate(group.agents, 1)]
+    margin, most = max(map(len, labels)), max(map(max, group.distances))
+    numbers = "".join(f"{number:>7}" for number in range(1, len(labels) + 1))
+    first = max(group.agents.index(chosen) - (height - 3), 0)
+    lines = [title, [(" " * margin + numbers, "muted")]]
+    for at in range(first, min(first + height, len(labels))):
+        cells = [
+            (f"{formatting.number(x) if x else '·':>7}", "warn bold" if x > most * 0.9 else "")
+            for x in group.distances[at]
+        ]
+        role = "bold" if group.agents[at] == chosen else "muted"
+        lines.append([(labels[at].ljust(margin), role), *cells])
+    return lines

@@ -1,0 +1,75 @@
+"""The run's checkpoints, newest first. Forking, rolling back, scoring and watching start here."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from marltui import formatting
+from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.tui.controls import Cursor
+from marltui.tui.draw.marks import value
+from marltui.tui.draw.run import reason_for
+from marltui.tui.draw.table import Column, pointed, table
+from marltui.tui.draw.text import Block, Line, joined, notice
+from marltui.tui.tabs.base import Shown, Tab
+
+Scores = dict[str, float] | None
+"""Each group's return. None while the evaluation is under way."""
+
+
+class CheckpointsTab(Tab):
+    hints = ("watch", "evaluate", "fork", "rollback", "checkpoint")
+    topics = ("checkpoints",)
+
+    def __init__(self, run: Shown) -> None:
+        super().__init__(run)
+        self.cursor = Cursor()
+        self.scores: dict[str, Scores] = {}
+
+    @property
+    def handlers(self) -> Sequence[object]:
+        return [self.cursor]
+
+    def draw(self, width: int, height: int) -> Block:
+        saved, cursor = self.run.snapshot.checkpoints[::-1], self.cursor
+        cursor.follow([each.id for each in saved])
+        if not saved:
+            ended = self.run.status.state.ended
+            words = "It ended without a checkpoint." if ended else "No checkpoint yet. c takes one."
+            return notice(words if self.run.snapshot.topics else "", width, height)
+        columns = (
+            Column("Checkpoint"),
+            Column("Frames", right=True, optional=3),
+            Column("Taken", optional=4),
+            Column(f"Return of {', '.join(self.run.status.groups)}", optional=2, most=40),
+            Column("Evaluated", optional=1),
+            Column("Reason", least=14),
+        )
+        shown = cursor.window(height - 1)
+        heading, *rows = table(columns, [self._row(saved[at]) for at in shown], width - 2)
+        self.note = f"{cursor.index + 1} of {len(saved)}"
+        lines = (
+            pointed(row, at == cursor.index, width) for at, row in zip(shown, rows, strict=True)
+        )
+        return [pointed(heading, False, width), *lines]
+
+    def _row(self, saved: SavedCheckpoint) -> list[Line]:
+        run, scores = self.run, self.scores.get(saved.id, {})
+        trained = {name: self._return_at(name, saved.iteration) for name in run.status.groups}
+        return [
+            [(saved.id, "")],
+            [(formatting.number(saved.frames), "")],
+            [(time.strftime("%b %d %H:%M", time.localtime(saved.created)), "muted")],
+            joined(value(x, run.role_of(name)) for name, x in trained.items()),
+            [("playing…", "warn")]
+            if scores is None
+            else joined(value(x, run.role_of(name)) for name, x in scores.items()),
+            [(reason_for(saved, run.status), "")],
+        ]
+
+    def _return_at(self, group: str, iteration: int) -> float | None:
+        if (points := self.run.history.get(f"return/{group}")) is None:
+            return None
+        before = np.searchsorted(points["iteration"], np.uint32(iteration), "right")
+        return float(points["value"][before - 1]) if before else None

@@ -1,0 +1,36 @@
+"""Any of the run's metrics, by name."""
+
+from collections.abc import Sequence
+
+from marltui.tui.browser import MetricBrowser, Plotted
+from marltui.tui.charts import Trace
+from marltui.tui.draw.text import Block
+from marltui.tui.tabs.base import Shown, Tab
+
+
+class MetricsTab(Tab):
+    hints = ("filter", "maximise", "log", "smooth", "zoom", "cursor", "axis")
+    query = ""
+
+    def __init__(self, run: Shown) -> None:
+        super().__init__(run)
+        self._browser = MetricBrowser(run.charts)
+
+    @property
+    def handlers(self) -> Sequence[object]:
+        self._browser.offer(self.run.history.keys, self.query or "")
+        return [self._browser, self._browser.cursor, self.run.charts]
+
+    def select(self, key: str) -> None:
+        self.query = ""
+        self._browser.offer(self.run.history.keys, "")
+        self._browser.cursor.select(key)
+
+    def draw(self, width: int, height: int) -> Block:
+        self._browser.offer(self.run.history.keys, self.query or "")
+        return self.run.waiting(width, height) or self._browser.draw(self._plotted, width, height)
+
+    def _plotted(self, key: str) -> Plotted:
+        group = next((part for part in key.split("/")[1:] if part in self.run.status.groups), None)
+        trace = Trace(self.run.history, key, self.run.role_of(group))
+        return Plotted([trace], self.run.snapshot.marks(group))

@@ -1,0 +1,142 @@
+"""Memory, findings, and a row of charts for each group: its return, losses and gradient norms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from marltui import formatting
+from marltui.runs.records import GroupProgress
+from marltui.tui.charts import Trace
+from marltui.tui.controls import Cursor
+from marltui.tui.draw.run import alarms, event_parts, finding_line, machine_lines
+from marltui.tui.draw.text import Block, Line, beside, rule, sized, spread
+from marltui.tui.feeds.history import History
+from marltui.tui.feeds.runs import is_elsewhere
+from marltui.tui.tabs.base import Shown, Tab
+
+LEAST_ROW_HEIGHT, ROOMY_ROW_HEIGHT = 6, 22
+LEAST_CHART_WIDTH, ROOMY_CHART_WIDTH = 18, 24
+
+
+def chart_titles(group: str, history: History, width: int) -> dict[str, str]:
+    """Metric key to title. Diversity, and gradient norms by module, show where there is room."""
+
+    def varies(key: str) -> bool:  # a term whose coefficient is 0 would be a flat line
+        return (points := history.get(key)) is not None and bool(np.any(points["value"]))
+
+    losses = {f"loss/{group}/{name}": f"{name} loss" for name in history.under(f"loss/{group}/")}
+    titles = {f"return/{group}": "return"} | {k: name for k, name in losses.items() if varies(k)}
+    fits = (len(titles) + 2) * LEAST_CHART_WIDTH <= width
+    diversity = {f"snd/{group}": "diversity"} if fits and varies(f"snd/{group}") else {}
+    names = [name for name in history.under(f"grad_norm/{group}/") if "." not in name]
+    norms = {f"grad_norm/{group}/{name}": f"{name} grad norm" for name in names}
+    if not norms or (len(titles) + len(norms) + len(diversity)) * ROOMY_CHART_WIDTH > width:
+        norms = {f"grad_norm/{group}": "grad norm"}
+    return titles | norms | diversity
+
+
+def group_summary(name: str, group: GroupProgress, role: str, selected: bool) -> Line:
+    sharing = group.share_policy_params
+    policy = formatting.sharing(sharing) if isinstance(sharing, bool) else f"{len(sharing)} blocks"
+    return [
+        ("› " if selected else "", role),
+        (name, f"{role} bold"),
+        (f" {policy}", ""),
+        (", frozen" if group.frozen else "", "warn"),
+        (f", {formatting.counted(len(group.agents), 'agent')}", "muted"),
+        (f", {formatting.number(group.policy_parameters)} params ", "muted"),
+    ]
+
+
+class OverviewTab(Tab):
+    hints = ("pause", "checkpoint", "share", "edit", "watch", "fork", "rollback", "maximise")
+
+    def __init__(self, run: Shown) -> None:
+        super().__init__(run)
+        self._chart = Cursor()
+
+    @property
+    def handlers(self) -> Sequence[object]:
+        return [self, self.run.charts, self.run.groups]
+
+    def do_panel(self, step: int) -> None:
+        self._chart.cycle(step)
+
+    def draw(self, width: int, height: int) -> Block:
+        if self.run.charts.maximised:
+            return self._charts(width, height)
+        tall = height >= 30
+        above = self._memory() if height >= 10 else []
+        above += self._findings(width, 4 if tall else 2 if height >= 10 else 1)
+        events = self._events(5 if tall else 2 if height >= 16 else 0)
+        if tall:
+            above, events = [*above, []], [rule("events", width), *events]
+        rest = height - len(above) - len(events)
+        return [*above, *sized(self._charts(width, rest), rest), *events]
+
+    def _memory(self) -> Block:
+        status, readings, entry = self.run.status, self.run.readings, self.run.snapshot.entry
+        on_host = None if status.state.ended else self.run.history.latest("memory/rss")
+        on_gpu = entry.gpu_memory(readings)
+        if readings is None:
+            held = {"GPU": on_gpu, "host": on_host}
+            parts = [f"{name} {formatting.memory(size)}" for name, size in held.items() if size]
+            unknown = f"No readings from {status.host} yet. " + ", ".join(parts)
+            return [[(unknown if is_elsewhere(status) else "", "muted")]]
+        if (own := readings.gpu_of(status)) is not None:
+            return machine_lines(readings, [own], on_gpu, on_host)
+        # Under MIG, the run's device isn't one that NVML lists.
+        shown = readings.gpus[: 1 if on_gpu else 2]
+        return machine_lines(readings, shown, on_gpu, on_host)
+
+    def _findings(self, width: int, most: int) -> Block:
+        found = alarms(self.run.status)
+        lines = [finding_line(finding) for finding in found[:most]]
+        if found:
+            more = f" {len(found) - most} more in 7" if len(found) > most else " fix in 7"
+            lines[-1] = spread(lines[-1], [(more, "muted")], width)
+        return lines
+
+    def _events(self, count: int) -> Block:
+        newest = self.run.snapshot.happenings[-count:] if count else []
+        return sized([[*lead, (text, "")] for lead, text in map(event_parts, newest)], count)
+
+    def _charts(self, width: int, height: int) -> Block:
+        """As many groups as fit, the selected one among them."""
+        if (waiting := self.run.waiting(width, height)) is not None:
+            return waiting
+        groups = self.run.groups
+        fitting = 1 if self.run.charts.maximised else max(height // LEAST_ROW_HEIGHT, 1)
+        shown = groups.window(fitting)
+        each = height // len(shown)
+        return [line for at in shown for line in self._group(groups.items[at], width, each)]
+
+    def _group(self, name: str, width: int, height: int) -> Block:
+        run, charts = self.run, self.run.charts
+        role, selected, marks = run.role_of(name), name == run.groups.item, run.snapshot.marks(name)
+        summary = group_summary(
+            name, run.status.groups[name], role, selected and len(run.groups.items) > 1
+        )
+        caption = f" {'┊ changed, ' if marks else ''}{charts.caption}"
+        rows = 2 if height >= ROOMY_ROW_HEIGHT else 1
+        titles = chart_titles(name, run.history, width * rows)
+        if selected:
+            self._chart.follow(list(titles))
+        chosen = self._chart.item if selected else None
+        across = min(-(-len(titles) // rows), max((width + 1) // 13, 1))
+        keys = list(titles)
+        if charts.maximised and chosen:
+            keys, across, rows = [chosen], 1, 1
+        elif len(keys) > across * rows:
+            keys = [keys[at] for at in self._chart.window(across * rows) if at < len(keys)]
+        rows = max(-(-len(keys) // across), 1)
+        size = (width + 1) // across - 1, (height - 1) // rows
+
+        def chart(key: str) -> tuple[Block, int]:
+            traces = [Trace(run.history, key, role)]
+            return charts.draw(titles[key], traces, marks, size, key == chosen), size[0]
+
+        lines = [spread(summary, [(caption, "muted")], width, "─")]
+        for first in range(0, len(keys), across):
+            lines += beside([chart(key) for key in keys[first : first + across]])
+        return sized(lines, height)

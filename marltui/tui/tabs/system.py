@@ -1,0 +1,132 @@
+"""The machine that the run is on, its memory by part, and where an iteration's time goes."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from marltui import formatting
+from marltui.hardware.gpus import GpuMemory
+from marltui.hardware.readings import Readings
+from marltui.runs.status import SILENCE_SECONDS
+from marltui.tui.controls import Scroll
+from marltui.tui.draw import marks
+from marltui.tui.draw.forecast import forecast_lines
+from marltui.tui.draw.run import gpu_note
+from marltui.tui.draw.table import Column, table
+from marltui.tui.draw.text import Block, Line, joined, rule, wrap
+from marltui.tui.feeds.runs import is_elsewhere
+from marltui.tui.tabs.base import Shown, Tab
+
+ITERATIONS_AVERAGED = 20
+
+
+class SystemTab(Tab):
+    hints = ("pause", "checkpoint", "share", "stop")
+    topics = ("neighbours",)
+
+    def __init__(self, run: Shown) -> None:
+        super().__init__(run)
+        self._scroll = Scroll()
+
+    @property
+    def handlers(self) -> Sequence[object]:
+        return [self._scroll]
+
+    def draw(self, width: int, height: int) -> Block:
+        parts = [x for x in (self._machine(width), self._memory(width), self._time(width)) if x]
+        spaced = [line for part in parts for line in [*part, []]][:-1]
+        shown = self._scroll.lines(
+            spaced if len(spaced) <= height else [*filter(None, spaced)], height
+        )
+        self.note = self._scroll.position
+        return shown
+
+    def _machine(self, width: int) -> Block:
+        status, readings = self.run.status, self.run.readings
+        if readings is None:
+            absent = f"The supervisor on {status.host} hasn't recorded any readings yet."
+            return wrap(absent, width, "muted") if is_elsewhere(status) else []
+        note = ""
+        if is_elsewhere(status):
+            age = time.time() - readings.time
+            late = f", {formatting.duration(age)} ago" if age > SILENCE_SECONDS / 3 else ""
+            note = f"recorded by the run's supervisor{late}"
+        elif status.host != readings.host_name:
+            note = f"the run was on {status.host}"
+        cells = min(max(width // 5, 8), 40)
+        busy = "" if readings.busy is None else f"{readings.busy:.0%} of "
+        gpus = [line for gpu in readings.gpus for line in self._gpu(gpu, readings, cells)]
+        return [
+            rule(readings.host_name, width, note),
+            *(gpus or [_named("GPU", [("none on this machine", "muted")])]),
+            _named(
+                "CPU",
+                marks.bar(readings.busy or 0, cells, "good"),
+                [(f" {busy}{formatting.counted(readings.cores, 'core')}", "")],
+            ),
+            _named("Memory", marks.meter(readings.memory.used, readings.memory.total, cells)),
+            _named("Disk", marks.meter(readings.disk_used, readings.disk_total, cells))
+            if readings.disk_total
+            else _named("Disk", [("not reported", "muted")]),
+        ]
+
+    def _gpu(self, gpu: GpuMemory, readings: Readings, cells: int) -> Block:
+        heat = "" if gpu.celsius is None else f", {gpu.celsius} C"
+        meter = marks.meter(gpu.used, gpu.total, cells)
+        lines = [_named(f"GPU {gpu.index}", meter, [(f"  {gpu_note(gpu)}{heat}", "muted")])]
+        ours = 0.0
+        for entry in self.run.snapshot.neighbours:
+            status = entry.status
+            if status.host == readings.host_name and readings.gpu_of(status) == gpu:
+                held = readings.held_by(status) or entry.reserved
+                ours += held or 0
+                name = (status.id, "bold" if status.id == self.run.status.id else "")
+                amount = (formatting.memory(held) if held else "not reported", "")
+                lines.append(
+                    _named("", joined([[name], [marks.state_label(status.state)], [amount]]))
+                )
+        if ours and gpu.used and gpu.used > ours:
+            lines.append(_named("", [(f"the rest  {formatting.memory(gpu.used - ours)}", "muted")]))
+        return lines
+
+    def _memory(self, width: int) -> Block:
+        history, forecast = self.run.history, self.run.status.memory
+        measured = {"GPU peak": "memory/gpu_peak", "host": "memory/rss"}
+        sizes = {name: history.latest(key) for name, key in measured.items()}
+        held = ", ".join(
+            f"{name} {formatting.memory(size)}" for name, size in sizes.items() if size
+        )
+        if forecast is None:
+            return [rule("This run's memory", width), [(held, "")]] if held else []
+        heading = rule("Predicted memory", width, held and f"measured: {held}")
+        return [heading, *forecast_lines(forecast, width)]
+
+    def _time(self, width: int) -> Block:
+        history, seconds = self.run.history, {}
+        recent = history.iterations[-ITERATIONS_AVERAGED:]
+        for part in history.under("time/"):
+            if (points := history.get(f"time/{part}")) is not None:
+                last = points[-ITERATIONS_AVERAGED:]
+                seconds[part] = float(last["value"][last["iteration"] >= recent[0]].sum()) / len(
+                    recent
+                )
+        if not 0 < (total := sum(seconds.values())) < math.inf:
+            return []
+        cells = min(max(width - 40, 8), 60)
+        rows = [
+            [
+                [(part.replace("/", " "), "")],
+                marks.bar(spent / total, cells, self.run.role_of(part.partition("/")[2])),
+                [(f"{formatting.number(spent)} s", "")],
+                [(f"{spent / total:.0%}", "muted")],
+            ]
+            for part, spent in seconds.items()
+        ]
+        columns = Column(""), Column(""), Column("", right=True), Column("", right=True)
+        title = f"An iteration takes {formatting.number(total)} s"
+        heading = rule(title, width, f"mean of the last {len(recent)}")
+        return [heading, *table(columns, rows, width)[1:]]
+
+
+def _named(name: str, *parts: Line) -> Line:
+    return [(f"{name:<7}", "muted"), *(span for part in parts for span in part)]
