@@ -1,8 +1,9 @@
 """The `marltui` command."""
 
-import gc
 import os
 import sys
+
+from marltui.importing import without_collections
 
 
 def main() -> None:
@@ -10,11 +11,15 @@ def main() -> None:
     if os.name != "posix":
         sys.exit("marltui runs on Linux and macOS. On Windows, install it inside WSL.")
 
-    gc.disable()  # collections during the imports find nothing
-    from marltui.cli.app import run_cli
+    with without_collections():
+        from marltui.cli.output import has_terminal
+        from marltui.cli.viewing import open_dashboard
 
-    gc.freeze()
-    gc.enable()
+    if not sys.argv[1:] and has_terminal():
+        open_dashboard(None)
+    with without_collections():
+        from marltui.cli.app import run_cli
+
     run_cli()
 
 

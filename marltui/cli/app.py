@@ -7,12 +7,14 @@ import typer
 
 from marltui import __version__
 from marltui.cli import (
+    attaching,
     changing,
     control,
     diagnosis,
     evaluation,
     inspection,
     launch,
+    playing,
     tasks,
     viewing,
     waiting,
@@ -29,7 +31,7 @@ app = typer.Typer(
 
 for command in (
     launch.launch,
-    viewing.attach,
+    attaching.attach,
     inspection.ls,
     inspection.status,
     inspection.events,
@@ -50,6 +52,7 @@ for command in (
     control.stop,
     control.kill,
     control.rm,
+    playing.gif,
     tasks.tasks,
     tasks.setup,
 ):

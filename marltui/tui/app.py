@@ -6,7 +6,6 @@ import importlib
 from textual import events
 from textual.app import App, ComposeResult
 
-from marltui.hardware.readings import Sensor
 from marltui.runs.home import home
 from marltui.runs.run import Run
 from marltui.tui.draw.theme import themes_for
@@ -37,8 +36,7 @@ class Dashboard(App[None], inherit_bindings=False):
         if self._first_run is not None:
             self._open_run(self._first_run)
             self.session.screen.back_word = "quit"
-        self.session.start(self._read_machine)
-        self.session.start(self._load_ahead)
+        self.session.start(self._after_first_screen)
 
     def on_unmount(self) -> None:
         for screen in self.session.screens:
@@ -59,14 +57,18 @@ class Dashboard(App[None], inherit_bindings=False):
 
         self.session.push(RunScreen(self.session, run))
 
-    async def _load_ahead(self) -> None:
+    async def _after_first_screen(self) -> None:
         """What the first screen doesn't wait for, the first key shouldn't either."""
-        await self.session.first_read.wait()
+        await self.session.filled.wait()
+        await in_thread(importlib.import_module, "marltui.hardware.readings")
+        self.session.start(self._read_machine)
         for module in _LOADED_AHEAD:
             await in_thread(importlib.import_module, f"marltui.tui.{module}")
 
     async def _read_machine(self) -> None:
         """Apart from the runs' files, so that a driver that hangs holds up nothing else."""
+        from marltui.hardware.readings import Sensor
+
         sensor = Sensor(home())
         while True:
             self.session.readings = await in_thread(sensor.read)

@@ -139,7 +139,7 @@ class Field:
         return True
 
     def draw(self, width: int, focused: bool = True) -> Line:
-        text, role = (self.text, "") if self.text else (self.placeholder, "faint")
+        text, role = (self.text, "") if self.text else (self.placeholder, "muted")
         if not focused:
             return [(text, role)]
         before, at, after = text[: self._caret], text[self._caret :][:1], text[self._caret + 1 :]

@@ -38,9 +38,21 @@ class Draft(NamedTuple):
         except ValueError as error:
             raise UsageError(f"The overrides can't be read. {error}.") from None
 
-    def command_line(self) -> str:
+    def command_lines(self, width: int) -> list[str]:
+        """One command, continued with backslashes. A word longer than a line is split by one."""
         named = ["--name", self.name] if self.name else []
-        return shlex.join(["marltui", "launch", *self.as_overrides(), *named])
+        lines, room = ["marltui launch"], max(width - 2, 4)
+        for word in map(shlex.quote, [*self.as_overrides(), *named]):
+            if len(lines[-1]) + 1 + len(word) <= room:
+                lines[-1] += f" {word}"
+                continue
+            lines[-1] += " \\"
+            while len(word) > room:
+                open_quote = "'" * (word[: room - 1].count("'") % 2)
+                lines.append(f"{word[: room - 1]}{open_quote}\\")
+                word = open_quote + word[room - 1 :]
+            lines.append(word)
+        return lines
 
     def _group_map(self) -> list[str]:
         pairs = [text.partition("=") for text in self.groups.split()]

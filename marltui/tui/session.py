@@ -21,6 +21,8 @@ from marltui.tui.views import Overlay, Screen
 if TYPE_CHECKING:
     from marltui.hardware.readings import Readings
 
+PATIENCE_SECONDS = 0.04
+
 Action = Callable[[], None]
 
 
@@ -39,9 +41,11 @@ class Session:
         """This machine's."""
         self.sending: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """By run."""
-        self.first_read = asyncio.Event()
+        self.filled = asyncio.Event()
+        """Set once the first screen has all that it shows."""
         self._kept_keys: list[str] = []
         self._paint_is_due = False
+        self._fallback: asyncio.TimerHandle | None = None
         self._woken = asyncio.Event()
         self._refresher: Worker[None] | None = None
 
@@ -115,8 +119,8 @@ class Session:
         if not self._paint_is_due:
             self._paint_is_due = self._app.call_later(self.paint)
 
-    def paint(self) -> int:
-        """Returns the bytes sent."""
+    def paint(self, patient: bool = True) -> int:
+        """Returns the bytes sent. A frame that lacks data waits a moment, rather than flicker."""
         self._paint_is_due = False
         if not self._app.is_running or not self.screens:
             return 0
@@ -126,6 +130,14 @@ class Session:
         frame = compose_frame(self.screen, self.dialog, self.outcome or resting, offered, *size)
         if self.screen.hungry:
             self.wake()
+            if patient:
+                self._fallback = self._fallback or asyncio.get_running_loop().call_later(
+                    PATIENCE_SECONDS, self.paint, False
+                )
+                return 0
+        if self._fallback is not None:
+            self._fallback.cancel()
+            self._fallback = None
         return self.surface.show(frame, self.themes[0])
 
     def _turn_to_top(self) -> None:
@@ -141,7 +153,8 @@ class Session:
             self._woken.clear()
             began = time.process_time()
             sent = self.paint() if await screen.refresh() else 0
-            self.first_read.set()
+            if not screen.hungry:
+                self.filled.set()
             spent = time.process_time() - began
             rest = screen.poll_seconds
             if not asked:  # what the user asked for isn't held against the news

@@ -105,11 +105,10 @@ class NewRunDialog(Dialog):
 
     def body(self, width: int, height: int) -> Block:
         rows = [self._row(name, width) for name in self._fields]
-        rows.insert(self._place.index + 1, self._completion_line())
         command: Block = []
         with suppress(MarltuiError):
-            command = wrap(self.typed.command_line(), width, "accent", [("$ ", "muted")])
-        lines = [*rows, [], *command, [], *self._verdict(width)]
+            command = [[(row, "accent")] for row in self.typed.command_lines(width)]
+        lines = [*rows, self._completion_line(), *command, [], *self._verdict(width)]
         return sized(lines, min(max(len(lines), 20), height))
 
     def _row(self, name: str, width: int) -> Line:
@@ -125,6 +124,11 @@ class NewRunDialog(Dialog):
         if name == "groups" and isinstance(plan, Plan):
             return draft.complete_agent(text, (x for g in plan.groups.values() for x in g.agents))
         return draft.complete_option(text, self._options.get(name, []))
+
+    def _half_typed(self) -> bool:
+        texts = [each.text for each in self._completions()]
+        typed = self.field.text if self.field else ""
+        return bool(texts and typed) and typed not in texts and not typed.endswith((" ", "="))
 
     def _completion_line(self) -> Line:
         found, at = self._cycle or (self._completions(), -1)
@@ -147,6 +151,8 @@ class NewRunDialog(Dialog):
         if checked != self.typed or self.problem:
             return []
         if isinstance(config, str):
+            if self._half_typed():
+                return [[("Tab completes it.", "muted")]]
             return wrap(config, width, "bad", [("✗ ", "bad")])
         if planned != config:
             return [[("✓ ", "good"), ("The config is valid. Working out its memory…", "muted")]]

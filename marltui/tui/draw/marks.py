@@ -27,7 +27,7 @@ _KINDS = {
     **dict.fromkeys(("applied", "finished", "cleared", "saved", "scored"), "good"),
     **dict.fromkeys(("refused", "failed"), "bad"),
 }
-_LEVELS = "▁▂▃▄▅▆▇█"
+_LEVELS = "▁▂▃▄▅▆▇"  # a full block would touch the row above
 
 
 def state_label(state: State) -> Span:

@@ -162,14 +162,16 @@ class _Grid:
 
     def draw(self, columns: Columns, role: str, tag: str = "") -> None:
         last = self._height * DOTS_DOWN - 1
-        top, bottom = (1 - columns.high) * last, (1 - columns.low) * last
-        levels = np.arange(last + 1)[:, None]
+        top, bottom = (1 - np.stack([columns.high, columns.low], dtype=np.float32)) * last
+        levels = np.arange(last + 1, dtype=np.float32)[:, None]
         lit = (levels >= top) & (levels <= bottom) & ~columns.broken
         # A column that crosses no level takes the nearest, and a broken one keeps its extremes.
-        lit |= ((levels == np.round(top)) | (levels == np.round(bottom))) & ~lit.any(0)
+        unlit = np.flatnonzero(~lit.any(0) & np.isfinite(top + bottom))
+        for level in (top, bottom):
+            lit[np.round(level[unlit]).astype(int).clip(0, last), unlit] = True
         dots = np.zeros(self._codes.shape, np.uint8)
         for (down, across), bit in np.ndenumerate(_DOTS):
-            dots |= lit[down::DOTS_DOWN, across::DOTS_ACROSS] * bit
+            dots |= lit.view(np.uint8)[down::DOTS_DOWN, across::DOTS_ACROSS] * bit
         self._put(dots > 0, dots[dots > 0] + np.uint32(_BRAILLE), role)
 
         whole = np.flatnonzero(~np.isnan(columns.mean))

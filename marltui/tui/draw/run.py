@@ -1,11 +1,12 @@
 """What is said about a run in more than one place."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from marltui import formatting
-from marltui.hardware.gpus import GpuMemory
-from marltui.hardware.readings import Readings
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.events import Event
 from marltui.runs.findings import Finding
@@ -14,6 +15,10 @@ from marltui.runs.records import State
 from marltui.runs.status import Status
 from marltui.tui.draw import marks
 from marltui.tui.draw.text import Block, Line, wrap
+
+if TYPE_CHECKING:
+    from marltui.hardware.gpus import GpuMemory
+    from marltui.hardware.readings import Readings
 
 _ADVICE = {
     State.QUEUED: "waits for its turn; K cancels",

@@ -40,12 +40,12 @@ class Surface(Widget):
         """
         before = self._frame if theme == self._theme else []
         self._frame, self._theme = frame, theme
-        console, output = self.app.console, []
+        output = []
         for y, line in enumerate(frame):
             old = before[y] if y < len(before) else []
             if line != old:
                 for x, run in changed_runs(old, line):
-                    output.append(f"\x1b[{y + 1};{x + 1}H{self._strip(run).render(console)}")
+                    output.append(f"\x1b[{y + 1};{x + 1}H{self._strip(run).render(self.app.console)}")
         text = "".join(output)
         if text and (driver := self.app._driver) is not None:
             driver.write(text)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from marltui.runs.metrics import ITERATION, POINT, MetricReader, Series
 from marltui.tui.draw.plot import Floats
 
+BYTES_KEPT = 32_000_000
+
 
 class History:
     """At one moment. Asking it for a key that it hasn't loaded makes the next one have it."""
@@ -72,8 +74,11 @@ class HistoryFeed:
     def poll(self) -> History:
         """The same object, while there is nothing new."""
         earlier = self._history
-        if self._reader.has_news() or earlier.hungry:
-            self._wanted = frozenset(earlier.asked)
+        if (news := self._reader.has_news()) or earlier.hungry:
+            # What has left the screen is kept while it is up to date and small, for going back.
+            size = len(self._wanted) * len(earlier.iterations) * POINT.itemsize
+            kept = frozenset() if news or size > BYTES_KEPT else self._wanted
+            self._wanted = kept | frozenset(earlier.asked)
             earlier.asked.clear()  # so that a read that fails isn't tried again at once
             series = self._reader.read()
             self._history = History(self._reader.keys(), series, self._wanted)

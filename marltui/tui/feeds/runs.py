@@ -1,16 +1,23 @@
-"""The status of every run. One that has ended is read again only if it has been touched."""
+"""The status of every run. One that has ended is read again only if it has been touched.
+
+NumPy, NVML and psutil are imported only for a run that needs them, as the first screen waits here.
+"""
+
+from __future__ import annotations
 
 import os
 import socket
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from marltui.errors import MarltuiError
-from marltui.hardware.readings import Readings, recorded_readings
 from marltui.runs.home import folder_names, home
 from marltui.runs.run import MANIFEST, Run
 from marltui.runs.status import Status
+
+if TYPE_CHECKING:
+    from marltui.hardware.readings import Readings
 
 
 class Entry(NamedTuple):
@@ -18,7 +25,7 @@ class Entry(NamedTuple):
     recorded: Readings | None = None
     """Its host's, if it is live on another."""
     reserved: float | None = None
-    """Its GPU memory by torch's own count."""
+    """Its GPU memory by torch's own count, from the second read on."""
 
     def readings(self, here: Readings | None) -> Readings | None:
         return self.recorded if is_elsewhere(self.status) else here
@@ -35,16 +42,22 @@ def is_elsewhere(status: Status) -> bool:
 
 def read_entry(run: Run, earlier: Entry | None = None) -> Entry:
     status = run.status()
-    recorded = recorded_readings(run.path) if is_elsewhere(status) else None
-    if status.state.ended or not (status.machine and status.machine.gpu_uuid):
+    recorded = _recorded(run) if is_elsewhere(status) else None
+    if earlier is None or status.state.ended or not (status.machine and status.machine.gpu_uuid):
         return Entry(status, recorded)
-    if earlier and earlier.reserved and earlier.status.iteration == status.iteration:
+    if earlier.reserved and earlier.status.iteration == status.iteration:
         return Entry(status, recorded, earlier.reserved)
     return Entry(status, recorded, _reserved(run))
 
 
+def _recorded(run: Run) -> Readings | None:
+    from marltui.hardware.readings import recorded_readings
+
+    return recorded_readings(run.path)
+
+
 def _reserved(run: Run) -> float | None:
-    from marltui.runs.metrics import MetricReader  # NumPy is slow to import, and often not needed
+    from marltui.runs.metrics import MetricReader
 
     try:
         return MetricReader(run.metrics_path).latest("memory/gpu_reserved")
