@@ -1,9 +1,11 @@
 """Opening the dashboard. It needs no Typer, so a bare `marltui` doesn't wait for that."""
 
 import sys
+import tempfile
+import traceback
 
 from marltui.cli.output import has_terminal, say
-from marltui.errors import UsageError
+from marltui.errors import UsageError, one_line
 from marltui.importing import without_collections
 from marltui.runs.run import Run
 
@@ -19,6 +21,15 @@ def open_dashboard(run: Run | None, *, read_only: bool = False) -> None:
 
     dashboard = Dashboard(run, read_only=read_only)
     dashboard.run(mouse=False)  # so that the terminal selects text as usual
+    if dashboard.fault is not None:
+        _report(dashboard.fault)
     if run is not None and not (state := run.status().state).ended:
         say(f"{run.id} is still {state}. Come back with: marltui attach {run.id}")
     sys.exit(dashboard.return_code or 0)
+
+
+def _report(fault: BaseException) -> None:
+    with tempfile.NamedTemporaryFile("w", prefix="marltui-", suffix=".txt", delete=False) as file:
+        traceback.print_exception(fault, file=file)
+    say(f"marltui: the dashboard failed. {one_line(fault)}")
+    say(f"Runs are not affected. The traceback is in {file.name}.")

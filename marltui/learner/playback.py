@@ -45,7 +45,7 @@ def record(
     with (
         Randomness([]).set_aside(derive_seed(seed, "acting")),
         closing(
-            make_env(_rendering(config), 1, derive_seed(seed, "env"), CPU, training=False)
+            make_env(rendering(config), 1, derive_seed(seed, "env"), CPU, training=False)
         ) as env,
     ):
         collector = Collector(env, groups)
@@ -72,7 +72,7 @@ def record(
     return {"steps": len(frames), "returns": returns}
 
 
-def _rendering(config: Config) -> Config:
+def rendering(config: Config) -> Config:
     """One env in this process, which is asked for pictures where it can be asked."""
     task = config.task
     asks = task.family in ("pettingzoo", "magent")

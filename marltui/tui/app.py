@@ -35,7 +35,7 @@ class Dashboard(App[None], inherit_bindings=False):
         self.session.push(RunsScreen(self.session))
         if self._first_run is not None:
             self._open_run(self._first_run)
-            self.session.screen.back_word = "quit"
+            self.session.screen.is_first = True
         self.session.start(self._after_first_screen)
 
     def on_unmount(self) -> None:
@@ -51,6 +51,14 @@ class Dashboard(App[None], inherit_bindings=False):
             self.session.paste(event.text)
         else:
             await super().on_event(event)
+
+    @property
+    def fault(self) -> BaseException | None:
+        """What crashed it, if anything did."""
+        return getattr(self._exception, "error", self._exception)  # a worker's comes wrapped
+
+    def _print_error_renderables(self) -> None:
+        """Textual would print pages of traceback. The caller reports the `fault` instead."""
 
     def _open_run(self, run: Run) -> None:
         from marltui.tui.screens.run import RunScreen

@@ -34,7 +34,7 @@ def in_order(keys: Iterable[str]) -> list[str]:
 
 def _shortened(key: str, width: int) -> str:
     """In the middle, since keys differ at both ends."""
-    return key if len(key) <= width else f"{key[: width // 2]}…{key[width // 2 + 1 - width :]}"
+    return key if len(key) <= width else f"{key[: width // 3]}…{key[width // 3 + 1 - width :]}"
 
 
 class MetricBrowser:

@@ -112,7 +112,7 @@ SECTIONS = {
         Key("right", "step", "a step forward", "step", (1,)),
         Key("left", "step", "a step back", arguments=(-1,)),
         Key("+ =", "speed", "faster", "faster", (2.0,)),
-        Key("-", "speed", "slower", "slower", (0.5,)),
+        Key("-", "speed", "slower", arguments=(0.5,)),
         Key("r", "another", "another episode, on the next seed", "another"),
         Key("S", "save", "save it as a GIF", "save GIF"),
     ),

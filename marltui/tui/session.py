@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from textual.app import App
 from textual.worker import Worker
@@ -22,7 +21,9 @@ if TYPE_CHECKING:
     from marltui.hardware.readings import Readings
 
 PATIENCE_SECONDS = 0.04
+ERRAND_SECONDS = 10
 
+T = TypeVar("T")
 Action = Callable[[], None]
 
 
@@ -39,10 +40,10 @@ class Session:
         self.outcome: Outcome | None = None
         self.readings: Readings | None = None
         """This machine's."""
-        self.sending: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """By run."""
         self.filled = asyncio.Event()
         """Set once the first screen has all that it shows."""
+        self._errands: set[asyncio.Task[Any]] = set()
+        self._quitting = False
         self._kept_keys: list[str] = []
         self._paint_is_due = False
         self._fallback: asyncio.TimerHandle | None = None
@@ -62,10 +63,21 @@ class Session:
         self._turn_to_top()
 
     def back(self) -> None:
-        self.pop() if self.screen.back_word == "back" else self.quit()
+        self.quit() if self.screen.is_first else self.pop()
 
     def quit(self) -> None:
-        self._app.exit()
+        """`p` and then `q` at once must still pause. Quitting again doesn't wait."""
+        if self._errands and not self._quitting:
+            self._quitting = True
+            self.start(self._quit_soon)
+        else:
+            self._app.exit()
+
+    def errand(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start something that changes a run, which quitting lets finish."""
+        self._errands.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._errands.discard)
+        return task
 
     def tell(self, kind: str, message: str) -> None:
         """Put something on the line above the footer, until the next key."""
@@ -139,6 +151,11 @@ class Session:
             self._fallback.cancel()
             self._fallback = None
         return self.surface.show(frame, self.themes[0])
+
+    async def _quit_soon(self) -> None:
+        if self._errands:
+            await asyncio.wait(self._errands, timeout=ERRAND_SECONDS)
+        self._app.exit()
 
     def _turn_to_top(self) -> None:
         if self._refresher is not None:

@@ -1,23 +1,17 @@
-"""The keys that act on runs, and following each command to its answer."""
+"""The keys that act on runs."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from marltui.errors import MarltuiError, one_line
 from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Pause, Resume, Stop
 from marltui.runs.records import State
-from marltui.runs.run import POLL_SECONDS, Run
+from marltui.runs.run import Run
 from marltui.runs.status import Status
-from marltui.supervisor.steering import pause_or_resume, submit
+from marltui.supervisor.steering import pause_or_resume
+from marltui.tui.courier import Courier, Order
 from marltui.tui.dialogs.base import Confirmation
-from marltui.tui.frame import Outcome
 from marltui.tui.session import Session
-from marltui.tui.threads import in_thread, or_why_not
-
-Order = Command | Callable[[Run], Command]
-"""A command, or the way to work one out from the run's files."""
 
 MOST_RUNS_NAMED = 12
 
@@ -37,7 +31,7 @@ class Steering:
     """The dialogs are imported as they open, since the first screen shouldn't wait for them."""
 
     def __init__(self, session: Session, selection: Callable[[], Selection]) -> None:
-        self._session, self._selection = session, selection
+        self._session, self._selection, self._courier = session, selection, Courier(session)
 
     def do_pause(self) -> None:
         runs = self._selection().runs
@@ -104,7 +98,7 @@ class Steering:
 
         run, _, _, at = self._selection()
         if run is not None:
-            fork = partial(self._session.start, self._fork, Run(run.path))
+            fork = partial(self._courier.fork, Run(run.path))
             self._session.dialog = ForkDialog(self._session, run, at, fork)
 
     def _confirm(self, runs: Sequence[Status], command: Command, consequence: str) -> None:
@@ -120,48 +114,7 @@ class Steering:
 
     def _send(self, runs: Sequence[Status], order: Order) -> None:
         if runs:
-            self._session.start(self._follow, runs, order)
-
-    async def _follow(self, runs: Sequence[Status], order: Order) -> None:
-        subject = _subject(runs)
-        answers = await asyncio.gather(*(self._ask(Run(run.path), order, subject) for run in runs))
-        refusals = [
-            f"{run.id}, {answer.message}"
-            for run, answer in zip(runs, answers, strict=True)
-            if answer.kind == "refused"
-        ]
-        if len(runs) == 1:
-            self._session.tell(*answers[0])
-        elif refusals:
-            self._session.tell("refused", f"by {len(refusals)} of {subject}: {'; '.join(refusals)}")
-        else:
-            self._session.tell("applied", f"{answers[0].message.partition(': ')[0]}, on {subject}")
-        self._session.wake()
-
-    async def _ask(self, run: Run, order: Order, subject: str) -> Outcome:
-        try:
-            async with self._session.sending[run.id]:  # keeps commands in the order of their keys
-                command = await in_thread(order, run) if callable(order) else order
-                self._session.tell("pending", f"{command}, on {subject}")
-                ticket = await in_thread(submit, run, command)
-            while (answer := await in_thread(ticket.answer)) is None:
-                await asyncio.sleep(POLL_SECONDS)
-        except (MarltuiError, OSError) as error:
-            return Outcome("refused", one_line(error))
-        return Outcome(answer.kind, answer.message)
-
-    async def _fork(self, parent: Run, at: str, overrides: list[str]) -> None:
-        def fork() -> Run:
-            from marltui.supervisor import forking  # brings Hydra, which is slow to import
-
-            return forking.fork(parent, at, overrides, name=None)
-
-        self._session.tell("pending", f"fork, of {parent.id} at {at}")
-        if isinstance(child := await or_why_not(fork), str):
-            self._session.tell("refused", child)
-        else:
-            self._session.open_run(child)
-            self._session.tell("applied", f"fork: this is {child.id}")
+            self._courier.send([Run(run.path) for run in runs], order, _subject(runs))
 
 
 def _subject(runs: Sequence[Status]) -> str:

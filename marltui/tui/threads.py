@@ -6,9 +6,11 @@ from concurrent.futures import Future
 from threading import Thread
 from typing import TypeVar
 
-from marltui.errors import MarltuiError, one_line
+from marltui.errors import one_line
 
 T = TypeVar("T")
+
+THREAD_NAME = "dashboard"
 
 
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
@@ -22,7 +24,7 @@ async def in_thread(function: Callable[..., T], *arguments: object) -> T:
             except Exception as error:
                 future.set_exception(error)
 
-    Thread(target=call, daemon=True).start()
+    Thread(target=call, name=THREAD_NAME, daemon=True).start()
     return await asyncio.wrap_future(future)
 
 
@@ -30,5 +32,5 @@ async def or_why_not(function: Callable[..., T], *arguments: object) -> T | str:
     """The result from a thread, or the reason that there is none."""
     try:
         return await in_thread(function, *arguments)
-    except (MarltuiError, OSError) as error:
+    except Exception as error:  # a config that was edited by hand can raise anything
         return one_line(error)

@@ -21,7 +21,12 @@ class Screen(ABC):
     """The most that news may send to the terminal, on average. A key is answered at once."""
     core_share = 0.035
     """The same, for the processor."""
-    back_word = "back"
+    is_first = False
+    """Whether going back from it quits."""
+
+    @property
+    def back_word(self) -> str:
+        return "quit" if self.is_first else "back"
 
     @property
     def handlers(self) -> Sequence[object]:

@@ -18,6 +18,8 @@ def install_gpu(monkeypatch, processes=(), **replaced):
         "nvmlDeviceGetUUID": lambda _: "GPU-1234",
         "nvmlDeviceGetName": lambda _: "Test GPU",
         "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(used=6 * GIB, total=24 * GIB),
+        "nvmlDeviceGetUtilizationRates": lambda _: SimpleNamespace(gpu=80, memory=30),
+        "nvmlDeviceGetTemperature": lambda *_: 60,
         "nvmlDeviceGetComputeRunningProcesses": lambda _: running,
     }
     monkeypatch.setattr(gpus, "_driver_loaded", lambda: True)

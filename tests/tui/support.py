@@ -2,11 +2,14 @@
 
 import asyncio
 import math
+import os
 import random
+import socket
 import time
 from contextlib import asynccontextmanager
 
 from textual import events
+from textual.geometry import Size
 
 from marltui.hardware.gpus import GpuMemory
 from marltui.hardware.host import HostMemory
@@ -17,7 +20,8 @@ from marltui.runs.events import Event
 from marltui.runs.files import write_record
 from marltui.runs.findings import Finding
 from marltui.runs.forecast import Forecast
-from marltui.runs.records import GroupProgress, Lifecycle, Machine, State
+from marltui.runs.lock import take_lock
+from marltui.runs.records import GroupProgress, Lifecycle, Machine
 from marltui.tui.app import Dashboard
 from tests.support import stored_run, until
 
@@ -56,18 +60,20 @@ async def press(app, *keys):
 async def drawn(app):
     done = asyncio.Event()
     app.call_later(app.call_later, done.set)  # behind the frame that the keys ask for
-    await asyncio.wait_for(done.wait(), 60)
+    while not (done.is_set() or app.fault):
+        await asyncio.sleep(0)
+    assert app.fault is None
 
 
 async def settled(app):
     """The screen, once everything on it has been read."""
     session = app.session
     await session.screen.refresh()
-    session.paint()
+    session.paint(patient=False)
     while session.screen.hungry:
         await session.screen.refresh()
-        session.paint()
-    await until(lambda: session.readings and (session.dialog is None or session.dialog.ready))
+        session.paint(patient=False)
+    await until(lambda: session.dialog is None or session.dialog.ready)
     await drawn(app)
     return screen_text(app)
 
@@ -76,8 +82,20 @@ async def settled(app):
 async def dashboard(run=None, size=(80, 24), **options):
     app = Dashboard(run, **options)
     async with app.run_test(size=size):
+        await until(lambda: app.session.readings)
         await settled(app)
         yield app
+
+
+async def resize(app, size):
+    if app.session.surface.size != size:
+        app.post_message(events.Resize(Size(*size), Size(*size)))
+        await until(lambda: app.session.surface.size == size)
+
+
+async def after(app, *keys):
+    await press(app, *keys)
+    return await settled(app)
 
 
 def history(groups, values=(1.0, 2.0, 4.0)):
@@ -94,7 +112,7 @@ def update_progress(run, **fields):
 
 def readings_of(host_name, pid=4242):
     gpus = [
-        GpuMemory(0, "GPU-0", "Test GPU", 9 * GIB, 24 * GIB, None, {pid: 6 * GIB}, 0.87, 61),
+        GpuMemory(0, "GPU-0", "Test GPU", 9 * GIB, 24 * GIB, None, {pid: 2 * GIB}, 0.87, 61),
         GpuMemory(1, "GPU-1", "Test GPU", GIB // 2, 24 * GIB, None, {}, 0.0, 34),
     ]
     return Readings(
@@ -109,15 +127,26 @@ def readings_of(host_name, pid=4242):
     )
 
 
+def on_this_host(run, gpu_uuid):
+    """Live by its lock, with this process for a learner. Returns the lock, to close."""
+    host, now = socket.gethostname(), time.time()
+    run.write_lifecycle(Lifecycle(attempt=1, host=host, heartbeat=now, learner_pid=os.getpid()))
+    update_progress(run, machine=_on_gpu(gpu_uuid))
+    return os.fdopen(take_lock(run.lock_path))
+
+
+def _on_gpu(uuid):
+    return Machine(
+        train_device="cuda:0", sampling_device="cpu", precision="fp32", threads=1, gpu_uuid=uuid
+    )
+
+
 def on_another_host(run, **progress):
     """Live by its heartbeat, on node-1's first GPU."""
     run.write_lifecycle(
         Lifecycle(attempt=1, host="node-1", heartbeat=time.time(), learner_pid=4242)
     )
-    machine = Machine(
-        train_device="cuda:0", sampling_device="cpu", precision="fp32", threads=1, gpu_uuid="GPU-0"
-    )
-    update_progress(run, machine=machine, **progress)
+    update_progress(run, machine=_on_gpu("GPU-0"), **progress)
     write_record(run.path / READINGS, readings_of("node-1"))
     return run
 
@@ -216,15 +245,3 @@ def trained_run(name, created=1.0, pace=1.0, dying=False, lr=3e-4, **ending):
         )
     run.log_path.write_text("".join(f"line {number} of the log\n" for number in range(1, 81)))
     return run
-
-
-def runs_in_every_state():
-    failure = "ValueError: observation has shape (3, 17), and (3, 18) was declared"
-    return [
-        trained_run("done-heron", created=1, pace=2, lr=1e-4),
-        stored_run("broken-vole", state=State.FAILED, error=failure, created=2),
-        on_another_host(trained_run("dying-otter", created=3, pace=0.3, dying=True)),
-        on_another_host(trained_run("calm-wren", created=4), paused=True),
-        on_another_host(stored_run("new-finch", created=5), ready=False, groups={}),
-        stored_run("lost-ibex", history(["red"]), State.LOST, "Its processes are gone.", created=6),
-    ]

@@ -2,14 +2,14 @@
 
 import psutil
 import torch
+from PIL import Image
 
 from marltui.config.compose import amend
 from marltui.learner.serialization import load_state
 from marltui.runs.home import find_run
-from marltui.tui.app import Dashboard
 from tests.learner.support import assert_identical, steps_of, trainer_for
 from tests.support import until
-from tests.tui.support import screen_text, see
+from tests.tui.support import dashboard, press, screen_text, see
 
 
 def restored(run, checkpoint):
@@ -20,25 +20,24 @@ def restored(run, checkpoint):
 
 async def test_pause_checkpoint_unshare_one_group_and_resume(start_run):
     run = start_run(iterations=2)
-    app = Dashboard(run)
-    async with app.run_test(size=(80, 24)) as pilot:
+    async with dashboard(run) as app:
         await see(app, "● running")
-        await pilot.press("p")
+        await press(app, "p")
         await see(app, "‖ paused")
-        await pilot.press("c")
+        await press(app, "c")
         await see(app, "applied checkpoint: saved 0001")
-        await pilot.press("s")
+        await press(app, "s")
         await see(app, "adversary is shared")
-        await pilot.press("enter")
+        await press(app, "enter")
         await see(app, "adversary now unshared")
-        await pilot.press("c")
+        await press(app, "c")
         await see(app, "applied checkpoint: saved 0003")
         switched_at = run.status().iteration
-        await pilot.press("p")
+        await press(app, "p")
         await until(lambda: run.status().iteration >= switched_at + 3)
-        await pilot.press("c")
+        await press(app, "c")
         await see(app, "applied checkpoint: saved 0004")
-        await pilot.press("q")
+        app.session.press("q")
     assert run.status().state == "running"
 
     before, after, later = (
@@ -67,15 +66,14 @@ async def test_pause_checkpoint_unshare_one_group_and_resume(start_run):
 async def test_a_command_is_pending_for_every_viewer_until_it_is_answered(start_run):
     run = start_run()
     learner = psutil.Process(run.status().pid)
-    acting, watching = Dashboard(run), Dashboard(run, read_only=True)
-    async with acting.run_test(size=(80, 24)) as actor, watching.run_test(size=(80, 24)) as watcher:
+    async with dashboard(run) as acting, dashboard(run, read_only=True) as watching:
         await see(acting, "running")
         await see(watching, "running")
-        await watcher.press("c")
+        await press(watching, "c")
         await see(watching, "Read-only")
 
         learner.suspend()
-        await actor.press("c")
+        await press(acting, "c")
         await see(acting, "pending checkpoint")
         await see(watching, "pending    checkpoint")
         learner.resume()
@@ -83,49 +81,67 @@ async def test_a_command_is_pending_for_every_viewer_until_it_is_answered(start_
         assert "pending" not in screen_text(watching)
         assert len(run.checkpoints.saved()) == 1
 
-        await actor.press("K", "escape", "T")
+        await press(acting, "K", "escape", "T")
         await see(acting, "Stop tiny?")
-        await actor.press("enter")
+        await press(acting, "enter")
         await see(acting, "■ stopped")
         assert run.checkpoints.newest().reason == "stop"
-        await actor.press("c")
+        await press(acting, "c")
         await see(acting, "refused checkpoint: the run is stopped")
-        await actor.press("p")
+        await press(acting, "p")
         await see(acting, "applied resume: running from checkpoint 0002")
 
 
 async def test_editing_merging_undoing_and_forking_by_key(start_run):
     run = start_run("experiment.share_policy_params=false")
-    app = Dashboard(run)
-    async with app.run_test(size=(80, 24)) as pilot:
+    async with dashboard(run) as app:
         await see(app, "running")
-        await pilot.press("p", "2")
+        await press(app, "p", "2")
         await see(app, "3 adversary_2")
-        await pilot.press("e", "tab", *"0.25", "enter")
+        await press(app, "e", "tab", *"0.25", "enter")
         await see(app, "applied set experiment.lr=0.25 for adversary")
-        await pilot.press("e", *"experiment.gamma=0.5", "enter")
+        await press(app, "e", *"experiment.gamma=0.5", "enter")
         await see(app, "This would do it: marltui fork")
 
-        await pilot.press("s")
+        await press(app, "s")
         await see(app, "1,020 to 340 parameters")
-        await pilot.press("up", "tab", *["backspace"] * 12)
+        await press(app, "up", "tab", *["backspace"] * 12)
         await see(app, "leaves out adversary_2")
-        await pilot.press("enter", *",adversary_2")
+        await press(app, "enter", *",adversary_2")
         await see(app, "Merge by mean")
-        await pilot.press("enter")
+        await press(app, "enter")
         await see(app, "applied share adversary_0/adversary_1,adversary_2")
-        await until(lambda: len(app.screen.target.changes) == 2)
-        await pilot.press("u")
+        await app.session.screen.refresh()
+        await press(app, "u")
         await see(app, "before share")
-        await pilot.press("enter")
+        await press(app, "enter")
         await see(app, "applied rollback")
         assert run.status().groups["adversary"].share_policy_params is False
 
-        await pilot.press("F")
+        await press(app, "F")
         await see(app, "now frozen")
-        await pilot.press("f", *"experiment.gamma=0.5", "enter")
+        await press(app, "f", *"experiment.gamma=0.5", "enter")
         await see(app, "fork: this is")
         await see(app, "● running")
         fork = find_run("last")
     assert fork.config()["experiment"]["gamma"] == 0.5
     assert fork.config()["groups"]["adversary"]["lr"] == 0.25
+
+
+async def test_a_checkpoint_is_scored_and_watched_and_its_episode_saved(
+    start_run, monkeypatch, tmp_path
+):
+    run = start_run("experiment.max_n_iters=1", "experiment.evaluation_episodes=2", iterations=2)
+    monkeypatch.chdir(tmp_path)
+    async with dashboard(run) as app:
+        await press(app, "v")
+        await see(app, "scored 0001-i1 over 2 episodes: adversary")
+        assert "Evaluated" in screen_text(app)
+        await press(app, "w")
+        await see(app, " of 4  1×")
+        await press(app, "g", " ", "right", "S")
+        await see(app, "step 2 of 4  held")
+        assert "▀" in screen_text(app)
+        await see(app, "saved ")
+    with Image.open(tmp_path / "tiny-0001-i1-seed0.gif") as gif:
+        assert (gif.format, gif.size, gif.n_frames) == ("GIF", (400, 400), 4)

@@ -1,54 +1,18 @@
 """The installed command in a real terminal."""
 
 import re
-import shlex
-import shutil
-import subprocess
 import sys
-import tempfile
 
 import psutil
 import pytest
 
 from marltui.runs.home import find_run
 from tests.support import TINY, stored_run, wait_for
-
-pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
-
-
-class Terminal:
-    def __init__(self, socket, *arguments):
-        self._socket = socket
-        command = shlex.join([sys.executable, *arguments])
-        self.tmux("new-session", "-d", "-x", "80", "-y", "24", command)
-
-    def tmux(self, *arguments):
-        command = ["tmux", "-u", "-f", "/dev/null", "-S", self._socket, *arguments]
-        return subprocess.run(command, capture_output=True, text=True).stdout
-
-    def see(self, pattern):
-        return wait_for(lambda: re.search(pattern, self.tmux("capture-pane", "-p")))
-
-    def process(self):
-        return psutil.Process(int(self.tmux("display-message", "-p", "#{pane_pid}")))
-
-
-@pytest.fixture
-def terminal():
-    opened = []
-    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
-
-        def open_terminal(*arguments):
-            opened.append(Terminal(f"{folder}/{len(opened)}", *arguments))
-            return opened[-1]
-
-        yield open_terminal
-        for each in opened:
-            each.tmux("kill-server")
+from tests.tui.support import trained_run
 
 
 def test_a_run_outlives_its_terminal_and_two_viewers_attach(terminal):
-    launcher = terminal("-m", "marltui", "launch", *TINY, "--name", "kept")
+    launcher = terminal(sys.executable, "-m", "marltui", "launch", *TINY, "--name", "kept")
     launcher.see(r"iterations 1–\d")
     viewer = launcher.process()
     doomed = [viewer, *viewer.children(recursive=True)]
@@ -59,15 +23,15 @@ def test_a_run_outlives_its_terminal_and_two_viewers_attach(terminal):
     run = find_run("kept")
     when_killed = run.status().iteration
     wait_for(lambda: run.status().iteration > when_killed + 1)
-    first, second = (terminal("-m", "marltui", "attach", "kept") for _ in range(2))
+    first, second = (terminal(sys.executable, "-m", "marltui", "attach", "kept") for _ in range(2))
     for each in (first, second):
         assert int(each.see(r"iterations 1–(\d+)")[1]) > when_killed
-    first.tmux("send-keys", "p")
+    first.send("p")
     second.see("‖ paused")
-    first.tmux("send-keys", "s", "Enter")  # in one burst, as over a slow link
+    first.send("s", "Enter")  # in one burst, as over a slow link
     second.see(r"adversary +unshared")
 
-    first.tmux("send-keys", "C-c")
+    first.send("C-c")
     wait_for(lambda: not first.tmux("list-panes"))
     assert run.status().state == "paused"
 
@@ -80,9 +44,78 @@ def test_attach_never_imports_torch(terminal, tmp_path):
         f"atexit.register(lambda: pathlib.Path({str(report)!r}).write_text(' '.join(sys.modules)));"
         "main()"
     )
-    viewer = terminal("-c", script, "attach", "a")
+    viewer = terminal(sys.executable, "-c", script, "attach", "a")
     viewer.see("iterations 1–1")
-    viewer.tmux("send-keys", "q")
+    viewer.send("q")
     modules = set(wait_for(lambda: report.exists() and report.read_text()).split())
     assert "textual" in modules
     assert not modules & {"torch", "torchrl", "tensordict", "vmas"}
+
+
+def test_a_fault_in_the_dashboard_is_a_few_lines_and_a_file(terminal, tmp_path):
+    script = "from marltui.tui.screens.runs import RunsScreen as S; S.draw = lambda *_: 1 / 0;"
+    script += "from marltui.__main__ import main; main()"
+    shell = f'TMPDIR={tmp_path} {sys.executable} -c "{script}"; echo "exit $?"; read line'
+    shown = terminal("sh", "-c", shell).see("exit 1").string
+    assert "the dashboard failed. ZeroDivisionError" in shown
+    assert "Traceback" not in shown
+    assert "Traceback" in next(tmp_path.glob("marltui-*.txt")).read_text()
+
+
+def attached(terminal, *environment):
+    trained_run("a", dying=True)
+    viewer = terminal("env", *environment, sys.executable, "-m", "marltui", "attach", "a")
+    viewer.see("critic loss")
+    return viewer
+
+
+def colours_in(viewer):
+    """The kinds of colour among the codes on the screen."""
+    codes = ";".join(re.findall(r"\x1b\[([\d;]*)m", viewer.tmux("capture-pane", "-p", "-e")))
+    kinds = {"true": r"[34]8;2;", "256": r"[34]8;5;", "16": r"\b([349]|10)[0-7]\b"}
+    basic = re.sub(r"[34]8;(5;\d+|2(;\d+){3})", "", codes)
+    return {
+        kind for kind, code in kinds.items() if re.search(code, basic if kind == "16" else codes)
+    }
+
+
+@pytest.mark.parametrize(
+    ("environment", "kinds"),
+    [("TERM=xterm-256color", {"256"}), ("TERM=xterm", {"16"}), ("NO_COLOR=1", set())],
+)
+def test_a_terminal_gets_only_the_colours_that_it_has(terminal, environment, kinds):
+    assert colours_in(attached(terminal, environment)) == kinds
+
+
+def test_a_light_terminal_gets_the_light_theme_and_t_changes_it(terminal):
+    viewer = attached(terminal, "TERM=xterm-256color", "COLORFGBG=0;15")
+    assert "48;5;231m" in viewer.tmux("capture-pane", "-p", "-e")
+    viewer.send("t")
+    viewer.see("theme dark")
+    wait_for(lambda: "48;5;231m" not in viewer.tmux("capture-pane", "-p", "-e"))
+
+
+@pytest.mark.parametrize(
+    "environment", [["LC_ALL=C"], ["-u", "LC_ALL", "-u", "LC_CTYPE", "LANG=C"]]
+)
+def test_a_locale_without_utf8_gets_ascii(terminal, environment):
+    viewer = attached(terminal, *environment)
+    assert viewer.see(r"iterations 1-60").string.isascii()
+    viewer.send("7")
+    assert viewer.see(r"encoder.0 %+=+x{20}").string.isascii()
+
+
+def test_after_keys_and_resizes_the_terminal_holds_what_a_fresh_viewer_would_draw(terminal):
+    def below_the_readings(viewer):
+        return viewer.tmux("capture-pane", "-p").splitlines()[6:]
+
+    used = attached(terminal)
+    for (width, height), keys in (((250, 70), "6jjz"), ((30, 9), "2j"), ((80, 24), "g1")):
+        used.tmux("resize-window", "-x", width, "-y", height)
+        used.send(*keys, "?")
+        used.see("Keys")
+        used.send("Escape", "y", "y")  # in one burst, which reads as Alt+y
+        wait_for(lambda: "Keys" not in used.tmux("capture-pane", "-p"))
+    fresh = terminal(sys.executable, "-m", "marltui", "attach", "a")
+    fresh.see("critic loss")
+    wait_for(lambda: below_the_readings(used) == below_the_readings(fresh))

@@ -9,7 +9,7 @@ from marltui.tui.controls import Cursor, Field
 from marltui.tui.draw.table import pointed
 from marltui.tui.draw.text import Block, Line, crop, fit, spread, width_of, wrap
 from marltui.tui.session import Session
-from marltui.tui.threads import in_thread
+from marltui.tui.threads import or_why_not
 from marltui.tui.views import Overlay
 
 T = TypeVar("T")
@@ -58,10 +58,10 @@ class Dialog(Overlay):
         """Read what the dialog needs off the UI thread. Keys wait for that, but for Esc."""
 
         async def loading() -> None:
-            try:
-                take(await in_thread(read))
-            except (MarltuiError, OSError) as error:
-                self.problem = one_line(error)
+            if isinstance(result := await or_why_not(read), str):
+                self.problem = result
+            else:
+                take(result)
             self.ready = True
             if self.session.dialog is self:
                 self.session.release_keys()
@@ -71,7 +71,7 @@ class Dialog(Overlay):
 
     def cover(self, frame: Block, width: int) -> Block:
         outer = min(self.width, width)
-        outer = width if width - outer < 4 else outer
+        outer = width if width - outer < 16 else outer
         inner, room = outer - 4, len(frame) - 2
         problem = wrap(self.problem, inner, "bad")[:4] if self.problem else []
         lines = [*self.body(inner, room - len(problem))[: max(room - len(problem), 1)], *problem]

@@ -1,6 +1,7 @@
 """The form that starts a run. What is typed is checked, and its memory planned, as it rests."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from threading import Lock
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,12 @@ def _plan(config: "Config") -> Plan:
 def _launch(typed: Draft) -> Run:
     from marltui.supervisor import launching
 
-    run = launching.launch(_compose(typed), typed.name or None)
+    return launching.launch(_compose(typed), typed.name or None)
+
+
+def _started(run: Run) -> Run:
+    from marltui.supervisor import launching
+
     launching.await_start(run)
     return run
 
@@ -101,7 +107,7 @@ class NewRunDialog(Dialog):
 
     def do_open(self) -> None:
         self._launching = True
-        self.session.start(self._start, self.typed)
+        self.session.start(self._follow, self.session.errand(or_why_not(_launch, self.typed)))
 
     def body(self, width: int, height: int) -> Block:
         rows = [self._row(name, width) for name in self._fields]
@@ -198,8 +204,9 @@ class NewRunDialog(Dialog):
                 self.session.repaint()
             await asyncio.sleep(REST_SECONDS)
 
-    async def _start(self, typed: Draft) -> None:
-        run = await or_why_not(_launch, typed)
+    async def _follow(self, launch: Awaitable[Run | str]) -> None:
+        if not isinstance(run := await launch, str):
+            run = await or_why_not(_started, run)
         self._launching = False
         if self.session.dialog is not self:  # Esc only stops the waiting
             outcome = ("refused", run) if isinstance(run, str) else ("applied", f"launch: {run.id}")

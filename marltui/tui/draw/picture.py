@@ -1,9 +1,11 @@
 """A picture in half blocks: two pixels a cell, one above the other."""
 
+from functools import cache
 from itertools import groupby
 
 import numpy as np
 from PIL import Image
+from rich.color import Color
 
 from marltui.tui.draw.text import Block
 
@@ -11,22 +13,36 @@ _SHADES = " .:-=+*#%@"
 _KEPT_BITS = 0xF8F8F8  # near colours become one, and so one span
 
 
-def picture(image: Image.Image, width: int, height: int, coloured: bool = True) -> Block:
+def picture(image: Image.Image, width: int, height: int, colour_system: str | None) -> Block:
     """As large as fits, in its own proportions."""
     scale = min(width / image.width, 2 * height / image.height)
     across, down = max(int(image.width * scale), 1), max(int(image.height * scale / 2), 1)
     method = Image.Resampling.BOX if scale < 1 else Image.Resampling.NEAREST
-    if not coloured:
+    if colour_system is None:
         return _shaded(image.convert("L").resize((across, down), method))
-    rgb = np.asarray(image.convert("RGB").resize((across, 2 * down), method), np.uint32)
-    pixels = ((rgb[..., 0] << 16 | rgb[..., 1] << 8 | rgb[..., 2]) & _KEPT_BITS).tolist()
+    image = image.convert("RGB").resize((across, 2 * down), method)
+    if colour_system == "256":  # Rich would turn dark greys green
+        pixels = np.asarray(image.quantize(palette=_indexed(), dither=Image.Dither.NONE), int) + 16
+        role = "color({}) on color({})"
+    else:
+        pixels = np.asarray(image, int) @ [1 << 16, 1 << 8, 1] & _KEPT_BITS
+        role = "#{:06x} on #{:06x}"
+    rows = pixels.tolist()
     return [
         [
-            ((" " if upper == lower else "▀") * len(list(run)), f"#{upper:06x} on #{lower:06x}")
+            ((" " if upper == lower else "▀") * len(list(run)), role.format(upper, lower))
             for (upper, lower), run in groupby(zip(top, bottom, strict=True))
         ]
-        for top, bottom in zip(pixels[::2], pixels[1::2], strict=True)
+        for top, bottom in zip(rows[::2], rows[1::2], strict=True)
     ]
+
+
+@cache
+def _indexed() -> Image.Image:
+    """Colours 16 to 255, which are the same in every terminal."""
+    palette = Image.new("P", (1, 1))
+    palette.putpalette([x for n in range(16, 256) for x in Color.from_ansi(n).get_truecolor()])
+    return palette
 
 
 def _shaded(grey: Image.Image) -> Block:

@@ -101,7 +101,9 @@ def plot(
         if lens.smoothing:
             if len(curves) == 1:
                 grid.draw(columns, "faint")
-            columns = smoothed(columns, lens.smoothing)
+            # The weight is for a step from point to point, which may span many columns.
+            steps = min(len(curve.x) / len(columns.mean), 1)
+            columns = smoothed(columns, lens.smoothing**steps)
         grid.draw(columns, curve.role, curve.tag)
     if cursor is not None:
         grid.upright(cursor, lens, "│", "accent")

@@ -45,7 +45,9 @@ class Surface(Widget):
             old = before[y] if y < len(before) else []
             if line != old:
                 for x, run in changed_runs(old, line):
-                    output.append(f"\x1b[{y + 1};{x + 1}H{self._strip(run).render(self.app.console)}")
+                    output.append(
+                        f"\x1b[{y + 1};{x + 1}H{self._strip(run).render(self.app.console)}"
+                    )
         text = "".join(output)
         if text and (driver := self.app._driver) is not None:
             driver.write(text)

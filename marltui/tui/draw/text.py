@@ -52,7 +52,7 @@ def crop(line: Line, start: int, stop: int) -> Line:
 def spread(left: Line, right: Line, width: int, fill: str = " ") -> Line:
     """One part at each end. The left one is cut if they don't both fit."""
     room = width - width_of(right)
-    if room < width // 4:
+    if room < min(width // 4, 12):
         return fit(left, width)
     gap = room - width_of(left)
     return [*left, (fill * gap, "faint"), *right] if gap >= 0 else [*fit(left, room), *right]

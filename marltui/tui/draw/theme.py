@@ -11,7 +11,8 @@ GROUP_COLOURS = 8
 
 class Theme(NamedTuple):
     name: str
-    coloured: bool = True
+    colour_system: str | None
+    """The terminal's, by Rich's name for it. None where there is to be no colour."""
 
     def style(self, role: str) -> Style:
         """A role is words, of which the later win: those of `_ROLES`, or Rich's own."""
@@ -60,14 +61,14 @@ def _style(theme: str, role: str) -> Style:
 def themes_for(colour_system: str | None, no_colour: bool) -> list[Theme]:
     """Those that the terminal can show, beginning with the one to start in."""
     if no_colour or colour_system is None:
-        return [Theme("mono", coloured=False)]
+        return [Theme("mono", None)]
     if colour_system == "standard":
-        return [Theme("terminal")]
+        return [Theme("terminal", colour_system)]
     # Some terminals name their background's colour there: 7 and 15 are the whites.
     pale = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
     first = os.environ.get("MARLTUI_THEME") or ("light" if pale else "dark")
     names = sorted(("dark", "light", "terminal"), key=lambda name: name != first)
-    return [Theme(name) for name in names]
+    return [Theme(name, colour_system) for name in names]
 
 
 def group_role(position: int) -> str:

@@ -31,6 +31,10 @@ class History:
     def hungry(self) -> bool:
         return not self.asked <= self._loaded
 
+    def give_up(self) -> None:
+        """After a read that failed, so that it isn't tried again without a rest."""
+        self._loaded |= self.asked
+
     def get(self, key: str) -> Series | None:
         if key in self.keys:
             self.asked.add(key)
@@ -74,12 +78,18 @@ class HistoryFeed:
     def poll(self) -> History:
         """The same object, while there is nothing new."""
         earlier = self._history
+        try:
+            return self._follow(earlier)
+        except Exception:
+            earlier.give_up()
+            raise
+
+    def _follow(self, earlier: History) -> History:
         if (news := self._reader.has_news()) or earlier.hungry:
             # What has left the screen is kept while it is up to date and small, for going back.
             size = len(self._wanted) * len(earlier.iterations) * POINT.itemsize
             kept = frozenset() if news or size > BYTES_KEPT else self._wanted
             self._wanted = kept | frozenset(earlier.asked)
-            earlier.asked.clear()  # so that a read that fails isn't tried again at once
             series = self._reader.read()
             self._history = History(self._reader.keys(), series, self._wanted)
         return self._history

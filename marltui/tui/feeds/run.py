@@ -62,26 +62,24 @@ class RunFeed:
         self._all_runs = RunsFeed()
 
     def poll(self, topics: Collection[Topic] = ()) -> Snapshot:
+        """A file that can't be read gives the status an error, and the rest is still read."""
         with self._lock:
-            earlier = self._snapshot
-            entry = read_entry(self._run, earlier.entry if earlier else None)
+            snapshot = self._snapshot
+            entry = read_entry(self._run, snapshot.entry if snapshot else None)
             # A new run may have taken a removed one's name.
-            fresh = earlier is None or earlier.status.created != entry.status.created
-            self._snapshot = replace(
-                Snapshot(entry) if fresh or earlier is None else earlier,
-                entry=entry,
-                topics=frozenset(topics),
-            )
-            try:
-                if fresh:
-                    self._start_over()
-                self._snapshot = self._with_files(self._snapshot)
-                self._snapshot = self._with_topics(self._snapshot)
-            except (MarltuiError, OSError) as error:
-                failed = {"error": entry.status.error or one_line(error)}
-                entry = entry._replace(status=entry.status.model_copy(update=failed))
-                self._snapshot = replace(self._snapshot, entry=entry)
-            return self._snapshot
+            if snapshot is None or snapshot.status.created != entry.status.created:
+                snapshot = Snapshot(entry)
+                self._start_over()
+            snapshot = replace(snapshot, entry=entry, topics=frozenset(topics))
+            for extend in (self._with_events, self._with_history, self._with_topics):
+                try:
+                    snapshot = extend(snapshot)
+                except (MarltuiError, OSError) as error:
+                    failed = {"error": entry.status.error or one_line(error)}
+                    status = entry.status.model_copy(update=failed)
+                    snapshot = replace(snapshot, entry=entry._replace(status=status))
+            self._snapshot = snapshot
+            return snapshot
 
     def _start_over(self) -> None:
         run = self._run
@@ -89,14 +87,15 @@ class RunFeed:
         self._log: LineTail | None = None
         self._stamps: dict[str, object] = {}
 
-    def _with_files(self, earlier: Snapshot) -> Snapshot:
-        history = self._history.poll()
+    def _with_history(self, snapshot: Snapshot) -> Snapshot:
+        return replace(snapshot, history=self._history.poll())
+
+    def _with_events(self, earlier: Snapshot) -> Snapshot:
         pending = [] if earlier.status.state.ended else self._run.mailbox.pending()
         events = self._events.read()
         answered = {event.command_id for event in events}
         return replace(
             earlier,
-            history=history,
             events=[*earlier.events, *events] if events else earlier.events,
             pending=[letter for letter in pending if letter.id not in answered],
         )

@@ -94,11 +94,11 @@ class PlayerScreen(Screen):
                 height - 1,
             )
         else:
-            step, coloured = (
+            step, colours = (
                 int(self._position) % len(episode.pictures),
-                self._session.themes[0].coloured,
+                self._session.themes[0].colour_system,
             )
-            drawn = picture(episode.pictures[step], width, height - 2, coloured)
+            drawn = picture(episode.pictures[step], width, height - 2, colours)
             body = [*centred(drawn, width, height - 2), self._progress(episode, step, width)]
         return [styled(spread(title, self._returns(), width), "bar"), *body]
 

@@ -69,6 +69,10 @@ class RunScreen(Screen):
         return self.tab.hints
 
     @property
+    def back_word(self) -> str:
+        return "back" if self._names.index else super().back_word
+
+    @property
     def note(self) -> str:
         return self.tab.note
 

@@ -31,7 +31,7 @@ class RunsScreen(Screen):
     """What needs NumPy is imported on its first use, so that this screen shows sooner."""
 
     poll_seconds = 1.0
-    back_word = "quit"
+    is_first = True
 
     def __init__(self, session: Session) -> None:
         self._session, self._feed = session, RunsFeed()

@@ -31,6 +31,8 @@ class AgentsTab(Tab):
     def __init__(self, run: Shown) -> None:
         super().__init__(run)
         self._agents = Cursor()
+        self._members: dict[str, tuple[str, str]] = {}
+        """The group and the agent for each `GROUP/AGENT`, as in the metrics' keys."""
         self._group: str | None = None
 
     @property
@@ -40,8 +42,9 @@ class AgentsTab(Tab):
     def do_move(self, step: int) -> None:
         self._follow_group()
         self._agents.do_move(step)
-        self._group = (self._agents.item or "").partition("/")[0]
-        self.run.groups.select(self._group)
+        if self._agents.item is not None:
+            self._group, _ = self._members[self._agents.item]
+            self.run.groups.select(self._group)
 
     def do_page(self, step: int) -> None:
         self.do_move(step * 10)
@@ -56,7 +59,7 @@ class AgentsTab(Tab):
         self._follow_group()
         if (chosen := self._agents.item) is None:
             return self.run.waiting(width, height) or []
-        name, _, agent = chosen.partition("/")
+        name, agent = self._members[chosen]
         rows: Block = []
         if not self.run.charts.maximised:
             shown = self._agents.window(max(height // 2 - 1, 1))
@@ -71,14 +74,15 @@ class AgentsTab(Tab):
 
     def _follow_group(self) -> None:
         groups = self.run.status.groups
-        self._agents.follow([f"{name}/{agent}" for name in groups for agent in groups[name].agents])
+        self._members = {f"{g}/{agent}": (g, agent) for g in groups for agent in groups[g].agents}
+        self._agents.follow(list(self._members))
         if (name := self.run.groups.item) != self._group and name in groups:
             self._group = name
             self._agents.select(f"{name}/{groups[name].agents[0]}")
 
     def _row(self, position: int) -> list[Line]:
         key, history = self._agents.items[position], self.run.history
-        name, _, agent = key.partition("/")
+        name, agent = self._members[key]
         group, role = self.run.status.groups[name], self.run.role_of(name)
         blocks = block_of_each(group.share_policy_params, group.agents)
         returns = history.get(f"return/{key}")

@@ -76,13 +76,14 @@ class OverviewTab(Tab):
 
     def _memory(self) -> Block:
         status, readings, entry = self.run.status, self.run.readings, self.run.snapshot.entry
-        on_host = None if status.state.ended else self.run.history.latest("memory/rss")
-        on_gpu = entry.gpu_memory(readings)
-        if readings is None:
-            held = {"GPU": on_gpu, "host": on_host}
+        history, ended = self.run.history, status.state.ended
+        on_gpu, on_host = entry.gpu_memory(readings), history.latest("memory/rss")
+        if readings is None or (ended and status.host not in (None, readings.host_name)):
+            held = {"GPU": on_gpu or history.latest("memory/gpu_reserved"), "host": on_host}
             parts = [f"{name} {formatting.memory(size)}" for name, size in held.items() if size]
-            unknown = f"No readings from {status.host} yet. " + ", ".join(parts)
-            return [[(unknown if is_elsewhere(status) else "", "muted")]]
+            last = f"Last measured on {status.host}: {', '.join(parts)}"
+            return [[(last if parts and (ended or is_elsewhere(status)) else "", "muted")]]
+        on_host = None if ended else on_host
         if (own := readings.gpu_of(status)) is not None:
             return machine_lines(readings, [own], on_gpu, on_host)
         # Under MIG, the run's device isn't one that NVML lists.

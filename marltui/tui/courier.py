@@ -1,0 +1,78 @@
+"""Getting commands to runs, and following each to its answer."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+from marltui.runs.commands import Command
+from marltui.runs.run import POLL_SECONDS, Run
+from marltui.runs.ticket import Ticket
+from marltui.supervisor.steering import submit
+from marltui.tui.frame import Outcome
+from marltui.tui.session import Session
+from marltui.tui.threads import or_why_not
+
+Order = Command | Callable[[Run], Command]
+"""A command, or the way to work one out from the run's files."""
+
+
+class Courier:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._turns: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def send(self, runs: Sequence[Run], order: Order, subject: str) -> None:
+        sent = [self._session.errand(self._hand_over(run, order, subject)) for run in runs]
+        self._session.start(self._report, runs, sent, subject)
+
+    def fork(self, parent: Run, at: str, overrides: list[str]) -> None:
+        def fork() -> Run:
+            from marltui.supervisor import forking  # brings Hydra, which is slow to import
+
+            return forking.fork(parent, at, overrides, name=None)
+
+        self._session.tell("pending", f"fork, of {parent.id} at {at}")
+        self._session.start(self._open_fork, self._session.errand(or_why_not(fork)))
+
+    async def _hand_over(self, run: Run, order: Order, subject: str) -> Ticket | str:
+        async with self._turns[run.path]:  # keeps a run's commands in the order of their keys
+            command = await or_why_not(order, run) if callable(order) else order
+            if isinstance(command, str):
+                return command
+            self._session.tell("pending", f"{command}, on {subject}")
+            return await or_why_not(submit, run, command)
+
+    async def _report(
+        self, runs: Sequence[Run], sent: Sequence[Awaitable[Ticket | str]], subject: str
+    ) -> None:
+        answers = await asyncio.gather(*map(_answer, sent))
+        refusals = [
+            f"{run.id}, {answer.message}"
+            for run, answer in zip(runs, answers, strict=True)
+            if answer.kind == "refused"
+        ]
+        if len(runs) == 1:
+            self._session.tell(*answers[0])
+        elif refusals:
+            self._session.tell("refused", f"by {len(refusals)} of {subject}: {'; '.join(refusals)}")
+        else:
+            self._session.tell("applied", f"{answers[0].message.partition(': ')[0]}, on {subject}")
+        self._session.wake()
+
+    async def _open_fork(self, forking: Awaitable[Run | str]) -> None:
+        if isinstance(child := await forking, str):
+            self._session.tell("refused", child)
+        else:
+            self._session.open_run(child)
+            self._session.tell("applied", f"fork: this is {child.id}")
+
+
+async def _answer(sent: Awaitable[Ticket | str]) -> Outcome:
+    if isinstance(ticket := await sent, str):
+        return Outcome("refused", ticket)
+    while (event := await or_why_not(ticket.answer)) is None:
+        await asyncio.sleep(POLL_SECONDS)
+    return (
+        Outcome("refused", event) if isinstance(event, str) else Outcome(event.kind, event.message)
+    )

@@ -1,0 +1,50 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import marltui.tui
+from marltui.tui import keys
+from tests.tui.support import after, dashboard, trained_run
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_manuals_table_is_this_one():
+    assert keys.as_markdown() in (ROOT / "docs" / "dashboard.md").read_text()
+
+
+def test_every_key_does_something_and_everything_has_a_key():
+    sources = (path.read_text() for path in Path(marltui.tui.__file__).parent.rglob("*.py"))
+    assert set(re.findall(r"def do_(\w+)", "".join(sources))) == {key.action for key in keys.KEYS}
+
+
+def test_no_key_is_one_that_terminals_and_multiplexers_take():
+    names = {name for key in keys.KEYS for name in key.keys.split()}
+    assert {name for name in names if name.startswith(("alt+", "ctrl+"))} == {"ctrl+c"}
+
+
+async def test_the_help_lists_every_key():
+    async with dashboard(size=(150, 50)) as app:
+        text = await after(app, "?")
+    assert [key.help for key in keys.KEYS if key.help not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [("kill", "Kill a?"), ("health", "red update ratio"), ("blue/crit", "loss/blue/critic")],
+)
+async def test_the_palette_does_what_a_key_would_or_goes_to_a_metric(typed, shown):
+    async with dashboard(trained_run("a")) as app:
+        text = await after(app, ":", *typed, "enter")
+    assert shown in text
+    assert "Commands" not in text
+
+
+async def test_read_only_turns_off_the_keys_that_act_everywhere():
+    async with dashboard(trained_run("a"), read_only=True) as app:
+        before = await after(app)
+        assert "Read-only" in before
+        assert "p pause" not in before
+        assert await after(app, *(key.keys for key in keys.SECTIONS[keys.ACTING])) == before
+        assert "Nothing here matches" in await after(app, ":", *"kill", "enter")
