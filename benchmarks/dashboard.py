@@ -43,12 +43,12 @@ def ours(*arguments, size=USUAL):
 
 class Leet:
     def __init__(self, wandb, home):
-        self._wandb, self._home = wandb, home
+        self._wandb, self._home, self._written = wandb, home, {}
         self._environment = OFFLINE | {"WANDB_CONFIG_DIR": str(home / ".config")}
 
     @contextmanager
     def writing(self, name, iterations, *live):
-        (folder := self._home / f".{name}").mkdir()
+        (folder := self._home / name).mkdir()
         command = [self._wandb.with_name("python"), data.__file__, folder, str(iterations), *live]
         with subprocess.Popen(command, env=os.environ | OFFLINE, stdout=subprocess.PIPE) as writer:
             writer.stdout.readline()
@@ -59,9 +59,19 @@ class Leet:
                     for process in (*psutil.Process(writer.pid).children(recursive=True), writer):
                         process.kill()
 
-    def written(self, name, iterations):
-        with self.writing(name, iterations) as folder:
-            return folder
+    def written(self, iterations):
+        if iterations not in self._written:
+            with self.writing(str(iterations), iterations) as folder:
+                self._written[iterations] = folder
+        return self._written[iterations]
+
+    def copies(self, count):
+        [original] = self.written(100).glob("offline-run-*")
+        for name in (f"copy{number:04}" for number in range(count)):
+            copy = self._home / "many" / f"{original.name.rpartition('-')[0]}-{name}"
+            copy.mkdir(parents=True)
+            shutil.copy(next(original.glob("*.wandb")), copy / f"run-{name}.wandb")
+        return self._home / "many"
 
     def open(self, folder, size=USUAL):
         return Terminal([self._wandb, "leet", folder], size, **self._environment)
@@ -72,7 +82,7 @@ def has_curves(text):
 
 
 def has_everything(text):
-    return has_curves(text) and str(data.LAST_VALUE) in text
+    return has_curves(text) and text.count(f" {data.LAST_VALUE} ") >= 4
 
 
 def opening(start, shows, repeats=REPEATS):
@@ -86,8 +96,15 @@ def opening(start, shows, repeats=REPEATS):
 
 
 def first_screen(leet):
+    libraries = "import gc; gc.disable(); import textual.app; from pydantic import BaseModel"
+    floor = [sys.executable, "-c", f"{libraries}; input('ready')"]
+    report(
+        "importing only Textual and Pydantic",
+        opening(lambda: Terminal(floor, USUAL), lambda text: "ready" in text)[0],
+        "s",
+    )
     data.write_run("short", 100)
-    folder = leet and leet.written("short", 100)
+    folder = leet and leet.written(100)
     listed = leet and opening(lambda: leet.open(folder), lambda text: "offline-run" in text)[0]
     report("first screen", opening(ours, lambda text: "finished" in text)[0], "s", 0.7, listed)
     charted = leet and opening(lambda: leet.open(folder / "latest-run"), has_curves)[0]
@@ -101,7 +118,7 @@ def long_history(leet):
     data.write_run("longer", 500_000)
     theirs = [None] * 3
     if leet:
-        folder = leet.written("long", 50_000) / "latest-run"
+        folder = leet.written(50_000) / "latest-run"
         theirs = opening(lambda: leet.open(folder), has_everything, repeats=1)
     seconds, _, memory = opening(lambda: ours("attach", "long"), has_everything)
     report("50,000 iterations", seconds, "s", 1.5, theirs[0])
@@ -123,7 +140,9 @@ def many_runs(leet):
     home = Path(os.environ["MARLTUI_HOME"])
     for number in range(1, 500):
         shutil.copytree(home / "run-0", home / f"run-{number}", copy_function=os.link)
-    report("500 runs", opening(ours, lambda text: "of 500 runs" in text)[0], "s", 1)
+    folder = leet and leet.copies(500)
+    theirs = leet and opening(lambda: leet.open(folder), lambda text: "of 500]" in text)[0]
+    report("500 runs", opening(ours, lambda text: "of 500 runs" in text)[0], "s", 1, theirs)
     with ours() as terminal:
         terminal.wait_for(lambda text: "of 500 runs" in text)
         terminal.listen(3)
@@ -138,6 +157,12 @@ def keys(leet):
             terminal.wait_for(has_everything)
             terminal.listen(2)
             _report_keys("{}×{}".format(*size), terminal, re.findall(r"\x1b\[.|.", KEYS))
+    if leet:
+        with leet.open(leet.written(50_000) / "latest-run") as terminal:
+            terminal.wait_for(has_everything)
+            terminal.listen(5)
+            turns = [1000 * seconds for seconds in map(terminal.press, "nnNN" * 3) if seconds]
+        print(f"leet, turning a page of charts at 160×48: median {median(turns):.3g} ms")
 
 
 def _report_keys(where, terminal, pressed):
@@ -163,7 +188,7 @@ def _report_live(what, start, theirs=(None, None)):
 
 def idle(leet):
     data.write_run("short", 1000)
-    folder = leet and leet.written("short", 1000) / "latest-run"
+    folder = leet and leet.written(1000) / "latest-run"
     theirs = leet and _cost(lambda: leet.open(folder))[0]
     report("idle", _cost(lambda: ours("attach", "short"))[0], "% of a core", 1, theirs)
 
@@ -207,9 +232,11 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     arguments = parser.parse_args()
     print(f"{describe_machine()}, load {os.getloadavg()[0]:.1f}")
-    for name in arguments.parts or PARTS:
-        with scratch_home() as home:
-            PARTS[name](arguments.wandb and Leet(arguments.wandb, home))
+    with scratch_home() as folder:
+        leet = arguments.wandb and Leet(arguments.wandb, folder)
+        for name in arguments.parts or PARTS:
+            with scratch_home():
+                PARTS[name](leet)
     sys.exit(bool(misses))
 
 

@@ -22,8 +22,9 @@ KEYS = [
         ),
     )
 ]
-LAST_VALUE = 777
-"""Every metric ends on it, so a viewer that shows it has read to the end."""
+LAST_VALUE = 7.77
+"""Every metric ends on it, so a viewer that shows it has read to the end. It is within their
+range, or the charts would be flat and cheap to draw."""
 SECONDS_AN_ITERATION = 1.0
 
 
@@ -86,7 +87,9 @@ def write_run(name, iterations):
 def write_wandb_run(folder, iterations, live=None):
     import wandb
 
-    with wandb.init(dir=folder, mode="offline", settings=wandb.Settings(silent=True)) as run:
+    with wandb.init(
+        dir=folder, mode="offline", settings=wandb.Settings(silent=True, disable_git=True)
+    ) as run:
         for iteration in range(1, int(iterations)):
             run.log(row(iteration))
         run.log(dict.fromkeys(KEYS, LAST_VALUE))

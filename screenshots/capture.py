@@ -1,85 +1,124 @@
-"""Regenerate the pictures in this folder from a real run. Takes a few minutes."""
+"""Regenerate the pictures in this folder from real runs. Takes about ten minutes on two cores.
+
+With `SCREENSHOT_RUNS` naming a folder, the runs are kept there, and used again the next time.
+"""
 
 import asyncio
-import html
 import os
-import re
 import tempfile
 from pathlib import Path
 
+from svg import to_svg
+
 from marltui.config.compose import compose
-from marltui.runs.commands import Checkpoint, Kill, Share
+from marltui.runs.commands import Checkpoint, Kill, Pause, Resume, Share
+from marltui.runs.home import all_runs, find_run, home
 from marltui.supervisor import launching
-from marltui.supervisor.steering import submit
+from marltui.supervisor.steering import carry_out
 from marltui.tui.app import Dashboard
 
 HERE = Path(__file__).parent
+LARGE, SMALL = (124, 38), (80, 24)
+BATCH = {
+    "collected_frames_per_batch": 24,
+    "n_envs_per_worker": 2,
+    "minibatch_size": 2,
+    "n_minibatch_iters": 1,
+}
+# Small batches, and raw pixels into an unguarded encoder, so that it saturates.
+ORCHARD = [
+    "model.guard_encoder=false",
+    "model.scale_pixels=false",
+    "task.max_steps=48",
+    "experiment.max_n_iters=8",
+    "experiment.share_policy_params=true",
+    "experiment.train_device=cpu",
+    "experiment.evaluation=false",
+    *(f"experiment.on_policy_{key}={value}" for key, value in BATCH.items()),
+]
+MARKING = ["/", *"tag", "enter", "*", "escape"]
+
+
+def opening(run):
+    return ["/", *run, "enter", "enter"]
+
+
+# Its size, the keys that lead to it, and words that show once it is ready.
 SHOTS = {
-    "overview": ((124, 38), []),
-    "overview-80x24": ((80, 24), []),
-    "sharing": ((80, 24), ["s"]),
-    "agents": ((80, 24), ["2"]),
-    "edit": ((80, 24), ["e"]),
-    "undo": ((80, 24), ["u"]),
+    "overview": (LARGE, opening("calm-otter"), "grad norm"),
+    "overview-80x24": (SMALL, opening("calm-otter"), "grad norm"),
+    "runs": ((124, 30), MARKING, "return/adversary"),
+    "runs-80x24": (SMALL, [], "Host"),
+    "overlay": (LARGE, [*MARKING, "o", "m", "m"], "return/agent"),
+    "chart": (SMALL, [*opening("calm-otter"), "z", "m", "m", "left", "shift+left"], "cursor at"),
+    "metrics-light": (LARGE, ["t", *opening("calm-otter"), "6", "/", *"adversary", "enter"], "of"),
+    "agents": (SMALL, [*opening("calm-otter"), "2"], "diversity"),
+    "health": (LARGE, [*opening("orchard"), "7"], "Layer"),
+    "system": (SMALL, [*opening("calm-otter"), "8"], "% of"),
+    "checkpoints": (SMALL, [*opening("calm-otter"), "9"], "Reason"),
+    "sharing": (SMALL, [*opening("calm-otter"), "s"], "parameters"),
+    "edit": (SMALL, [*opening("calm-otter"), "e"], "experiment.lr"),
+    "undo": (SMALL, [*opening("calm-otter"), "u"], "before"),
+    "new-run": (SMALL, ["n", *"navi", "tab", "down", *"ipp", "tab"], "optimizer"),
+    "episode": (SMALL, [*opening("calm-otter"), "w"], "▀"),
+    "episode-orchard": (LARGE, [*opening("orchard"), "w"], "▀"),
 }
 
-CELL_WIDTH, CELL_HEIGHT = 12.2, 24.4  # in Rich's SVG
-BRAILLE_DOTS = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3))
+
+def train_until(run, iteration):
+    next(s for s in run.watch() if s.iteration >= iteration or s.state.ended)
 
 
-def as_dots(match):
-    """Few monospace fonts have Braille, and a stand-in font would shift the charts."""
-    style, left, baseline, text = (
-        match[1],
-        float(match[2]),
-        float(match[3]),
-        html.unescape(match[4]),
-    )
-    if not all("\u2800" <= character <= "\u28ff" for character in text):
-        return match[0]
-    dots = [
-        f"M{left + (cell + 0.25 + x / 2) * CELL_WIDTH - 2:.0f} "
-        f"{baseline + (y / 4 - 0.7) * CELL_HEIGHT:.0f}h4v4h-4z"
-        for cell, character in enumerate(text)
-        for bit, (x, y) in enumerate(BRAILLE_DOTS)
-        if ord(character) >> bit & 1
-    ]
-    return f'<path class="{style}" d="{"".join(dots)}"/>'
+def make_runs():
+    """Two at a time. The one that is shown most is left paused."""
+    one_thread = ["experiment.threads=1"]
+    main = launching.launch(compose(["experiment.max_n_iters=100", *one_thread]), "calm-otter")
+    orchard = compose([*ORCHARD, *one_thread], HERE.parent / "examples" / "orchard.yaml")
+    launching.launch(orchard, "orchard")
+    train_until(main, 20)
+    carry_out(main, Share(sharing=False, group="adversary"))
+    for name, changed in (("bold-heron", "experiment.lr=3e-5"), ("keen-vole", "algorithm=ippo")):
+        other = launching.launch(compose([changed, "experiment.max_n_iters=40", *one_thread]), name)
+        if name == "bold-heron":
+            train_until(main, 40)
+            carry_out(main, Checkpoint())
+            carry_out(main, Pause())
+    train_until(other, 40)
+    frozen = ["task=vmas/navigation", "experiment.lr=1e-9", "experiment.max_n_iters=50"]
+    train_until(sick := launching.launch(compose([*frozen, *one_thread]), "tidy-newt"), 10)
+    carry_out(sick, Pause())
 
 
-def self_contained(svg):
-    svg = re.sub(r"@font-face \{.*?\}\s*", "", svg, flags=re.DOTALL)
-    svg = svg.replace("Fira Code,", "Menlo, DejaVu Sans Mono,")
-    svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)
-    return re.sub(
-        r'<text class="([^"]+)" x="([^"]+)" y="([^"]+)"[^>]*>([^<]+)</text>', as_dots, svg
-    )
-
-
-async def shoot(run, name, size, keys):
-    app = Dashboard(run)
+async def shoot(name, size, keys, awaited):
+    app = Dashboard()
     async with app.run_test(size=size) as pilot:
-        await pilot.pause(2)
-        await pilot.press(*keys)
         await pilot.pause(1)
-        (HERE / f"{name}.svg").write_text(self_contained(app.export_screenshot()))
+        for key in keys:
+            await pilot.press(key)
+        async with asyncio.timeout(300):
+            while True:
+                await pilot.pause(0.5)
+                rows = app.screen._compositor.render_strips()
+                if awaited in "".join(row.text for row in rows) and app.session.readings:
+                    break
+        svg = to_svg([list(row) for row in rows])
+        (HERE / f"{name}.svg").write_text(svg.replace(str(home()), "$MARLTUI_HOME"))
 
 
 def main():
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["MARLTUI_HOME"] = home
-        run = launching.launch(compose(["experiment.max_n_iters=100"]), "calm-otter")
+    os.environ |= {"TERM": "xterm-256color", "COLORTERM": "truecolor", "MARLTUI_THEME": "dark"}
+    with tempfile.TemporaryDirectory() as scratch:
+        kept = os.environ["MARLTUI_HOME"] = os.environ.get("SCREENSHOT_RUNS", scratch)
         try:
-            for iteration, command in (
-                (24, Share(sharing=False, group="adversary")),
-                (44, Checkpoint()),
-            ):
-                next(status for status in run.watch() if status.iteration >= iteration)
-                submit(run, command).wait()
-            for name, (size, keys) in SHOTS.items():
-                asyncio.run(shoot(run, name, size, keys))
+            if not all_runs():
+                make_runs()
+            carry_out(find_run("calm-otter"), Resume())
+            for name, shot in SHOTS.items():
+                asyncio.run(shoot(name, *shot))
         finally:
-            submit(run, Kill()).wait()
+            for run in all_runs():
+                if not run.status().state.ended:
+                    carry_out(run, Kill() if kept == scratch else Pause(release=True))
 
 
 if __name__ == "__main__":

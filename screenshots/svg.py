@@ -66,7 +66,7 @@ def to_svg(rows):
                 shapes[ink, 1].append(_box(x, y, 0, 18, len(text) * WIDTH, 1))
             x += len(text)
     width, height = x * WIDTH + 2 * MARGIN, len(rows) * HEIGHT + 2 * MARGIN
-    page = _colours(rows[-2][-1].style)[1]  # the end of the row above the footer
+    page = _colours(rows[-2][-1][1])[1]  # the end of the row above the footer
     del papers[page]
     return "\n".join(
         [

@@ -9,7 +9,7 @@ from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunArgument
 from marltui.cli.output import print_json
 from marltui.errors import UsageError
-from marltui.runs.episodes import Recording
+from marltui.runs.episodes import Recording, playable
 from marltui.runs.home import find_run
 
 
@@ -26,8 +26,7 @@ def gif(
 ) -> None:
     """Save an episode of a checkpoint as a GIF. It needs no display."""
     run = find_run(reference)
-    run.manifest()  # refuses a newer format
-    saved = run.checkpoints.find(at)
+    saved = playable(run, at)
     out = out or Path(f"{run.id}-{saved.id}-seed{seed}.gif")
     if out.is_dir() or not out.parent.is_dir():
         raise UsageError(f"--out needs the name of a file in a folder that exists, not {out}.")

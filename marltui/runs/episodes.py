@@ -7,9 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from marltui.errors import MarltuiError
+from marltui.runs.checkpoints import REPLAY_PREFIX, SavedCheckpoint
 from marltui.runs.run import Run
 
 STEP_MILLISECONDS = 100
+
+
+def playable(run: Run, at: str | None) -> SavedCheckpoint:
+    run.manifest()  # refuses a newer format
+    saved = run.checkpoints.find(at)
+    saved.verify(only=lambda name: not name.startswith(REPLAY_PREFIX))
+    return saved
 
 
 class Recording:

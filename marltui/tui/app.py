@@ -14,7 +14,10 @@ from marltui.tui.session import Session
 from marltui.tui.threads import in_thread
 
 READING_SECONDS = 2.0
-_LOADED_AHEAD = ("screens.run", "screens.overlay", "dialogs.help", "dialogs.new_run")
+_LOADED_AHEAD = (
+    *("screens.run", "screens.overlay"),
+    *(f"dialogs.{name}" for name in ("help", "sharing", "editing", "checkpoints", "new_run")),
+)
 
 
 class Dashboard(App[None], inherit_bindings=False):

@@ -135,9 +135,9 @@ class Charts:
             [(t.tag and f"{t.tag} ", t.role), *value(self.reading(t), f"{t.role} bold")]
             for t in traces
         )
-        room = max(width - width_of(readings) - 1, min(len(title), width // 2))
+        room = max(width - width_of(readings) - 1, width // 2 if len(traces) > 1 else 4)
         if len(title) > room:
-            title = title.removesuffix(" loss")
+            title = title.removesuffix(" loss").removesuffix(" norm")
         name = fit([(title, "underline bold" if selected else "")], min(len(title), room))
         return [*name, (" ", ""), *readings]
 

@@ -9,7 +9,7 @@ from marltui.tui.browser import Plotted
 from marltui.tui.charts import Charts, Trace
 from marltui.tui.draw.table import Column, table
 from marltui.tui.draw.text import Block, Line, beside, rule, sized
-from marltui.tui.draw.theme import GROUP_COLOURS, group_role
+from marltui.tui.draw.theme import GROUP_COLOURS, series_role
 from marltui.tui.feeds.run import RunFeed, Snapshot
 from marltui.tui.feeds.runs import Entry
 from marltui.tui.settings import differing, shown
@@ -46,7 +46,7 @@ class Comparison:
     def plotted(self, key: str) -> Plotted:
         having = [(n, each) for n, each in enumerate(self.snapshots) if key in each.history.keys]
         return Plotted(
-            [Trace(each.history, key, group_role(n), ascii_uppercase[n]) for n, each in having],
+            [Trace(each.history, key, series_role(n), ascii_uppercase[n]) for n, each in having],
             [mark for _, each in having for mark in each.marks()],
         )
 
@@ -61,7 +61,7 @@ class Comparison:
         columns += [Column(name, optional=n, most=32) for n, name in enumerate(short[first:], 1)]
         rows: list[list[Line]] = [
             [
-                [(f"{ascii_uppercase[n]} {each.status.id}", group_role(n))],
+                [(f"{ascii_uppercase[n]} {each.status.id}", series_role(n))],
                 *([(shown(each.config, key), "")] for key in keys[first:]),
             ]
             for n, each in enumerate(self.snapshots)

@@ -206,6 +206,7 @@ def trained_run(name, created=1.0, pace=1.0, dying=False, lr=3e-4, **ending):
             frames=iteration * 3000,
             reason=reason,
             metrics_segment=0,
+            returns={group: rows[iteration - 1][f"return/{group}"] for group in TWO_GROUPS},
         )
     for saved in run.checkpoints.saved():
         write_record(saved.path / "checkpoint.json", saved.model_copy(update={"created": NOON}))

@@ -37,7 +37,7 @@ class Dialog(Overlay):
             self.session.dialog = None
 
     def type(self, key: str) -> bool:
-        self.problem = "" if self.ready else self.problem
+        self.problem = ""
         return self.field is not None and self.field.type(key)
 
     def do_open(self) -> None:

@@ -1,17 +1,13 @@
-"""The form that starts a run. What is typed is checked, and its memory planned, as it rests."""
+"""The form that starts a run."""
 
-import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
-from threading import Lock
-from typing import TYPE_CHECKING, Any
 
 from marltui import formatting
 from marltui.errors import MarltuiError
 from marltui.runs.forecast import Plan
-from marltui.runs.home import check_name
 from marltui.runs.run import Run
-from marltui.tui import draft
+from marltui.tui import checking, draft
 from marltui.tui.controls import Cursor, Field
 from marltui.tui.dialogs.base import Dialog
 from marltui.tui.draft import Completion, Draft
@@ -19,46 +15,7 @@ from marltui.tui.draw.forecast import forecast_lines
 from marltui.tui.draw.text import Block, Line, joined, sized, wrap
 from marltui.tui.draw.theme import group_role
 from marltui.tui.session import Session
-from marltui.tui.settings import flattened
 from marltui.tui.threads import or_why_not
-
-if TYPE_CHECKING:
-    from marltui.config.schema import Config
-
-REST_SECONDS = 0.25
-RESTS_BEFORE_A_PLAN = 4
-"""A plan loads torch, so it waits for a longer pause in the typing than a check does."""
-_HYDRA = Lock()  # it composes in a global
-
-
-def _compose(typed: Draft) -> "Config":
-    from marltui.config.compose import compose  # Hydra is slow to import, so not on the UI thread
-    from marltui.config.extras import check_installed
-
-    check_name(typed.name or None)
-    with _HYDRA:
-        config = compose(typed.as_overrides())
-    check_installed(config)
-    return config
-
-
-def _plan(config: "Config") -> Plan:
-    from marltui.supervisor.forecasting import plan
-
-    return plan(config)
-
-
-def _launch(typed: Draft) -> Run:
-    from marltui.supervisor import launching
-
-    return launching.launch(_compose(typed), typed.name or None)
-
-
-def _started(run: Run) -> Run:
-    from marltui.supervisor import launching
-
-    launching.await_start(run)
-    return run
 
 
 class NewRunDialog(Dialog):
@@ -70,16 +27,11 @@ class NewRunDialog(Dialog):
         self._fields = {name: Field("", text) for name, text in draft.PLACEHOLDERS.items()}
         self._place = Cursor(list(self._fields))
         self._options: dict[str, list[str]] = {}
-        self._values: dict[str, Any] = {}
-        """Of the last config that was valid."""
-        self._checked: tuple[Draft | None, Config | str] = (None, "")
-        self._planned: tuple[Config | None, Plan | str] = (None, "")
         self._cycle: tuple[list[Completion], int] | None = None
         self._launching = False
         self.do_move(0)
         self.load(draft.read_options, self._options.update)
-        session.start(self._keep_checking)
-        session.start(self._keep_planning)
+        self._checker = checking.Checker(session, self._to_check)
 
     @property
     def typed(self) -> Draft:
@@ -107,15 +59,22 @@ class NewRunDialog(Dialog):
 
     def do_open(self) -> None:
         self._launching = True
-        self.session.start(self._follow, self.session.errand(or_why_not(_launch, self.typed)))
+        self.session.start(
+            self._follow, self.session.errand(or_why_not(checking.launch, self.typed))
+        )
 
     def body(self, width: int, height: int) -> Block:
+        for name, section in draft.SECTIONS.items():
+            self._fields[name].placeholder = self._checker.values.get(f"{section}.name", "")
         rows = [self._row(name, width) for name in self._fields]
         command: Block = []
         with suppress(MarltuiError):
             command = [[(row, "accent")] for row in self.typed.command_lines(width)]
         lines = [*rows, self._completion_line(), *command, [], *self._verdict(width)]
         return sized(lines, min(max(len(lines), 20), height))
+
+    def _to_check(self) -> Draft | None:
+        return self.typed if self.session.dialog is self else None
 
     def _row(self, name: str, width: int) -> Line:
         here = name == self._place.item
@@ -124,9 +83,9 @@ class NewRunDialog(Dialog):
 
     def _completions(self) -> list[Completion]:
         name = self._place.item or ""
-        text, plan = self._fields[name].text, self._planned[1]
+        text, plan = self._fields[name].text, self._checker.last_plan
         if name == "overrides":
-            return draft.complete_override(text, self._values)
+            return draft.complete_override(text, self._checker.values)
         if name == "groups" and isinstance(plan, Plan):
             return draft.complete_agent(text, (x for g in plan.groups.values() for x in g.agents))
         return draft.complete_option(text, self._options.get(name, []))
@@ -149,18 +108,18 @@ class NewRunDialog(Dialog):
         return [(" " * 11, ""), *joined(shown)]
 
     def _verdict(self, width: int) -> Block:
-        (checked, config), (planned, plan) = self._checked, self._planned
+        config, plan = self._checker.config, self._checker.plan
         if self._launching:
             return wrap(
                 "Starting: loading torch, then building the env and networks.", width, "warn"
             )
-        if checked != self.typed or self.problem:
+        if config is None or self.problem:
             return []
         if isinstance(config, str):
             if self._half_typed():
                 return [[("Tab completes it.", "muted")]]
             return wrap(config, width, "bad", [("✗ ", "bad")])
-        if planned != config:
+        if plan is None:
             return [[("✓ ", "good"), ("The config is valid. Working out its memory…", "muted")]]
         if isinstance(plan, str):
             return wrap(plan, width, "bad", [("✗ ", "bad")])
@@ -177,36 +136,9 @@ class NewRunDialog(Dialog):
         ]
         return [groups, *forecast_lines(plan.memory, width), *warnings]
 
-    async def _keep_checking(self) -> None:
-        resting = self.typed
-        while self.session.dialog is self:
-            if self.typed == resting != self._checked[0]:
-                self._checked = resting, await or_why_not(_compose, resting)
-                if not isinstance(config := self._checked[1], str):
-                    self._values = flattened(config.plain())
-                    for name, section in draft.SECTIONS.items():
-                        self._fields[name].placeholder = self._values[f"{section}.name"]
-                self.session.repaint()
-            resting = self.typed
-            await asyncio.sleep(REST_SECONDS)
-
-    async def _keep_planning(self) -> None:
-        rests = 0
-        while self.session.dialog is self:
-            checked, config = self._checked
-            rests = rests + 1 if checked == self.typed and not self._launching else 0
-            if (
-                rests > RESTS_BEFORE_A_PLAN
-                and not isinstance(config, str)
-                and config != self._planned[0]
-            ):
-                self._planned = config, await or_why_not(_plan, config)
-                self.session.repaint()
-            await asyncio.sleep(REST_SECONDS)
-
     async def _follow(self, launch: Awaitable[Run | str]) -> None:
         if not isinstance(run := await launch, str):
-            run = await or_why_not(_started, run)
+            run = await or_why_not(checking.started, run)
         self._launching = False
         if self.session.dialog is not self:  # Esc only stops the waiting
             outcome = ("refused", run) if isinstance(run, str) else ("applied", f"launch: {run.id}")

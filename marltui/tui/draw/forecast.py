@@ -3,10 +3,11 @@
 from marltui import formatting
 from marltui.runs.forecast import PARTS, Forecast
 from marltui.tui.draw.text import Block, Line, joined, width_of
+from marltui.tui.draw.theme import series_role
 
 # Neighbours differ in texture as well as in colour.
 _LOOKS = dict(zip(PARTS, ("░", "█", "▒", "▓", "▄", "■"), strict=True))
-_ROLES = {part: "muted" if not n else f"group{n - 1}" for n, part in enumerate(PARTS)}
+_ROLES = {part: series_role(n - 1) if n else "muted" for n, part in enumerate(PARTS)}
 _INDENT = 5
 
 

@@ -23,9 +23,9 @@ _STATES = {
 }
 _SEVERITIES = {"error": ("✗", "bad"), "warning": ("!", "warn"), "info": ("·", "muted")}
 _KINDS = {
-    **dict.fromkeys(("pending", "notice", "finding"), "warn"),
+    **dict.fromkeys(("pending", "notice", "finding", "restarting"), "warn"),
     **dict.fromkeys(("applied", "finished", "cleared", "saved", "scored"), "good"),
-    **dict.fromkeys(("refused", "failed"), "bad"),
+    **dict.fromkeys(("refused", "failed", "stalled"), "bad"),
 }
 _LEVELS = "▁▂▃▄▅▆▇"  # a full block would touch the row above
 

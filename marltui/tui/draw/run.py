@@ -34,7 +34,7 @@ _ADVICE = {
 def advice(status: Status) -> str:
     """What is happening, and what to press."""
     usual = _ADVICE.get(status.state, "") if status.created else ""
-    if status.activity and status.state in (State.PAUSED, State.STALLED, State.QUEUED):
+    if status.activity and usual and status.state in (State.PAUSED, State.STALLED, State.QUEUED):
         return f"{status.activity}; {usual}"
     return status.activity or usual
 
@@ -44,7 +44,7 @@ def alarms(status: Status) -> list[Finding]:
 
 
 def needs_attention(status: Status) -> bool:
-    broken = status.state.ended_badly or status.state is State.STALLED
+    broken = status.state.ended_badly or status.state is State.STALLED or bool(status.error)
     return broken or (not status.state.ended and bool(alarms(status)))
 
 

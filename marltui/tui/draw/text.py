@@ -117,15 +117,15 @@ def notice(text: str, width: int, height: int) -> Block:
     return centred(wrap(text, min(width, 72), "muted"), width, height)
 
 
-def highlighted(line: Line, words: Sequence[str]) -> Line:
+def highlighted(line: Line, words: Sequence[str], role: str = "bold underline") -> Line:
     for word in words:
-        line = [piece for span in line for piece in _split(span, word)]
+        line = [piece for span in line for piece in _split(span, word, role)]
     return line
 
 
-def _split(span: Span, word: str) -> Line:
+def _split(span: Span, word: str, found: str) -> Line:
     text, role = span
     if (at := text.lower().find(word)) < 0:
         return [span]
     end = at + len(word)
-    return [(text[:at], role), (text[at:end], "warn reverse"), (text[end:], role)]
+    return [(text[:at], role), (text[at:end], f"{role} {found}"), (text[end:], role)]

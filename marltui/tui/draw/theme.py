@@ -71,5 +71,10 @@ def themes_for(colour_system: str | None, no_colour: bool) -> list[Theme]:
     return [Theme(name, colour_system) for name in names]
 
 
+def series_role(position: int) -> str:
+    """For runs and other things that aren't groups: the first groups' colours come last."""
+    return group_role(position + 2)
+
+
 def group_role(position: int) -> str:
     return f"group{position % GROUP_COLOURS}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageSequence
 
-from marltui.runs.episodes import STEP_MILLISECONDS, Recording
+from marltui.runs.episodes import STEP_MILLISECONDS, Recording, playable
 from marltui.runs.run import Run
 
 LARGEST_PICTURE = (250, 136)  # in half blocks, on a very large terminal
@@ -44,8 +44,7 @@ class EpisodeFeed:
     def fetch(self) -> Episode:
         run = self._run
         with self._folder as folder:
-            run.manifest()  # refuses a newer format
-            saved, out = run.checkpoints.find(self._at), Path(folder, "episode.gif")
+            saved, out = playable(run, self._at), Path(folder, "episode.gif")
             self._recording = Recording(run, saved.path, self._seed, out)
             if self._cancelled:
                 self.cancel()

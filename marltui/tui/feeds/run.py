@@ -112,13 +112,17 @@ class RunFeed:
             news["config"] = news["launch_config"] = flattened(run.config())
             if stamp_of(run.path / "launch.yaml"):
                 news["launch_config"] = flattened(run.launch_config())
-        if "checkpoints" in topics and self._touched("checkpoints"):
+        if "checkpoints" in topics and self._touched(
+            "checkpoints", snapshot.status.saved_iteration
+        ):
             news["checkpoints"] = run.checkpoints.saved()
         if "neighbours" in topics:
             entries = self._all_runs.poll() | {run.id: snapshot.entry}
             news["neighbours"] = [each for each in entries.values() if not each.status.state.ended]
         return replace(snapshot, **news)
 
-    def _touched(self, name: str) -> bool:
-        earlier, self._stamps[name] = self._stamps.get(name), stamp_of(self._run.path / name)
+    def _touched(self, name: str, also: object = None) -> bool:
+        """NFS may show a folder's time late, so `also` is another sign of a change."""
+        earlier = self._stamps.get(name)
+        self._stamps[name] = stamp_of(self._run.path / name), also
         return self._stamps[name] != earlier

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from marltui import formatting
-from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.runs.checkpoints import SavedCheckpoint, best_of
 from marltui.tui.controls import Cursor
 from marltui.tui.draw.marks import value
 from marltui.tui.draw.run import reason_for
@@ -42,19 +42,19 @@ class CheckpointsTab(Tab):
             Column("Checkpoint"),
             Column("Frames", right=True, optional=3),
             Column("Taken", optional=4),
-            Column(f"Return of {', '.join(self.run.status.groups)}", optional=2, most=40),
+            Column("Returns", optional=2, most=40),
             Column("Evaluated", optional=1),
-            Column("Reason", least=14),
+            Column("Reason", least=32),
         )
-        shown = cursor.window(height - 1)
-        heading, *rows = table(columns, [self._row(saved[at]) for at in shown], width - 2)
+        shown, best = cursor.window(height - 1), best_of(saved[::-1])
+        heading, *rows = table(columns, [self._row(saved[at], best) for at in shown], width - 2)
         self.note = f"{cursor.index + 1} of {len(saved)}"
         lines = (
             pointed(row, at == cursor.index, width) for at, row in zip(shown, rows, strict=True)
         )
         return [pointed(heading, False, width), *lines]
 
-    def _row(self, saved: SavedCheckpoint) -> list[Line]:
+    def _row(self, saved: SavedCheckpoint, best: dict[str, str]) -> list[Line]:
         run, scores = self.run, self.scores.get(saved.id, {})
         trained = {name: self._return_at(name, saved.iteration) for name in run.status.groups}
         return [
@@ -65,7 +65,10 @@ class CheckpointsTab(Tab):
             [("playing…", "warn")]
             if scores is None
             else joined(value(x, run.role_of(name)) for name, x in scores.items()),
-            [(reason_for(saved, run.status), "")],
+            [
+                (reason_for(saved, run.status), ""),
+                *((f", best for {g}", run.role_of(g)) for g, at in best.items() if at == saved.id),
+            ],
         ]
 
     def _return_at(self, group: str, iteration: int) -> float | None:

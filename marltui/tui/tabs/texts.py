@@ -1,8 +1,8 @@
 """The tabs that are lines to read and search: events, the log and the config."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from marltui.tui.controls import Scroll, matches, words_of
 from marltui.tui.draw.run import event_parts
@@ -53,7 +53,7 @@ class _TextTab(Tab):
 
         def rows_of(item: Item) -> Block:
             rows = wrap(item.text[:MOST_CHARACTERS_A_LINE], width, item.role, item.lead)
-            return [highlighted(row, words) for row in rows]
+            return [highlighted(row, words, "warn reverse") for row in rows]
 
         rows = self._scroll.draw(self._found[1], rows_of, height)
         self.note = "  ".join(
@@ -106,7 +106,7 @@ class ConfigTab(_TextTab):
         ]
         changed, rest = [], []
         for key, value in now.items():
-            if (was := _at_launch(launched, key)) == spelled(value):
+            if (was := spelled(launched.get(key))) == spelled(value):
                 rest.append(Item([(f"{key}: ", "muted")], was))
             else:
                 changed.append(
@@ -114,9 +114,3 @@ class ConfigTab(_TextTab):
                 )
         above = [*changes, *changed]
         return [*above, Item([], ""), *rest] if above else rest
-
-
-def _at_launch(launched: Mapping[str, Any], key: str) -> str:
-    """A change may have spelled out by group what was one value, or left unset what was absent."""
-    whole = launched.get(key.rpartition(".")[0])
-    return spelled(launched.get(key, whole if isinstance(whole, bool) else None))
