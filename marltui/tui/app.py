@@ -2,10 +2,12 @@
 
 import asyncio
 import importlib
+import sys
 
 from textual import events
 from textual.app import App, ComposeResult
 
+from marltui.importing import without_collections
 from marltui.runs.home import home
 from marltui.runs.run import Run
 from marltui.tui.draw.theme import themes_for
@@ -13,7 +15,7 @@ from marltui.tui.screens.runs import RunsScreen
 from marltui.tui.session import Session
 from marltui.tui.threads import in_thread
 
-READING_SECONDS = 2.0
+READING_SECONDS = 3.0
 _LOADED_AHEAD = (
     *("screens.run", "screens.overlay"),
     *(f"dialogs.{name}" for name in ("help", "sharing", "editing", "checkpoints", "new_run")),
@@ -71,10 +73,10 @@ class Dashboard(App[None], inherit_bindings=False):
     async def _after_first_screen(self) -> None:
         """What the first screen doesn't wait for, the first key shouldn't either."""
         await self.session.filled.wait()
-        await in_thread(importlib.import_module, "marltui.hardware.readings")
+        await in_thread(_load, "marltui.hardware.readings")
         self.session.start(self._read_machine)
         for module in _LOADED_AHEAD:
-            await in_thread(importlib.import_module, f"marltui.tui.{module}")
+            await in_thread(_load, f"marltui.tui.{module}")
 
     async def _read_machine(self) -> None:
         """Apart from the runs' files, so that a driver that hangs holds up nothing else."""
@@ -116,6 +118,12 @@ class _Everywhere:
 
     def do_quit(self) -> None:
         self._session.quit()
+
+
+def _load(module: str) -> None:
+    if module not in sys.modules:
+        with without_collections():
+            importlib.import_module(module)
 
 
 def _names_of(event: events.Key) -> list[str]:

@@ -161,6 +161,27 @@ async def test_keys_are_answered_while_the_disk_and_nvml_hang(monkeypatch, every
         released.set()
 
 
+def test_many_ended_runs_are_looked_at_in_turn_and_a_watched_one_at_once(monkeypatch):
+    monkeypatch.setattr("marltui.tui.feeds.runs.ENDED_RUNS_A_POLL", 1)
+    runs, feed = [stored_run(name) for name in "abc"], RunsFeed()
+    feed.poll()
+    for run in runs[1:]:
+        on_another_host(run)
+
+    def live(*watched):
+        return [name for name, entry in feed.poll(watched).items() if not entry.status.state.ended]
+
+    assert [live("c"), live()] == [["c"], ["b", "c"]]
+
+
+async def test_a_marked_or_selected_run_may_be_removed(every_state):
+    async with dashboard() as app:
+        await after(app, "G", "k", " ", " ", "k", "k", " ", "G")
+        find_run("done-heron").remove()
+        text = await after(app)
+        assert ("2 marked" in text, "done-heron" in text) == (True, False)
+
+
 def test_an_ended_run_is_read_again_only_once_it_has_been_touched():
     run, feed = stored_run("a"), RunsFeed()
     first = feed.poll()["a"]

@@ -73,7 +73,7 @@ def test_every_glyph_in_the_dashboard_has_a_stand_in():
 
 
 def test_a_sparkline_spans_its_range_and_shows_a_nan():
-    assert sparkline([0, 0, 3, 3, float("nan"), 1, 6, 6], 4) == "▁▄×▇"
+    assert sparkline((0, 0, 3, 3, float("nan"), 1, 6, 6), 4) == "▁▄×▇"
 
 
 @pytest.mark.parametrize(

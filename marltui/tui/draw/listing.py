@@ -97,7 +97,9 @@ def _returns(status: Status, width: int) -> Line:
             )
             # A narrow list has room for a figure only beside a single sparkline.
             after = f" {figure:<6}" if width >= 100 or len(groups) == 1 else ""
-            parts.append([(marks.sparkline(trend, cells), group_role(position)), (after, "")])
+            parts.append(
+                [(marks.sparkline(tuple(trend), cells), group_role(position)), (after, "")]
+            )
     return joined(parts, " ")
 
 

@@ -1,7 +1,7 @@
 """States, meters and sparklines. Each has a shape or a word, so colour is never the only signal."""
 
 import math
-from collections.abc import Sequence
+from functools import lru_cache
 
 from marltui import formatting
 from marltui.runs.findings import Finding
@@ -62,7 +62,8 @@ def meter(used: int | None, total: int | None, width: int = 10) -> Line:
     return [*bar(used / total, width, role), (amount, "")]
 
 
-def sparkline(values: Sequence[float], width: int) -> str:
+@lru_cache(maxsize=1024)
+def sparkline(values: tuple[float, ...], width: int) -> str:
     """The means of equal stretches. One with a non-finite value is a cross."""
     count = min(len(values), width)
     edges = [len(values) * n // max(count, 1) for n in range(count + 1)]

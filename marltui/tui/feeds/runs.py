@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 import socket
+from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,6 +20,8 @@ from marltui.runs.status import Status
 
 if TYPE_CHECKING:
     from marltui.hardware.readings import Readings
+
+ENDED_RUNS_A_POLL = 50
 
 
 class Entry(NamedTuple):
@@ -67,23 +71,36 @@ def _reserved(run: Run) -> float | None:
 
 class RunsFeed:
     def __init__(self) -> None:
-        self._known: dict[str, tuple[object, Entry]] = {}
+        self._entries: dict[str, Entry] = {}
+        self._settled: dict[str, object] = {}
+        """The stamp of each ended run, in the order in which they were last looked at."""
         self._lock = Lock()
 
-    def poll(self) -> dict[str, Entry]:
+    def poll(self, watched: Collection[str] = ()) -> dict[str, Entry]:
+        """Of the runs that have ended, it looks at the `watched` ones and at some others in turn."""
         with self._lock:
-            root, known, self._known = str(home()), self._known, {}
+            root, entries, settled = str(home()), {}, self._settled
+            due = {*islice(settled, ENDED_RUNS_A_POLL), *watched}
             for name in folder_names():
-                stamp, entry = known.get(name, (None, None))
-                if (now := stamp_of(f"{root}/{name}/supervisor.json")) is None:
-                    continue
-                settled = entry and entry.status.state.ended and entry.status.created
-                if not (settled and now == stamp):
-                    run = Run(Path(root, name))
-                    entry = read_entry(run, entry) if stamp_of(run.path / MANIFEST) else None
+                entry = self._entries.get(name)
+                if entry is None or name not in settled or name in due:
+                    entry = self._look(name, f"{root}/{name}", entry)
                 if entry is not None:
-                    self._known[name] = now, entry
-            return {name: entry for name, (_, entry) in self._known.items()}
+                    entries[name] = entry
+            for name in settled.keys() - entries.keys():
+                del settled[name]
+            self._entries = entries
+            return entries
+
+    def _look(self, name: str, folder: str, entry: Entry | None) -> Entry | None:
+        stamp, earlier = stamp_of(f"{folder}/supervisor.json"), self._settled.pop(name, None)
+        if stamp is None or stamp != earlier:
+            if stamp is None or stamp_of(f"{folder}/{MANIFEST}") is None:
+                return None
+            entry = read_entry(Run(Path(folder)), entry)
+        if entry is not None and entry.status.state.ended and entry.status.created:
+            self._settled[name] = stamp
+        return entry
 
 
 def stamp_of(path: str | Path) -> tuple[int, int] | None:

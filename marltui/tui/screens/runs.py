@@ -39,6 +39,7 @@ class RunsScreen(Screen):
         self._cursor, self._steering = Cursor(), Steering(session, self._selection)
         self._order, self._reversed = Cursor(list(listing.ORDERS)), False
         self._query = ""
+        self._live = self._urgent = 0
         self._marked: list[str] = []
         self._comparison: Comparison | None = None
 
@@ -64,9 +65,14 @@ class RunsScreen(Screen):
         return [Choice(x.status.id, "run", partial(self._open, x.status)) for x in entries]
 
     async def refresh(self) -> bool:
-        earlier, self._entries = self._entries, await in_thread(self._feed.poll)
+        watched = [run.id for run in self._selection().runs]
+        entries = await in_thread(self._feed.poll, watched)
+        earlier, self._entries = self._entries, entries
         if changed := self._entries != earlier:
-            self._mark([name for name in self._marked if name in self._entries])
+            self._live = sum(not entry.status.state.ended for entry in entries.values())
+            self._urgent = sum(needs_attention(entry.status) for entry in entries.values())
+            self._cursor.follow([name for name in self._cursor.items if name in entries])
+            self._mark([name for name in self._marked if name in entries])
             self._arrange()
         return (self._comparison is not None and await self._comparison.refresh()) or changed
 
@@ -159,11 +165,13 @@ class RunsScreen(Screen):
         self._cursor.follow([x.status.id for x in (entries[::-1] if self._reversed else entries)])
 
     def _title(self, width: int) -> Line:
-        statuses = [entry.status for entry in (self._entries or {}).values()]
-        live = sum(not status.state.ended for status in statuses)
-        urgent = sum(map(needs_attention, statuses))
+        urgent = self._urgent
         parts = [
-            (f"{live} of {len(statuses)} runs live", "", self._entries is not None),
+            (
+                f"{self._live} of {len(self._entries or ())} runs live",
+                "",
+                self._entries is not None,
+            ),
             (f"{urgent} need{'s' * (urgent == 1)} attention", "bad bold", urgent),
             (f"{len(self._marked)} marked", "accent", self._marked),
             (f"/{self._query} shows {len(self._cursor.items)}", "warn", self._query),

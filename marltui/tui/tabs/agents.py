@@ -93,7 +93,7 @@ class AgentsTab(Tab):
             [(agent, "")],
             [(f"{blocks[group.agents.index(agent)] + 1} of {max(blocks) + 1}", "")],
             value(history.latest(f"return/{key}")),
-            [(sparkline(thinned, TREND_WIDTH), role)] if thinned else [],
+            [(sparkline(tuple(thinned), TREND_WIDTH), role)] if thinned else [],
             [] if scored is None else value(scored),
         ]
 
