@@ -181,7 +181,10 @@ def trained_run(name, created=1.0, pace=1.0, dying=False, lr=3e-4, **ending):
         "task": {"name": "vmas/simple_tag", "max_steps": 100},
         "algorithm": {"name": "mappo", "entropy_coef": 0.0, "clip_epsilon": 0.2},
         "model": {"name": "mlp", "num_cells": [256, 256]},
+        "critic_model": {"name": "mlp"},
         "groups": {},
+        "launcher": {"name": "local"},
+        "schedule": [],
         "experiment": {"lr": 1e-3, "gamma": 0.9, "max_n_iters": 100},
     }
     run.write_launch_config(config)

@@ -187,6 +187,17 @@ async def test_a_damaged_history_is_reported_and_the_rest_still_shows():
         assert "line 80 of" in await after(app, "l")
 
 
+async def test_a_damaged_config_is_reported_until_it_is_mended():
+    run = trained_run("a")
+    whole = (path := run.path / "config.yaml").read_text()
+    path.write_text("[")
+    async with dashboard(run, size=(250, 40)) as app:
+        for key in "dj":
+            assert "config.yaml is damaged" in await after(app, key)
+        path.write_text(whole)
+        assert "seed: 0" in await after(app)
+
+
 def test_only_the_metrics_on_the_screen_are_kept_up_to_date(tmp_path):
     writer, feed = MetricWriter(tmp_path), HistoryFeed(tmp_path)
     writer.append(1, {"shown": 1.0, "left": 2.0, "never": 3.0})

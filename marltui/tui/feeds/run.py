@@ -75,6 +75,7 @@ class RunFeed:
                 try:
                     snapshot = extend(snapshot)
                 except (MarltuiError, OSError) as error:
+                    self._stamps.clear()  # or the error would go at the next poll
                     failed = {"error": entry.status.error or one_line(error)}
                     status = entry.status.model_copy(update=failed)
                     snapshot = replace(snapshot, entry=entry._replace(status=status))

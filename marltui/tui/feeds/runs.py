@@ -77,7 +77,7 @@ class RunsFeed:
         self._lock = Lock()
 
     def poll(self, watched: Collection[str] = ()) -> dict[str, Entry]:
-        """Of the runs that have ended, it looks at the `watched` ones and at some others in turn."""
+        """Of the runs that have ended, it looks at the `watched`, and at some others in turn."""
         with self._lock:
             root, entries, settled = str(home()), {}, self._settled
             due = {*islice(settled, ENDED_RUNS_A_POLL), *watched}

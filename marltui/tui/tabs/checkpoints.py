@@ -46,7 +46,7 @@ class CheckpointsTab(Tab):
             Column("Evaluated", optional=1),
             Column("Reason", least=32),
         )
-        shown, best = cursor.window(height - 1), best_of(saved[::-1])
+        shown, best = cursor.window(height - 1), best_of(list(reversed(saved)))
         heading, *rows = table(columns, [self._row(saved[at], best) for at in shown], width - 2)
         self.note = f"{cursor.index + 1} of {len(saved)}"
         lines = (
