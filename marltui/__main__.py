@@ -3,13 +3,22 @@
 import os
 import sys
 
+from marltui.importing import without_collections
+
 
 def main() -> None:
     # Checked before the imports, which need POSIX file locks.
     if os.name != "posix":
         sys.exit("marltui runs on Linux and macOS. On Windows, install it inside WSL.")
 
-    from marltui.cli.app import run_cli
+    with without_collections():
+        from marltui.cli.output import has_terminal
+        from marltui.cli.viewing import open_dashboard
+
+    if not sys.argv[1:] and has_terminal():
+        open_dashboard(None)
+    with without_collections():
+        from marltui.cli.app import run_cli
 
     run_cli()
 

@@ -1,0 +1,129 @@
+"""The keys that act on runs."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Pause, Resume, Stop
+from marltui.runs.records import State
+from marltui.runs.run import Run
+from marltui.runs.status import Status
+from marltui.supervisor.steering import pause_or_resume
+from marltui.tui.courier import Courier, Order
+from marltui.tui.dialogs.base import Confirmation
+from marltui.tui.session import Session
+
+MOST_RUNS_NAMED = 12
+
+
+class Selection(NamedTuple):
+    run: Status | None
+    marked: Sequence[Status] = ()
+    group: str | None = None
+    checkpoint: str | None = None
+
+    @property
+    def runs(self) -> Sequence[Status]:
+        return self.marked or ([self.run] if self.run else [])
+
+
+class Steering:
+    """The dialogs are imported as they open, since the first screen shouldn't wait for them."""
+
+    def __init__(self, session: Session, selection: Callable[[], Selection]) -> None:
+        self._session, self._selection, self._courier = session, selection, Courier(session)
+
+    def do_pause(self) -> None:
+        runs = self._selection().runs
+        going = [run for run in runs if not run.state.ended and run.state is not State.PAUSED]
+        if len(runs) > 1 and going:
+            self._send(going, Pause())
+        elif losing := [r for r in runs if r.state.ended and r.saved_iteration < r.iteration]:
+            self._confirm(runs, Resume(), "\n".join(map(_loss_on_resume, losing)))
+        elif len(runs) > 1 and any(run.state.ended for run in runs):
+            self._confirm(runs, Resume(), "Those that have ended each start a learner again.")
+        else:
+            self._send(runs, pause_or_resume)
+
+    def do_checkpoint(self) -> None:
+        self._send(self._selection().runs, Checkpoint())
+
+    def do_stop(self) -> None:
+        self._confirm(
+            self._selection().runs,
+            Stop(),
+            "The iteration is finished first, and a checkpoint saved.",
+        )
+
+    def do_kill(self) -> None:
+        consequence = "Training ends at once. What came after the last checkpoint is lost."
+        self._confirm(self._selection().runs, Kill(), consequence)
+
+    def do_freeze(self) -> None:
+        run, _, group, _ = self._selection()
+        if run is not None and group is not None and group in run.groups:
+            self._send([run], Freeze(group=group, frozen=not run.groups[group].frozen))
+        elif run is not None:
+            self._session.tell("refused", "freeze: open the run, and select a group with [ and ].")
+
+    def do_share(self) -> None:
+        from marltui.tui.dialogs.sharing import SharingDialog
+
+        run, _, group, _ = self._selection()
+        if run is not None and not run.groups:
+            self._session.tell("refused", f"share: {run.id} hasn't built its groups.")
+        elif run is not None:
+            send = partial(self._send, [run])
+            self._session.dialog = SharingDialog(self._session, run, group, send)
+
+    def do_edit(self) -> None:
+        from marltui.tui.dialogs.editing import EditDialog
+
+        if runs := (selection := self._selection()).runs:
+            send, subject = partial(self._send, runs), _subject(runs)
+            self._session.dialog = EditDialog(
+                self._session, subject, runs[0], selection.group, send
+            )
+
+    def do_rollback(self) -> None:
+        from marltui.tui.dialogs.checkpoints import RollbackDialog
+
+        run, _, _, at = self._selection()
+        if run is not None:
+            send = partial(self._send, [run])
+            self._session.dialog = RollbackDialog(self._session, run, at, send)
+
+    def do_fork(self) -> None:
+        from marltui.tui.dialogs.checkpoints import ForkDialog
+
+        run, _, _, at = self._selection()
+        if run is not None:
+            fork = partial(self._courier.fork, Run(run.path))
+            self._session.dialog = ForkDialog(self._session, run, at, fork)
+
+    def _confirm(self, runs: Sequence[Status], command: Command, consequence: str) -> None:
+        if len(runs) > 1:
+            more = f" and {len(runs) - MOST_RUNS_NAMED} more" if runs[MOST_RUNS_NAMED:] else ""
+            names = ", ".join(run.id for run in runs[:MOST_RUNS_NAMED])
+            consequence = f"{names}{more}\n\n{consequence}"
+        if runs:
+            send = partial(self._send, runs, command)
+            self._session.dialog = Confirmation(
+                self._session, command.name, _subject(runs), consequence, send
+            )
+
+    def _send(self, runs: Sequence[Status], order: Order) -> None:
+        if runs:
+            self._courier.send([Run(run.path) for run in runs], order, _subject(runs))
+
+
+def _subject(runs: Sequence[Status]) -> str:
+    return runs[0].id if len(runs) == 1 else f"{len(runs)} runs"
+
+
+def _loss_on_resume(run: Status) -> str:
+    origin = f"iteration {run.saved_iteration}" if run.saved_iteration else "scratch"
+    return (
+        f"{run.id} starts again from {origin}. The {run.iteration - run.saved_iteration} "
+        "iterations since then have no checkpoint, and drop out of its history."
+    )
