@@ -25,7 +25,6 @@ def notices(config: Config) -> list[str]:
 def _unbuilt(config: Config) -> list[str]:
     experiment = config.experiment
     asked_for = {
-        "experiment.render": experiment.render,
         "experiment.create_json": experiment.create_json,
         **{f"the {name} logger": name != "csv" for name in experiment.loggers},
         "experiment.wandb_extra_kwargs": experiment.wandb_extra_kwargs,

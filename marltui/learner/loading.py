@@ -14,7 +14,7 @@ from marltui.learner.randomness import Randomness
 from marltui.learner.serialization import load_state
 from marltui.learner.user_code import allow_imports_from
 from marltui.runs.changes import Steering
-from marltui.runs.checkpoints import STEERING
+from marltui.runs.checkpoints import REPLAY_PREFIX, STEERING
 from marltui.runs.files import DamagedFileError, read_record
 from marltui.runs.run import Run
 
@@ -22,7 +22,9 @@ CPU = torch.device("cpu")
 
 
 def load_groups(run: Run, at: str | None) -> tuple[Config, dict[str, Algorithm]]:
-    return load_folder(run, run.checkpoints.find(at).path)
+    checkpoint = run.checkpoints.find(at)
+    checkpoint.verify(only=lambda name: not name.startswith(REPLAY_PREFIX))
+    return load_folder(run, checkpoint.path)
 
 
 def load_folder(run: Run, folder: Path) -> tuple[Config, dict[str, Algorithm]]:

@@ -1,11 +1,13 @@
 """The learner's life: build or restore a trainer, then iterate, report and obey until the end."""
 
 from contextlib import closing
+from functools import partial
 
 from marltui.config.compose import amend
 from marltui.config.notices import notices
 from marltui.config.validation import validate
 from marltui.learner.controls import Controls
+from marltui.learner.filming import Filmer
 from marltui.learner.incidents import KeptComingError
 from marltui.learner.lifeline import Lifeline
 from marltui.learner.machine import choose_machine, configure_torch
@@ -19,11 +21,15 @@ from marltui.runs.commands import Kill, Pause, Resume, Stop
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
+# How long a run that has finished waits for the episode that is being drawn.
+LAST_FILM_SECONDS = 45
+
 
 def train(run: Run, reporter: Reporter, lifeline: Lifeline) -> None:
     learner = _Learner(run, reporter, lifeline)
     with closing(learner.trainer):
         ending = learner.run_errand() if run.lifecycle().errand else learner.train()
+        learner.filmer.close(LAST_FILM_SECONDS if ending.state is State.FINISHED else 0)
         reporter.publish(ending=ending)  # before closing, in case a simulator hangs in that
 
 
@@ -49,6 +55,7 @@ class _Learner:
         lifeline.beat()
         self.trainer = Trainer(config, self._machine, scratch=run.path)
         self.trainer.patiently = reporter.disk.patiently
+        self.filmer = Filmer(run, partial(reporter.event, "notice"))
         self._recorder = Recorder(run, reporter, self.trainer)
         self._steerer = Steerer(self.trainer, self._recorder, reporter)
         self._steerer.safe_point = lifeline.beat
@@ -105,6 +112,8 @@ class _Learner:
             recorder.record_giving_up()
             raise
         trainer.check_finite()  # after recording, so that the charts show what went wrong
+        if trainer.evaluates_now:
+            self.filmer.film(trainer)
         if trainer.iterations_left and recorder.checkpointer.due:
             self._reporter.event("checkpoint", f"saved {recorder.checkpoint('interval')}")
 

@@ -70,6 +70,10 @@ class Trainer:
     def iterations_left(self) -> int:
         return self.config.iterations_left(self.iteration, self.frames)
 
+    @property
+    def evaluates_now(self) -> bool:
+        return self.experiment.evaluation and self.passed(self.experiment.evaluation_interval)
+
     def passed(self, interval: int) -> bool:
         """Whether the last iteration reached a multiple of this many frames."""
         return interval > 0 and self.frames % interval < self.config.frames_per_iteration
@@ -98,8 +102,7 @@ class Trainer:
         self.frames += self.config.frames_per_iteration
         fps = self.config.frames_per_iteration / watch.elapsed
 
-        due = self.experiment.evaluation and self.passed(self.experiment.evaluation_interval)
-        if due and not self._broken_modules():
+        if self.evaluates_now and not self._broken_modules():
             with watch("evaluate"):
                 metrics |= self._evaluate(safe_point)
         self.seconds += watch.elapsed

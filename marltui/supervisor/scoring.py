@@ -3,7 +3,6 @@
 from typing import Any
 
 from marltui.errors import MarltuiError
-from marltui.runs.checkpoints import REPLAY_PREFIX
 from marltui.runs.run import Run
 from marltui.supervisor.asking import ask
 
@@ -11,7 +10,6 @@ from marltui.supervisor.asking import ask
 def score(run: Run, at: str | None, episodes: int | None, seed: int) -> dict[str, Any]:
     run.manifest()  # refuses a newer format
     checkpoint = run.checkpoints.find(at)
-    checkpoint.verify(only=lambda name: not name.startswith(REPLAY_PREFIX))
     episodes = episodes or run.config()["experiment"]["evaluation_episodes"]
     try:
         result = ask("scoring", run.path, checkpoint.id, episodes, seed)

@@ -5,9 +5,12 @@ from tests.support import TINY, learning_only, marltui, marltui_json
 
 
 def test_a_run_trains_to_its_end_and_reports_in_the_documented_shapes():
-    done = marltui("launch", *TINY, "experiment.max_n_iters=3", "experiment.render=true")
+    filmed = ["experiment.render=true", "experiment.evaluation_interval=48"]
+    unbuilt = "experiment.create_json=true"
+    done = marltui("launch", *TINY, "experiment.max_n_iters=3", unbuilt, *filmed)
+    assert (find_run("last").path / "episodes" / "i3.gif").read_bytes().startswith(b"GIF")
     assert "iteration 3/3" in done.stdout
-    assert done.stderr.count("experiment.render") == 1
+    assert done.stderr.count("experiment.create_json") == 1
 
     status = marltui_json("status", "last")
     assert marltui_json("ls") == [status]
@@ -32,7 +35,7 @@ def test_a_run_trains_to_its_end_and_reports_in_the_documented_shapes():
 
 
 def test_a_moved_run_resumes_into_the_unbroken_runs_history(tmp_path):
-    common = [*TINY, "task.max_steps=6", "experiment.render=true"]
+    common = [*TINY, "task.max_steps=6", "experiment.create_json=true"]
     marltui("launch", *common, "experiment.max_n_iters=4", "--name", "unbroken", "--detach")
     marltui("launch", *common, "experiment.max_n_iters=2", "--name", "halves", "--wait")
     moved = find_run("halves").path.rename(tmp_path / "moved here")
@@ -42,7 +45,7 @@ def test_a_moved_run_resumes_into_the_unbroken_runs_history(tmp_path):
     halves, unbroken = (marltui_json("metrics", run) for run in (moved, "unbroken"))
     assert len(halves) == 4
     assert list(map(learning_only, halves)) == list(map(learning_only, unbroken))
-    assert marltui("events", moved).stdout.count("experiment.render") == 1
+    assert marltui("events", moved).stdout.count("experiment.create_json") == 1
 
 
 @pytest.mark.parametrize(

@@ -113,8 +113,8 @@ def test_a_run_ends_at_whichever_limit_comes_first(iterations, frames, left):
 
 
 def test_unbuilt_settings_are_named_together():
-    assert notices(compose(["experiment.render=true", "experiment.create_json=true"])) == [
-        "Not supported yet, so without effect: experiment.render, experiment.create_json."
+    assert notices(compose(["experiment.loggers=[mlflow]", "experiment.create_json=true"])) == [
+        "Not supported yet, so without effect: experiment.create_json, the mlflow logger."
     ]
 
 

@@ -1,14 +1,13 @@
-"""VMAS scenarios, through TorchRL's wrapper."""
+"""VMAS scenarios. TorchRL gives their specs; they step directly, which is quicker."""
 
 import copy
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 import vmas
-from tensordict import TensorDict
 from torch import Tensor
 from torchrl.envs import VmasWrapper
 from vmas.simulator.environment import Environment
@@ -44,23 +43,43 @@ class VmasEnvs(GroupedEnv):
             for position, agent in enumerate(members)
         }
         self.groups = make_groups(agents, self._env.group_map, state={})
+        order_of = [agent.name for agent in self._simulator.agents].index
+        self._places = {name: [*map(order_of, each.agents)] for name, each in self.groups.items()}
+        # A step is hundreds of tiny operations. A user's scenario may need autograd inside.
+        built_in = not isinstance(order.task, CustomTaskConfig)
+        quick = built_in and not order.with_grad
+        self._without_bookkeeping = torch.inference_mode if quick else nullcontext
 
     def reset(self, which: Tensor) -> dict[str, View]:
-        request = TensorDict({"_reset": which[:, None]}, [self.n_envs], device=self.device)
-        with self._own_random_state():
-            seen = self._env._reset(request)  # `reset` would blank the envs that go on
-        return {name: self._view(seen[name]) for name in self.groups}
+        simulator = self._simulator
+        with self._own_random_state(), self._without_bookkeeping():
+            if which.all():
+                simulator.reset(return_observations=False)
+            else:
+                for index in which.nonzero().flatten().tolist():
+                    simulator.reset_at(index, return_observations=False)
+            # Some scenarios update their state as they are asked for these.
+            seen, *_ = simulator.get_from_scenario(
+                get_observations=True, get_rewards=False, get_infos=True, get_dones=True
+            )
+        return {name: self._view(name, seen) for name in self.groups}
 
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
-        with self._own_random_state():
-            after = self._env.step(TensorDict(actions, [self.n_envs], device=self.device))["next"]
-        outcomes = {}
-        for name in self.groups:
-            reward = after[name, "reward"].squeeze(-1).float()
-            terminated = after["terminated"].expand_as(reward)
-            outcomes[name] = Outcome(reward, terminated, self._view(after[name]))
-        # The limit is kept here, since the wrapper would report it as a termination.
-        return outcomes, after["done"].squeeze(-1) | (self._simulator.steps >= self._max_steps)
+        by_place = {
+            place: actions[name]["action"][:, position]
+            for name, places in self._places.items()
+            for position, place in enumerate(places)
+        }
+        with self._own_random_state(), self._without_bookkeeping():
+            seen, rewards, done, _ = self._simulator.step([by_place[n] for n in sorted(by_place)])
+        outcomes, done = {}, done.clone()
+        for name, places in self._places.items():
+            reward = torch.stack([rewards[place].view(self.n_envs) for place in places], 1).float()
+            outcomes[name] = Outcome(
+                reward, done[:, None].expand_as(reward), self._view(name, seen)
+            )
+        # The limit is kept here, since VMAS would report it as a termination.
+        return outcomes, done | (self._simulator.steps >= self._max_steps)
 
     def render(self) -> Picture:
         return self._camera.picture(self._simulator.world)
@@ -87,10 +106,20 @@ class VmasEnvs(GroupedEnv):
         action = self._env.full_action_spec_unbatched[group][position]["action"]
         return AgentSpec(shapes_of(_observed(observation)), heads_of("action", action))
 
-    def _view(self, group: TensorDict) -> View:
-        alive = torch.ones(group.shape, dtype=torch.bool, device=self.device)
-        observation = {name: as_observation(x, 2) for name, x in _observed(group).items()}
+    def _view(self, group: str, seen: list[Any]) -> View:
+        agents = [_entries("observation", seen[place]) for place in self._places[group]]
+        observation = {
+            name: as_observation(torch.stack([agent[name] for agent in agents], 1), 2)
+            for name in self.groups[group].observation
+        }
+        alive = torch.ones(self.n_envs, len(agents), dtype=torch.bool, device=self.device)
         return View(observation, alive, action_mask=alive[..., None][..., :0], state={})
+
+
+def _entries(path: str, seen: Any) -> Tensors:
+    if not isinstance(seen, dict):
+        return {path: seen}
+    return {k: x for key, part in seen.items() for k, x in _entries(f"{path}.{key}", part).items()}
 
 
 def _observed(entries: Any) -> dict[str, Any]:

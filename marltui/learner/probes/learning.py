@@ -10,7 +10,7 @@ from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.ppo import Ppo
 from marltui.learner.algorithms.sac import Sac
 from marltui.learner.probes.batch import by_agent
-from marltui.learner.probes.layers import layers_of, parts_of
+from marltui.learner.probes.layers import layers_of, named_layers, parts_of
 from marltui.learner.tensors import masked_mean
 from marltui.learner.trainable import Trainable
 
@@ -62,7 +62,10 @@ class LearningProbe:
         for part, positions in parts_of(module, trainable.names).items():
             metrics |= {f"{k}/{self._name}/{part}": x for k, x in measure(positions).items()}
         if module != "alpha":
+            kinds = named_layers(module, trainable.network)
             for layer, positions in layers_of(module, trainable.names).items():
+                if "Norm" in type(kinds.get(layer)).__name__:
+                    continue  # its gains start at 1 and have no need to move
                 prefix = f"layer/{self._name}/{layer}"
                 metrics |= {f"{prefix}/{k}": x for k, x in measure(positions).items()}
         return metrics

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import random
+import signal
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from marltui.config.tasks import task_schema
-from marltui.errors import MarltuiError, one_line
+from marltui.errors import MarltuiError, PassingError, one_line
 from marltui.learner.envs.python.episodes import Episodes
 
 
@@ -67,7 +68,7 @@ class ProcessWorker:
             answers: list[Any] | str = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join(timeout=5)
-            raise MarltuiError(
+            raise PassingError(
                 f"An env worker died, with status {self._process.exitcode}."
             ) from None
         if isinstance(answers, str):
@@ -81,6 +82,8 @@ class ProcessWorker:
 
 
 def _serve(recipe: Recipe, pipe: Connection) -> None:
+    for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(each, signal.SIG_IGN)  # the learner still needs it, to finish its iteration
     random.seed(recipe.seeds[0])  # for envs that draw from the global generators
     np.random.seed(recipe.seeds[0])
     try:
