@@ -1,12 +1,12 @@
 """`python -m marltui.learner RUN_FOLDER LOCK_DESCRIPTOR PULSE_DESCRIPTOR SUPERVISOR_PID`"""
 
-import gc
 import os
 import sys
 import traceback
 from pathlib import Path
 
 from marltui.errors import PassingError, one_line
+from marltui.importing import without_collections
 from marltui.learner.disk import DiskGuard, lossy_stream
 from marltui.learner.lifeline import Lifeline
 from marltui.learner.reporter import Reporter
@@ -27,11 +27,8 @@ def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
     run.hold.end()
     reporter = Reporter(run, DiskGuard(run, while_held), lifeline.give_way_to_a_successor)
     try:
-        gc.disable()  # collections during the import find nothing, and take a quarter of its time
-        from marltui.learner.loop import train  # in here, so that a broken torch is reported too
-
-        gc.freeze()
-        gc.enable()
+        with without_collections():  # in here, so that a broken torch is reported too
+            from marltui.learner.loop import train
         train(run, reporter, lifeline)
     except Exception as error:
         traceback.print_exc()
