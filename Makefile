@@ -9,11 +9,12 @@ run: install
 	$(BIN)/marltui launch $(ARGS)
 
 test: install
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
 	$(BIN)/python benchmarks/devices.py
+	$(BIN)/python benchmarks/memory.py
 
 lint: install
 	$(BIN)/ruff check .

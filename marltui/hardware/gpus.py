@@ -64,5 +64,5 @@ def _driver_loaded() -> bool:
 def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
-    except pynvml.NVMLError:
+    except (pynvml.NVMLError, UnicodeDecodeError):
         return None

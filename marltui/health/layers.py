@@ -82,7 +82,7 @@ def still_weights(case: Case) -> Iterator[Symptom]:
             f"An iteration changes {_listed(layers)} by as little as {number(case.latest(key))} "
             f"of their size, at a learning rate of {number(lr)}."
         )
-        fix = "Its gradient is far below `adam_eps`. Check the reward's scale and `clip_grad_val`."
+        fix = "Check that rewards vary, and that gradients aren't far below `adam_eps`."
         if lr < USUAL_LR / 10:
             fix = f"Step further: {case.set_live('experiment.lr', USUAL_LR)}"
         severity = case.unless_thriving("warning")  # a solved task leaves no gradient

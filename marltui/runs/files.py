@@ -110,6 +110,9 @@ class LineTail:
         self._path = path
         self._offset = offset
 
+    def skip_to(self, offset: int) -> None:
+        self._offset = max(self._offset, offset)
+
     def read(self, *, finished: bool = False) -> list[str]:
         """An unfinished last line waits for its end, unless the writer is `finished`."""
         data = read_from(self._path, self._offset)

@@ -176,6 +176,8 @@ class MetricReader:
         whole_rows = self._load(_column(self._folder, newest, 0))
         end = int(whole_rows["iteration"][-1]) if len(whole_rows) else 0
         segments = _read_index(self._folder).segments  # again, for keys that those rows brought
+        if newest >= len(segments):  # the run is being removed
+            return []
         chain, number = [], newest
         while True:
             segment = segments[number]

@@ -67,7 +67,7 @@ class Run:
             # None is ever written, and a few nested ones can stand for billions of values.
             aliased = any(isinstance(each, yaml.AliasEvent) for each in yaml.parse(text, _Loader))
             values = None if aliased else yaml.load(text, _Loader)
-        except (yaml.YAMLError, RecursionError):
+        except (yaml.YAMLError, RecursionError, ValueError):
             values = None
         if not isinstance(values, dict) or not values.keys() >= _SECTIONS:
             raise DamagedFileError(path)

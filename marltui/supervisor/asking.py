@@ -1,5 +1,6 @@
 """Questions that need torch, put to a process of their own so that the asker never loads it."""
 
+import atexit
 import json
 import subprocess
 import sys
@@ -11,10 +12,15 @@ from marltui.errors import MarltuiError
 def ask(module: str, *arguments: object, given: Any = None) -> dict[str, Any]:
     """Run a module of the learner's, with `given` as JSON on its stdin."""
     command = [sys.executable, "-P", "-m", f"marltui.learner.{module}", *map(str, arguments)]
-    done = subprocess.run(
-        command, input=json.dumps(given).encode(), capture_output=True, check=False
-    )
-    result: dict[str, Any] = json.loads(done.stdout or "{}")
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as done:
+        atexit.register(done.kill)  # a dashboard may quit while one of its threads waits here
+        try:
+            output, _ = done.communicate(json.dumps(given).encode())
+        finally:
+            atexit.unregister(done.kill)
+            done.kill()
+    result: dict[str, Any] = json.loads(output or "{}")
     if not result or "error" in result:
         raise MarltuiError(result.get("error", f"It exited with status {done.returncode}."))
     return result

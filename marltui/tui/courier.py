@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from marltui.runs.commands import Command
+from marltui.runs.commands import Command, Kill
 from marltui.runs.run import POLL_SECONDS, Run
 from marltui.runs.ticket import Ticket
 from marltui.supervisor.steering import submit
@@ -33,10 +33,12 @@ class Courier:
             return forking.fork(parent, at, overrides, name=None)
 
         self._session.tell("pending", f"fork, of {parent.id} at {at}")
-        self._session.start(self._open_fork, self._session.errand(or_why_not(fork)))
+        forking = self._session.errand(or_why_not(fork))
+        self._session.start(self._open_fork, forking, self._session.presses)
 
     async def _hand_over(self, run: Run, order: Order, subject: str) -> Ticket | str:
-        async with self._turns[run.path]:  # keeps a run's commands in the order of their keys
+        # A run's commands keep the order of their keys, but a kill waits for none that hangs.
+        async with asyncio.Lock() if isinstance(order, Kill) else self._turns[run.path]:
             command = await or_why_not(order, run) if callable(order) else order
             if isinstance(command, str):
                 return command
@@ -60,9 +62,11 @@ class Courier:
             self._session.tell("applied", f"{answers[0].message.partition(': ')[0]}, on {subject}")
         self._session.wake()
 
-    async def _open_fork(self, forking: Awaitable[Run | str]) -> None:
+    async def _open_fork(self, forking: Awaitable[Run | str], presses: int) -> None:
         if isinstance(child := await forking, str):
             self._session.tell("refused", child)
+        elif presses != self._session.presses:  # the next key is meant for what is on the screen
+            self._session.tell("applied", f"fork: the new run is {child.id}")
         else:
             self._session.open_run(child)
             self._session.tell("applied", f"fork: this is {child.id}")

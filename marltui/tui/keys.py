@@ -124,7 +124,9 @@ def available(
     handlers: Sequence[object], read_only: bool = False
 ) -> Iterator[tuple[Key, Callable[[], None]]]:
     """Each key that one of the handlers takes, with what it does. Earlier handlers come first."""
-    left = [key for key in KEYS if not (read_only and key in SECTIONS[ACTING])]
+    # Watching and evaluating import the code that the run names.
+    off = {key.action for key in SECTIONS[ACTING]} | {"watch", "evaluate"} if read_only else set()
+    left = [key for key in KEYS if key.action not in off]
     for handler in handlers:
         for key in list(left):
             if (method := getattr(handler, f"do_{key.action}", None)) is not None:

@@ -38,6 +38,7 @@ class Session:
         self.screens: list[Screen] = []
         self.dialog: Overlay | None = None
         self.outcome: Outcome | None = None
+        self.presses = 0
         self.readings: Readings | None = None
         """This machine's."""
         self.filled = asyncio.Event()
@@ -94,6 +95,7 @@ class Session:
         return keys.available([*self.screen.handlers, self.everywhere], self.read_only)
 
     def press(self, name: str) -> None:
+        self.presses += 1
         if self.outcome and self.outcome.kind != "pending":
             self.outcome = None
         dialog = self.dialog

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
+from marltui.errors import MarltuiError
 from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Pause, Resume, Stop
 from marltui.runs.records import State
 from marltui.runs.run import Run
@@ -43,7 +45,7 @@ class Steering:
         elif len(runs) > 1 and any(run.state.ended for run in runs):
             self._confirm(runs, Resume(), "Those that have ended each start a learner again.")
         else:
-            self._send(runs, pause_or_resume)
+            self._send(runs, partial(_toggle, {run.path for run in runs if run.state.ended}))
 
     def do_checkpoint(self) -> None:
         self._send(self._selection().runs, Checkpoint())
@@ -62,7 +64,11 @@ class Steering:
     def do_freeze(self) -> None:
         run, _, group, _ = self._selection()
         if run is not None and group is not None and group in run.groups:
-            self._send([run], Freeze(group=group, frozen=not run.groups[group].frozen))
+            command = Freeze(group=group, frozen=not run.groups[group].frozen)
+            if run.state.ended and run.saved_iteration < run.iteration:
+                self._confirm([run], command, _loss_on_resume(run))
+            else:
+                self._send([run], command)
         elif run is not None:
             self._session.tell("refused", "freeze: open the run, and select a group with [ and ].")
 
@@ -115,6 +121,13 @@ class Steering:
     def _send(self, runs: Sequence[Status], order: Order) -> None:
         if runs:
             self._courier.send([Run(run.path) for run in runs], order, _subject(runs))
+
+
+def _toggle(seen_ended: set[Path], run: Run) -> Command:
+    """A `p` that was meant as a pause must not restart a run that has just ended."""
+    if run.path not in seen_ended and (state := run.status().state).ended:
+        raise MarltuiError(f"{run.id} is now {state}. p again resumes it.")
+    return pause_or_resume(run)
 
 
 def _subject(runs: Sequence[Status]) -> str:

@@ -18,10 +18,10 @@ from marltui.tui.settings import spelled
 
 def live_values(config: dict[str, Any], group: str | None) -> dict[str, Any]:
     """The settings that can change for the whole run, or for one group, as they now are."""
-    own, values = config.get("groups", {}).get(group, {}), {}
+    own, values = (config.get("groups") or {}).get(group) or {}, {}
     for key in LIVE:
         section, _, name = key.partition(".")
-        settings = own.get(section) or config.get(section, {})
+        settings = own.get(section) or config.get(section) or {}
         if name in settings and (group is None or section != "experiment" or name in PER_GROUP):
             values[key] = settings[name] if own.get(name) is None else own[name]
     return values

@@ -33,6 +33,8 @@ _ADVICE = {
 
 def advice(status: Status) -> str:
     """What is happening, and what to press."""
+    if status.state is State.PAUSED and status.error:
+        return "waits for room on the disk; K kills"
     usual = _ADVICE.get(status.state, "") if status.created else ""
     if status.activity and usual and status.state in (State.PAUSED, State.STALLED, State.QUEUED):
         return f"{status.activity}; {usual}"

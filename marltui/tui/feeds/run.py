@@ -105,8 +105,8 @@ class RunFeed:
         run, topics = self._run, snapshot.topics
         news: dict[str, Any] = {}
         if "log" in topics:
-            if self._log is None:
-                self._log = LineTail(run.log_path, max(size_of(run.log_path) - LOG_BYTES_KEPT, 0))
+            self._log = self._log or LineTail(run.log_path)
+            self._log.skip_to(size_of(run.log_path) - LOG_BYTES_KEPT)
             if lines := self._log.read(finished=snapshot.status.state.ended):
                 news["log"] = [*snapshot.log, *lines][-LOG_LINES_KEPT:]
         if "config" in topics and self._touched("config.yaml"):

@@ -73,7 +73,7 @@ class RunsScreen(Screen):
             self._urgent = sum(needs_attention(entry.status) for entry in entries.values())
             self._cursor.follow([name for name in self._cursor.items if name in entries])
             self._mark([name for name in self._marked if name in entries])
-            self._arrange()
+            self._arrange(keep=self._cursor.item)
         return (self._comparison is not None and await self._comparison.refresh()) or changed
 
     def do_open(self) -> None:
@@ -155,11 +155,16 @@ class RunsScreen(Screen):
             marked = self._selection().marked if self._entries and len(names) > 1 else ()
             self._comparison = Comparison(marked) if marked else None
 
-    def _arrange(self) -> None:
+    def _arrange(self, keep: str | None = None) -> None:
+        """`keep` stays in spite of the filter, or the cursor would slide to another run."""
         order, words = listing.ORDERS[self._order.item or ""], words_of(self._query)
         entries = list((self._entries or {}).values())
         if words:
-            entries = [x for x in entries if matches(listing.searchable(x.status), words)]
+            entries = [
+                x
+                for x in entries
+                if x.status.id == keep or matches(listing.searchable(x.status), words)
+            ]
         here = self._session.readings
         entries.sort(key=lambda x: (order(x.status, x.gpu_memory(here)), -x.status.created))
         self._cursor.follow([x.status.id for x in (entries[::-1] if self._reversed else entries)])

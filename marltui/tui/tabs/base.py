@@ -50,7 +50,8 @@ class Shown:
             return None
         if self.status.iteration:
             return [[]]  # the history is being read
-        reason = _WITHOUT_ITERATIONS.get(self.status.state)
+        held = self.status.error if self.status.state is State.PAUSED else None
+        reason = held or _WITHOUT_ITERATIONS.get(self.status.state)
         return notice(reason or "No iteration finished. l shows the log.", width, height)
 
 
