@@ -40,8 +40,8 @@ class Steering:
         going = [run for run in runs if not run.state.ended and run.state is not State.PAUSED]
         if len(runs) > 1 and going:
             self._send(going, Pause())
-        elif losing := [r for r in runs if r.state.ended and r.saved_iteration < r.iteration]:
-            self._confirm(runs, Resume(), "\n".join(map(_loss_on_resume, losing)))
+        elif losses := _losses(runs):
+            self._confirm(runs, Resume(), losses)
         elif len(runs) > 1 and any(run.state.ended for run in runs):
             self._confirm(runs, Resume(), "Those that have ended each start a learner again.")
         else:
@@ -64,11 +64,7 @@ class Steering:
     def do_freeze(self) -> None:
         run, _, group, _ = self._selection()
         if run is not None and group is not None and group in run.groups:
-            command = Freeze(group=group, frozen=not run.groups[group].frozen)
-            if run.state.ended and run.saved_iteration < run.iteration:
-                self._confirm([run], command, _loss_on_resume(run))
-            else:
-                self._send([run], command)
+            self._change([run], Freeze(group=group, frozen=not run.groups[group].frozen))
         elif run is not None:
             self._session.tell("refused", "freeze: open the run, and select a group with [ and ].")
 
@@ -79,14 +75,14 @@ class Steering:
         if run is not None and not run.groups:
             self._session.tell("refused", f"share: {run.id} hasn't built its groups.")
         elif run is not None:
-            send = partial(self._send, [run])
+            send = partial(self._change, [run])
             self._session.dialog = SharingDialog(self._session, run, group, send)
 
     def do_edit(self) -> None:
         from marltui.tui.dialogs.editing import EditDialog
 
         if runs := (selection := self._selection()).runs:
-            send, subject = partial(self._send, runs), _subject(runs)
+            send, subject = partial(self._change, runs), _subject(runs)
             self._session.dialog = EditDialog(
                 self._session, subject, runs[0], selection.group, send
             )
@@ -107,15 +103,22 @@ class Steering:
             fork = partial(self._courier.fork, Run(run.path))
             self._session.dialog = ForkDialog(self._session, run, at, fork)
 
-    def _confirm(self, runs: Sequence[Status], command: Command, consequence: str) -> None:
+    def _change(self, runs: Sequence[Status], order: Order) -> None:
+        """A run that has ended is changed at its newest checkpoint."""
+        if losses := _losses(runs):
+            self._confirm(runs, order, losses)
+        else:
+            self._send(runs, order)
+
+    def _confirm(self, runs: Sequence[Status], order: Order, consequence: str) -> None:
         if len(runs) > 1:
             more = f" and {len(runs) - MOST_RUNS_NAMED} more" if runs[MOST_RUNS_NAMED:] else ""
             names = ", ".join(run.id for run in runs[:MOST_RUNS_NAMED])
             consequence = f"{names}{more}\n\n{consequence}"
         if runs:
-            send = partial(self._send, runs, command)
+            send, verb = partial(self._send, runs, order), getattr(order, "name", "set")
             self._session.dialog = Confirmation(
-                self._session, command.name, _subject(runs), consequence, send
+                self._session, verb, _subject(runs), consequence, send
             )
 
     def _send(self, runs: Sequence[Status], order: Order) -> None:
@@ -132,6 +135,11 @@ def _toggle(seen_ended: set[Path], run: Run) -> Command:
 
 def _subject(runs: Sequence[Status]) -> str:
     return runs[0].id if len(runs) == 1 else f"{len(runs)} runs"
+
+
+def _losses(runs: Sequence[Status]) -> str:
+    losing = [run for run in runs if run.state.ended and run.saved_iteration < run.iteration]
+    return "\n".join(map(_loss_on_resume, losing))
 
 
 def _loss_on_resume(run: Status) -> str:

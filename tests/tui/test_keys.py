@@ -5,7 +5,7 @@ import pytest
 
 import marltui.tui
 from marltui.tui import keys
-from tests.tui.support import after, dashboard, trained_run
+from tests.tui.support import after, dashboard, trained_run, update_progress
 
 ROOT = Path(__file__).parents[2]
 
@@ -41,10 +41,20 @@ async def test_the_palette_does_what_a_key_would_or_goes_to_a_metric(typed, show
     assert "Commands" not in text
 
 
+@pytest.mark.parametrize("typed", [["F"], ["s", "enter"], ["e", "1", "enter"]], ids=lambda x: x[0])
+async def test_a_change_that_would_drop_unsaved_iterations_asks_first(typed):
+    update_progress(run := trained_run("a"), saved_iteration=40)
+    async with dashboard(run) as app:
+        assert "a starts again from iteration 40" in await after(app, *typed)
+        await after(app, "escape")
+    assert run.lifecycle().attempt == 1
+
+
 async def test_read_only_turns_off_the_keys_that_act_everywhere():
     async with dashboard(trained_run("a"), read_only=True) as app:
         before = await after(app)
         assert "Read-only" in before
         assert "p pause" not in before
         assert await after(app, *(key.keys for key in keys.SECTIONS[keys.ACTING])) == before
+        assert await after(app, "w", "v") == before  # they would import its code
         assert "Nothing here matches" in await after(app, ":", *"kill", "enter")
