@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from marltui.errors import MarltuiError
 
+# One for the process: pathlib interns every name, so a new one for each write would pile up.
+_WRITER = secrets.token_hex(4)
+
 
 class DamagedFileError(MarltuiError):
     def __init__(self, path: Path) -> None:
@@ -53,7 +56,7 @@ def write_record(path: Path, record: Record) -> None:
 
 def write_whole(path: Path, text: str) -> None:
     """Readers see the old content or the new, never a part."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    draft = path.with_name(f".{path.name}.{_WRITER}")
     try:
         draft.write_text(text, encoding="utf-8")
         draft.chmod(mode_in(path.parent))
