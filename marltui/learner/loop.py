@@ -114,7 +114,8 @@ class _Learner:
         trainer.check_finite()  # after recording, so that the charts show what went wrong
         if trainer.evaluates_now:
             self.filmer.film(trainer)
-        if trainer.iterations_left and recorder.checkpointer.due:
+        # Weights that have just given a NaN must not push out the last good checkpoint.
+        if trainer.iterations_left and recorder.checkpointer.due and not trainer.incidents.latest:
             self._reporter.event("checkpoint", f"saved {recorder.checkpoint('interval')}")
 
     def _announce(self) -> None:

@@ -66,7 +66,7 @@ def test_a_crash_leaves_the_run_failed_with_its_cause_in_one_line():
     done = marltui("launch", *TINY, *overrides, "--wait", expect=1)
     status = marltui_json("status", "last")
     assert (status["state"], status["checkpoints"]) == ("failed", [])
-    assert "became NaN or infinite in iteration 1" in status["error"]
+    assert "A NaN or an infinity first appeared in" in status["error"]
     assert "\n" not in status["error"]
     assert status["error"] in done.stderr
     assert status["error"] in marltui("status", "last").stdout
