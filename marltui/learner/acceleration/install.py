@@ -19,10 +19,12 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def best_kernels() -> Kernels:
     """By capability: a measurement would have two runs of one seed round differently.
 
-    MKL, behind torch's own products, leaves much of an AMD processor unused.
+    MKL, behind torch's own products, leaves an AMD processor's AVX-512 unused. With AVX2 alone,
+    oneDNN is no faster.
     """
     with suppress(OSError):
-        if "AuthenticAMD" in Path("/proc/cpuinfo").read_text() and has_onednn():
+        wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        if wide and "AuthenticAMD" in Path("/proc/cpuinfo").read_text() and has_onednn():
             return "onednn"
     return "blas"
 
