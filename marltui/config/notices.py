@@ -28,7 +28,5 @@ def _unbuilt(config: Config) -> list[str]:
         "experiment.create_json": experiment.create_json,
         **{f"the {name} logger": name != "csv" for name in experiment.loggers},
         "experiment.wandb_extra_kwargs": experiment.wandb_extra_kwargs,
-        "experiment.precision=bf16": experiment.precision == "bf16",
-        "launcher.max_parallel": config.launcher.max_parallel,
     }
     return [setting for setting, value in asked_for.items() if value]

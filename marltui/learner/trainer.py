@@ -43,6 +43,8 @@ class Trainer:
         self.iteration = self.frames = 0
         self.seconds = 0.0
         self.last_returns: dict[str, float] = {}
+        self.evaluated: dict[str, Tensor] = {}
+        """Each group's returns, `[episodes, agents]`, if the last iteration had an evaluation."""
         self.incidents = Incidents()
         self.patiently: Callable[[Callable[[], None]], None] = lambda write: write()
         """How to go about a write that may find the disk full."""
@@ -84,6 +86,7 @@ class Trainer:
         """Collect a batch and train every group on it. Returns the iteration's metrics."""
         watch = Stopwatch(clock)
         self.incidents.begin_iteration()
+        self.evaluated = {}
         with watch("collect"):
             batch = self._collect(safe_point)
         metrics: dict[str, float] = {}
@@ -223,6 +226,7 @@ class Trainer:
         except NonFiniteError as error:
             self.incidents.add(error, "That evaluation was dropped.")
             return {}
+        self.evaluated = scores
         metrics: dict[str, float] = {}
         for name, returns in scores.items():
             metrics |= by_agent("eval_return", self.groups[name].spec, returns)
