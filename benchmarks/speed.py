@@ -71,8 +71,13 @@ def peer_rows(python, threads, overrides):
 
 
 def our_rows(threads, overrides):
-    own = ["experiment=base_experiment", "experiment.precision=fp32", "experiment.loggers=[]"]
-    return train(*own, f"experiment.threads={threads}", *overrides)
+    own = ["experiment=base_experiment", "experiment.loggers=[]", "experiment.create_json=false"]
+    return train(*own, "experiment.render=false", f"experiment.threads={threads}", *overrides)
+
+
+def placed(sampling, training):
+    devices = {"sampling": sampling, "train": training, "buffer": training}
+    return [f"experiment.{role}_device={device}" for role, device in devices.items()]
 
 
 def floor_seconds(overrides):
@@ -112,39 +117,48 @@ def summary(runs):
     return median(seconds), f"{median(seconds):.2f} s ({spread}), {peak:.0f} MiB"
 
 
+def compare(name, python, arguments):
+    """On a GPU, marltui chooses where its envs step, and BenchMARL gets the better of the two."""
+    length = f"experiment.max_n_iters={arguments.iterations}"
+    common = [*WORKLOADS[name], "experiment.evaluation=false", length]
+    device = "cuda" if arguments.gpu else "cpu"
+    own = [*common, f"experiment.precision={arguments.precision}"]
+    own += ["experiment.train_device=cuda"] if arguments.gpu else placed("cpu", "cpu")
+    theirs, ours = {sampling: [] for sampling in ("cpu", device)}, []
+    for _ in range(arguments.rounds):
+        for sampling, runs in theirs.items():
+            runs.append(peer_rows(python, arguments.threads, [*common, *placed(sampling, device)]))
+        ours.append(our_rows(arguments.threads, own))
+
+    seconds, text = summary(ours)
+    peers = {sampling: summary(runs) for sampling, runs in theirs.items()}
+    ratio = min(peers.values())[0] / seconds
+    collecting = median(row["time/collect"] for rows in ours for row in rows[1:]) / seconds
+    parts = [f"BenchMARL with envs on {sampling} {each[1]}" for sampling, each in peers.items()]
+    parts += [f"marltui {text}", f"{ratio:.2f}×", f"collecting {collecting:.0%}"]
+    if not arguments.gpu:
+        parts.append(f"the floor {floor_seconds(own) / seconds:.0%}")
+    print(f"{name}: {'; '.join(parts)}", flush=True)
+    return ratio
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument(
         "--peer", type=Path, default=platformdirs.user_cache_path("marltui") / "peer"
     )
+    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--precision", default="fp32")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--iterations", type=int, default=3)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    python, ratios = install_peer(arguments.peer), []
+    python = install_peer(arguments.peer)
     torch.set_num_threads(arguments.threads)
-    print(describe_machine())
+    print(describe_machine(), *([torch.cuda.get_device_name()] if arguments.gpu else []), sep=", ")
     with scratch_home():
-        for name in arguments.workloads:
-            overrides = [
-                *WORKLOADS[name],
-                *(f"experiment.{role}_device=cpu" for role in ("train", "sampling", "buffer")),
-                "experiment.evaluation=false",
-                f"experiment.max_n_iters={arguments.iterations}",
-            ]
-            theirs, ours = [], []
-            for _ in range(arguments.rounds):
-                theirs.append(peer_rows(python, arguments.threads, overrides))
-                ours.append(our_rows(arguments.threads, overrides))
-            (peer, peer_text), (own, own_text) = summary(theirs), summary(ours)
-            collecting = median(row["time/collect"] for rows in ours for row in rows[1:])
-            ratios.append(peer / own)
-            print(
-                f"{name}: BenchMARL {peer_text}; marltui {own_text}; {ratios[-1]:.2f}×; collecting "
-                f"{collecting / own:.0%}, the floor {floor_seconds(overrides) / own:.0%}",
-                flush=True,
-            )
+        ratios = [compare(name, python, arguments) for name in arguments.workloads]
     print(f"Geometric mean {geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×")
 
 

@@ -35,6 +35,7 @@ SMALL_BATCHES = [
     "experiment.distill_steps=20",
     "experiment.threads=1",
     "experiment.train_device=cpu",
+    "experiment.precision=fp32",
 ]
 # Two groups, and an episode in each iteration of about a fifth of a second.
 TINY = ["task.max_steps=4", "model.num_cells=[16]", "critic_model.num_cells=[16]", *SMALL_BATCHES]

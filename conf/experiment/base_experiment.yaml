@@ -5,7 +5,8 @@ sampling_device: auto
 train_device: auto
 buffer_device: auto  # for replay, which can also be on disk
 precision: auto  # auto, fp32 or bf16
-kernels: auto  # on a CPU: auto, blas, onednn, or plain for none of the fast paths
+kernels: auto  # auto, blas, onednn, or plain for none of the fast paths
+capture: auto  # replay steps as CUDA graphs or CPU tapes; auto leaves out your own modules
 threads: auto  # CPU threads
 
 # Agents

@@ -14,7 +14,7 @@ from marltui.learner.algorithms.base import Acting, Algorithm
 from marltui.learner.envs.grouped import GroupedEnv, View
 from marltui.learner.experience import Decision, Experience, StepRecord, lay_out
 from marltui.learner.non_finite import require_finite
-from marltui.learner.tensors import Tensors, detached, leaves, move, only_where, restructure
+from marltui.learner.tensors import Tensors, detached, leaves, move, only_where, restructure, send
 
 
 class Episodes(NamedTuple):
@@ -88,7 +88,7 @@ class Collector:
         """Take one step in every env, and begin a new episode where one ends."""
         before, decisions, memories = self._episodes, {}, {}
         for name, group in self._groups.items():
-            view, memory, _ = move(before[name], group.device)
+            view, memory = send(before[name][:2], group.device)
             decisions[name], memories[name] = move(group.act(view, memory, acting), self.env.device)
         outcomes, over = self.env.step({name: each.action for name, each in decisions.items()})
         views = {name: outcome.view for name, outcome in outcomes.items()}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from marltui.learner.envs.grouped import Outcome, View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.tensors import Tensors, leaves, map_tensors, take
+from marltui.learner.tensors import NestT, Tensors, leaves, map_tensors, take
 
 MOST_RECENT_FRAMES, MOST_RECENT_BYTES = 4096, 32 * 2**20
 RECENT_WINDOW = 16
@@ -87,10 +87,16 @@ def _put(table: Rows | View, index: Tensor, values: Rows | View) -> None:
     map_tensors(lambda column, value: column.index_copy_(0, index, value), table, values)
 
 
-def windows(rows: Rows, starts: Tensor, length: int) -> Rows:
+def rows_at(rows: NestT, places: Tensor) -> NestT:
+    """As `take` does, and several times as fast."""
+    flat, shape = places.flatten(), places.shape
+    return map_tensors(lambda x: x.index_select(0, flat).view(*shape, *x.shape[1:]), rows)
+
+
+def windows(rows: Rows, starts: Tensor, length: int, n_rows: int | None = None) -> Rows:
     """`[starts, length, ...]`. Past the end of its trajectory, a window holds no steps."""
-    places = (starts[:, None] + torch.arange(length, device=starts.device)) % len(rows.is_step)
-    window = take(rows, places)
+    places = starts[:, None] + torch.arange(length, device=starts.device)
+    window = rows_at(rows, places % (n_rows or len(rows.is_step)))
     return window._replace(is_step=window.is_step.cumprod(1).bool())
 
 
@@ -109,10 +115,13 @@ def minibatches(
         starts = (rows.is_step | with_closing_rows).nonzero().flatten()
         lengths = torch.ones_like(starts)
     at_a_time = math.ceil(size * len(starts) / int(lengths.sum()))
-    for chosen in torch.randperm(len(starts), device=starts.device).split(at_a_time):
-        longest = int(lengths[chosen].max()) if whole_trajectories else 1
-        time, last = torch.arange(longest, device=starts.device), lengths[chosen, None] - 1
-        yield starts[chosen, None] + time.minimum(last), time <= last
+    order = torch.randperm(len(starts), device=starts.device)
+    time, last = torch.arange(int(lengths.max()), device=starts.device), lengths[order, None] - 1
+    places, own = starts[order, None] + time.minimum(last), time <= last
+    for part, mask in zip(places.split(at_a_time), own.split(at_a_time), strict=True):
+        # A GPU does better with one shape, and without being asked for a length.
+        longest = int(mask.any(0).sum()) if whole_trajectories and mask.is_cpu else len(time)
+        yield part[:, :longest], mask[:, :longest]
 
 
 def recent_part(experience: Experience, recurrent: bool) -> Rows:

@@ -21,8 +21,12 @@ class Reading(NamedTuple):
         return self.values[self.live]
 
 
+Readings = dict[str, list[Reading]]
+
+
 class Gauges:
     def __init__(self) -> None:
+        self._noted: Readings = {}
         self._first: dict[str, Reading] = {}
         self._last = defaultdict[str, deque[Reading]](lambda: deque(maxlen=LAST_UPDATES_KEPT))
 
@@ -30,10 +34,18 @@ class Gauges:
         return name in self._first
 
     def note(self, live: Tensor, **noted: Tensor) -> None:
+        """They count only once they are taken and kept, since a pass may be tried again."""
         for name, values in noted.items():
-            reading = Reading(values.detach(), live)
-            self._first.setdefault(name, reading)
-            self._last[name].append(reading)
+            self._noted.setdefault(name, []).append(Reading(values.detach(), live))
+
+    def take(self) -> Readings:
+        noted, self._noted = self._noted, {}
+        return noted
+
+    def keep(self, readings: Readings) -> None:
+        for name, pieces in readings.items():
+            self._first.setdefault(name, pieces[0])
+            self._last[name] += pieces
 
     def first(self, name: str) -> Reading:
         """From before the iteration's first update."""

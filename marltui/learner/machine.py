@@ -12,6 +12,7 @@ from marltui.errors import UsageError
 from marltui.hardware.cgroup import core_limit
 from marltui.hardware.host import resident_memory, usable_cores
 from marltui.learner.acceleration.install import best_kernels, keep_freed_memory
+from marltui.learner.acceleration.precision import allow_tf32, best_precision
 from marltui.runs.records import Machine
 
 # Small networks gain nothing from more, and a shared node has other users.
@@ -38,7 +39,7 @@ def place(config: Config) -> Placement:
 
 
 def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
-    """A resumed run keeps its threads and kernels, since they decide how its sums round."""
+    """A resumed run keeps its threads, kernels and fp32, since they decide how its sums round."""
     experiment, placement = config.experiment, place(config)
     for role, device in placement._asdict().items():
         _require(f"{role}_device", device)
@@ -58,18 +59,24 @@ def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
         train_device=placement.train,
         sampling_device=placement.sampling,
         buffer_device=placement.buffer,
-        precision="fp32",
+        precision=_choose_precision(config, placement.train, earlier),
         threads=threads,
         kernels=kernels,
         gpu_uuid=None if gpu is None else f"GPU-{torch.cuda.get_device_properties(gpu).uuid}",
     )
 
 
+def _choose_precision(config: Config, device: str, earlier: Machine | None) -> str:
+    if config.experiment.precision != "auto":
+        return config.experiment.precision
+    stays = earlier and earlier.train_device == device and earlier.precision == "fp32"
+    return "fp32" if stays else best_precision(device)
+
+
 def configure_torch(machine: Machine) -> None:
     torch.set_num_threads(machine.threads)
     keep_freed_memory()
-    # Those checks would wait for the GPU at every step. Weights are checked once an iteration.
-    torch.distributions.Distribution.set_default_validate_args(False)
+    allow_tf32(machine.precision != "fp32")
     if gpus := gpus_of(machine):
         torch.cuda.set_device(gpus[0])  # or a stray call would take memory on cuda:0
 

@@ -37,6 +37,8 @@ class Monitor:
     def add(self, iteration: int, row: Mapping[str, float]) -> None:
         self._report_incidents(iteration)
         self._report_pieces(iteration)
+        while self._trainer.notices:
+            self._reporter.event("notice", self._trainer.notices.pop(0), iteration=iteration)
         self._history.add(iteration, row)
         for name, trend in self.trends.items():
             if (latest := row.get(f"return/{name}")) is not None:

@@ -7,7 +7,7 @@ doesn't load on every torch.
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +28,6 @@ Storage = torch.device | Path
 class Sample(NamedTuple):
     rows: Rows
     """`[batch, length + 1, agents, ...]`: steps, and the view after the last."""
-    starts: Tensor
     importance: Tensor
     """`[batch]`: the weights that undo the bias of sampling by priority."""
 
@@ -94,13 +93,14 @@ class Replay:
 
     def sample_at(self, starts: Tensor, importance: Tensor, length: int) -> Sample:
         assert self.rows is not None, "nothing has been added"
-        rows = windows(take(self.rows, slice(len(self))), starts, length + 1)
-        return Sample(rows, starts, importance)
+        rows = windows(self.rows, starts, length + 1, len(self))
+        return Sample(rows, importance)
 
-    def prioritise(self, starts: Tensor, errors: Tensor) -> None:
+    def prioritise(self, starts: Tensor, errors: Iterable[Tensor]) -> None:
+        """By each sample's largest error. They come in pieces of `[batch, time, agents]`."""
         if self._experiment.off_policy_use_prioritized_replay_buffer:
-            priority = (errors.abs() + LEAST_PRIORITY) ** self._experiment.off_policy_prb_alpha
-            starts, priority = starts.to(self._device), priority.to(self._device)
+            largest = torch.cat(list(errors)).amax((1, 2)).to(self._device)
+            priority = (largest + LEAST_PRIORITY) ** self._experiment.off_policy_prb_alpha
             # The errors of an update that is skipped say nothing.
             self._priority[starts] = priority.where(priority.isfinite(), self._priority[starts])
 

@@ -1,13 +1,30 @@
 """Small operations on nests of plain tensors."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
 Tensors = dict[str, Tensor]
 NestT = TypeVar("NestT")
+ResultT = TypeVar("ResultT")
+
+
+class Performer(Protocol):
+    """Calls a function from a nest of tensors to another, or does what comes to the same.
+
+    So the function's only other effects must be on tensors, in place. `options` are not tensors.
+    """
+
+    def __call__(self, function: Callable[..., ResultT], inputs: Any, *options: Any) -> ResultT: ...
+
+
+def _call(function: Callable[..., ResultT], inputs: Any, *options: Any) -> ResultT:
+    return function(inputs, *options)
+
+
+directly: Performer = _call
 
 
 def map_tensors(function: Callable[..., Any], nest: NestT, *others: NestT) -> NestT:
@@ -27,7 +44,7 @@ def map_tensors(function: Callable[..., Any], nest: NestT, *others: NestT) -> Ne
     return mapped  # type: ignore[no-any-return]
 
 
-def leaves(nest: Any) -> list[Tensor]:
+def leaves(nest: Any) -> list[Any]:
     if not isinstance(nest, dict | tuple | list):
         return [nest]
     return [
@@ -55,6 +72,17 @@ def take(nest: NestT, index: Any) -> NestT:
 
 def move(nest: NestT, device: torch.device | str) -> NestT:
     return map_tensors(lambda tensor: tensor.to(device), nest)
+
+
+def send(nest: NestT, device: torch.device) -> NestT:
+    """A move that the host doesn't wait for. Only for small tensors: pinned memory is kept."""
+
+    def sent(tensor: Tensor) -> Tensor:
+        if device.type == "cuda" and tensor.is_cpu and tensor.numel() and not tensor.requires_grad:
+            return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+        return tensor.to(device)
+
+    return map_tensors(sent, nest)
 
 
 def only_where(mask: Tensor, values: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from marltui.learner.updates import Update
 
 def skipped_updates(group: Algorithm) -> list[Update]:
     log = group.updater.log
-    flags = torch.stack([update.skipped for update in log]).tolist()
+    flags = torch.stack([update.report.skipped for update in log]).tolist()
     return [update for update, skipped in zip(log, flags, strict=True) if skipped]
 
 
@@ -26,17 +26,17 @@ def trace(group: Algorithm, update: Update) -> NonFiniteError:
     def found(place: str, agents: list[str]) -> NonFiniteError:
         return NonFiniteError(group.spec.name, place, agents, batch)
 
-    for module, sums in update.outputs.items():
+    for module, sums in update.report.outputs.items():
         if (bad := ~sums.isfinite()).any():
             place = group.output_name if module == "policy" else f"{module} outputs"
             return found(place, agents_where(group.spec, bad))
-    for term, loss in update.losses.items():
+    for term, loss in update.report.losses.items():
         if not loss.isfinite():
             agents = _blame(group, update, lambda losses, _, term=term: losses[term])  # type: ignore[misc]
             return found(f"{term} loss", agents)
 
     # Gradients flow from the last layer to the first. If each is finite, their sum overflowed.
-    module, norms = max(update.norms.items(), key=lambda pair: _badness(pair[1]).max())
+    module, norms = max(update.report.norms.items(), key=lambda pair: _badness(pair[1]).max())
     position = len(norms) - 1 - int(_badness(norms).flip(0).argmax())
     trainable = group.modules[module]
 

@@ -1,13 +1,13 @@
 """A network with its optimizer and its target copy, which must change partition as one."""
 
 import copy
-from collections.abc import Iterator
+import math
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import clip_grad_value_, clip_grads_with_norm_
 
 from marltui.config.experiment import ExperimentConfig
 from marltui.learner.models.stacked import Blocks, ModuleT, regroup, repartitioned
@@ -23,7 +23,9 @@ class Trainable(Generic[ModuleT]):
         """What values are bootstrapped from: a delayed copy, or the network itself."""
         self.blocks = blocks
         self._experiment = experiment
-        self.lr = torch.tensor(experiment.lr, device=next(network.parameters()).device)
+        device = next(network.parameters()).device
+        self.lr = torch.tensor(experiment.lr, device=device)
+        self._limit = torch.tensor(experiment.clip_grad_val or math.inf, device=device)
         self._attach_optimizer()
 
     @property
@@ -36,9 +38,15 @@ class Trainable(Generic[ModuleT]):
         copies = 4 if self.target is self.network else 5
         return copies * sum(weight.nbytes for weight in self.network.parameters())
 
+    @property
+    def layout(self) -> Hashable:
+        """Differs once a step would take other tensors, or do other things with them."""
+        return self._tensors, self._experiment.clip_grad_norm
+
     def configure(self, experiment: ExperimentConfig) -> None:
         self._experiment = experiment
         self.lr.fill_(experiment.lr)
+        self._limit.fill_(experiment.clip_grad_val or math.inf)
 
     def gradient_norms(self) -> Tensor:
         gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]
@@ -46,11 +54,12 @@ class Trainable(Generic[ModuleT]):
 
     def step(self, norms: Tensor, skipped: Tensor) -> None:
         """Clip, apply and clear the gradients, whose norms these are."""
-        if (limit := self._experiment.clip_grad_val) is not None:
-            if self._experiment.clip_grad_norm:
-                clip_grads_with_norm_(self.weights, limit, norms.norm())
-            else:
-                clip_grad_value_(self.weights, limit)
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        if not self._experiment.clip_grad_norm:
+            for gradient in gradients:
+                gradient.clamp_(-self._limit, self._limit)
+        elif gradients:
+            torch._foreach_mul_(gradients, (self._limit / (norms.norm() + 1e-6)).clamp_max(1))
         if self.optimizer.defaults["fused"]:  # its kernel can skip without the host knowing
             self.optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
         if self.optimizer.defaults["fused"] or not skipped:
@@ -78,10 +87,8 @@ class Trainable(Generic[ModuleT]):
     @torch.no_grad()
     def move_target(self, fraction: float) -> None:
         if self.target is not self.network:
-            torch._foreach_lerp_(
-                [*self.target.parameters()], [*self.network.parameters()], fraction
-            )
-            for delayed, current in zip(self.target.buffers(), self.network.buffers(), strict=True):
+            torch._foreach_lerp_(*self._delayed_and_current, fraction)
+            for delayed, current in zip(self._delayed_buffers, self.buffers, strict=True):
                 delayed.copy_(current)
 
     def repartitioned(self, blocks: Blocks, sources: Blocks | None = None) -> Self:
@@ -119,13 +126,21 @@ class Trainable(Generic[ModuleT]):
         moments = {self.names.index(name): moment for name, moment in stored.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
         self.optimizer.param_groups[0]["lr"] = self.lr  # loading made a copy of it
+        self._tensors = object()
 
     def _attach_optimizer(self) -> None:
         trained = {name: w for name, w in self.network.named_parameters() if w.requires_grad}
         self.names: list[str] = list(trained)
         self.weights: list[nn.Parameter] = list(trained.values())
         self.buffers: list[Tensor] = list(self.network.buffers())
+        self._delayed_buffers = list(self.target.buffers())
+        self._delayed_and_current: tuple[list[Tensor], list[Tensor]]
+        self._delayed_and_current = [*self.target.parameters()], [*self.network.parameters()]
+        self._tensors = object()
         extra = self._experiment.adam_extra_kwargs
         options: dict[str, Any] = {"eps": self._experiment.adam_eps, "fused": True} | extra
-        self.optimizer = torch.optim.Adam(self.weights, **options)
+        self.optimizer: torch.optim.Adam = torch.optim.Adam(self.weights, **options)
         self.optimizer.param_groups[0]["lr"] = self.lr
+        if self.lr.is_cuda and options["fused"]:  # its kernel is the same, captured or not
+            self.optimizer.param_groups[0]["capturable"] = True
+            self.optimizer._warned_capturable_if_run_uncaptured = True

@@ -46,6 +46,8 @@ class Trainer:
         self.evaluated: dict[str, Tensor] = {}
         """Each group's returns, `[episodes, agents]`, if the last iteration had an evaluation."""
         self.incidents = Incidents()
+        self.notices: list[str] = []
+        """For the user, until someone takes them."""
         self.patiently: Callable[[Callable[[], None]], None] = lambda write: write()
         """How to go about a write that may find the disk full."""
         self._distances: dict[str, Tensor] = {}
@@ -61,9 +63,7 @@ class Trainer:
         self.groups = make_groups(config, env.groups, torch.device(machine.train_device), storage)
         self.collector = Collector(env, self.groups)
         for name, group in self.groups.items():
-            for module in group.modules.values():
-                accelerate(module.network, machine.kernels)
-                accelerate(module.target, machine.kernels)
+            accelerate(group, machine, self.notices.append)
             group.rehearse(self.collector.view_of(name))
         views = {name: self.collector.view_of(name) for name in self.groups}
         self.forecaster = Forecaster(place(config), env.groups, views, base)

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from marltui.errors import MarltuiError
 from marltui.learner.experience import Rows
+from marltui.learner.gauges import Gauges, Readings
 from marltui.learner.models.network import Network
-from marltui.learner.tensors import Tensors, take
+from marltui.learner.tensors import Tensors, directly, take
 from marltui.learner.trainable import Trainable
 
 ResultT = TypeVar("ResultT")
@@ -34,10 +35,11 @@ class Objective(NamedTuple):
     losses: Callable[[Any], Tensors]
     counted: Callable[[Rows], Tensor]
     """The mask over which the loss terms are means."""
+    afterwards: Callable[[Any], Tensors]
+    """Follows the step, and gives any loss terms of its own."""
 
 
-class Update(NamedTuple):
-    objective: Objective
+class Report(NamedTuple):
     losses: Tensors
     norms: Tensors
     """By module, each weight's gradient norm before clipping."""
@@ -46,15 +48,27 @@ class Update(NamedTuple):
     skipped: Tensor
 
 
+class Update(NamedTuple):
+    objective: Objective
+    report: Report
+
+
 class Updater:
-    def __init__(self, group: str, modules: Mapping[str, Trainable[Any]]) -> None:
-        self._group, self._modules = group, modules
+    def __init__(self, group: str, modules: Mapping[str, Trainable[Any]], gauges: Gauges) -> None:
+        self._group, self._modules, self._gauges = group, modules, gauges
         self._outputs: Tensors = {}
         self.log: list[Update] = []
         self.pieces = 1
+        self.perform = directly
 
-    def step(self, objective: Objective) -> Minibatch:
-        batch: Minibatch = objective.gather()
+    def step(self, objective: Objective) -> Readings:
+        """Returns what the losses noted on the gauges, piece by piece."""
+        report, readings = self.perform(partial(self._update, objective), objective.gather())
+        self.log.append(Update(objective, report))
+        self._gauges.keep(readings)
+        return readings
+
+    def _update(self, objective: Objective, batch: Minibatch) -> tuple[Report, Readings]:
         self._outputs = {}
         restore = self.keep_buffers()
         losses = self.gradients(objective, batch, restore)
@@ -64,8 +78,8 @@ class Updater:
         for name, module in self._modules.items():
             module.step(norms[name], skipped)
         restore(skipped)
-        self.log.append(Update(objective, losses, norms, self._outputs, skipped))
-        return batch
+        losses |= objective.afterwards(batch)
+        return Report(losses, norms, self._outputs, skipped), self._gauges.take()
 
     def gradients(
         self, objective: Objective, batch: Minibatch, restore: Callable[[], None]
@@ -84,8 +98,10 @@ class Updater:
 
         def start_over() -> None:
             self.clear_gradients()
+            self._gauges.take()
             restore()
 
+        self._gauges.take()
         first, *others = self.in_pieces(len(batch.now.is_step), backward, start_over)
         return {name: sum((each[name] for each in others), term) for name, term in first.items()}
 

@@ -67,7 +67,7 @@ def transitions_of(trainer, group, steps=4):
     """Every step of a fresh batch, as replay would give them."""
     rows, grid = collect(trainer, steps).experience[group]
     starts, recurrent = grid.flatten(), trainer.groups[group].recurrent
-    sample = Sample(windows(rows, starts, 4 if recurrent else 2), starts, torch.ones(len(starts)))
+    sample = Sample(windows(rows, starts, 4 if recurrent else 2), torch.ones(len(starts)))
     return Transitions.of(sample, recurrent)
 
 

@@ -40,8 +40,9 @@ def test_priorities_set_the_odds_and_importance_undoes_them():
     rows, grid = collect(trainer).experience["agent"]
     replay, steps = replay_of(trainer), grid.flatten()
     replay.add(rows)
-    replay.prioritise(steps, torch.where(steps == 0, 225.0, 1.0))  # 15 to each of the others' 1
-    _, starts, importance = replay.sample_at(*replay.draw(4000), length=1)
+    errors = torch.where(steps == 0, 225.0, 1.0)  # 15 to each of the others' 1
+    replay.prioritise(steps, [errors[:, None, None]])
+    starts, importance = replay.draw(4000)
     assert (starts == 0).float().mean().item() == pytest.approx(0.5, abs=0.03)
     torch.testing.assert_close(importance, torch.where(starts == 0, 1 / 15, 1.0))
 

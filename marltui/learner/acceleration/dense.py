@@ -28,12 +28,32 @@ class FastMlp(nn.Sequential):
                 and values.ndim == 2
                 and len(values) * layer.out_features >= LEAST_VALUES
             ):
-                if squash := bool(layers) and type(layers[0]) is nn.Tanh:
+                if squash := bool(layers) and type(layers[0]) is FastTanh:
                     layers.pop(0)
                 values = Dense.apply(values, layer.weight, layer.bias, squash, self.onednn)  # type: ignore[no-untyped-call]
             else:
                 values = layer(values)
         return values
+
+
+class FastTanh(nn.Tanh):
+    """Where it follows something other than a plain linear layer."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if is_opaque(input) and input.numel() >= LEAST_VALUES:
+            return _Squash.apply(input)  # type: ignore[no-any-return, no-untyped-call]
+        return input.tanh()
+
+
+class _Squash(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(outputs := _tanh_of_half(2 * inputs))
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
 
 
 class Dense(torch.autograd.Function):
@@ -44,12 +64,10 @@ class Dense(torch.autograd.Function):
         ctx.onednn = onednn and min(len(inputs), *weight.shape) >= LEAST_SIDE_FOR_ONEDNN
         if not squash:
             outputs = _linear(inputs, weight, bias, ctx.onednn)
-        else:  # tanh x = 2 sigmoid 2x - 1, and torch's sigmoid is five times as fast
-            if ctx.onednn:
-                outputs = _linear(inputs, 2 * weight, 2 * bias, onednn=True)
-            else:
-                outputs = torch.addmm(bias, inputs, weight.T, beta=2, alpha=2)
-            torch.add(_MINUS_ONE, outputs.sigmoid_(), alpha=2, out=outputs)
+        elif ctx.onednn:
+            outputs = _tanh_of_half(_linear(inputs, 2 * weight, 2 * bias, onednn=True))
+        else:
+            outputs = _tanh_of_half(torch.addmm(bias, inputs, weight.T, beta=2, alpha=2))
         ctx.save_for_backward(inputs, weight, outputs if squash else None)
         return outputs
 
@@ -66,6 +84,11 @@ class Dense(torch.autograd.Function):
             None,
             None,
         )
+
+
+def _tanh_of_half(doubled: Tensor) -> Tensor:
+    """In place. tanh x = 2 sigmoid 2x - 1, and torch's sigmoid is several times as fast."""
+    return torch.add(_MINUS_ONE, doubled.sigmoid_(), alpha=2, out=doubled)
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, onednn: bool) -> Tensor:

@@ -1,17 +1,22 @@
-"""Which fast paths a machine gets, and putting them into a network."""
+"""Which fast paths a machine gets, and putting them into a group."""
 
 import ctypes
 import platform
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from marltui.learner.acceleration.dense import FastMlp
+from marltui.learner.acceleration.capturing import Capturer
+from marltui.learner.acceleration.dense import FastMlp, FastTanh
 from marltui.learner.acceleration.gru import FastGru
+from marltui.learner.acceleration.precision import Bf16Conv2d, Bf16Linear
+from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.models.recurrent import GruCell
-from marltui.runs.records import Kernels
+from marltui.runs.records import Kernels, Machine
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -33,16 +38,50 @@ def has_onednn() -> bool:
     return hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-def accelerate(network: nn.Module, kernels: Kernels) -> None:
+def accelerate(group: Algorithm, machine: Machine, notify: Callable[[str], None]) -> None:
+    for module in group.modules.values():
+        for network in {module.network, module.target}:
+            swap_layers(network, machine.kernels, bf16=machine.precision == "bf16")
+    capture = group.experiment.capture
+    if capture == "auto":
+        # A capture would leave out whatever a user's module does in Python.
+        capture = machine.kernels != "plain" and not _has_foreign_layers(group)
+    if capture:
+        _capture_steps(group, notify)
+
+
+def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> None:
     """Only classes change, so weights keep their names. A user's own modules are left alone."""
-    if kernels == "plain":
-        return
+    swaps: dict[type, type] = {}
+    if kernels != "plain":
+        swaps |= {GruCell: FastGru, nn.Sequential: FastMlp, nn.Tanh: FastTanh}
+    if bf16:
+        swaps |= {nn.Linear: Bf16Linear, nn.Conv2d: Bf16Conv2d}
     for path, module in network.named_modules():
-        if type(module) is GruCell:
-            module.__class__ = FastGru
-        elif type(module) is nn.Sequential and ".own" not in path:
-            module.__class__ = FastMlp
-            module.onednn = kernels == "onednn" and has_onednn()  # type: ignore[assignment]
+        # The unrolled GRU takes its cell's weights as they are.
+        if type(module) in swaps and ".own" not in path and not path.endswith("from_hidden"):
+            module.__class__ = swaps[type(module)]
+        if isinstance(module, FastMlp):
+            module.onednn = kernels == "onednn" and has_onednn()
+
+
+def _capture_steps(group: Algorithm, notify: Callable[[str], None]) -> None:
+    def layout() -> Hashable:
+        return group.updater.pieces, *(module.layout for module in group.modules.values())
+
+    def give_up(step: str, cause: str) -> None:
+        group.updater.clear_gradients()
+        notify(f"Group {group.spec.name}'s {step} can't be captured, so it runs slower: {cause}")
+
+    group.updater.perform = Capturer(group.device, layout, partial(give_up, "update"))
+    if not group.experiment.collect_with_grad:
+        group.perform = Capturer(group.device, layout, partial(give_up, "policy step"))
+
+
+def _has_foreign_layers(group: Algorithm) -> bool:
+    layers = (layer for module in group.modules.values() for layer in module.network.modules())
+    packages = {type(layer).__module__.partition(".")[0] for layer in layers}
+    return not packages <= {"marltui", "torch", "torchrl"}
 
 
 def keep_freed_memory() -> None:

@@ -16,16 +16,16 @@ from marltui.learner.algorithms.range_keeper import RangeKeeper
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.experience import Decision, Experience, Rows, empty_rows, recent_part
-from marltui.learner.gauges import Gauges
+from marltui.learner.gauges import Gauges, Readings
 from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.dico import Dico
 from marltui.learner.models.network import Network
 from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
 from marltui.learner.non_finite import require_finite
 from marltui.learner.replay import Storage
-from marltui.learner.tensors import Tensors, leaves, move, restructure, take
+from marltui.learner.tensors import Tensors, directly, leaves, move, restructure, take
 from marltui.learner.trainable import Trainable
-from marltui.learner.updates import Objective, Updater
+from marltui.learner.updates import Minibatch, Objective, Updater
 
 Acting = Literal["explore", "sample", "greedy"]
 """As in training; from the policy without exploration noise; or its most likely action."""
@@ -50,7 +50,8 @@ class Algorithm(ABC):
         self.experiment, self._setup = setup.config.experiment, setup
         self.actions = ActionSpace(self.spec, self.device)
         self.modules: dict[str, Trainable[Any]] = {}
-        self.updater, self.gauges = Updater(self.spec.name, self.modules), Gauges()
+        self.gauges = Gauges()
+        self.updater, self.perform = Updater(self.spec.name, self.modules, self.gauges), directly
         self.frozen = False
         self.recent: Rows | None = None
         """Some of the last batch, as `[batch, time, ...]`, to compare and merge networks on."""
@@ -121,12 +122,19 @@ class Algorithm(ABC):
 
     def act(self, view: View, memory: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         """One step, on `[envs, agents, ...]`. Also returns the memory after it."""
+        action, log_prob, after, outputs = self.perform(self._decide, (view, memory), acting)
+        require_finite(self.spec, {self.output_name: outputs}, view)
+        return Decision(action, log_prob, memory), after
+
+    def _decide(
+        self, given: tuple[View, Tensor], acting: Acting
+    ) -> tuple[Tensors, Tensor, Tensor, Tensor]:
+        view, memory = given
         with evaluating(self.policy.network) as network:
-            outputs, after = network.advance(take(view, (slice(None), None)), memory)
-        require_finite(self.spec, {self.output_name: outputs[:, 0]}, view)
-        action, log_prob = self.choose(outputs[:, 0], view, acting)
-        log_prob = torch.zeros_like(outputs[:, 0, :, 0]) if log_prob is None else log_prob
-        return Decision({name: action[name] for name in self.spec.action}, log_prob, memory), after
+            sequence, after = network.advance(take(view, (slice(None), None)), memory)
+        action, log_prob = self.choose(outputs := sequence[:, 0], view, acting)
+        log_prob = torch.zeros_like(outputs[..., 0]) if log_prob is None else log_prob
+        return {name: action[name] for name in self.spec.action}, log_prob, after, outputs
 
     def add_policy(
         self, n_outputs: int, means: list[int] | None = None, delayed: bool = False
@@ -163,11 +171,12 @@ class Algorithm(ABC):
         """What the loss terms are means over."""
         return batch.live
 
-    def minimise(self, gather: Callable[[], Any], losses: Callable[[Any], Tensors]) -> None:
+    def minimise(self, gather: Callable[[], Any], losses: Callable[[Any], Tensors]) -> Readings:
         """One optimizer step of every module, on the sum of a minibatch's loss terms."""
-        batch = self.updater.step(Objective(gather, losses, self.counted))
-        if self._range_keeper is not None:
-            self.updater.log[-1].losses["range"] = self._range_keeper.step(batch.now.view)
+        return self.updater.step(Objective(gather, losses, self.counted, self._keep_in_range))
+
+    def _keep_in_range(self, batch: Minibatch) -> Tensors:
+        return {"range": self._range_keeper.step(batch.now.view)} if self._range_keeper else {}
 
     def state_dict(self) -> dict[str, Any]:
         return {

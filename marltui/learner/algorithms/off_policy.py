@@ -13,7 +13,7 @@ from marltui.learner.algorithms.base import Acting, Algorithm, Setup
 from marltui.learner.envs.grouped import View
 from marltui.learner.experience import Decision, Experience, Rows, empty_rows
 from marltui.learner.replay import Replay, Sample
-from marltui.learner.tensors import Tensors, masked_mean, move, take
+from marltui.learner.tensors import Tensors, masked_mean, send, take
 
 
 class Transitions(NamedTuple):
@@ -23,8 +23,6 @@ class Transitions(NamedTuple):
     ahead: View
     """Ends with the view after each step. A recurrent model also gets the first, to start from."""
     importance: Tensor
-    starts: Tensor
-    """`[batch]`: where in the replay buffer each began."""
 
     @classmethod
     def of(cls, sample: Sample, recurrent: bool) -> "Transitions":
@@ -32,7 +30,7 @@ class Transitions(NamedTuple):
             sample.rows.view if recurrent else take(sample.rows.view, (slice(None), slice(1, None)))
         )
         now = take(sample.rows, (slice(None), slice(-1)))
-        return cls(now, ahead, sample.importance[:, None, None], sample.starts)
+        return cls(now, ahead, sample.importance[:, None, None])
 
     def after(self, values_ahead: Tensor) -> Tensor:
         """Of values on `ahead`, those after each step."""
@@ -47,6 +45,8 @@ class OffPolicy(Algorithm):
         super().__init__(setup)
         self.replay = Replay(self.experiment, setup.storage, setup.total_frames)
         self.frames = self.updates = 0
+        self.exploration = torch.zeros((), device=self.device)
+        """ε for Q-learning, and the noise's σ for DDPG."""
         self._first_third = setup.total_frames / 3  # as launched: a longer run doesn't explore anew
 
     @abstractmethod
@@ -54,17 +54,13 @@ class OffPolicy(Algorithm):
         """The loss terms, and the temporal-difference errors that become priorities."""
 
     @property
-    def exploration(self) -> float:
-        """ε for Q-learning, and the noise's σ for DDPG."""
-        first, last = self.experiment.exploration_eps_init, self.experiment.exploration_eps_end
-        span = self.experiment.exploration_anneal_frames or self._first_third
-        return first + (last - first) * min(self.frames / span, 1)
-
-    @property
     def replay_bytes(self) -> int:
         return self.replay.n_bytes
 
     def act(self, view: View, memory: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
+        first, last = self.experiment.exploration_eps_init, self.experiment.exploration_eps_end
+        span = self.experiment.exploration_anneal_frames or self._first_third
+        self.exploration.fill_(first + (last - first) * min(self.frames / span, 1))
         decision, memory = super().act(view, memory, acting)
         if acting == "explore" and self.frames < self.experiment.off_policy_init_random_frames:
             decision.action.update(self.actions.random(view.action_mask))
@@ -91,17 +87,18 @@ class OffPolicy(Algorithm):
 
         def gather(starts: Tensor, importance: Tensor) -> Transitions:
             sample = self.replay.sample_at(starts, importance, length)
-            return Transitions.of(move(sample, self.device), recurrent)
+            return Transitions.of(send(sample, self.device), recurrent)
 
         for _ in range(experiment.off_policy_n_optimizer_steps):
             yield
-            self.minimise(partial(gather, *self.replay.draw(n_samples)), self._prioritised_losses)
+            starts, importance = self.replay.draw(n_samples)
+            readings = self.minimise(partial(gather, starts, importance), self._noted_losses)
+            self.replay.prioritise(starts, (errors for errors, _ in readings["td_error"]))
             self._move_targets()
 
-    def _prioritised_losses(self, batch: Transitions) -> Tensors:
+    def _noted_losses(self, batch: Transitions) -> Tensors:
         losses, errors = self.losses(batch)
-        errors = errors.detach().abs().where(batch.now.live, 0)
-        self.replay.prioritise(batch.starts, errors.amax((1, 2)))
+        self.gauges.note(batch.now.live, td_error=errors.abs().where(batch.now.live, 0))
         return losses
 
     def state_dict(self) -> dict[str, Any]:

@@ -15,10 +15,10 @@ from marltui.config.sharing import block_of_each
 from marltui.learner.algorithms.base import Acting, Setup
 from marltui.learner.algorithms.stochastic import Stochastic
 from marltui.learner.envs.grouped import View
-from marltui.learner.experience import Experience, Rows, minibatches
+from marltui.learner.experience import Experience, Rows, minibatches, rows_at
 from marltui.learner.models.heads import ActionDistribution, StochasticHeads
 from marltui.learner.models.network import Network
-from marltui.learner.tensors import Tensors, masked_mean, move, take
+from marltui.learner.tensors import Tensors, masked_mean, move
 from marltui.learner.trainable import Trainable
 
 
@@ -71,15 +71,19 @@ class Ppo(Stochastic):
         values = torch.zeros_like(rows.reward)
         for places, own in minibatches(rows, size, self.recurrent, with_closing_rows=True):
             yield
-            values[places[own]] = self._values_at(rows, places)[own]
+            # Padding repeats a trajectory's last row, and adds nothing to it.
+            found = self._values_at(rows, places).where(own[..., None], 0)
+            values.index_add_(0, places.flatten(), found.flatten(0, 1))
         advantages, targets = self.advantages(experience, values)
         self.gauges.note(rows.live, value_error=advantages, value_target=targets)
+        self.gauges.keep(self.gauges.take())
 
         def gather(places: Tensor, own: Tensor) -> Minibatch:
-            now, advantage = take(rows, places)._replace(is_step=own), advantages[places]
+            now, advantage, target = rows_at((rows, advantages, targets), places)
+            now = now._replace(is_step=own)
             if self.config.normalize_advantage:
                 advantage = standardised(advantage, now.live)
-            return Minibatch(now, advantage, targets[places])
+            return Minibatch(now, advantage, target)
 
         for _ in range(self.experiment.on_policy_n_minibatch_iters):
             for places, own in minibatches(rows, size, self.recurrent):
@@ -88,7 +92,7 @@ class Ppo(Stochastic):
 
     @torch.no_grad()
     def _values_at(self, rows: Rows, places: Tensor) -> Tensor:
-        parts = self.updater.in_pieces(len(places), lambda n: self.value(take(rows, places[n])))
+        parts = self.updater.in_pieces(len(places), lambda n: self.value(rows_at(rows, places[n])))
         return torch.cat(parts)
 
     def advantages(self, experience: Experience, values: Tensor) -> tuple[Tensor, Tensor]:

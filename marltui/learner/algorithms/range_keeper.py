@@ -29,10 +29,10 @@ class RangeKeeper:
             means = policy(view)[..., policy.means]
         excess = means - means.detach().clamp(self._low, self._high)
         loss = masked_mean(excess.square().sum(-1), view.alive)
-        if loss > 0:  # or Adam's momentum would go on pushing
-            loss.backward()
-            norms = self._policy.gradient_norms()
-            self._policy.step(norms, skipped=~norms.norm().isfinite())
+        loss.backward()
+        norms = self._policy.gradient_norms()
+        # Within the range there is no step, or Adam's momentum would go on pushing.
+        self._policy.step(norms, skipped=~((loss > 0) & norms.norm().isfinite()))
         return loss.detach()
 
     def state_dict(self) -> dict[str, Any]:

@@ -52,13 +52,13 @@ class Sac(Stochastic, OffPolicy):
 
         self.log_alpha = nn.Parameter(torch.tensor(math.log(config.alpha_init), device=self.device))
         self.add("alpha", nn.ParameterDict({"log_alpha": self.log_alpha}))
+        self.target_entropy = torch.tensor(self._entropy_wanted(), device=self.device)
 
     @property
     def critics(self) -> Trainable[Ensemble]:
         return self.modules["critic"]
 
-    @property
-    def target_entropy(self) -> float:
+    def _entropy_wanted(self) -> float:
         if self.config.target_entropy != "auto":
             return self.config.target_entropy
         discrete = self.config.discrete_target_entropy_weight * math.log(self.n_combinations)
@@ -67,6 +67,7 @@ class Sac(Stochastic, OffPolicy):
     def configure(self, config: Config) -> None:
         super().configure(config)
         self.config = cast(SacConfig, config.algorithm)
+        self.target_entropy.fill_(self._entropy_wanted())
 
     def critic_outputs(self, critic: Ensemble, batch: Rows) -> Tensor:
         return self.q(critic, batch.view, batch.decision.action).movedim(0, -1).flatten(-2)
@@ -79,7 +80,8 @@ class Sac(Stochastic, OffPolicy):
         """`[critics, batch, time, agents, combinations]`"""
         inputs = {"action": self.actions.vector(action)}
         if self.sees_partners:
-            chosen = nn.functional.one_hot(self.actions.combination(action), self.n_combinations)
+            each = torch.arange(self.n_combinations, device=self.device)
+            chosen = self.actions.combination(action)[..., None] == each
             others = 1 - torch.eye(len(self.spec.agents), device=self.device)
             others = others.repeat_interleave(self.n_combinations, -1)
             inputs["partners"] = join_agents(chosen, view.alive) * others

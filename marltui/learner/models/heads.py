@@ -3,60 +3,38 @@
 import torch
 from tensordict.nn import NormalParamExtractor
 from torch import Tensor
-from torch.distributions import Categorical, Distribution, Normal, kl_divergence
-from torchrl.modules import IndependentNormal, TanhNormal
 
 from marltui.learner.models.actions import ActionSpace
+from marltui.learner.models.distributions import Categorical, Gaussian, Squashed
 from marltui.learner.tensors import Tensors
-
-# Finite, so that a masked action's probability of exactly 0 times its log-prob is 0, not NaN.
-MASKED_LOGIT = -1e9
 
 
 class ActionDistribution:
     """Independent heads. Log-probs and entropies are `[..., agents]`, summed over the heads."""
 
-    def __init__(self, heads: dict[str, Distribution], outputs: Tensor) -> None:
-        self.heads = heads
-        self._shape = outputs.shape[:-1]
-        self._zeros = outputs.new_zeros(*self._shape, 1)
+    def __init__(
+        self, vectors: dict[str, Gaussian], choices: dict[str, Categorical], outputs: Tensor
+    ) -> None:
+        self._vectors, self._choices = vectors, choices
+        self.heads: dict[str, Gaussian | Categorical] = {**vectors, **choices}
+        self._zeros = outputs.new_zeros(*outputs.shape[:-1], 1)
 
     def sample(self) -> Tensors:
         """Continuous actions carry the gradient, if it is being recorded."""
-        return {n: h.rsample() if h.has_rsample else h.sample() for n, h in self.heads.items()}
+        return {name: head.sample() for name, head in self.heads.items()}
 
     def greedy(self) -> Tensors:
-        return {
-            name: head.deterministic_sample if isinstance(head, TanhNormal) else head.mode
-            for name, head in self.heads.items()
-        }
+        return {name: head.greedy() for name, head in self.heads.items()}
 
     def log_prob(self, action: Tensors) -> Tensor:
         for name, head in self.heads.items():
             # Torch would broadcast a stray dimension into a wrong answer, without a word.
-            if action[name].shape != (expected := self._shape + head.event_shape):
-                given = tuple(action[name].shape)
-                raise ValueError(f"action {name!r} is {given}, and should be {tuple(expected)}")
+            if (given := tuple(action[name].shape)) != (expected := tuple(head.action_shape)):
+                raise ValueError(f"action {name!r} is {given}, and should be {expected}")
         return _total([head.log_prob(action[name]) for name, head in self.heads.items()])
 
     def entropy(self) -> Tensor:
-        return _total([_entropy(head) for head in self.heads.values()])
-
-    def spreads(self) -> list[tuple[Tensor, Tensor]]:
-        """How widely each head samples, and how widely it could. Both are `[..., agents]`."""
-        pairs = []
-        for head in self.heads.values():
-            if isinstance(head, Categorical):
-                most = (head.logits > MASKED_LOGIT / 2).sum(-1).log()
-                pairs.append((head.entropy(), most))
-                continue
-            gaussian = _gaussian(head)
-            width = gaussian.scale.clamp_max(1)
-            if isinstance(head, TanhNormal):  # one σ to each side, as a share of the range
-                ends = [(gaussian.loc + side * gaussian.scale).tanh() for side in (1, -1)]
-                width = (ends[0] - ends[1]) / 2
-            pairs.append((width.mean(-1), self._zeros[..., 0] + 1))
-        return pairs
+        return _total([head.entropy() for head in self.heads.values()])
 
     def distance(self, other: "ActionDistribution") -> Tensor:
         """W2 between the Gaussians before squashing, plus total variation between the choices."""
@@ -64,16 +42,13 @@ class ActionDistribution:
         return self._squared_w2(other).sqrt() + variation / 2
 
     def imitation_loss(self, teacher: "ActionDistribution") -> Tensor:
-        pairs = zip(self.heads.values(), teacher.heads.values(), strict=True)
-        choices = [kl_divergence(t, own) for own, t in pairs if isinstance(own, Categorical)]
+        choices = [own.divergence_from(teacher._choices[n]) for n, own in self._choices.items()]
         return _total([self._squared_w2(teacher), *choices])
 
     def _squared_w2(self, other: "ActionDistribution") -> Tensor:
         total = self._zeros[..., 0]
-        for one, two in zip(self.heads.values(), other.heads.values(), strict=True):
-            if not isinstance(one, Categorical):
-                a, b = _gaussian(one), _gaussian(two)
-                total = total + ((a.loc - b.loc).square() + (a.scale - b.scale).square()).sum(-1)
+        for a, b in zip(self._vectors.values(), other._vectors.values(), strict=True):
+            total = total + ((a.loc - b.loc).square() + (a.scale - b.scale).square()).sum(-1)
         return total
 
     def draw(self) -> tuple[Tensors, Tensor]:
@@ -81,21 +56,17 @@ class ActionDistribution:
 
         So an expectation over the discrete heads can be exact, while the continuous are sampled.
         """
-        action, terms = {}, []
-        for name, head in self.heads.items():
-            if isinstance(head, Categorical):
-                action[name] = head.sample()
-            else:
-                action[name], log_prob = _rsample(head)
-                terms.append(log_prob[..., None])
-        return action, _total([self.choice_log_probs(), *terms])
+        action, total = {}, self.choice_log_probs()
+        for name, head in self._vectors.items():
+            action[name], log_prob = head.draw()
+            total = total + log_prob[..., None]
+        return action | {name: head.sample() for name, head in self._choices.items()}, total
 
     def choice_log_probs(self) -> Tensor:
         """`[..., agents, combinations]`. Without discrete heads, there is one combination."""
         joint = self._zeros
-        for head in self.heads.values():
-            if isinstance(head, Categorical):
-                joint = (joint[..., :, None] + head.logits[..., None, :]).flatten(-2)
+        for head in self._choices.values():
+            joint = (joint[..., :, None] + head.logits[..., None, :]).flatten(-2)
         return joint
 
 
@@ -115,33 +86,14 @@ class StochasticHeads:
 
     def distribution(self, outputs: Tensor, action_mask: Tensor) -> ActionDistribution:
         parts = dict(zip(self._sizes, outputs.split(list(self._sizes.values()), -1), strict=True))
-        heads: dict[str, Distribution] = {}
+        vectors: dict[str, Gaussian] = {}
         for name, box in self._space.boxes.items():
             loc, scale = self._gaussian_parameters(parts[name])
-            if self._squash and box.bounded:
-                heads[name] = TanhNormal(loc, scale, low=box.low, high=box.high)
-            else:
-                heads[name] = IndependentNormal(loc, scale)
-        for name, allowed in self._space.allowed(action_mask).items():
-            heads[name] = Categorical(logits=parts[name].where(allowed, MASKED_LOGIT))
-        return ActionDistribution(heads, outputs)
-
-
-def _gaussian(head: Distribution) -> Normal:
-    return head if isinstance(head, Normal) else _gaussian(head.base_dist)  # type: ignore[attr-defined]
-
-
-def _rsample(head: Distribution) -> tuple[Tensor, Tensor]:
-    if isinstance(head, TanhNormal):  # scored before the squashing, which can't always be undone
-        drawn: tuple[Tensor, Tensor] = head.rsample_and_log_prob()
-        return drawn
-    sample = head.rsample()
-    return sample, head.log_prob(sample)
-
-
-def _entropy(head: Distribution) -> Tensor:
-    # A squashed Gaussian's has no closed form, so one sample estimates it.
-    return -_rsample(head)[1] if isinstance(head, TanhNormal) else head.entropy()
+            squashed = self._squash and box.bounded
+            vectors[name] = Squashed(loc, scale, box) if squashed else Gaussian(loc, scale)
+        allowed = self._space.allowed(action_mask)
+        choices = {name: Categorical(parts[name], mask) for name, mask in allowed.items()}
+        return ActionDistribution(vectors, choices, outputs)
 
 
 def _total(terms: list[Tensor]) -> Tensor:

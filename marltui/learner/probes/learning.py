@@ -28,7 +28,8 @@ class LearningProbe:
 
     @torch.no_grad()
     def read(self) -> dict[str, float]:
-        group, name, log = self._group, self._name, self._group.updater.log
+        group, name = self._group, self._name
+        log = [update.report for update in group.updater.log]
         metrics = {
             f"loss/{name}/{term}": torch.stack([each.losses[term] for each in log]).mean().item()
             for term in log[0].losses
@@ -50,7 +51,7 @@ class LearningProbe:
         sizes = torch.stack(torch._foreach_norm(before))
         torch._foreach_sub_(before, list(trainable.weights))
         changes = torch.stack(torch._foreach_norm(before))
-        gradients = torch.stack([update.norms[module] for update in steps])
+        gradients = torch.stack([update.report.norms[module] for update in steps])
         squares = [x.cpu().double().square().numpy() for x in (sizes, changes, gradients)]
 
         def measure(positions: list[int]) -> dict[str, float]:

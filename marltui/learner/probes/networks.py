@@ -28,7 +28,7 @@ def network_metrics(group: Algorithm, sample: Rows) -> dict[str, float]:
 
 def _randomness(group: Stochastic, outputs: Tensor, sample: Rows) -> dict[str, float]:
     """From 0 to 1, for the head that has the most left. Unlike entropy, it suits any action."""
-    spreads = group.heads.distribution(outputs, sample.view.action_mask).spreads()
-    totals = [[x[sample.live].sum().item() for x in pair] for pair in spreads]
+    heads = group.heads.distribution(outputs, sample.view.action_mask).heads.values()
+    totals = [[x[sample.live].sum().item() for x in head.spread()] for head in heads]
     shares = [spread / most for spread, most in totals if most > 0]
     return {f"randomness/{group.spec.name}": max(shares)} if shares else {}

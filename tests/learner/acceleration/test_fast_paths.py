@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from marltui.learner.acceleration.install import accelerate, has_onednn
+from marltui.learner.acceleration.install import has_onednn, swap_layers
 from marltui.learner.models.recurrent import GruCell
 from tests.learner.support import iterate, make_trainer
 
@@ -61,7 +61,7 @@ def test_losses_and_gradients_are_those_of_the_plain_path(overrides, kernels):
 def test_the_unrolled_gru_equals_the_cell_in_value_and_gradient(bias):
     torch.manual_seed(0)
     plain = GruCell(3, 5, bias).double()
-    accelerate(fast := copy.deepcopy(plain), "blas")
+    swap_layers(fast := copy.deepcopy(plain), "blas")
     given = [
         torch.randn(*shape, dtype=torch.double, requires_grad=True) for shape in ((4, 7, 3), (4, 5))
     ]

@@ -2,72 +2,21 @@
 
 import copy
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
 
 from marltui.config.algorithms import ALGORITHMS
-from marltui.config.compose import compose
-from marltui.config.validation import validate
 from marltui.errors import UsageError
+from tests.learner.combinations import MODELS, SUPPORTED, make
 from tests.learner.support import (
     assert_identical,
     iterate,
     saved_and_loaded,
     share,
     steps_of,
-    trainer_for,
     weights_of,
 )
-from tests.support import SMALL_BATCHES, game
-
-CNN = {"name": "cnn", "cnn_num_cells": [2], "mlp_num_cells": [8]}
-LSTM = {"name": "lstm", "hidden_size": 8, "mlp_num_cells": []}
-MODELS = {
-    "mlp": {"name": "mlp", "num_cells": [8]},
-    "cnn": CNN,
-    "gru": {"name": "gru", "hidden_size": 8, "n_layers": 2, "mlp_num_cells": [8]},
-    "lstm": LSTM,
-    "gnn": {"name": "gnn"},
-    "deepsets": {
-        "name": "deepsets",
-        "local_nn_num_cells": [8],
-        "out_features_local_nn": 8,
-        "global_nn_num_cells": [8],
-    },
-    "cnn-lstm": {"name": "sequence", "intermediate_sizes": [8], "layers": {"l1": CNN, "l2": LSTM}},
-    "own": {"name": "custom", "module": f"{Path(__file__).parents[2]}/games/models.py:Unusual"},
-}
-SUPPORTED = {
-    name: ["box"] if "ddpg" in name
-    else ["discrete", "multi"] if name in ("iql", "vdn", "qmix")
-    else ["box", "discrete", "multi", "dict", "tuple"]
-    for name in ALGORITHMS
-}  # fmt: skip
-BASE = compose(
-    [
-        *game("Everything"),
-        *SMALL_BATCHES,
-        "experiment.on_policy_n_minibatch_iters=1",
-        "experiment.on_policy_minibatch_size=16",
-        "experiment.off_policy_n_optimizer_steps=1",
-        "experiment.off_policy_train_batch_size=48",
-    ]
-).model_dump(mode="json")
-
-
-def make(algorithm, model, actions, shared, has_state=False, device="cpu", **options):
-    if algorithm not in ("iql", "vdn", "qmix"):
-        options["share_param_critic"] = shared
-    values = BASE | {
-        "task": BASE["task"] | {"kwargs": {"actions": actions, "has_state": has_state}},
-        "algorithm": {"name": algorithm, **options},
-        "model": MODELS[model],
-        "critic_model": MODELS[model],
-        "experiment": BASE["experiment"] | {"share_policy_params": shared, "train_device": device},
-    }
-    return trainer_for(validate(values))
 
 
 def assert_every_weight_gets_a_gradient(trainer):
@@ -95,7 +44,9 @@ def test_every_weight_gets_a_finite_gradient_that_is_not_zero(algorithm, model):
 @pytest.mark.parametrize("algorithm", ["mappo", "maddpg", "masac", "qmix"])
 def test_on_a_gpu_too(algorithm, model):
     actions = SUPPORTED[algorithm][-1]
-    assert_every_weight_gets_a_gradient(make(algorithm, model, actions, False, device="cuda"))
+    assert_every_weight_gets_a_gradient(
+        make(algorithm, model, actions, False, experiment={"train_device": "cuda"})
+    )
 
 
 @pytest.mark.parametrize("model", ["mlp", "gru", "gnn"])

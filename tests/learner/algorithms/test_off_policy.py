@@ -72,8 +72,8 @@ def test_exploration_anneals_over_its_frames_or_a_third_of_the_run(length):
     )
     seen = []
     for _ in range(4):
-        seen.append(trainer.groups["agent"].exploration)
         iterate(trainer)
+        seen.append(trainer.groups["agent"].exploration.item())
     assert seen == pytest.approx([0.8, 0.5, 0.2, 0.2])
 
 

@@ -100,6 +100,7 @@ def test_sac(overrides, monkeypatch):
     sac, batch, data = prepare(*overrides)
     noise = torch.randn(16, 1, 3, 2)  # the two draw in different orders
     monkeypatch.setattr("torch.distributions.normal._standard_normal", lambda *_, **__: noise)
+    monkeypatch.setattr("marltui.learner.models.distributions.Gaussian._noise", lambda _: noise)
     policy = TensorDictModule(Reference(sac.policy.network), ["observation"], ["logits"])
     critic, alpha = (
         Reference(sac.critics.network[0], centralised=sac.config.centralised),

@@ -1,0 +1,44 @@
+"""Large products in bf16. Weights, sums of gradients and everything else stay in fp32."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+Precision = Literal["fp32", "tf32", "bf16"]
+
+# Below these, converting costs more than the product saves. So a policy's outputs are never coarse.
+LEAST_SIDE = 64
+LEAST_IMAGES = 16
+
+
+def processor_has_bf16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+
+
+def best_precision(device: str) -> Precision:
+    """On a GPU, small networks wait for kernels to start, and converting would add more of them."""
+    if device.startswith("cuda"):
+        return "tf32"
+    return "bf16" if processor_has_bf16() else "fp32"
+
+
+def allow_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+
+class Bf16Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if min(input.shape[:-1].numel(), self.in_features, self.out_features) < LEAST_SIDE:
+            return super().forward(input)
+        sums: Tensor = nn.functional.linear(input.bfloat16(), self.weight.bfloat16()).float()
+        return sums if self.bias is None else sums + self.bias
+
+
+class Bf16Conv2d(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        if len(input) < LEAST_IMAGES:
+            return super().forward(input)
+        bias = None if self.bias is None else self.bias.bfloat16()
+        sums: Tensor = self._conv_forward(input.bfloat16(), self.weight.bfloat16(), bias)
+        return sums.float()

@@ -1,0 +1,111 @@
+"""The distribution of one action head.
+
+TorchRL's and torch's look at their values as they are built or sampled. That makes a GPU wait, and
+a NaN in them poisons its whole context. Tests pin these to theirs.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from marltui.learner.models.actions import Bounds
+
+# Finite, so that a masked action's probability of exactly 0 times its log-prob is 0, not NaN.
+MASKED_LOGIT = -1e9
+# A squashed action stays this far inside its bounds, where its log-prob is still finite.
+WITHIN = 1 - 1e-6
+
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Gaussian:
+    """Independent along the last dimension."""
+
+    def __init__(self, loc: Tensor, scale: Tensor) -> None:
+        self.loc, self.scale, self.action_shape = loc, scale, loc.shape
+
+    def sample(self) -> Tensor:
+        return self._finished(torch.addcmul(self.loc, self.scale, self._noise()))
+
+    def draw(self) -> tuple[Tensor, Tensor]:
+        """A sample and its log-prob, scored before any squashing, which can't always be undone."""
+        raw = torch.addcmul(self.loc, self.scale, noise := self._noise())
+        return self._finished(raw), self._log_density(raw, noise)
+
+    def greedy(self) -> Tensor:
+        return self._finished(self.loc)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self._log_density(action, (action - self.loc) / self.scale)
+
+    def entropy(self) -> Tensor:
+        return (self.scale.log() + (0.5 + _LOG_ROOT_TWO_PI)).sum(-1)
+
+    def spread(self) -> tuple[Tensor, Tensor]:
+        """How widely it samples, and how widely it could."""
+        width = self.scale.clamp_max(1).mean(-1)
+        return width, torch.ones_like(width)
+
+    def _noise(self) -> Tensor:
+        return self.loc.new_empty(self.action_shape).normal_()
+
+    def _finished(self, raw: Tensor) -> Tensor:
+        return raw
+
+    def _log_density(self, raw: Tensor, noise: Tensor) -> Tensor:
+        return -(noise.square() / 2 + _LOG_ROOT_TWO_PI + self.scale.log()).sum(-1)
+
+
+class Squashed(Gaussian):
+    """A Gaussian through a tanh, stretched to a box."""
+
+    def __init__(self, loc: Tensor, scale: Tensor, box: Bounds) -> None:
+        super().__init__(loc, scale)
+        self._centre, self._reach = (box.high + box.low) / 2, (box.high - box.low) / 2
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        unit = (action - self._centre) / self._reach
+        return super().log_prob(unit.clamp(-WITHIN, WITHIN).atanh())
+
+    def entropy(self) -> Tensor:
+        return -self.draw()[1]  # it has no closed form, so one sample estimates it
+
+    def spread(self) -> tuple[Tensor, Tensor]:
+        """One σ to each side, as a share of the range."""
+        width = ((self.loc + self.scale).tanh() - (self.loc - self.scale).tanh()).mean(-1) / 2
+        return width, torch.ones_like(width)
+
+    def _finished(self, raw: Tensor) -> Tensor:
+        return torch.addcmul(self._centre, self._reach, raw.tanh().clamp(-WITHIN, WITHIN))
+
+    def _log_density(self, raw: Tensor, noise: Tensor) -> Tensor:
+        log_slope = (4 * self._reach).log() - 2 * (raw + softplus(-2 * raw))
+        return super()._log_density(raw, noise) - log_slope.sum(-1)
+
+
+class Categorical:
+    def __init__(self, logits: Tensor, allowed: Tensor) -> None:
+        self.logits = logits.where(allowed, MASKED_LOGIT).log_softmax(-1)
+        self.action_shape, self._allowed = logits.shape[:-1], allowed
+
+    def sample(self) -> Tensor:
+        """The first of several exponential clocks to ring."""
+        rates = self.logits.detach().exp()
+        return (rates / rates.new_empty(rates.shape).exponential_()).argmax(-1)
+
+    def greedy(self) -> Tensor:
+        return self.logits.argmax(-1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.logits.gather(-1, action[..., None]).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.logits.exp() * self.logits).sum(-1)
+
+    def spread(self) -> tuple[Tensor, Tensor]:
+        return self.entropy(), self._allowed.sum(-1).log()
+
+    def divergence_from(self, teacher: "Categorical") -> Tensor:
+        return (teacher.logits.exp() * (teacher.logits - self.logits)).sum(-1)
