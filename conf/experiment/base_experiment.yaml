@@ -28,7 +28,7 @@ max_n_frames: 3_000_000
 
 # Collection
 collect_with_grad: false  # keep the rollout's graph; training uses the detached batch
-parallel_collection: false  # step envs that aren't vectorised in worker processes
+parallel_collection: false  # step envs that aren't vectorised in worker processes; or auto
 
 # On-policy algorithms
 on_policy_collected_frames_per_batch: 6000  # frames an iteration

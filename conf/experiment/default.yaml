@@ -16,6 +16,8 @@ off_policy_collected_frames_per_batch: 3000
 off_policy_n_envs_per_worker: 60
 off_policy_n_optimizer_steps: 300
 
+parallel_collection: auto
+
 checkpoint_interval: 120_000
 checkpoint_at_end: true
 

@@ -44,7 +44,7 @@ class ExperimentConfig(Section):
     max_n_frames: Count | None
 
     collect_with_grad: bool
-    parallel_collection: bool
+    parallel_collection: Annotated[Literal["auto"] | bool, Field(description="auto, true or false")]
 
     on_policy_collected_frames_per_batch: Count
     on_policy_n_envs_per_worker: Count

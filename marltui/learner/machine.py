@@ -9,14 +9,11 @@ import torch
 
 from marltui.config.schema import Config
 from marltui.errors import UsageError
-from marltui.hardware.cgroup import core_limit
-from marltui.hardware.host import resident_memory, usable_cores
+from marltui.hardware.cores import auto_threads
+from marltui.hardware.host import resident_memory
 from marltui.learner.acceleration.install import best_kernels, keep_freed_memory
 from marltui.learner.acceleration.precision import allow_tf32, best_precision
 from marltui.runs.records import Machine
-
-# Small networks gain nothing from more, and a shared node has other users.
-MOST_AUTO_THREADS = 8
 
 
 class Placement(NamedTuple):
@@ -48,9 +45,7 @@ def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
     elif earlier is not None:
         threads = earlier.threads
     else:
-        # Half, since torch's threads spin, and crawl as soon as anything else wants a core.
-        cores = min(usable_cores(), core_limit() or usable_cores())
-        threads = min(max(cores // 2, 1), MOST_AUTO_THREADS)
+        threads = auto_threads()
     kernels = experiment.kernels
     if kernels == "auto":
         kernels = earlier.kernels if earlier else best_kernels()

@@ -14,6 +14,7 @@ from marltui.learner.acceleration.capturing import Capturer
 from marltui.learner.acceleration.dense import FastMlp, FastTanh
 from marltui.learner.acceleration.gru import FastGru
 from marltui.learner.acceleration.precision import Bf16Conv2d, Bf16Linear
+from marltui.learner.acceleration.spectral import SpectralConv2d, suits_spectra
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.models.recurrent import GruCell
 from marltui.runs.records import Kernels, Machine
@@ -59,7 +60,11 @@ def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> Non
         swaps |= {nn.Linear: Bf16Linear, nn.Conv2d: Bf16Conv2d}
     for path, module in network.named_modules():
         # The unrolled GRU takes its cell's weights as they are.
-        if type(module) in swaps and ".own" not in path and not path.endswith("from_hidden"):
+        if ".own" in path or path.endswith("from_hidden"):
+            continue
+        if type(module) is nn.Conv2d and kernels != "plain" and suits_spectra(module):
+            module.__class__ = SpectralConv2d
+        elif type(module) in swaps:
             module.__class__ = swaps[type(module)]
         if isinstance(module, FastMlp):
             module.onednn = kernels == "onednn" and has_onednn()

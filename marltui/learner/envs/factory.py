@@ -3,6 +3,7 @@
 import torch
 
 from marltui.config.schema import Config
+from marltui.hardware.cores import allowed_cores, auto_threads
 from marltui.learner.envs.grouped import EnvOrder, GroupedEnv
 
 
@@ -17,7 +18,7 @@ def make_env(
         continuous=config.continuous_actions,
         with_state=any(algorithm.centralised for algorithm in config.algorithms),
         with_grad=training and config.experiment.collect_with_grad,
-        parallel=config.experiment.parallel_collection,
+        workers=count_workers(config, training),
     )
     # Imported as needed: each simulator is slow to load, and most are optional.
     if config.task.family == "vmas":
@@ -31,3 +32,13 @@ def make_env(
     from marltui.learner.envs.python.batch import PythonEnvs
 
     return PythonEnvs(order)
+
+
+def count_workers(config: Config, training: bool) -> int:
+    if config.experiment.parallel_collection != "auto":
+        return allowed_cores() if config.experiment.parallel_collection else 0
+    # The learner's threads are idle while the envs step. A TorchRL env takes a process a copy, and
+    # an evaluation would be over before its workers had started.
+    threads = config.experiment.threads
+    threads = auto_threads() if threads == "auto" else threads
+    return threads if threads > 1 and training and config.task.family != "torchrl" else 0

@@ -46,7 +46,8 @@ class EnvOrder:
     """Which kind of action to take from a task that has both."""
     with_state: bool = False
     with_grad: bool = False
-    parallel: bool = False
+    workers: int = 0
+    """How many processes may step envs that aren't vectorised. With none, this one does."""
 
 
 class GroupedEnv(ABC):

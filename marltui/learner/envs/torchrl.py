@@ -159,7 +159,7 @@ def _make_batch(order: EnvOrder) -> tuple[EnvBase, GroupMap]:
     groups = _groups_of(env)
     if not env.batch_size:
         env.close(raise_if_closed=False)
-        env = (ParallelEnv if order.parallel else SerialEnv)(order.n_envs, make)
+        env = (ParallelEnv if order.workers else SerialEnv)(order.n_envs, make)
         env._allow_done_after_reset = True
     if tuple(env.batch_size) != (order.n_envs,):
         raise UsageError(

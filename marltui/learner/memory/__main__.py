@@ -9,9 +9,8 @@ from typing import Any
 import torch
 
 from marltui.config.validation import validate
-from marltui.hardware.host import usable_cores
 from marltui.learner.answering import answer
-from marltui.learner.envs.factory import make_env
+from marltui.learner.envs.factory import count_workers, make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.machine import place
 from marltui.learner.memory.forecaster import Forecaster, held_now, with_experiment
@@ -39,7 +38,7 @@ def plan(values: dict[str, Any]) -> dict[str, Any]:
         if n_built < config.n_envs:
             build()
             each = max(held_now() - base, 0)
-            n_workers = min(usable_cores(), config.n_envs) * config.experiment.parallel_collection
+            n_workers = min(count_workers(config, training=True), config.n_envs)
             simulator = base - bare - each
             base += (config.n_envs - 1) * each + n_workers * (WORKER_BYTES + simulator)
         return Forecaster(place(config), env.groups, views, base).plan(config).model_dump()

@@ -74,3 +74,32 @@ def test_the_unrolled_gru_equals_the_cell_in_value_and_gradient(bias):
 
     assert "_UnrolledBackward" in nodes_behind(fast(*given)[0])
     torch.testing.assert_close(results(fast), results(plain))
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "padding", "bias"),
+    [((11, 11), 11, 5, True), ((9, 12), (7, 9), (2, 3), False), ((12, 13), 7, 0, True)],
+)
+def test_a_spectral_convolution_equals_the_direct_one(image, kernel, padding, bias):
+    torch.manual_seed(0)
+    plain = torch.nn.Conv2d(48, 64, kernel, padding=padding, bias=bias).double()
+    swap_layers(fast := copy.deepcopy(plain), "blas")
+    images = torch.randn(96 if padding == 0 else 24, 48, *image).double().requires_grad_()
+
+    def results(layer):
+        outputs = layer(images)
+        return outputs, torch.autograd.grad(outputs.sin().sum(), [images, *layer.parameters()])
+
+    assert "ConvolutionBackward0" not in nodes_behind(fast(images))
+    assert "ConvolutionBackward0" in nodes_behind(fast(images[:1]))
+    torch.testing.assert_close(results(fast), results(plain))
+
+
+def test_a_tanh_after_a_norm_equals_torchs():
+    swap_layers(fast := torch.nn.Tanh(), "blas")
+    values = torch.linspace(-12, 12, 10_000, requires_grad=True)
+    ours, theirs = (
+        (y, torch.autograd.grad(y.sum(), values)) for y in (fast(values), values.tanh())
+    )
+    assert "_SquashBackward" in nodes_behind(fast(values))
+    torch.testing.assert_close(ours, theirs)

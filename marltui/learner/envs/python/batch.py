@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marltui.hardware.host import usable_cores
 from marltui.learner.envs.grouped import EnvOrder, GroupedEnv, Outcome, View
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python.workers import LocalWorker, ProcessWorker, Recipe
@@ -21,8 +20,8 @@ class PythonEnvs(GroupedEnv):
         super().__init__(order)
         # Some simulators pass their seed on as a signed 32-bit number.
         seeds = [derive_seed(order.seed, "copy", number) % 2**31 for number in range(self.n_envs)]
-        n_workers = min(usable_cores(), self.n_envs) if order.parallel else 1
-        kind = ProcessWorker if order.parallel else LocalWorker
+        n_workers = min(order.workers, self.n_envs) or 1
+        kind = ProcessWorker if order.workers else LocalWorker
         self._workers = [
             kind(Recipe(order.task.model_dump(), order.continuous, order.with_state, part.tolist()))
             for part in np.array_split(seeds, n_workers)

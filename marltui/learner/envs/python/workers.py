@@ -14,7 +14,8 @@ import numpy as np
 
 from marltui.config.tasks import task_schema
 from marltui.errors import MarltuiError, PassingError, one_line
-from marltui.learner.envs.python.episodes import Episodes
+from marltui.learner.envs.python.episodes import Episodes, Frame
+from marltui.learner.envs.python.shelf import Parcel, Shelf
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class ProcessWorker:
         context = multiprocessing.get_context("spawn")  # a fork would copy CUDA and torch's threads
         self.size = len(recipe.seeds)
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(recipe, far_end), daemon=True)
+        self._shelf = Shelf(self.size)
+        given = (recipe, far_end, self._shelf)
+        self._process = context.Process(target=_serve, args=given, daemon=True)
         self._process.start()
         far_end.close()
 
@@ -73,7 +76,7 @@ class ProcessWorker:
             ) from None
         if isinstance(answers, str):
             raise MarltuiError(answers)
-        return answers
+        return [self._shelf.get(each) if isinstance(each, Parcel) else each for each in answers]
 
     def close(self) -> None:
         self._pipe.close()
@@ -81,7 +84,7 @@ class ProcessWorker:
         self._process.kill()
 
 
-def _serve(recipe: Recipe, pipe: Connection) -> None:
+def _serve(recipe: Recipe, pipe: Connection, shelf: Shelf) -> None:
     for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(each, signal.SIG_IGN)  # the learner still needs it, to finish its iteration
     random.seed(recipe.seeds[0])  # for envs that draw from the global generators
@@ -90,7 +93,8 @@ def _serve(recipe: Recipe, pipe: Connection) -> None:
         worker = LocalWorker(recipe)
         while True:
             try:
-                pipe.send(worker.answers())
+                answers = enumerate(worker.answers())
+                pipe.send([shelf.put(n, x) if isinstance(x, Frame) else x for n, x in answers])
                 calls = pipe.recv()
             except (EOFError, OSError):  # the learner has closed its end, or died
                 worker.close()
