@@ -1,21 +1,33 @@
 """Runs in BenchMARL's own environment: one experiment, and a line of JSON for each iteration."""
 
 import json
+import os
 import resource
 import sys
 import tempfile
 import time
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from pathlib import Path
 
-import benchmarl
 import hydra
 import torch
-from benchmarl.hydra_config import load_experiment_from_hydra
 
 QUIET = ["experiment.loggers=[]", "experiment.render=false", "experiment.create_json=false"]
 
 
+def offer_substrates():
+    """Without the package's `__init__`, whose TensorFlow would count against BenchMARL's memory."""
+    spec = ModuleSpec("meltingpot", loader=None, is_package=True)
+    spec.submodule_search_locations = [os.environ["MELTINGPOT_FOLDER"]]
+    sys.modules["meltingpot"] = module_from_spec(spec)
+
+
 def main(threads, *overrides):
+    offer_substrates()  # TorchRL looks for them as it is imported
+    import benchmarl
+    from benchmarl.hydra_config import load_experiment_from_hydra
+
     torch.set_num_threads(int(threads))
     task = next(each.removeprefix("task=") for each in overrides if each.startswith("task="))
     with tempfile.TemporaryDirectory() as folder:

@@ -1,19 +1,16 @@
 """Seconds an iteration and peak memory beside BenchMARL 1.5.2, the two sides taking turns."""
 
 import argparse
-import json
 import math
-import subprocess
-import sys
 import tempfile
 import timeit
 from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean, median
 
-import platformdirs
 import torch
 from common import describe_machine, scratch_home, train
+from peer_side import DEFAULT_FOLDER, install_peer, peer_rows
 from torch.utils.flop_counter import FlopCounterMode
 
 from marltui.config.compose import compose
@@ -21,15 +18,20 @@ from marltui.learner.acceleration.install import has_onednn
 from marltui.learner.machine import choose_machine
 from marltui.learner.trainer import Trainer
 
-PEER_PACKAGES = (
-    ["torch==2.13.0", "torchrl==0.11.1", "tensordict==0.11.0", "hydra-core", "tqdm", "vmas==1.5.2"],
-    ["--no-deps", "benchmarl==1.5.2"],
-)
 ON_POLICY = "experiment.on_policy_n_envs_per_worker=60"
 OFF_POLICY = [
     "task=vmas/navigation",
     "experiment.off_policy_n_envs_per_worker=60",
     "experiment.off_policy_n_optimizer_steps=200",
+]
+PLAYERS = [f"player_{number}" for number in range(13)]
+ORCHARD_CNN = [
+    "mlp_num_cells=[256,256]",
+    "cnn_num_cells=[16,32,256]",
+    "cnn_kernel_sizes=[8,4,11]",
+    "cnn_strides=[4,2,1]",
+    "cnn_paddings=[2,1,5]",
+    "cnn_activation_class=torch.nn.ReLU",
 ]
 WORKLOADS = {
     "W1": ["algorithm=mappo", "task=vmas/balance"],
@@ -49,25 +51,23 @@ WORKLOADS = {
         ON_POLICY,
         "experiment.on_policy_n_minibatch_iters=3",
     ],
+    "orchard": [
+        "algorithm=ippo",
+        "algorithm.entropy_coef=0.001",
+        "task=meltingpot/predator_prey__orchard",
+        "task.max_steps=500",
+        f"++task.group_map={{predators:[{','.join(PLAYERS[:5])}],prey:[{','.join(PLAYERS[5:])}]}}",
+        "model=layers/cnn",
+        "model@critic_model=layers/cnn",
+        *(f"{model}.{setting}" for model in ("model", "critic_model") for setting in ORCHARD_CNN),
+        "experiment.share_policy_params=false",
+        "experiment.prefer_continuous_actions=false",
+        "experiment.on_policy_collected_frames_per_batch=2000",
+        "experiment.on_policy_n_envs_per_worker=2",
+        "experiment.on_policy_n_minibatch_iters=1",
+        "experiment.on_policy_minibatch_size=100",
+    ],
 }
-
-
-def install_peer(folder):
-    python = folder / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    if subprocess.run([python, "-m", "pip", "show", "-q", "benchmarl"], check=False).returncode:
-        for packages in PEER_PACKAGES:
-            subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
-    return python
-
-
-def peer_rows(python, threads, overrides):
-    command = [python, Path(__file__).with_name("peer.py"), str(threads), *overrides]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
 
 
 def our_rows(threads, overrides):
@@ -110,8 +110,9 @@ def floor_seconds(overrides):
 
 
 def summary(runs):
-    """Each run's first iteration warms up."""
+    """Each run's first iteration warms up, unless it is the only one."""
     seconds = [b["time"] - a["time"] for rows in runs for a, b in pairwise(rows)]
+    seconds = seconds or [rows[0]["time"] for rows in runs]
     peak = max(rows[-1]["memory/rss_peak"] for rows in runs) / 2**20
     spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
     return median(seconds), f"{median(seconds):.2f} s ({spread}), {peak:.0f} MiB"
@@ -127,16 +128,17 @@ def compare(name, python, arguments):
     theirs, ours = {sampling: [] for sampling in ("cpu", device)}, []
     for _ in range(arguments.rounds):
         for sampling, runs in theirs.items():
-            runs.append(peer_rows(python, arguments.threads, [*common, *placed(sampling, device)]))
+            given = [*common, *placed(sampling, device)]
+            runs.append(list(peer_rows(python, arguments.threads, given)))
         ours.append(our_rows(arguments.threads, own))
 
     seconds, text = summary(ours)
     peers = {sampling: summary(runs) for sampling, runs in theirs.items()}
     ratio = min(peers.values())[0] / seconds
-    collecting = median(row["time/collect"] for rows in ours for row in rows[1:]) / seconds
+    collecting = median(row["time/collect"] for rows in ours for row in rows[1:] or rows) / seconds
     parts = [f"BenchMARL with envs on {sampling} {each[1]}" for sampling, each in peers.items()]
     parts += [f"marltui {text}", f"{ratio:.2f}×", f"collecting {collecting:.0%}"]
-    if not arguments.gpu:
+    if not arguments.gpu and name != "orchard":
         parts.append(f"the floor {floor_seconds(own) / seconds:.0%}")
     print(f"{name}: {'; '.join(parts)}", flush=True)
     return ratio
@@ -144,17 +146,15 @@ def compare(name, python, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument(
-        "--peer", type=Path, default=platformdirs.user_cache_path("marltui") / "peer"
-    )
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:5], help="or orchard")
+    parser.add_argument("--peer", type=Path, default=DEFAULT_FOLDER)
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--iterations", type=int, default=3)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    python = install_peer(arguments.peer)
+    python = install_peer(arguments.peer, with_meltingpot="orchard" in arguments.workloads)
     torch.set_num_threads(arguments.threads)
     print(describe_machine(), *([torch.cuda.get_device_name()] if arguments.gpu else []), sep=", ")
     with scratch_home():
