@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from common import describe_machine, scratch_home
+from common import marltui as command
 from peer_side import DEFAULT_FOLDER, install_peer, peer_rows
 
 import marltui
@@ -16,6 +17,7 @@ MOST_FRAMES = 300_000
 NAVIGATION = ["algorithm=mappo", "task=vmas/navigation"]
 # None of these was used to choose the defaults.
 HELD_OUT = [
+    ("mappo", "vmas/simple_tag"),
     ("mappo", "vmas/transport"),
     ("ippo", "vmas/sampling"),
     ("mappo", "vmas/simple_spread"),
@@ -78,11 +80,11 @@ def held_out(arguments):
         run = marltui.launch(*given, f"experiment.max_n_frames={arguments.frames}")
         run.wait()
         rows = run.metrics()
+        findings = command("doctor", run.id)["findings"]
+        alarms = [each["rule"] for each in findings if each["severity"] != "info"]
         first, last = mean_return(rows[:4]), mean_return(rows[-4:])
-        print(
-            f"{algorithm}, {task}: {first:.2f} to {last:.2f} in {rows[-1]['time']:.0f} s",
-            flush=True,
-        )
+        change = f"{first:.2f} to {last:.2f} in {rows[-1]['time']:.0f} s"
+        print(f"{algorithm}, {task}: {change}", *alarms, sep="; ", flush=True)
 
 
 def main():

@@ -11,6 +11,7 @@ COMMON = [
     "experiment.gamma=0.9",
     "experiment.max_n_iters=20",
     "experiment.evaluation=false",
+    "experiment.create_json=false",
     "experiment.threads=1",
 ]
 ON_POLICY = [
@@ -37,8 +38,9 @@ ROWS = {
 }
 
 
-def final_return(algorithm, seed):
-    rows = train(f"algorithm={algorithm}", f"seed={seed}", *COMMON, *ROWS[algorithm][0])
+def final_return(algorithm, seed, precision):
+    given = [f"algorithm={algorithm}", f"seed={seed}", f"experiment.precision={precision}"]
+    rows = train(*given, *COMMON, *ROWS[algorithm][0])
     return fmean(row["return/agents"] for row in rows[-5:])
 
 
@@ -47,13 +49,17 @@ def main():
     parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--precision", default="fp32")
     arguments = parser.parse_args()
 
     print(describe_machine())
     missed = []
     with scratch_home(), ThreadPoolExecutor(arguments.jobs) as pool:
         started = {
-            row: [pool.submit(final_return, row, seed) for seed in arguments.seeds]
+            row: [
+                pool.submit(final_return, row, seed, arguments.precision)
+                for seed in arguments.seeds
+            ]
             for row in arguments.rows
         }
         for row, futures in started.items():

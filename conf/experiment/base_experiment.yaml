@@ -41,6 +41,7 @@ off_policy_collected_frames_per_batch: 6000
 off_policy_n_envs_per_worker: 10
 off_policy_n_optimizer_steps: 1000
 off_policy_train_batch_size: 128
+off_policy_actor_lr_scale: 1.0  # the share of lr that a DDPG or SAC policy learns at
 off_policy_sequence_length: 16  # steps in each sample, for a recurrent model
 off_policy_memory_size: 1_000_000
 off_policy_init_random_frames: 0

@@ -1,20 +1,23 @@
-# Short iterations, so that the charts move and commands apply within seconds on a small CPU.
+# Tuned for time to a good return. Iterations are short, so the charts move within seconds.
 defaults:
   - base_experiment
   - _self_
 
 gamma: 0.9
-lr: 3.0e-4
+lr: 1.0e-3
 
 # A VMAS step costs about the same for 60 envs as for 10.
 on_policy_collected_frames_per_batch: 3000
 on_policy_n_envs_per_worker: 60
-on_policy_n_minibatch_iters: 3
-on_policy_minibatch_size: 300
+on_policy_n_minibatch_iters: 4
+on_policy_minibatch_size: 500
 
 off_policy_collected_frames_per_batch: 3000
 off_policy_n_envs_per_worker: 60
-off_policy_n_optimizer_steps: 300
+off_policy_n_optimizer_steps: 200
+off_policy_actor_lr_scale: 0.1  # or it runs to its bounds before the critic knows anything
+polyak_tau: 0.02
+exploration_anneal_frames: 60_000
 
 parallel_collection: auto
 

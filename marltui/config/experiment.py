@@ -55,6 +55,7 @@ class ExperimentConfig(Section):
     off_policy_n_envs_per_worker: Count
     off_policy_n_optimizer_steps: Count
     off_policy_train_batch_size: Count
+    off_policy_actor_lr_scale: Positive
     off_policy_sequence_length: Count
     off_policy_memory_size: Count
     off_policy_init_random_frames: Natural

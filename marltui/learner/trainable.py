@@ -21,7 +21,7 @@ class Trainable(Generic[ModuleT]):
         self.network = network
         self.target = copy.deepcopy(network).requires_grad_(False).eval() if delayed else network
         """What values are bootstrapped from: a delayed copy, or the network itself."""
-        self.blocks = blocks
+        self.blocks, self._lr_scale = blocks, 1.0
         self._experiment = experiment
         device = next(network.parameters()).device
         self.lr = torch.tensor(experiment.lr, device=device)
@@ -45,8 +45,12 @@ class Trainable(Generic[ModuleT]):
 
     def configure(self, experiment: ExperimentConfig) -> None:
         self._experiment = experiment
-        self.lr.fill_(experiment.lr)
+        self.lr.fill_(experiment.lr * self._lr_scale)
         self._limit.fill_(experiment.clip_grad_val or math.inf)
+
+    def slow_down(self, lr_scale: float) -> None:
+        self._lr_scale = lr_scale
+        self.configure(self._experiment)
 
     def gradient_norms(self) -> Tensor:
         gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]

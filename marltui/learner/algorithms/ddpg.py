@@ -20,6 +20,7 @@ class Ddpg(OffPolicy):
         super().__init__(setup)
         self.config = config
         self.add_policy(self.actions.n_continuous, means=list(range(self.actions.n_continuous)))
+        self.policy.slow_down(self.experiment.off_policy_actor_lr_scale)
         # DiCo scales the outputs themselves, so they must be the actions.
         self._squashes = config.use_tanh_mapping and not isinstance(self.policy.network, Dico)
         blocks = block_of_each(config.share_param_critic, self.spec.agents)

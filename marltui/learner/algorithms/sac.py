@@ -31,6 +31,7 @@ class Sac(Stochastic, OffPolicy):
         self.config = config
         self.heads = StochasticHeads(self.actions, config.scale_mapping, config.use_tanh_normal)
         self.add_policy(self.heads.n_outputs)
+        self.policy.slow_down(self.experiment.off_policy_actor_lr_scale)
 
         # A centralised critic has outputs for every agent, or else the partners' choices as input.
         self.n_combinations, n_agents = self.actions.count_combinations(), len(self.spec.agents)

@@ -3,8 +3,10 @@ import copy
 import pytest
 import torch
 
+from marltui.runs.commands import Set
 from tests.learner.support import (
     assert_identical,
+    change,
     iterate,
     make_trainer,
     saved_and_loaded,
@@ -68,7 +70,10 @@ def test_targets_follow_softly_or_in_jumps(soft):
 @pytest.mark.parametrize("length", ["exploration_anneal_frames=32", "max_n_iters=6"])
 def test_exploration_anneals_over_its_frames_or_a_third_of_the_run(length):
     trainer = make_trainer(
-        "algorithm=iddpg", "experiment.exploration_eps_end=0.2", f"experiment.{length}"
+        "algorithm=iddpg",
+        "experiment.exploration_anneal_frames=null",
+        "experiment.exploration_eps_end=0.2",
+        f"experiment.{length}",
     )
     seen = []
     for _ in range(4):
@@ -132,3 +137,11 @@ def test_the_buffer_can_be_left_out_of_a_checkpoint(tmp_path):
     resumed = make_trainer("algorithm=iql")
     resumed.load_state_dict(state)
     assert iterate(resumed)[0]["frames"] == 32
+
+
+@pytest.mark.parametrize(("algorithm", "scale"), [("maddpg", 0.25), ("isac", 0.25), ("iql", 1)])
+def test_an_actor_takes_its_share_of_the_learning_rate_also_once_that_is_set(algorithm, scale):
+    trainer = make_trainer(f"algorithm={algorithm}", "experiment.off_policy_actor_lr_scale=0.25")
+    change(trainer, Set(values={"experiment.lr": 0.5}))
+    rates = {name: module.lr.item() for name, module in trainer.groups["agent"].modules.items()}
+    assert rates == dict.fromkeys(rates, 0.5) | {"policy": 0.5 * scale}
