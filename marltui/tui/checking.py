@@ -8,12 +8,12 @@ from collections.abc import Callable
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
+from marltui.config.dotted import flattened
 from marltui.runs.forecast import Plan
 from marltui.runs.home import check_name
 from marltui.runs.run import Run
 from marltui.tui.draft import Draft
 from marltui.tui.session import Session
-from marltui.tui.settings import flattened
 from marltui.tui.threads import or_why_not
 
 if TYPE_CHECKING:

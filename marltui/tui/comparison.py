@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from string import ascii_uppercase
 
+from marltui.config.dotted import differing, shown
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.browser import Plotted
@@ -12,7 +13,6 @@ from marltui.tui.draw.text import Block, Line, beside, rule, sized
 from marltui.tui.draw.theme import GROUP_COLOURS, series_role
 from marltui.tui.feeds.run import RunFeed, Snapshot
 from marltui.tui.feeds.runs import Entry
-from marltui.tui.settings import differing, shown
 from marltui.tui.threads import in_thread
 
 MOST_RUNS = 2 * GROUP_COLOURS

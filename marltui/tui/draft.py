@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from marltui.config import catalog
+from marltui.config.dotted import spelled
 from marltui.errors import UsageError
-from marltui.tui.settings import spelled
 
 PLACEHOLDERS = {
     "task": "",

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from marltui.config.dotted import spelled
 from marltui.config.live import LIVE, PER_GROUP
 from marltui.errors import MarltuiError
 from marltui.runs.commands import Set
@@ -13,7 +14,6 @@ from marltui.tui.controls import Cursor, Field
 from marltui.tui.dialogs.base import Dialog, choices, entry
 from marltui.tui.draw.text import Block, Line
 from marltui.tui.session import Session
-from marltui.tui.settings import spelled
 
 
 def live_values(config: dict[str, Any], group: str | None) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import Any, Literal
 
+from marltui.config.dotted import flattened
 from marltui.errors import MarltuiError, one_line
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.events import Event
@@ -14,7 +15,6 @@ from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.feeds.history import History, HistoryFeed
 from marltui.tui.feeds.runs import Entry, RunsFeed, read_entry, stamp_of
-from marltui.tui.settings import flattened
 
 Topic = Literal["log", "config", "checkpoints", "neighbours"]
 """What is read only while a tab shows it."""

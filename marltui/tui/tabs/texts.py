@@ -4,10 +4,10 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from marltui.config.dotted import spelled
 from marltui.tui.controls import Scroll, matches, words_of
 from marltui.tui.draw.run import event_parts
 from marltui.tui.draw.text import Block, Line, highlighted, notice, wrap
-from marltui.tui.settings import spelled
 from marltui.tui.tabs.base import Shown, Tab
 
 MOST_CHARACTERS_A_LINE = 4000
