@@ -78,6 +78,7 @@ HEALTHY = [
 
 ORCHARD = [
     *example("orchard", 4),
+    "experiment.loggers=[]",
     "experiment.share_policy_params=true",
     "experiment.train_device=cpu",
     "experiment.evaluation=false",

@@ -13,6 +13,7 @@ TOLERANCE = 0.2
 ORCHARD = [
     "--config",
     Path(__file__).parents[1] / "examples" / "orchard.yaml",
+    "experiment.loggers=[]",
     "experiment.train_device=auto",
     "experiment.max_n_iters=1",
     "experiment.on_policy_n_envs_per_worker=2",

@@ -6,7 +6,12 @@ from pathlib import Path
 from common import describe_machine, scratch_home, train
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-COMMON = ["experiment.train_device=cpu", "experiment.max_n_iters=8", "experiment.evaluation=false"]
+COMMON = [
+    "experiment.train_device=cpu",
+    "experiment.max_n_iters=8",
+    "experiment.evaluation=false",
+    "experiment.loggers=[]",
+]
 
 # Overrides, and the names of the policy's encoder and head in the metrics.
 RUNS = {

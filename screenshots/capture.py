@@ -27,6 +27,7 @@ BATCH = {
 }
 # Small batches, and raw pixels into an unguarded encoder, so that it saturates.
 ORCHARD = [
+    "experiment.loggers=[]",
     "model.guard_encoder=false",
     "model.scale_pixels=false",
     "task.max_steps=48",

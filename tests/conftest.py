@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from marltui.config.compose import compose
@@ -6,6 +8,15 @@ from marltui.runs.home import all_runs
 from marltui.runs.ticket import Ticket
 from marltui.supervisor import launching
 from tests.support import TINY, wait_for
+
+# Set on import, since these libraries read them on theirs. No test may try the network.
+os.environ |= {
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
+os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
 @pytest.fixture(autouse=True)

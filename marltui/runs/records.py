@@ -48,6 +48,8 @@ class Manifest(Versioned):
     algorithm: str
     command_line: list[str]
     working_directory: str
+    imported_from: str | None = None
+    """The folder of BenchMARL's logs, for a run that has only their metrics."""
 
 
 class Ending(Record):

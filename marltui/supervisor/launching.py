@@ -79,7 +79,8 @@ def await_start(run: Run) -> None:
 
 def relaunch(run: Run, command: Command) -> Ticket:
     """Start a new learner on an ended run: to train on, or only to apply a change."""
-    run.manifest()  # refuses a newer format
+    if run.manifest().imported_from:
+        raise MarltuiError(f"{run.id} was imported, so it has metrics but no networks.")
     newest = run.checkpoints.newest()
     if isinstance(command, Resume):
         config = amend(run.config(), command.overrides)

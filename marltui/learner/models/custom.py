@@ -27,7 +27,7 @@ class Custom(nn.Module):
         floats = {name: as_float(tensor) for name, tensor in inputs.items()}
         first = next(iter(floats.values()))
         outputs = self.own(first if len(floats) == 1 else floats)
-        expected = (len(first), self._n_outputs)
+        expected = (first.shape[0], self._n_outputs)
         if not isinstance(outputs, Tensor) or outputs.shape != expected:
             given = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
             raise UsageError(f"{self._reference} returned {given}, and should return {expected}.")

@@ -62,7 +62,8 @@ class Network(nn.Module):
         """Also returns the memory after the last step. It is `[batch, agents, memory_size]`."""
         inputs = self._inputs(view, {name: x for name, x in given.items() if x.shape[-1]})
         if memory is None:
-            memory = torch.zeros(len(view.alive), 1, self.memory_size, device=view.alive.device)
+            # Not `len`, which would fix an exported policy's batch size.
+            memory = torch.zeros(view.alive.shape[0], 1, self.memory_size, device=view.alive.device)
         memories = list(memory.split([stage.memory_size for stage in self._stages], -1))
         for position, stage in enumerate(self._stages):
             outputs, memories[position] = stage(inputs, view, memories[position])

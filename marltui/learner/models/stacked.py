@@ -56,9 +56,7 @@ class Stacked(nn.Module):
             )
         if n_blocks == 1:
             return self._call_together({path: x.squeeze(0) for path, x in stacks.items()}, inputs)
-        first = leaves(inputs)[0]
-        few = first.is_cuda or first.shape[:-1].numel() < first.shape[1] * LEAST_ROWS_TO_LOOP
-        if self.vectorise and few and n_blocks == len(self.blocks):
+        if self.vectorise and n_blocks == len(self.blocks) and _has_few_rows(leaves(inputs)[0]):
             call = vmap(self._call, in_dims=(0, 1), out_dims=1, randomness="different")
             return call(stacks, self._for_each_agent(inputs))
 
@@ -163,6 +161,10 @@ def is_opaque(values: Tensor) -> bool:
     """Whether these are plain values on a CPU, with no `vmap` or probe following them."""
     followed = torch._C._are_functorch_transforms_active() or torch._C._len_torch_function_stack()
     return values.is_cpu and not followed
+
+
+def _has_few_rows(inputs: Tensor) -> bool:
+    return inputs.is_cuda or inputs.shape[:-1].numel() < inputs.shape[1] * LEAST_ROWS_TO_LOOP
 
 
 def _slots_of(module: nn.Module) -> dict[str, tuple[dict[str, Any], str]]:
