@@ -1,0 +1,1 @@
+"""Statistics across runs, and other tools' file formats. Needs no torch."""

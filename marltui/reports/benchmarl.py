@@ -1,0 +1,152 @@
+"""Reading what BenchMARL's csv logger wrote. Its pickles are never opened, and no text is run."""
+
+import ast
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marltui import formatting
+from marltui.errors import UsageError
+from marltui.reports import marl_eval
+from marltui.runs.metrics import ITERATION, POINT, Series
+
+_COUNTER = "counters_total_frames"
+# From a file's name to marltui's key. The first that matches holds; GROUP is any group's name.
+_KEYS = {
+    _COUNTER: "frames",
+    "timers_total_time": "time",
+    "timers_collection_time": "time/collect",
+    "timers_evaluation_time": "time/evaluate",
+    "collection_GROUP_reward_episode_reward_mean": r"return/\1",
+    "eval_GROUP_reward_episode_reward_mean": r"eval_return/\1",
+    "train_GROUP_grad_norm_loss_(?:objective|actor)": r"grad_norm/\1/policy",
+    "train_GROUP_grad_norm_loss_(?:critic|value|qvalue)": r"grad_norm/\1/critic",
+    "train_GROUP_grad_norm_loss": r"grad_norm/\1",
+    "train_GROUP_loss_(.+)": r"loss/\1/\2",
+    "train_GROUP_loss": r"loss/\1/td",
+    "train_GROUP_(entropy|alpha)": r"\2/\1",
+    "train_GROUP_kl_approx": r"ppo/\1/kl",
+    "train_GROUP_(clip_fraction|explained_variance)": r"ppo/\1/\2",
+    "(.+)": r"benchmarl/\1",
+}
+_NAMES_A_GROUP = re.compile(
+    r"(?:collection|eval)_(.+?)_reward_episode_reward_mean|train_(.+?)_(?:grad_norm_)?loss(?:_.+)?"
+)
+
+
+class Experiment(NamedTuple):
+    name: str
+    folder: Path
+    config: dict[str, Any]
+    groups: list[str]
+    history: dict[str, Series]
+    damage: str
+    """A sentence on the lines that couldn't be read, if there are any."""
+
+
+def find(folder: Path) -> list[Path]:
+    """The `scalars` folder of each experiment in or under this one."""
+    if not folder.is_dir():
+        raise UsageError(f"There is no folder {folder}.")
+    if not (found := sorted(file.parent for file in folder.resolve().rglob(f"{_COUNTER}.csv"))):
+        raise UsageError(
+            f"There are no CSV logs of BenchMARL's under {folder}. It writes them from the "
+            "end of its first iteration, if experiment.loggers has csv."
+        )
+    return found
+
+
+def read(scalars: Path) -> Experiment:
+    files = {file.stem: _read_points(file) for file in sorted(scalars.glob("*.csv"))}
+    if not len(counter := files[_COUNTER][0]):
+        raise UsageError(f"{scalars / _COUNTER}.csv has no line of iteration,value.")
+    groups, rows = _groups_in(files), counter["iteration"]
+    history = {ITERATION: np.array([(at, at) for at in rows], POINT)}
+    for name, (points, _) in files.items():
+        # The counter is written last, so an iteration without one wasn't finished.
+        if len(points := points[np.isin(points["iteration"], rows)]):
+            history[_key(name, groups)] = points
+    logs = scalars.parent
+    unreadable = sum(count for _, count in files.values())
+    damage = f"Passed over {formatting.counted(unreadable, 'unreadable line')}." * bool(unreadable)
+    return Experiment(logs.name, logs, _config(logs), groups, history, damage)
+
+
+def _read_points(file: Path) -> tuple[Series, int]:
+    """Also returns how many lines it couldn't read."""
+    points: list[tuple[int, float]] = []
+    unreadable = 0
+    for line in file.read_text(errors="replace").splitlines():
+        try:
+            step, value = line.split(",")
+            point = int(step) + 1, float(value)  # BenchMARL counts from 0
+        except ValueError:
+            point = 0, 0.0
+        if not 0 < point[0] < 2**32:
+            unreadable += 1
+            continue
+        while points and points[-1][0] >= point[0]:  # it was restored, and wrote those again
+            points.pop()
+        points.append(point)
+    return np.array(points, POINT), unreadable
+
+
+def _groups_in(names: Iterable[str]) -> list[str]:
+    matches = filter(None, map(_NAMES_A_GROUP.fullmatch, names))
+    return sorted({match[1] or match[2] for match in matches})
+
+
+def _key(name: str, groups: list[str]) -> str:
+    any_group = f"({'|'.join(map(re.escape, groups))})"
+    matches = ((re.fullmatch(x.replace("GROUP", any_group), name), key) for x, key in _KEYS.items())
+    return next(match.expand(key) for match, key in matches if match)
+
+
+def _config(logs: Path) -> dict[str, Any]:
+    """In marltui's sections. What the folder doesn't say is `unknown`, or left out."""
+    told: dict[str, Any] = {}
+    for file in logs.parent.glob(f"{logs.name}.json"):
+        keys = ("environment_name", "task_name", "algorithm_name", "seed")
+        names = (name.removeprefix("seed_") for name in marl_eval.names_in(file))
+        told |= dict(zip(keys, map(_parsed, names), strict=False))
+    for file in logs.glob("texts/hparams0.txt"):
+        lines = (line.partition(": ") for line in file.read_text(errors="replace").splitlines())
+        told |= {key: _parsed(text) for key, _, text in lines}
+
+    def values(section: str) -> dict[str, Any]:
+        given = told.get(f"{section}_config")
+        return {k: x for k, x in given.items() if k[:1] != "_"} if isinstance(given, dict) else {}
+
+    config: dict[str, Any] = {"seed": told.get("seed")}
+    for section in ("task", "algorithm", "model", "critic_model"):
+        config[section] = values(section) | {"name": str(told.get(f"{section}_name", "unknown"))}
+    if family := told.get("environment_name"):
+        config["task"]["name"] = f"{family}/{config['task']['name']}"
+    return config | {"experiment": values("experiment"), "launcher": {}}
+
+
+def _parsed(text: str) -> Any:
+    """From a `repr`. A class becomes its name, and any other object stays text."""
+    text = re.sub(
+        r"<class '([\w.]+)'>", r"'\1'", re.sub(r"(?<=torch\.nn\.)modules\.\w+\.", "", text)
+    )
+    try:
+        return _value(ast.parse(text, mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return text
+
+
+def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.Dict):
+        pairs = zip(node.keys, node.values, strict=True)
+        return {str(_value(key)): _value(inner) for key, inner in pairs if key}
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_value(item) for item in node.elts]
+    with suppress(ValueError, TypeError):
+        if isinstance(value := ast.literal_eval(node), str | int | float | None):
+            return value
+    return ast.unparse(node)

@@ -1,0 +1,136 @@
+"""Runs, grouped into variants and compared, with a note on whatever weakens the comparison."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from marltui import formatting
+from marltui.errors import MarltuiError, UsageError, one_line, suggest
+from marltui.reports.results import Result, results_of
+from marltui.reports.samples import Sample, read_sample
+from marltui.reports.statistics import CONFIDENCE
+from marltui.reports.variants import Variant, into_variants
+from marltui.runs.records import State
+from marltui.runs.run import Run
+
+# With fewer, a bootstrap's interval is far narrower than the truth.
+ENOUGH_SEEDS = 5
+MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Report:
+    metric: str
+    variants: list[Variant]
+    results: list[Result]
+    notes: list[str]
+    confidence: float = CONFIDENCE
+
+    def label(self, variant: str) -> str:
+        return next(each.label for each in self.variants if each.name == variant)
+
+
+def compare(runs: Sequence[Run], metric: str = "return", frames: int | None = None) -> Report:
+    """Scored at `frames`; by default, where each task's shortest run ends."""
+    samples, notes = _read(runs, metric)
+    if short := [x.run for x in samples if x.frames < (frames or 0)]:
+        if len(short) == len(samples):
+            raise UsageError(f"The longest run has {max(x.frames for x in samples)} frames.")
+        notes.append(f"Left out, with fewer than {frames} frames: {_some(short)}.")
+        samples = [sample for sample in samples if sample.run not in short]
+
+    tasks = {sample.task: [x for x in samples if x.task == sample.task] for sample in samples}
+    lengths = {task: frames or min(x.frames for x in own) for task, own in tasks.items()}
+    if frames is None:
+        notes += _unequal_lengths(tasks.values())
+    begun = [_up_to(sample, lengths[sample.task]) for sample in samples]
+    if late := [
+        x.run for x, y in zip(samples, begun, strict=True) if len(y.tracks) < len(x.tracks)
+    ]:
+        notes.append(f"Left out, with no {metric} by the time of scoring: {_some(late)}.")
+    samples = [sample for sample in begun if sample.tracks]
+    if not samples:
+        raise UsageError(f"None of these runs has a {metric} within {frames} frames.")
+
+    variants = into_variants({sample.run: sample.settings for sample in samples})
+    notes += [*_few_seeds(samples, variants), *_unfinished(samples)]
+    return Report(metric, variants, list(results_of(samples, variants, lengths)), notes)
+
+
+def _read(runs: Sequence[Run], metric: str) -> tuple[list[Sample], list[str]]:
+    by_folder = {run.path.resolve(): run for run in runs}
+    ids = Counter(run.id for run in by_folder.values())
+    samples, notes = [], []
+    for run in by_folder.values():
+        name = run.id if ids[run.id] == 1 else str(run.path)
+        try:
+            samples.append(read_sample(run, name, metric))
+        except (MarltuiError, OSError) as error:
+            notes.append(f"Left out {name}. {one_line(error)}")
+    if not any(sample.tracks for sample in samples):
+        raise UsageError(" ".join([_why_none(metric, samples), *notes[:1]]))
+    if lacking := [sample.run for sample in samples if not sample.tracks]:
+        notes.append(f"Left out, with no {metric}: {_some(lacking)}.")
+    return [sample for sample in samples if sample.tracks], notes
+
+
+def _why_none(metric: str, samples: Sequence[Sample]) -> str:
+    parts = (key.split("/") for sample in samples for key in sample.keys)
+    known = dict.fromkeys("/".join([family, *rest[1:]]) for family, *rest in parts if rest)
+    reasons = {
+        "return": "That takes an episode that has ended.",
+        "eval_return": "That takes an evaluation: see experiment.evaluation_interval.",
+    }
+    return f"None of these runs has a {metric}. {reasons.get(metric) or suggest(metric, known)}"
+
+
+def _up_to(sample: Sample, frames: int) -> Sample:
+    """With only the tracks that have begun by then."""
+    return sample._replace(tracks={g: x for g, x in sample.tracks.items() if x.frames[0] <= frames})
+
+
+def _unequal_lengths(tasks: Iterable[Sequence[Sample]]) -> Iterator[str]:
+    for samples in tasks:
+        least, most = min(x.frames for x in samples), max(x.frames for x in samples)
+        if least < most:
+            shortest = _some([sample.run for sample in samples if sample.frames == least])
+            yield (
+                f"Unequal lengths on {samples[0].task}: runs have up to {most} frames, and all are "
+                f"scored at the {least} of {shortest}."
+            )
+
+
+def _few_seeds(samples: Sequence[Sample], variants: Sequence[Variant]) -> Iterator[str]:
+    by_run = {sample.run: sample for sample in samples}
+    fewest: dict[str, int] = {}
+    for variant in variants:
+        own = [by_run[run] for run in variant.runs]
+        fewest[variant.name] = min(Counter(sample.task for sample in own).values())
+        uses = Counter((sample.task, sample.seed) for sample in own)
+        if twins := [sample.run for sample in own if uses[sample.task, sample.seed] > 1]:
+            yield f"{variant.name} counts a seed twice, which narrows its interval: {_some(twins)}."
+    if single := _having(fewest, range(1, 2)):
+        yield f"Too few seeds for an interval: {single}."
+    if few := _having(fewest, range(2, ENOUGH_SEEDS)):
+        yield f"Too few seeds: {few}. With fewer than {ENOUGH_SEEDS}, intervals are too narrow."
+
+
+def _having(counts: Mapping[str, int], among: range) -> str:
+    return _some([f"{name} has {count}" for name, count in counts.items() if count in among])
+
+
+def _unfinished(samples: Sequence[Sample]) -> Iterator[str]:
+    if live := [sample.run for sample in samples if not sample.state.ended]:
+        yield f"Still live: {_some(live)}."
+    for state in (State.FAILED, State.LOST):
+        if ended := [sample.run for sample in samples if sample.state is state]:
+            yield f"Counted, though {state}: {_some(ended)}."
+    for sample in samples:
+        if sample.non_finite:
+            values = formatting.counted(sample.non_finite, "value")
+            yield f"Left out of {sample.run}, as NaN or infinite: {values}."
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more

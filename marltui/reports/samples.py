@@ -1,0 +1,90 @@
+"""What a comparison takes from one run: a curve for each group of agents, along the frames."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from marltui.reports.statistics import Floats
+from marltui.reports.variants import Settings, settings_of
+from marltui.runs.metrics import MetricReader
+from marltui.runs.records import State
+from marltui.runs.run import Run
+
+# A score is the mean over this last share of the frames.
+SCORED_SHARE = 0.1
+MOST_POINTS = 100
+
+
+class Track(NamedTuple):
+    frames: Floats
+    values: Floats
+
+    def score(self, frames: float) -> float:
+        """With no value in the stretch that counts, the last one before it stands in."""
+        start, stop = np.searchsorted(self.frames, [frames * (1 - SCORED_SHARE), frames], "right")
+        return float(self.values[min(start, stop - 1) : stop].mean())
+
+    def on(self, grid: Floats) -> Floats:
+        """At each point, the mean of the values since the point before."""
+        stops = np.searchsorted(self.frames, grid, "right")
+        counts = np.diff(stops, prepend=max(stops[0] - 1, 0))
+        sums = np.append(0, self.values.cumsum())
+        means = (sums[stops] - sums[stops - counts]) / np.maximum(counts, 1)
+        return np.where(counts, means, np.interp(grid, self.frames, self.values))
+
+
+class Sample(NamedTuple):
+    run: str
+    state: State
+    task: str
+    seed: object
+    settings: Settings
+    frames: int
+    tracks: dict[str, Track]
+    """By group, for those that have the metric."""
+    keys: list[str]
+    """All of the run's metrics."""
+    non_finite: int
+    """How many values the tracks leave out."""
+
+
+def key_of(metric: str, group: str) -> str:
+    """`return` is `return/G`, and `loss/critic` is `loss/G/critic`."""
+    family, slash, part = metric.partition("/")
+    return f"{family}/{group}{slash}{part}"
+
+
+def read_sample(run: Run, name: str, metric: str) -> Sample:
+    task, status = run.manifest().task, run.status()
+    groups = {key_of(metric, group): group for group in status.groups}
+    reader = MetricReader(run.metrics_path, lambda key: key == "frames" or key in groups)
+    series = reader.read()
+    tracks, non_finite, counter = {}, 0, series.get("frames")
+    for key, group in groups.items():
+        if key in series and counter is not None:
+            points = series[key][np.isfinite(series[key]["value"])]
+            non_finite += len(series[key]) - len(points)
+            if len(points):
+                frames = np.interp(points["iteration"], counter["iteration"], counter["value"])
+                tracks[group] = Track(frames, points["value"])
+    return Sample(
+        run=name,
+        state=status.state,
+        task=task,
+        seed=run.config().get("seed"),
+        settings=settings_of(run),
+        frames=0 if counter is None else int(counter["value"][-1]),
+        tracks=tracks,
+        keys=reader.keys(),
+        non_finite=non_finite,
+    )
+
+
+def common_grid(tracks: Sequence[Track]) -> Floats:
+    """Where the sparsest has values, as far as all the others reach."""
+    start, stop = max(x.frames[0] for x in tracks), min(x.frames[-1] for x in tracks)
+    inside = (x.frames[(start <= x.frames) & (x.frames <= stop)] for x in tracks)
+    grid = min(filter(len, inside), key=len, default=np.empty(0))
+    step = -(-len(grid) // MOST_POINTS) or 1
+    return grid[::-step][::-1]

@@ -1,0 +1,81 @@
+"""The estimates of Agarwal et al. (2021), for the few seeds that an experiment can afford.
+
+Scores come in strata, one for each task: an array with a row for each run. A bootstrap redraws the
+runs within each stratum. Unlike in rliable, the strata may differ in size.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Strata = Sequence[Floats]
+
+CONFIDENCE = 0.95
+RESAMPLES = 10_000
+# For curves and pairs, of which there are many.
+FEWER_RESAMPLES = 2_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float | None = None
+    """With `high`, the interval. A single run gives none."""
+    high: float | None = None
+
+
+def iqm(scores: Floats) -> Floats:
+    """The mean of the middle half, along the last axis."""
+    count = scores.shape[-1]
+    middle: Floats = np.sort(scores)[..., count // 4 : count - count // 4]
+    return np.asarray(middle.mean(-1))
+
+
+def interquartile_mean(strata: Strata, resamples: int = RESAMPLES) -> Estimate:
+    [estimate] = interquartile_means([scores[:, None] for scores in strata], resamples)
+    return estimate
+
+
+def interquartile_means(strata: Strata, resamples: int = FEWER_RESAMPLES) -> list[Estimate]:
+    """At each point of `[runs, points]`. A run is redrawn whole, with all its points."""
+    scores, generator = np.concatenate(strata), np.random.default_rng(0)
+    if not _can_vary(strata):
+        return [Estimate(float(value)) for value in iqm(scores.T)]
+    firsts = np.cumsum([0, *map(len, strata)])
+    draws = np.hstack(
+        [
+            first + generator.integers(len(each), size=(resamples, len(each)))
+            for first, each in zip(firsts, strata, strict=False)
+        ]
+    )
+    return [_with_interval(float(iqm(point)), iqm(point[draws])) for point in scores.T]
+
+
+def probability_of_improvement(
+    one: Strata, other: Strata, resamples: int = FEWER_RESAMPLES
+) -> Estimate:
+    """That a run of `one` beats a run of `other`, as a mean over the tasks. A tie counts half."""
+    generator = np.random.default_rng(0)
+
+    def shares(count: int) -> Floats:
+        """How much of each resample each run makes up."""
+        return generator.multinomial(count, np.full(count, 1 / count), resamples) / count
+
+    wins = [(np.sign(x[:, None] - y) + 1) / 2 for x, y in zip(one, other, strict=True)]
+    value = float(np.mean([table.mean() for table in wins]))
+    if not (_can_vary(one) and _can_vary(other)):
+        return Estimate(value)
+    redrawn = [(shares(len(table)) @ table * shares(len(table.T))).sum(1) for table in wins]
+    return _with_interval(value, np.mean(redrawn, 0).round(12))
+
+
+def _can_vary(strata: Strata) -> bool:
+    return any(len(scores) > 1 for scores in strata)
+
+
+def _with_interval(value: float, redrawn: Floats) -> Estimate:
+    low, high = np.quantile(redrawn, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return Estimate(value, float(low), float(high))

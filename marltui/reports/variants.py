@@ -1,0 +1,106 @@
+"""Which runs are the same experiment on other seeds, and which settings tell the rest apart."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Any
+
+from marltui.config.dotted import flattened, shown, spelled
+from marltui.runs.commands import Command, Resume, Set
+from marltui.runs.run import Run
+
+Settings = Mapping[str, Any]
+
+# These say where a run trains, for how long and what it writes down, but not what it learns.
+_INCIDENTAL = re.compile(
+    r"seed|launcher\..*|experiment\.(\w+_device|threads|kernels|capture|max_n_\w+"
+    r"|evaluation(_interval|_episodes)?|render|loggers|project_name|wandb_extra_kwargs.*"
+    r"|parallel_collection|create_json|save_folder|restore_\w+|\w*checkpoint\w*)"
+)
+_SECTIONS = ("experiment", "task", "algorithm", "model", "critic_model")
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    """A letter."""
+    settings: dict[str, Any]
+    """Only those that tell it from another."""
+    runs: list[str]
+
+    @property
+    def label(self) -> str:
+        pairs = (f"{_short(key)}={spelled(value)}" for key, value in self.settings.items())
+        return " ".join(pairs) or "as launched"
+
+
+def settings_of(run: Run) -> Settings:
+    """As launched, with two more: how it was steered since, and what trained it."""
+    launched = flattened(run.launch_config())
+    settings = {
+        key: value
+        for key, value in launched.items()
+        if not _INCIDENTAL.fullmatch(key)
+        if value is not None or not key.startswith("groups.")  # there, null is the run's value
+    }
+    changes = [
+        f"{command} at {change.iteration}"
+        for change in run.progress().changes
+        if change.scheduled is None and (command := _essence(change.command))
+    ]
+    if changes:
+        settings["changes"] = ", ".join(changes)
+    if run.manifest().imported_from:
+        settings["source"] = "benchmarl"
+    return settings
+
+
+def into_variants(runs: Mapping[str, Settings]) -> list[Variant]:
+    """In the order of their first runs. Runs that differ only in their task are one variant."""
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    keys = dict.fromkeys(key for settings in runs.values() for key in settings)
+    for settings in runs.values():
+        for key in keys:
+            # A section's own key is missing only from a config that is older than the key.
+            if key in settings or key.rpartition(".")[0] not in _SECTIONS:
+                values[key, _option(settings, key)].add(shown(settings, key))
+
+    variants: dict[str, Variant] = {}
+    for name, settings in runs.items():
+        telling = {
+            key: settings[key]
+            for key in keys
+            if key != "task.name" and settings.get(key, {}) != {}
+            if len(values[key, _option(settings, key)]) > 1
+        }
+        blank = Variant(_letter(len(variants)), telling, [])
+        variants.setdefault(spelled(telling), blank).runs.append(name)
+    return list(variants.values())
+
+
+def _option(settings: Settings, key: str) -> str:
+    """The choice that a key comes with. Between two algorithms, only their names tell."""
+    section, _, rest = key.partition(".")
+    return "" if rest == "name" else str(settings.get(f"{section}.name", ""))
+
+
+def _essence(command: Command) -> str:
+    """A change without its incidental settings. Empty if it has no others."""
+    if isinstance(command, Resume):
+        keyed = ((text.lstrip("+").partition("=")[0], text) for text in command.overrides)
+        return " ".join(text for key, text in keyed if not _INCIDENTAL.fullmatch(key))
+    if isinstance(command, Set):
+        kept = {key: x for key, x in command.values.items() if not _INCIDENTAL.fullmatch(key)}
+        return str(Set(values=kept, group=command.group)) if kept else ""
+    return str(command)
+
+
+def _short(key: str) -> str:
+    return key.removeprefix("experiment.").removesuffix(".name")
+
+
+def _letter(position: int) -> str:
+    rounds, letter = divmod(position, len(ascii_uppercase))
+    return ascii_uppercase[letter] + (str(rounds + 1) if rounds else "")
