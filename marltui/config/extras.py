@@ -1,4 +1,4 @@
-"""Which optional packages a task or a model needs, found without importing them."""
+"""Which optional packages a task, a model or a logger needs, found without importing them."""
 
 import sys
 from importlib.util import find_spec
@@ -26,8 +26,16 @@ class Extra(NamedTuple):
         then = " && marltui setup meltingpot" if self.name == "meltingpot" else ""
         return f"pip install '.[{self.name}]'{then}"
 
+    def require(self, subject: str, otherwise: str = "") -> None:
+        if not self.installed:
+            way_out = f"In marltui's folder: {self.install_step}"
+            raise UsageError(f"{subject} needs the {self.name} extra{otherwise}. {way_out}")
 
+
+FIGURES = Extra("figures", ("matplotlib",))
+ONNX = Extra("onnx", ("onnx", "onnxscript"))
 _GNN = Extra("gnn", ("torch_geometric",))
+_BY_LOGGER = {name: Extra(name, (name,)) for name in ("tensorboard", "wandb", "mlflow")}
 _BY_TASK = {
     "pettingzoo/custom": Extra("pettingzoo", ("pettingzoo",)),
     "pettingzoo/multiwalker": Extra("pettingzoo", ("pettingzoo", "Box2D", "pygame")),
@@ -52,12 +60,11 @@ def extra_for(task: str) -> Extra | None:
 
 
 def check_installed(config: Config) -> None:
-    needed = {f"task={config.task.name}": extra_for(config.task.name)}
+    if extra := extra_for(config.task.name):
+        extra.require(f"task={config.task.name}")
     for each in (config, *map(config.for_group, config.groups)):
         if any(stage.name == "gnn" for stage in each.model.stages + each.critic_model.stages):
-            needed["The GNN"] = _GNN
-    for subject, extra in needed.items():
-        if extra is not None and not extra.installed:
-            raise UsageError(
-                f"{subject} needs the {extra.name} extra. In marltui's folder: {extra.install_step}"
-            )
+            _GNN.require("The GNN")
+    for name in config.experiment.loggers:
+        if extra := _BY_LOGGER.get(name):
+            extra.require(f"The {name} logger", ", or else take it out of experiment.loggers")

@@ -2,15 +2,16 @@
 
 from collections import deque
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from marltui.config.validation import validate
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.checkpointing import Checkpointer
-from marltui.learner.csv_logger import CsvLogger
 from marltui.learner.diversity import snd
+from marltui.learner.loggers.base import Row
+from marltui.learner.loggers.follower import Position
+from marltui.learner.loggers.outputs import Outputs
 from marltui.learner.models.dico import Dico
 from marltui.learner.monitor import Monitor
 from marltui.learner.reporter import Reporter
@@ -35,7 +36,7 @@ class Recorder:
         self._saved_id: str | None = None
         self._segment: int | None = None
         self._metrics: MetricWriter | None = None
-        self._csv: CsvLogger | None = None
+        self.outputs = Outputs(run, trainer.config, partial(reporter.event, "notice"))
         self._monitor = Monitor(run, reporter, trainer)
         self._saved_iteration = 0
         self._recent_fps: deque[float] = deque(maxlen=20)
@@ -53,6 +54,7 @@ class Recorder:
     def branch(self) -> MetricWriter:
         """Cut the history at the checkpoint that was restored, and go on from there."""
         writer = self._reporter.write(partial(self._branch, self._trainer.iteration))
+        self.outputs.move_to(Position(writer.segment, self._trainer.iteration))
         self._monitor.start_from(MetricReader(self.run.metrics_path).read())
         self._monitor.examine()
         return writer
@@ -60,16 +62,17 @@ class Recorder:
     def record(self, metrics: dict[str, float]) -> None:
         iteration = self._trainer.iteration
 
-        def append(writer: MetricWriter) -> None:
+        def append(writer: MetricWriter) -> Position:
             writer.append(iteration, metrics)
-            if self._csv is not None:
-                self._csv.append(iteration, metrics)
+            return Position(writer.segment, iteration)
 
         self._reporter.check_ownership()
-        self._reporter.disk.patiently(
+        position = self._reporter.disk.patiently(
             partial(append, self._metrics or self.branch()),
             again=lambda: append(self._branch(iteration - 1)),  # which cuts off the broken row
         )
+        episodes = {g: x.double().mean(1).tolist() for g, x in self._trainer.evaluated.items()}
+        self.outputs.move_to(position, Row(iteration, metrics, episodes))
         self._reporter.write(self.checkpointer.keep_up)
         self._recent_fps.append(metrics["fps"])
         self._monitor.add(iteration, metrics)
@@ -130,15 +133,8 @@ class Recorder:
         return saved
 
     def _branch(self, iteration: int) -> MetricWriter:
-        run, experiment = self.run, self._trainer.experiment
-        self._metrics = MetricWriter(run.metrics_path, self._segment, iteration)
+        self._metrics = MetricWriter(self.run.metrics_path, self._segment, iteration)
         self._segment = self._metrics.segment
-        if "csv" in experiment.loggers:
-            elsewhere = (
-                experiment.save_folder and Path(experiment.save_folder).expanduser() / run.id
-            )
-            folder = run.manifest().working_directory / Path(elsewhere or run.path)
-            self._csv = CsvLogger(folder, MetricReader(run.metrics_path).read())
         return self._metrics
 
     def _progress_of(self, group: Algorithm) -> GroupProgress:

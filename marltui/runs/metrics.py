@@ -60,6 +60,21 @@ def _join(parts: Sequence[Series]) -> Series:
     return filled[0] if len(filled) == 1 else np.frombuffer(b"".join(x.data for x in filled), POINT)
 
 
+def rows_of(columns: Mapping[str, Series], first: int = 1) -> Iterator[dict[str, float]]:
+    """A history as one mapping an iteration."""
+    columns = {key: points[_count_up_to(points, first - 1) :] for key, points in columns.items()}
+    next_point = dict.fromkeys(columns, 0)
+    for iteration, _ in columns.get(ITERATION, np.empty(0, POINT)).tolist():
+        row = {}
+        for key, points in columns.items():
+            if next_point[key] < len(points):
+                at, value = points.item(next_point[key])
+                if at == iteration:
+                    row[key] = value
+                    next_point[key] += 1
+        yield row
+
+
 class MetricWriter:
     def __init__(self, folder: Path, parent: int | None = None, after_iteration: int = 0) -> None:
         self._folder = folder
@@ -156,17 +171,11 @@ class MetricReader:
 
     def rows(self, first: int = 1) -> Iterator[dict[str, float]]:
         """The same, as one mapping an iteration."""
-        columns = self.read(first)
-        next_point = dict.fromkeys(columns, 0)
-        for iteration, _ in columns.get(ITERATION, np.empty(0, POINT)).tolist():
-            row = {}
-            for key, points in columns.items():
-                if next_point[key] < len(points):
-                    at, value = points.item(next_point[key])
-                    if at == iteration:
-                        row[key] = value
-                        next_point[key] += 1
-            yield row
+        return rows_of(self.read(first))
+
+    def holds(self, segment: int, iteration: int) -> bool:
+        """Whether a checkpoint that was taken there is on the way to the present."""
+        return any(number == segment and iteration <= end for number, _, end in self._chain())
 
     def _chain(self) -> list[tuple[int, list[str], int]]:
         """The history's segments, oldest first, each with its keys and its last iteration."""

@@ -1,27 +1,26 @@
 """`experiment.loggers=[csv]`: a file of `iteration,value` lines for each metric."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
-from marltui.runs.metrics import Series
+from marltui.learner.loggers.base import History, Logger, Row, Subject
+from marltui.runs.metrics import ITERATION
 
 
-class CsvLogger:
-    def __init__(self, folder: Path, history: Mapping[str, Series]) -> None:
-        """Starts from the run's history, so that a resume repeats no line."""
-        self._folder = folder / "scalars"
+class CsvLogger(Logger):
+    def __init__(self, subject: Subject, history: History) -> None:
+        self._folder = subject.folder / "scalars"
         self._folder.mkdir(parents=True, exist_ok=True)
         for stale in self._folder.glob("*.csv"):
             stale.unlink()
         for key, points in history.items():
-            if key != "iteration":
+            if key != ITERATION:
                 self._path(key).write_text("".join(f"{at},{x}\n" for at, x in points.tolist()))
 
-    def append(self, iteration: int, values: Mapping[str, float]) -> None:
-        for key, value in values.items():
+    def append(self, row: Row) -> None:
+        for key, value in row.values.items():
             with self._path(key).open("a") as file:
-                file.write(f"{iteration},{float(value)}\n")
+                file.write(f"{row.iteration},{float(value)}\n")
 
     def _path(self, key: str) -> Path:
         return self._folder / (re.sub(r"[^\w.-]", "_", key) + ".csv")
