@@ -28,7 +28,10 @@ LAST_FILM_SECONDS = 45
 def train(run: Run, reporter: Reporter, lifeline: Lifeline) -> None:
     learner = _Learner(run, reporter, lifeline)
     with closing(learner.trainer):
-        ending = learner.run_errand() if run.lifecycle().errand else learner.train()
+        try:
+            ending = learner.run_errand() if run.lifecycle().errand else learner.train()
+        finally:
+            learner.outputs.close(while_waiting=lifeline.beat)
         learner.filmer.close(LAST_FILM_SECONDS if ending.state is State.FINISHED else 0)
         reporter.publish(ending=ending)  # before closing, in case a simulator hangs in that
 
@@ -57,6 +60,7 @@ class _Learner:
         self.trainer.patiently = reporter.disk.patiently
         self.filmer = Filmer(run, partial(reporter.event, "notice"))
         self._recorder = Recorder(run, reporter, self.trainer)
+        self.outputs = self._recorder.outputs
         self._steerer = Steerer(self.trainer, self._recorder, reporter)
         self._steerer.safe_point = lifeline.beat
         if origin is not None:

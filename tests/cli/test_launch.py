@@ -6,11 +6,11 @@ from tests.support import TINY, learning_only, marltui, marltui_json
 
 def test_a_run_trains_to_its_end_and_reports_in_the_documented_shapes():
     filmed = ["experiment.render=true", "experiment.evaluation_interval=48"]
-    unbuilt = "experiment.create_json=true"
-    done = marltui("launch", *TINY, "experiment.max_n_iters=3", unbuilt, *filmed)
+    late = "schedule=[{iteration:9,share:false}]"
+    done = marltui("launch", *TINY, "experiment.max_n_iters=3", late, *filmed)
     assert (find_run("last").path / "episodes" / "i3.gif").read_bytes().startswith(b"GIF")
     assert "iteration 3/3" in done.stdout
-    assert done.stderr.count("experiment.create_json") == 1
+    assert done.stderr.count("before its schedule's 9") == 1
 
     status = marltui_json("status", "last")
     assert marltui_json("ls") == [status]

@@ -112,9 +112,10 @@ def test_a_run_ends_at_whichever_limit_comes_first(iterations, frames, left):
     assert config.iterations_left(0, 0) == left
 
 
-def test_unbuilt_settings_are_named_together():
-    assert notices(compose(["experiment.loggers=[mlflow]", "experiment.create_json=true"])) == [
-        "Not supported yet, so without effect: experiment.create_json, the mlflow logger."
+def test_a_json_that_would_stay_empty_is_said():
+    assert notices(compose(["experiment.create_json=true"])) == []
+    assert notices(compose(["experiment.create_json=true", "experiment.max_n_iters=39"])) == [
+        "experiment.create_json has nothing to write, as the run has no evaluation."
     ]
 
 

@@ -19,7 +19,7 @@ def test_a_benchmarl_file_is_taken_as_it_is():
     experiment = config.experiment
     assert (experiment.lr, experiment.adam_eps, experiment.max_n_frames) == (2.5e-4, 1e-6, 10**7)
     assert (experiment.share_policy_params, experiment.polyak_tau) == (False, 0.005)
-    assert notices(config) == ["Not supported yet, so without effect: the wandb logger."]
+    assert (experiment.loggers, notices(config)) == (["wandb", "csv"], [])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
