@@ -1,5 +1,6 @@
 """The command table, and the place where an error becomes a few lines and an exit code."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -9,9 +10,12 @@ from marltui import __version__
 from marltui.cli import (
     attaching,
     changing,
+    comparing,
+    completion,
     control,
     diagnosis,
     evaluation,
+    exchanging,
     inspection,
     launch,
     playing,
@@ -21,8 +25,19 @@ from marltui.cli import (
 )
 from marltui.errors import MarltuiError
 
+_HELP = """Launch, watch and steer multi-agent reinforcement learning runs.
+
+\b
+Examples:
+  marltui                                   the dashboard of all runs
+  marltui launch task=vmas/navigation       start a run, and watch it
+  marltui doctor last                       why isn't it learning?
+  marltui compare RUN...                    settings over seeds, with error bars
+  marltui COMMAND --help                    a command's own examples
+"""
+
 app = typer.Typer(
-    help="Launch, watch and steer multi-agent reinforcement learning runs.",
+    help=_HELP,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -53,12 +68,17 @@ for command in (
     control.kill,
     control.rm,
     playing.gif,
+    comparing.compare,
+    comparing.crossplay,
+    exchanging.export,
     tasks.tasks,
     tasks.setup,
+    completion.completion,
 ):
     app.command()(command)
 app.command("set")(changing.set_values)
 app.command("eval")(evaluation.evaluate)
+app.command("import")(exchanging.import_runs)
 
 
 @app.callback(invoke_without_command=True)
@@ -74,6 +94,9 @@ def _without_a_command(
 
 
 def run_cli() -> None:
+    if (line := os.environ.get("_MARLTUI_LINE")) is not None:  # from a completion script
+        sys.stdout.writelines(f"{word}\n" for word in completion.complete(app, line))
+        return
     try:
         app(prog_name="marltui")
     except (MarltuiError, OSError) as error:

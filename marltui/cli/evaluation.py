@@ -10,20 +10,29 @@ from marltui.cli.output import print_json, print_table
 from marltui.runs.home import find_run
 from marltui.supervisor.scoring import score
 
+AtOption = Annotated[
+    str | None, typer.Option(metavar="CHECKPOINT", help="An id or iteration. Default: newest.")
+]
+EpisodesOption = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Default: experiment.evaluation_episodes.")
+]
+SeedOption = Annotated[int, typer.Option(metavar="S", min=0, help="Picks the episodes.")]
+
 
 def evaluate(
     reference: RunArgument,
-    at: Annotated[
-        str | None, typer.Option(metavar="CHECKPOINT", help="An id or iteration. Default: newest.")
-    ] = None,
-    episodes: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Default: experiment.evaluation_episodes."),
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="S", min=0, help="Picks the episodes.")] = 0,
+    at: AtOption = None,
+    episodes: EpisodesOption = None,
+    seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a checkpoint, on the CPU and without disturbing the run."""
+    """Score a checkpoint, on the CPU and without disturbing the run.
+
+    \b
+    Examples:
+      marltui eval last
+      marltui eval tag --at 20 --episodes 200 --json
+    """
     run = find_run(reference)
     result = score(run, at, episodes, seed)
     if as_json:

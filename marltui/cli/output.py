@@ -4,9 +4,11 @@ import json
 import math
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from marltui import formatting
+from marltui.errors import UsageError
 
 
 def has_terminal() -> bool:
@@ -17,6 +19,11 @@ def has_terminal() -> bool:
 def say(message: str) -> None:
     """A remark beside the output proper."""
     print(message, file=sys.stderr, flush=True)
+
+
+def check_destination(path: Path, option: str) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"{option} needs the name of a file in a folder that exists, not {path}.")
 
 
 def strict(value: Any) -> Any:

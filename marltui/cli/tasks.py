@@ -19,7 +19,12 @@ MELTINGPOT_SHA256 = "572e3512b089ced24e3e4fe17857d54029d5937d3d8c0c0b5e32229d02f
 
 
 def tasks(as_json: JsonOption = False) -> None:
-    """List the tasks, and how to install those that aren't."""
+    """List the tasks, and how to install those that aren't.
+
+    \b
+    Example:
+      marltui tasks | grep vmas/
+    """
     from marltui.config import catalog, extras
 
     listed = []
@@ -39,7 +44,12 @@ def tasks(as_json: JsonOption = False) -> None:
 
 
 def setup(what: Annotated[Literal["meltingpot"], typer.Argument(metavar="meltingpot")]) -> None:
-    """Fetch MeltingPot's substrates, without its bots and their TensorFlow."""
+    """Fetch MeltingPot's substrates, without its bots and their TensorFlow.
+
+    \b
+    Example:
+      marltui setup meltingpot
+    """
     from marltui.config import extras
 
     if (present := extras.meltingpot_folder()) is not None:

@@ -1,0 +1,162 @@
+"""`marltui compare` and `marltui crossplay`"""
+
+import csv
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from marltui import formatting
+from marltui.cli.arguments import RUN_HELP, JsonOption
+from marltui.cli.evaluation import EpisodesOption, SeedOption
+from marltui.cli.output import as_text, check_destination, print_json, print_table, say
+from marltui.errors import UsageError
+from marltui.runs.home import find_run
+from marltui.runs.run import Run
+
+if TYPE_CHECKING:
+    from marltui.reports.comparison import Report
+
+RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=RUN_HELP)]
+
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+CHECKPOINTS_OF_A_LONE_RUN = 5
+
+
+def _find_runs(references: Sequence[str]) -> list[Run]:
+    return [find_run(reference) for reference in references]
+
+
+def compare(
+    references: RunsArgument,
+    metric: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="A key without its group, like eval_return or loss/td."),
+    ] = "return",
+    frames: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Where to score. Default: the shortest run's end."),
+    ] = None,
+    output_format: Annotated[Literal["table", "csv"], typer.Option("--format")] = "table",
+    figure: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also draw it, as PNG, PDF or SVG.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare settings over their seeds, with error bars.
+
+    \b
+    Examples:
+      marltui compare ippo-0 ippo-1 ippo-2 mappo-0 mappo-1 mappo-2
+      marltui compare "$MARLTUI_HOME"/tag-* --metric eval_return --figure tag.pdf
+    """
+    from marltui.reports import comparison  # brings NumPy, which `ls` can do without
+
+    if figure is not None:
+        _check_figure(figure)
+    report = comparison.compare(_find_runs(references), metric, frames)
+    if figure is not None:
+        from marltui.reports.figure import save
+
+        save(report, figure)
+        say(f"Saved {figure}.")
+    if as_json:
+        print_json(asdict(report))
+        return
+    _print_csv(report) if output_format == "csv" else _print_summary(report)
+    sys.stdout.flush()  # so that the notes come last, in a pipe too
+    for note in report.notes:
+        say(formatting.printable(note))
+
+
+def _check_figure(path: Path) -> None:
+    from marltui.config import extras
+
+    if path.suffix.lower() not in FIGURE_SUFFIXES:
+        raise UsageError(f"--figure needs a name that ends in {', '.join(FIGURE_SUFFIXES)}.")
+    check_destination(path, "--figure")
+    extras.FIGURES.require("--figure")
+
+
+def _print_summary(report: "Report") -> None:
+    from marltui.reports import tables
+
+    for result in report.results:
+        print(formatting.printable(tables.heading(report, result)))
+        print_table(tables.summary(report, result, rival=result.standings[0].variant), "  ")
+        print()
+
+
+def _print_csv(report: "Report") -> None:
+    from marltui.reports import tables
+
+    writer = csv.DictWriter(sys.stdout, tables.COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for record in tables.records(report):
+        writer.writerow({k: as_text(x) if isinstance(x, str) else x for k, x in record.items()})
+
+
+def crossplay(
+    references: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="A run, or RUN@CHECKPOINT for just one.")
+    ],
+    checkpoints: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Of each run. Default: 1, or 5 of a lone run."),
+    ] = None,
+    episodes: EpisodesOption = None,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Play each run's groups against each other run's, or against its own past.
+
+    \b
+    Examples:
+      marltui crossplay shared unshared --episodes 200
+      marltui crossplay last
+      marltui crossplay tag@10 tag@100
+    """
+    from marltui.supervisor import crossplay as games
+
+    entries = [entry for reference in references for entry in _entries(reference)]
+    count = checkpoints or (CHECKPOINTS_OF_A_LONE_RUN if len(entries) == 1 else 1)
+    players = [player for run, at in entries for player in games.players_of(run, at, count)]
+    players = list({player.checkpoint.path: player for player in players}.values())
+    if len(players) < 2:
+        raise UsageError(
+            f"{players[0].name} has nobody to play. Name another run, or keep more checkpoints "
+            "with experiment.checkpoint_interval and keep_checkpoints_num."
+        )
+    result = games.crossplay(players, episodes, seed)
+    if as_json:
+        print_json(result)
+    else:
+        _print_games(result, [player.name for player in players])
+
+
+def _entries(reference: str) -> list[tuple[Run, str | None]]:
+    name, _, at = reference.rpartition("@")
+    if not name or Path(reference).is_dir():
+        return [(run, None) for run in _find_runs([reference])]
+    return [(run, at) for run in _find_runs([name])]
+
+
+def _print_games(result: dict[str, Any], names: list[str]) -> None:
+    numbers = [str(number) for number in range(1, len(names) + 1)]
+    for group, table in result["groups"].items():
+        others = " and ".join(name for name in result["groups"] if name != group)
+        print(formatting.printable(f"Return of each row's {group}, with each column's {others}"))
+        rows = [["", "", *numbers]]
+        for number, name, *cells in zip(numbers, names, *table.values(), strict=True):
+            rows.append([number, name, *map(_with_error, *cells)])
+        print_table(rows, "  ")
+        print()
+    episodes = formatting.counted(result["episodes"], "episode")
+    print(f"Each is the mean of {episodes}, ± its standard error.", *result["notes"])
+
+
+def _with_error(mean: float, error: float | None) -> str:
+    return formatting.number(mean) + ("" if error is None else f" ± {formatting.number(error)}")

@@ -1,0 +1,86 @@
+"""`marltui import` and `marltui export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from marltui import formatting
+from marltui.cli.arguments import JsonOption, RunArgument
+from marltui.cli.evaluation import AtOption
+from marltui.cli.output import check_destination, print_json, print_table, say
+from marltui.errors import UsageError
+from marltui.runs.home import find_run
+
+
+def import_runs(
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="One experiment's, or any folder above some.")
+    ],
+    name: Annotated[
+        str | None, typer.Option(metavar="ID", help="Default: BenchMARL's name for it.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Turn BenchMARL's CSV logs into ended runs, to view and compare.
+
+    \b
+    Examples:
+      marltui import outputs/2026-03-01/09-30-00 --name baseline
+      marltui compare $(marltui import multirun/2026-03-02)
+    """
+    from marltui.reports import benchmarl, importing
+
+    found = benchmarl.find(folder)
+    if name is not None and len(found) > 1:
+        raise UsageError(f"{folder} has {len(found)} experiments, and --name is for one.")
+    runs = []
+    for scalars in found:
+        experiment = benchmarl.read(scalars)
+        run, is_new = importing.import_run(experiment, name)
+        runs.append(run)
+        if not is_new:
+            say(f"{run.id} is imported already. To import it anew: marltui rm {run.id}")
+        elif experiment.damage:
+            say(f"{run.id}: {experiment.damage}")
+        if not as_json:
+            print(run.id)
+    if as_json:
+        print_json([run.report() for run in runs])
+
+
+def export(
+    reference: RunArgument,
+    out: Annotated[
+        Path, typer.Option(metavar="PATH", help="NAME.pt2 for torch.export, NAME.onnx for ONNX.")
+    ],
+    group: Annotated[str | None, typer.Option(metavar="G", help="Default: every group.")] = None,
+    agent: Annotated[
+        str | None, typer.Option("--agent", metavar="AGENT", help="Only this one.")
+    ] = None,
+    at: AtOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Save a policy that runs without marltui.
+
+    \b
+    Examples:
+      marltui export last --out policy.pt2
+      marltui export tag --agent adversary_0 --at 50 --out hunter.onnx
+    """
+    from marltui.supervisor import exporting
+
+    run = find_run(reference)
+    check_destination(out, "--out")
+    about = exporting.export(run, at, group, agent, out)
+    if as_json:
+        print_json(about)
+        return
+    agents = formatting.counted(sum(map(len, about["agents"].values())), "agent")
+    print(f"Saved {out}: {agents} of {run.id} at {about['checkpoint']}.")
+    rows = [
+        (word, each["name"], each["dtype"], " × ".join(map(str, each["shape"])))
+        for word, side in (("takes", "inputs"), ("gives", "outputs"))
+        for each in about[side]
+    ]
+    print_table(rows, "  ")

@@ -1,0 +1,48 @@
+"""The overrides that a half-typed word may become. Needs no Hydra, which is slow to load."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from marltui.config import catalog, live
+from marltui.config.dotted import flattened
+from marltui.config.validation import validate
+
+_ALLOWED = {"set": live.is_live, "resume": live.can_resume, "fork": live.can_fork}
+
+
+def overrides(
+    typed: str, earlier: Sequence[str], command: str, config: Mapping[str, Any] | None
+) -> list[str]:
+    """`config` is that of the run which the command is for, if there is one."""
+    key, equals, value = typed.partition("=")
+    section = key.rpartition("@")[2]
+    if equals and config is None and section in catalog.GROUP_OF_SECTION:
+        return _swept(key, value, catalog.options(catalog.GROUP_OF_SECTION[section]))
+
+    settings = flattened(config or _chosen_by(earlier))
+    if equals:
+        return _swept(key, value, ["true", "false"] * isinstance(settings.get(key), bool))
+    allowed = _ALLOWED.get(command, lambda key: True)
+    keys = [each for each in settings if not each.endswith(".name") and allowed(each)]
+    return [f"{each}=" for each in (keys if config else [*catalog.GROUP_OF_SECTION, *keys])]
+
+
+def _swept(key: str, value: str, choices: Iterable[str]) -> list[str]:
+    """In a sweep's list, the last of the values."""
+    before, comma, _ = value.rpartition(",")
+    return [f"{key}={before}{comma}{choice}" for choice in choices]
+
+
+def _chosen_by(words: Sequence[str]) -> dict[str, Any]:
+    """The defaults, with the task, algorithm and models that the words choose."""
+    values = yaml.safe_load((catalog.CONF / "config.yaml").read_bytes())
+    pairs = [pair for each in values.pop("defaults") if each != "_self_" for pair in each.items()]
+    pairs += [(key, value) for key, _, value in (word.partition("=") for word in words)]
+    for key, value in pairs:
+        if group := catalog.GROUP_OF_SECTION.get(section := key.rpartition("@")[2]):
+            option = catalog.find_option(group, value.partition(",")[0])
+            named = {} if section == "experiment" else {"name": option}
+            values[section] = named | catalog.read_option(group, option)
+    return validate(values).plain()

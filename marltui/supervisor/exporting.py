@@ -1,0 +1,35 @@
+"""A checkpoint's policies as a file that runs without marltui."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from marltui.config import extras
+from marltui.errors import MarltuiError, UsageError, suggest
+from marltui.runs.run import Run
+from marltui.supervisor.asking import ask
+
+
+def export(
+    run: Run, at: str | None, group: str | None, agent: str | None, out: Path
+) -> dict[str, Any]:
+    """As ONNX if the name ends in `.onnx`, and otherwise through `torch.export`."""
+    run.manifest()  # refuses a newer format
+    checkpoint, groups = run.checkpoints.find(at), run.progress().groups
+    if group is not None and group not in groups:
+        raise UsageError(f"There is no group {group!r}. {suggest(group, groups)}")
+    if agent is not None:
+        homes = {x: name for name in groups if group in (None, name) for x in groups[name].agents}
+        if (group := homes.get(agent)) is None:
+            raise UsageError(f"There is no agent {agent!r}. {suggest(agent, homes)}")
+    if onnx := out.suffix.lower() == ".onnx":
+        extras.ONNX.require("ONNX")
+    request = {"checkpoint": checkpoint.id, "group": group, "agent": agent, "onnx": onnx}
+    try:
+        # Beside it first, so that a failure leaves an earlier file whole.
+        with tempfile.TemporaryDirectory(prefix=".", dir=out.absolute().parent) as folder:
+            about = ask("export", run.path, draft := Path(folder) / "policy", given=request)
+            draft.replace(out)
+    except MarltuiError as error:
+        raise MarltuiError(f"Exporting {checkpoint.id} of {run.id} failed. {error}") from None
+    return about | {"path": str(out.absolute()), "format": "onnx" if onnx else "torch"}

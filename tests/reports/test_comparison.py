@@ -1,0 +1,175 @@
+import csv
+import io
+import math
+
+import pytest
+from PIL import Image
+
+from marltui.errors import UsageError
+from marltui.reports.comparison import compare
+from marltui.runs.changes import Change
+from marltui.runs.commands import Freeze, Resume, Set
+from marltui.runs.records import State
+from tests.reports.support import scored_run, seeds
+from tests.support import marltui, marltui_json
+
+
+def labels(runs):
+    return {variant.label: variant.runs for variant in compare(runs).variants}
+
+
+def test_runs_are_grouped_by_what_changes_their_learning_and_by_nothing_else():
+    incidental = ["seed=1", "experiment.threads=2", "experiment.loggers=[csv]"]
+    runs = [
+        scored_run("a", [1]),
+        scored_run("b", [1], *incidental, "experiment.checkpoint_interval=7"),
+        scored_run("c", [1], "algorithm.entropy_coef=0.1"),
+        scored_run("d", [1], "algorithm=iql"),
+        scored_run("e", [1], "groups.red.lr=0.5"),
+        older := scored_run("f", [1]),
+    ]
+    config = older.launch_config()
+    del config["experiment"]["distill_steps"]
+    older.write_launch_config(config)
+    assert labels(runs) == {
+        "algorithm=mappo algorithm.entropy_coef=0.0": ["a", "b", "f"],
+        "algorithm=mappo algorithm.entropy_coef=0.1": ["c"],
+        "algorithm=iql": ["d"],
+        "algorithm=mappo algorithm.entropy_coef=0.0 groups.red.lr=0.5": ["e"],
+    }
+
+
+def test_a_run_that_was_steered_is_not_pooled_with_those_that_werent():
+    steered = {
+        "longer": [Resume(overrides=["experiment.max_n_iters=9"])],
+        "watched": [Set(values={"experiment.evaluation_interval": 5})],
+        "frozen": [Freeze(group="red"), Resume(overrides=["seed=2", "experiment.lr=0.1"])],
+    }
+    runs = [scored_run(name, [1]) for name in steered]
+    for run, commands in zip(runs, steered.values(), strict=True):
+        changes = [Change(iteration=1, command=command) for command in commands]
+        run.write_progress(run.progress().model_copy(update={"changes": changes}))
+    assert labels(runs) == {
+        "as launched": ["longer", "watched"],
+        "changes=freeze red at 1, experiment.lr=0.1 at 1": ["frozen"],
+    }
+
+
+def test_each_group_has_its_own_ranking():
+    report = compare([*seeds("c", [1, 5, 6, 7, 8]), *seeds("d", [5] * 5, "algorithm=ippo")])
+    assert report.notes == []
+    red, blue = report.results
+    assert [(x.variant, x.iqm.value) for x in red.standings] == [("A", 6), ("B", 5)]
+    assert [(x.variant, x.iqm.value) for x in blue.standings] == [("B", -5), ("A", -6)]
+    assert [(x.variant, x.over, x.probability.value) for x in red.improvements] == [("A", "B", 0.7)]
+    first = red.standings[0]
+    assert (first.frames, [point.value for point in first.curve]) == ([100, 200], [0, 6])
+    assert first.curve[1].low < 6 < first.curve[1].high
+
+
+def test_a_score_is_the_last_tenth_of_the_shortest_run_and_that_is_said():
+    runs = [scored_run("long", range(1, 41)), scored_run("short", range(1, 21), "seed=1")]
+    report = compare(runs)
+    assert report.results[0].standings[0].scores == {"long": 19.5, "short": 19.5}
+    assert "up to 4000 frames, and all are scored at the 2000 of short" in report.notes[0]
+
+    report = compare(runs, frames=3000)
+    assert report.results[0].standings[0].scores == {"long": 29}
+    assert report.notes[0] == "Left out, with fewer than 3000 frames: short."
+    with pytest.raises(UsageError, match="The longest run has 4000 frames"):
+        compare(runs, frames=4001)
+
+
+def test_a_long_history_becomes_a_curve_of_its_stretches_means():
+    [standing] = compare([scored_run("a", range(1, 401))]).results[0].standings
+    assert standing.frames == list(range(400, 40_001, 400))
+    assert [point.value for point in standing.curve[1:]] == [n + 2.5 for n in range(4, 400, 4)]
+
+
+def test_whatever_weakens_the_comparison_is_said():
+    runs = [
+        scored_run("twin-1", [1, 2, None]),
+        scored_run("twin-2", [1, math.nan, 4], state=State.FAILED),
+        scored_run("alone", [1, 2, 3], "algorithm=ippo"),
+        scored_run("late", [None, None, None, 1]),
+        scored_run("empty", []),
+        broken := scored_run("broken", [1]),
+    ]
+    (broken.path / "launch.yaml").write_text("[")
+    report = compare([*runs, runs[0]])
+    assert report.notes[0].startswith("Left out broken.")
+    assert report.notes[1] == "Left out, with no return: empty."
+    assert report.notes[3:] == [
+        "Left out, with no return by the time of scoring: late.",
+        "A counts a seed twice, which narrows its interval: twin-1, twin-2.",
+        "Too few seeds for an interval: B has 1.",
+        "Too few seeds: A has 2. With fewer than 5, intervals are too narrow.",
+        "Counted, though failed: twin-2.",
+        "Left out of twin-2, as NaN or infinite: 2 values.",
+    ]
+    twins, alone = sorted(report.results[0].standings, key=lambda standing: standing.variant)
+    assert twins.scores == {"twin-1": 2, "twin-2": 4}
+    assert (alone.iqm.low, report.results[0].improvements[0].probability.low) == (None, None)
+
+
+def test_over_several_tasks_scores_are_normalised_and_the_tasks_are_strata():
+    runs = [
+        *seeds("tag-a", [10, 10]),
+        *seeds("tag-b", [5, 5], "algorithm=ippo"),
+        *seeds("push-a", [100, 100], "task=vmas/simple_push"),
+        *seeds("push-b", [400, 400], "task=vmas/simple_push", "algorithm=ippo"),
+    ]
+    report = compare(runs)
+    assert [variant.label for variant in report.variants] == ["algorithm=mappo", "algorithm=ippo"]
+    tag, push, both = report.results[:3]
+    assert (tag.standings[0].variant, push.standings[0].variant) == ("A", "B")
+    assert both.title == "red on 2 tasks, normalised"
+    # Within a task the seeds agree, so only a bootstrap that mixed the tasks would have a width.
+    assert [(x.variant, x.iqm.low, x.iqm.high) for x in both.standings] == [
+        ("B", 0.75, 0.75),
+        ("A", 0.625, 0.625),
+    ]
+    assert both.improvements[0].probability.value == 0.5
+
+
+def test_the_command_gives_a_table_json_csv_and_figures(tmp_path):
+    runs = [*seeds("a", [1, 2, 6]), *seeds("b", [4, 4, 4], "experiment.lr=0.01")]
+    names = [run.id for run in runs]
+    done = marltui("compare", *names, "--figure", tmp_path / "a.png")
+    assert [" ".join(line.split()) for line in done.stdout.splitlines()[:4]] == [
+        "red on vmas/simple_tag: return at 200 frames",
+        "Settings Runs IQM 95% interval P(beats B) 95% interval",
+        "B lr=0.01 3 4 4 to 4",
+        "A lr=0.0003 3 3 1 to 6 0.33 0.00 to 1.00",
+    ]
+    assert "Too few seeds: A has 3, B has 3" in done.stderr
+    with Image.open(tmp_path / "a.png") as image:
+        colours = {colour[:3] for _, colour in image.getcolors(10**6)}
+    assert {(31, 119, 180), (255, 127, 14)} < colours  # the first two of Matplotlib's
+
+    report = marltui_json("compare", *names, "--figure", tmp_path / "a.pdf")
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+    assert report["variants"][1] == {
+        "name": "B",
+        "settings": {"experiment.lr": 0.01},
+        "runs": names[3:],
+    }
+    assert report["results"][0]["standings"][1]["iqm"] == {"value": 3, "low": 1, "high": 6}
+
+    rows = list(csv.DictReader(io.StringIO(marltui("compare", *names, "--format", "csv").stdout)))
+    scored = {(x["group"], x["statistic"], x["variant"]): x for x in rows}
+    assert float(scored["blue", "iqm", "A"]["value"]) == -3
+    assert float(scored["red", "probability_of_improvement", "B"]["value"]) == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--metric", "retrun"], "Did you mean return?"),
+        (["--metric", "eval_return"], "experiment.evaluation_interval"),
+        (["--figure", "a.jpeg"], ".png, .pdf"),
+    ],
+)
+def test_bad_usage_gets_a_way_out(options, words):
+    scored_run("a", [1])
+    assert words in marltui("compare", "a", *options, expect=2).stderr
