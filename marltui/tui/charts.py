@@ -8,8 +8,8 @@ import numpy as np
 from marltui import formatting
 from marltui.runs.metrics import ITERATION
 from marltui.tui.draw.marks import value
-from marltui.tui.draw.plot import Curve, Lens, plot
-from marltui.tui.draw.text import Block, Line, fit, joined, sized, spread, width_of, wrap
+from marltui.tui.draw.plot import Curve, Lens, plot, ticks_under
+from marltui.tui.draw.text import Block, Line, fit, joined, sized, width_of, wrap
 from marltui.tui.feeds.history import History
 
 AXES = {ITERATION: "iterations", "frames": "frames", "time": "time"}
@@ -160,9 +160,8 @@ class Charts:
         ticks = height >= HEIGHT_FOR_TICKS
         body = plot(curves, self._lens, width, height - 1 - ticks, places, cursor)
         if ticks and body:
-            first = " " * (len(body[0][0][0]) - 1) + f"└ {self._tick(self._lens.start)} "
-            last = f" {self._tick(self._lens.stop)}"
-            body.append(spread([(first, "muted")], [(last, "muted")], width, "─"))
+            ends = self._tick(self._lens.start), self._tick(self._lens.stop)
+            body.append(ticks_under(body, *ends, width))
         return body
 
     def _window(self) -> range:

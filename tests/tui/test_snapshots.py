@@ -26,6 +26,7 @@ SCREENS = {
     "runs": ([], ""),
     "runs-marked": (MARKED, ""),
     "overlay": ([*MARKED, "o"], ""),
+    "statistics": ([*MARKED, "o", "C"], "IQM"),
     "overview": (opened("dying"), ""),
     "chart": (opened("dying", "tab", "tab", "z", "m", "y", "left", "shift+left"), ""),
     "agents": (opened("dying", "2"), ""),

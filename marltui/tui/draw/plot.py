@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marltui import formatting
-from marltui.tui.draw.text import Block
+from marltui.tui.draw.text import Block, Line, spread
 
 Floats = NDArray[np.float64]
 
@@ -25,6 +25,8 @@ class Curve(NamedTuple):
     role: str
     tag: str = ""
     """A letter at its end, which tells curves apart where there is no colour."""
+    band: tuple[Floats, Floats] | None = None
+    """Lows and highs, shaded behind the curves. It must lie within the lens."""
 
 
 class Lens(NamedTuple):
@@ -88,12 +90,18 @@ def plot(
     cursor: float | None = None,
 ) -> Block:
     """With its axis. `marks` and the `cursor` are upright lines, at those values of x."""
-    curves, value_at = _normalised([_visible(curve, lens) for curve in curves], lens.log)
+    edges = [curve._replace(y=y) for curve in curves for y in curve.band or ()]
+    scaled, value_at = _normalised([_visible(each, lens) for each in (*curves, *edges)], lens.log)
+    curves, edges = scaled[: len(curves)], scaled[len(curves) :]
     labels = _labels(value_at, height)
     margin = max(map(len, labels.values()), default=0)
     if height < 1 or width - margin < 3:
         return []
     grid = _Grid(width - margin - 1, height, curves[0].role if curves else "")
+    across = np.linspace(lens.start, lens.stop, grid.width)
+    for low, high in zip(edges[::2], edges[1::2], strict=True):
+        lows, highs = (np.interp(across, x.x, x.y, np.nan, np.nan) for x in (low, high))
+        grid.shade(lows, highs, f"{low.role} dim")
     for mark in marks:
         grid.upright(mark, lens, "┊", "muted")
     for curve in (curve for curve in curves if len(curve.x)):
@@ -111,6 +119,11 @@ def plot(
         [(labels.get(y, "").rjust(margin) + ("┤" if y in labels else "│"), "muted"), *row]
         for y, row in enumerate(grid.rows())
     ]
+
+
+def ticks_under(body: Block, first: str, last: str, width: int) -> Line:
+    corner = " " * (len(body[0][0][0]) - 1) + f"└ {first} "
+    return spread([(corner, "muted")], [(f" {last}", "muted")], width, "─")
 
 
 def _visible(curve: Curve, lens: Lens) -> Curve:
@@ -185,6 +198,11 @@ class _Grid:
         if tag.isascii() and tag.isalnum() and len(whole):
             row = min(max(int(rows[-1]), 0), self._height - 1)
             self._put((row, whole[-1] // DOTS_ACROSS), ord(tag), f"{role} bold")
+
+    def shade(self, lows: Floats, highs: Floats, role: str) -> None:
+        """The cells whose middles lie between those, which are one for each column of cells."""
+        middles = 1 - (np.arange(self._height)[:, None] + 0.5) / self._height
+        self._put((lows <= middles) & (middles <= highs), ord("░"), role)
 
     def upright(self, x: float, lens: Lens, glyph: str, role: str) -> None:
         """Through the cells that no curve is in."""

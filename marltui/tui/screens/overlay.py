@@ -8,15 +8,16 @@ from marltui.tui.browser import MetricBrowser
 from marltui.tui.comparison import Comparison
 from marltui.tui.dialogs.base import FilterPrompt
 from marltui.tui.draw.text import Block, notice, spread, styled
+from marltui.tui.screens.statistics import StatisticsScreen
 from marltui.tui.session import Session
 from marltui.tui.views import Screen
 
 
 class OverlayScreen(Screen):
-    hints = ("filter", "maximise", "log", "smooth", "zoom", "cursor", "axis")
+    hints = ("filter", "compare", "maximise", "log", "smooth", "zoom", "cursor", "axis")
 
     def __init__(self, session: Session, runs: Sequence[Status]) -> None:
-        self._session, self._comparison = session, Comparison(runs)
+        self._session, self._runs, self._comparison = session, runs, Comparison(runs)
         self._browser = MetricBrowser(self._comparison.charts)
         self._query = ""
         self._first_setting = 0
@@ -36,6 +37,9 @@ class OverlayScreen(Screen):
 
     def do_filter(self) -> None:
         self._session.dialog = FilterPrompt(self._session, self._query, self._filter)
+
+    def do_compare(self) -> None:
+        self._session.push(StatisticsScreen(self._session, self._runs))
 
     def do_group(self, step: int) -> None:
         count = max(len(self._comparison.differences()), 1)

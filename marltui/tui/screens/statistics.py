@@ -1,0 +1,123 @@
+"""Runs grouped by the settings that differ, with error bars, as `marltui compare` gives them."""
+
+from collections.abc import Sequence
+
+from marltui import formatting
+from marltui.reports import tables
+from marltui.reports.comparison import Report, compare
+from marltui.reports.results import Result
+from marltui.runs.run import Run
+from marltui.runs.status import Status
+from marltui.tui.controls import Cursor
+from marltui.tui.draw.plot import Curve, Lens, plot, ticks_under
+from marltui.tui.draw.table import Column, pointed, table
+from marltui.tui.draw.text import Block, Line, notice, rule, spread, styled, wrap
+from marltui.tui.draw.theme import series_role
+from marltui.tui.session import Session
+from marltui.tui.threads import in_thread, or_why_not
+from marltui.tui.views import Screen
+
+METRICS = ("return", "eval_return")
+LEAST_CHART_HEIGHT = 4
+NUMBERS_WIDTH = 52
+# Of the runs, the IQM and its interval, and the chance and its interval.
+_SPARENESS = (2, 0, 0, 1, 3)
+
+
+class StatisticsScreen(Screen):
+    poll_seconds = 2.0
+    hints = ("group",)
+
+    def __init__(self, session: Session, runs: Sequence[Status]) -> None:
+        self._session, self._runs = session, [Run(status.path) for status in runs]
+        self._metric, self._results, self._rival = Cursor(METRICS), Cursor(), Cursor()
+        self._report: Report | str = "Reading the runs."
+        """Or else why there is none."""
+        self._basis: object = None
+
+    @property
+    def handlers(self) -> Sequence[object]:
+        return [self, self._rival]
+
+    @property
+    def note(self) -> str:
+        return f"j k choose the rival, Tab shows {METRICS[self._metric.index - 1]}"
+
+    async def refresh(self) -> bool:
+        metric = METRICS[self._metric.index]
+        basis = metric, await in_thread(self._progress)
+        if basis == self._basis:
+            return False
+        self._report, self._basis = await or_why_not(compare, self._runs, metric), basis
+        if isinstance(self._report, Report):
+            self._results.follow([result.title for result in self._report.results])
+        return True
+
+    def do_group(self, step: int) -> None:
+        self._results.cycle(step)
+
+    def do_panel(self, step: int) -> None:
+        self._metric.cycle(step)
+        self._session.wake()
+
+    def do_escape(self) -> None:
+        self._session.back()
+
+    def draw(self, width: int, height: int) -> Block:
+        title = [(f" {formatting.counted(len(self._runs), 'run')}  ", "bold")]
+        if isinstance(report := self._report, str):
+            return [styled(spread(title, [], width), "bar"), *notice(report, width, height - 1)]
+        title.append((formatting.counted(len(report.variants), "variant"), ""))
+        result, inner = report.results[self._results.index], width - 2
+        self._rival.follow([standing.variant for standing in result.standings])
+        roles = {variant.name: series_role(n) for n, variant in enumerate(report.variants)}
+
+        place = f"{self._results.index + 1} of {len(report.results)}"
+        above = [rule(tables.heading(report, result), inner, place)]
+        above += self._table(report, result, roles, inner, max(height // 3, 2))
+        notes = [line for note in report.notes for line in wrap(note, inner, "warn")]
+        notes = notes[: max(height - 1 - len(above) - LEAST_CHART_HEIGHT, 1)]
+        chart = self._chart(result, roles, inner, height - 1 - len(above) - len(notes))
+        lines = [[(" ", ""), *line] for line in (*above, *chart, *notes)]
+        return [styled(spread(title, [], width), "bar"), *lines]
+
+    def _progress(self) -> list[object]:
+        """A report stays right while this stays the same."""
+        return [(x.state, x.iteration, x.changes) for x in map(Run.status, self._runs)]
+
+    def _table(
+        self, report: Report, result: Result, roles: dict[str, str], width: int, height: int
+    ) -> Block:
+        titles, *rows = tables.summary(report, result, self._rival.item or "")
+        room = max(width - NUMBERS_WIDTH, width // 3)
+        columns = [Column(titles[0]), Column(titles[1], most=room)]
+        spare = zip(titles[2:], _SPARENESS, strict=False)  # a lone variant has no chances
+        columns += [Column(title, optional=rank) for title, rank in spare]
+        shown = self._rival.window(height - 1)
+        cells: list[list[Line]] = [
+            [[(cell, roles[rows[at][0]] * (n < 2))] for n, cell in enumerate(rows[at])]
+            for at in shown
+        ]
+        heading, *lines = table(columns, cells, width - 2)
+        pairs = zip(shown, lines, strict=True)
+        lines = [pointed(line, at == self._rival.index, width) for at, line in pairs]
+        name, label, *_ = rows[self._rival.index]
+        if any(len(row[1]) > room for row in rows):  # what tells them apart may be cut off
+            lines += wrap(label, width, roles[name], lead=[(f"  {name}: ", "muted")])[:3]
+        return [[("  ", ""), *heading], *lines]
+
+    def _chart(self, result: Result, roles: dict[str, str], width: int, height: int) -> Block:
+        """The rival's curve and band lie on top."""
+        curves = []
+        for standing in sorted(result.standings, key=lambda x: x.variant == self._rival.item):
+            frames, values, lows, highs = standing.lines
+            if len(frames):
+                name = standing.variant
+                curves.append(Curve(frames, values, roles[name], name[0], (lows, highs)))
+        if not curves or height < 2:
+            return [[]] * height
+        lens = Lens(min(curve.x[0] for curve in curves), max(curve.x[-1] for curve in curves))
+        scored = [frames for frames in result.tasks.values() if frames < lens.stop]
+        body = plot(curves, lens, width, height - 1, scored)
+        ends = formatting.number(lens.start), f"{formatting.number(lens.stop)} frames"
+        return [*body, ticks_under(body, *ends, width)] if body else []
