@@ -9,7 +9,7 @@ from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunArgument
 from marltui.cli.evaluation import AtOption
 from marltui.cli.output import check_destination, print_json, print_table, say
-from marltui.errors import UsageError
+from marltui.errors import MarltuiError, UsageError
 from marltui.runs.home import find_run
 
 
@@ -36,8 +36,14 @@ def import_runs(
         raise UsageError(f"{folder} has {len(found)} experiments, and --name is for one.")
     runs = []
     for scalars in found:
-        experiment = benchmarl.read(scalars)
-        run, is_new = importing.import_run(experiment, name)
+        try:
+            experiment = benchmarl.read(scalars)
+            run, is_new = importing.import_run(experiment, name)
+        except UsageError as error:
+            if len(found) == 1:
+                raise
+            say(f"Passed over {scalars.parent}. {error}")
+            continue
         runs.append(run)
         if not is_new:
             say(f"{run.id} is imported already. To import it anew: marltui rm {run.id}")
@@ -47,6 +53,8 @@ def import_runs(
             print(run.id)
     if as_json:
         print_json([run.report() for run in runs])
+    if len(runs) < len(found):
+        raise MarltuiError(f"{len(found) - len(runs)} of {len(found)} couldn't be imported.")
 
 
 def export(

@@ -104,7 +104,10 @@ def test_a_folder_of_several_is_imported_once_each(folder):
     other = shutil.copytree(folder, folder.with_name("other"))
     (other / folder.name).rename(other / "other")
     assert "--name is for one" in marltui("import", folder.parent, "--name", "a", expect=2).stderr
-    done = marltui("import", folder.parent)
+    (folder.parent / "empty").mkdir()
+    (folder.parent / "empty" / "counters_total_frames.csv").touch()
+    done = marltui("import", folder.parent, expect=1)
+    assert "1 of 3 couldn't be imported" in done.stderr
     assert done.stdout.split() == [run.id for run in all_runs()] == [folder.name, "other"]
     assert done.stderr.count("imported already") == 1
     assert "no CSV logs" in marltui("import", all_runs()[0].path, expect=2).stderr

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from threading import Lock
 
 from marltui.config.schema import Config
 from marltui.learner.loggers.base import History, Logger, Row, Subject
@@ -21,6 +22,8 @@ _CLASSES = {
     "mlflow": "mlflow:MlflowLogger",
     "marl-eval": "marl_eval:MarlEvalLogger",
 }
+# Two threads that import the same packages at once can be handed half of a module.
+_IMPORTING = Lock()
 # Asking for a logger isn't asking to report to its makers.
 _QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
 
@@ -71,5 +74,6 @@ class Outputs:
 
 
 def _open(name: str, subject: Subject, history: History) -> Logger:
-    kind: type[Logger] = pkgutil.resolve_name(f"{__package__}.{_CLASSES[name]}")
+    with _IMPORTING:
+        kind: type[Logger] = pkgutil.resolve_name(f"{__package__}.{_CLASSES[name]}")
     return kind(subject, history)
