@@ -15,6 +15,7 @@ MOST_VALUES = 10_000
 MOST_OVERRIDE_CHARACTERS = 10_000
 # Each can stand for several others, so their work grows exponentially.
 MOST_INTERPOLATIONS = 20
+MOST_RUNS = 1000  # Slurm's usual limit on a job array is 1,001
 
 
 def check_yaml(text: bytes, name: object) -> None:
@@ -54,6 +55,11 @@ def check_overrides(overrides: Iterable[str]) -> None:
 def check_interpolations(values: object) -> None:
     if str(values).count("${") > MOST_INTERPOLATIONS:
         raise UsageError(f"A config can have {MOST_INTERPOLATIONS} interpolations at most.")
+
+
+def check_sweep(n_runs: int) -> None:
+    if n_runs > MOST_RUNS:
+        raise UsageError(f"A sweep can have {MOST_RUNS:,} runs at most. Split it into several.")
 
 
 def _dots(override: str) -> int:

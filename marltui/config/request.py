@@ -79,5 +79,5 @@ def _parse(parser: OverridesParser, text: str) -> tuple[str, Any]:
     if override.is_delete():
         raise UsageError(f"{key} can't be removed. Give it a value, or null.")
     if override.is_sweep_override():
-        raise UsageError(f"{text} is a sweep, and those aren't built yet. A list is [a,b].")
+        raise UsageError(f"{text} is a sweep, which only `launch -m` takes. A list is [a,b].")
     return key, override.value()
