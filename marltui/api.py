@@ -6,11 +6,11 @@ from typing import Any
 
 from marltui.config.compose import compose
 from marltui.config.sharing import Sharing, parse_sharing
+from marltui.config.sweep import expand
 from marltui.errors import MarltuiError, TimedOutError
 from marltui.runs import commands, home
 from marltui.runs.metrics import MetricReader
-from marltui.runs.records import State
-from marltui.supervisor import forking, launching, planning, steering
+from marltui.supervisor import forking, launching, planning, steering, sweeping
 from marltui.supervisor.scoring import score
 
 
@@ -21,8 +21,17 @@ def launch(*overrides: str, config: str | Path | None = None, name: str | None =
     return Run(run.path)
 
 
-def list_runs() -> list["Run"]:
-    return [Run(run.path) for run in home.all_runs()]
+def sweep(
+    *overrides: str, config: str | Path | None = None, name: str | None = None
+) -> list["Run"]:
+    """Queue a run for each combination, as `launch -m` does, and return them."""
+    _, runs = sweeping.launch_sweep(expand(overrides, Path(config) if config else None), name)
+    return [Run(run.path) for run in runs]
+
+
+def list_runs(*names: str) -> list["Run"]:
+    """All, or those of the runs and sweeps that are named."""
+    return [Run(run.path) for run in (home.find_runs(names) if names else home.all_runs())]
 
 
 class Run:
@@ -55,11 +64,7 @@ class Run:
         """Until the run ends, or reaches an iteration. Returns its status."""
         began = time.monotonic()
         for status in self._run.watch():
-            if (
-                iteration is not None
-                and status.state is not State.STARTING
-                and status.iteration >= iteration
-            ):
+            if iteration is not None and status.has_reached(iteration):
                 return self.status()
             if (
                 timeout is not None
@@ -124,7 +129,7 @@ class Run:
         return score(self._run, None if at is None else str(at), episodes, seed)
 
     def remove(self) -> None:
-        self._run.remove()
+        steering.remove([self._run])
 
     def _send(self, command: commands.Command) -> dict[str, Any]:
         answer = steering.carry_out(self._run, command)

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from marltui.cli.arguments import JsonOption, RunArgument
+from marltui.cli.arguments import JsonOption, RunArgument, RunOrSweepArgument
 from marltui.cli.control import send
 from marltui.cli.output import print_json, say
 from marltui.config.sharing import check_merge, parse_sharing
 from marltui.runs.commands import Freeze, Rollback, Share
-from marltui.runs.home import find_run
+from marltui.runs.home import find_run, find_runs
 from marltui.supervisor import planning
 
 GroupOption = Annotated[str, typer.Option(metavar="G")]
@@ -17,7 +17,7 @@ AnyGroupOption = Annotated[str | None, typer.Option(metavar="G", help="Without i
 
 
 def share(
-    reference: RunArgument,
+    reference: RunOrSweepArgument,
     sharing: Annotated[
         str, typer.Argument(metavar="on|off|BLOCKS", help="BLOCKS is like a,b/c,d.")
     ],
@@ -31,7 +31,12 @@ def share(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Switch which agents share policy parameters."""
+    """Switch which agents share policy parameters.
+
+    \b
+    marltui share last off --group adversary
+    marltui share last on --dry-run
+    """
     check_merge(merge)
     command = Share(sharing=parse_sharing(sharing), group=group, merge=merge)
     if not dry_run:
@@ -45,33 +50,55 @@ def share(
 
 
 def set_values(
-    reference: RunArgument,
+    reference: RunOrSweepArgument,
     overrides: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...")],
     group: AnyGroupOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Change a setting while the run trains, such as experiment.lr=1e-4."""
-    send(reference, planning.set_command(find_run(reference), overrides, group), as_json)
+    """Change a setting while the run trains, such as experiment.lr=1e-4.
+
+    \b
+    marltui set last experiment.lr=1e-4 --group agent
+    marltui set study algorithm.entropy_coef=0.01
+    """
+    # The same for each, but a sweep's configs differ, and a queued run can't refuse in time.
+    commands = [planning.set_command(run, overrides, group) for run in find_runs([reference])]
+    send(reference, commands[0], as_json)
 
 
-def freeze(reference: RunArgument, group: GroupOption, as_json: JsonOption = False) -> None:
-    """Hold a group's learning, while it goes on acting."""
+def freeze(reference: RunOrSweepArgument, group: GroupOption, as_json: JsonOption = False) -> None:
+    """Hold a group's learning, while it goes on acting.
+
+    \b
+    marltui freeze last --group agent
+    """
     send(reference, Freeze(group=group), as_json)
 
 
-def unfreeze(reference: RunArgument, group: GroupOption, as_json: JsonOption = False) -> None:
-    """Let a frozen group learn again."""
+def unfreeze(
+    reference: RunOrSweepArgument, group: GroupOption, as_json: JsonOption = False
+) -> None:
+    """Let a frozen group learn again.
+
+    \b
+    marltui unfreeze last --group agent
+    """
     send(reference, Freeze(group=group, frozen=False), as_json)
 
 
 def rollback(
-    reference: RunArgument,
+    reference: RunOrSweepArgument,
     to: Annotated[
         str | None, typer.Option(metavar="CHECKPOINT", help="An id or iteration.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Go back to a checkpoint; by default to just before the last live change."""
+    """Go back to a checkpoint; by default to just before the last live change.
+
+    \b
+    marltui rollback last
+    marltui rollback last --to 40
+    """
     send(reference, Rollback(to=to), as_json)
 
 
@@ -82,7 +109,11 @@ def config(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a run's present config, or the one that replays it."""
+    """Print a run's present config, or the one that replays it.
+
+    \b
+    marltui config last --replay > again.yaml
+    """
     import yaml
 
     run = find_run(reference)

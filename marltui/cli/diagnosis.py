@@ -17,7 +17,11 @@ from marltui.runs.home import find_run
 
 
 def doctor(reference: RunArgument, as_json: JsonOption = False) -> None:
-    """Say why a run isn't learning, and what to do about it."""
+    """Say why a run isn't learning, and what to do about it.
+
+    \b
+    marltui doctor last
+    """
     from marltui.health.doctor import examine  # brings NumPy, which most commands do without
 
     run = find_run(reference)
@@ -52,7 +56,11 @@ def plan(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML config.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a config's groups, shapes, parameters and memory, without training."""
+    """Show a config's groups, shapes, parameters and memory, without training.
+
+    \b
+    marltui plan task=vmas/navigation experiment.share_policy_params=false
+    """
     from marltui.config.compose import compose
     from marltui.supervisor import forecasting
 

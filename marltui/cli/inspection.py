@@ -9,17 +9,22 @@ from typing import Annotated, Any, Literal
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import JsonOption, RunArgument
+from marltui.cli.arguments import JsonOption, RunArgument, RunOrSweepArgument
 from marltui.cli.output import as_text, print_json, print_table, say
 from marltui.errors import suggest
 from marltui.runs.files import LineTail
-from marltui.runs.home import all_runs, find_run, home
+from marltui.runs.home import all_runs, find_run, find_sweep, home, runs_of
+from marltui.runs.status import tally
 
 _COUNTERS = ("segment", "iteration", "frames", "time", "fps")
 
 
 def ls(as_json: JsonOption = False) -> None:
-    """List the runs, oldest first."""
+    """List the runs, oldest first.
+
+    \b
+    marltui ls --json
+    """
     runs = sorted(((run.status(), run) for run in all_runs()), key=lambda pair: pair[0].created)
     if as_json:
         print_json([run.report(status) for status, run in runs])
@@ -40,8 +45,16 @@ def ls(as_json: JsonOption = False) -> None:
         print_table([("ID", "STATE", "ITERATION", "TASK", "ALGORITHM", "RETURNS"), *rows])
 
 
-def status(reference: RunArgument, as_json: JsonOption = False) -> None:
-    """Show a run's state, groups and checkpoints."""
+def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
+    """Show a run's state, groups and checkpoints, or the runs of a sweep.
+
+    \b
+    marltui status last
+    marltui status study --json
+    """
+    if sweep := find_sweep(reference):
+        _sweep_status(sweep, as_json)
+        return
     run = find_run(reference)
     now = run.status()
     if as_json:
@@ -50,6 +63,9 @@ def status(reference: RunArgument, as_json: JsonOption = False) -> None:
     device = f" on {now.machine.train_device}" if now.machine else ""
     rows = [(now.id, now.state + (f", pid {now.pid} on {now.host}" if now.pid else ""))]
     rows += [("error", now.error)] if now.error else []
+    rows += [("queue", now.activity)] if now.in_queue and now.activity else []
+    rows += [("Slurm job", now.job)] if now.job and not now.in_queue else []
+    rows += [("sweep", " ".join([now.sweep, *now.swept]))] if now.sweep else []
     rows += [("training", f"{now.algorithm}, {now.task}{device}"), ("progress", now.progress_text)]
     for name, group in now.groups.items():
         last = group.last_return
@@ -67,8 +83,32 @@ def status(reference: RunArgument, as_json: JsonOption = False) -> None:
     print_table([*rows, ("folder", str(run.path))])
 
 
+def _sweep_status(name: str, as_json: bool) -> None:
+    if as_json:
+        print_json([run.report() for run in runs_of(name)])
+        return
+    statuses = [run.status() for run in runs_of(name)]
+    rows = [
+        (
+            x.id,
+            x.state,
+            x.iterations_text,
+            " ".join(x.swept),
+            x.returns_text,
+            x.error or x.activity or "",
+        )
+        for x in statuses
+    ]
+    print(f"{name}: {tally(statuses)}")
+    print_table([("ID", "STATE", "ITERATION", "OVERRIDES", "RETURNS", ""), *rows])
+
+
 def events(reference: RunArgument, as_json: JsonOption = False) -> None:
-    """Show what has happened to a run, with the answer to each command."""
+    """Show what has happened to a run, with the answer to each command.
+
+    \b
+    marltui events last
+    """
     logged = find_run(reference).events.read()
     if as_json:
         print_json([event.model_dump() for event in logged])
@@ -88,7 +128,11 @@ def logs(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the learner's output, tracebacks included."""
+    """Show the learner's output, tracebacks included.
+
+    \b
+    marltui logs last -f
+    """
     run = find_run(reference)
     tail, lines = LineTail(run.log_path), []
     for now in run.watch():
@@ -114,7 +158,11 @@ def metrics(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a run's history, each iteration once."""
+    """Print a run's history, each iteration once.
+
+    \b
+    marltui metrics last --format csv --key 'return/*'
+    """
     from marltui.runs.metrics import MetricReader  # brings NumPy, which `ls` can do without
 
     run = find_run(reference)

@@ -3,21 +3,23 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from marltui import formatting
 from marltui.cli.arguments import JsonOption, OverridesArgument, RunArgument
-from marltui.cli.diagnosis import describe
+from marltui.cli.following import follow_run, follow_sweep
 from marltui.cli.output import has_terminal, print_json, say
-from marltui.cli.viewing import open_dashboard
-from marltui.cli.waiting import fail_if_ended_badly
+from marltui.cli.viewing import open_dashboard, open_sweep
 from marltui.errors import UsageError
 from marltui.runs.home import find_run
 from marltui.runs.run import Run
 
-NameOption = Annotated[str | None, typer.Option(metavar="ID", help="The run's id.")]
+Manner = Literal["detach", "wait", "dashboard"]
+NameOption = Annotated[
+    str | None, typer.Option(metavar="ID", help="The run's id, or the sweep's name.")
+]
 DetachOption = Annotated[bool, typer.Option("--detach", help="Print the id and return.")]
 WaitOption = Annotated[
     bool, typer.Option("--wait", help="Show progress until the run ends, with no dashboard.")
@@ -27,17 +29,25 @@ WaitOption = Annotated[
 def launch(
     overrides: OverridesArgument = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML config.")] = None,
+    multirun: Annotated[
+        bool, typer.Option("--multirun", "-m", help="Queue a run for each combination of values.")
+    ] = False,
     name: NameOption = None,
     detach: DetachOption = False,
     wait: WaitOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Start a run and open the dashboard on it.
+    """Start a run or a sweep, and open the dashboard on it.
 
     \b
     marltui launch
     marltui launch algorithm=ippo task=vmas/navigation experiment.lr=1e-4 --detach
+    marltui launch -m algorithm=mappo,ippo 'seed=range(5)' launcher.max_parallel=2 --name study
+    marltui launch launcher=slurm launcher.partition=gpu launcher.gpus_per_node=1
     """
+    if multirun:
+        _start_sweep(overrides or [], config, name, _manner(detach, wait, as_json), as_json)
+        return
     # Imported here, so that the other commands don't wait for Hydra.
     from marltui.config.compose import compose
     from marltui.supervisor import launching
@@ -56,7 +66,11 @@ def fork(
     wait: WaitOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Start a new run from a checkpoint, with its history and other settings."""
+    """Start a new run from a checkpoint, with its history and other settings.
+
+    \b
+    marltui fork last --at 40 experiment.lr=1e-4 --name slower
+    """
     from marltui.supervisor import forking
 
     _start(
@@ -64,61 +78,63 @@ def fork(
     )
 
 
+def _manner(detach: bool, wait: bool, as_json: bool) -> Manner:
+    if detach and wait:
+        raise UsageError("Choose one of --detach and --wait.")
+    return "detach" if detach else "wait" if wait or as_json or not has_terminal() else "dashboard"
+
+
+def _start_sweep(
+    overrides: list[str], file: Path | None, name: str | None, manner: Manner, as_json: bool
+) -> None:
+    from marltui.config.sweep import expand
+    from marltui.supervisor.sweeping import launch_sweep
+
+    variants = expand(overrides, file)
+    count = formatting.counted(len(variants), "run")
+    if sys.stderr.isatty() and variants[0].config.launcher.name == "local":
+        say(f"Checking {count}: loading torch, then building the envs and planning the networks.")
+    name, runs = launch_sweep(variants, name)
+    try:
+        say(f"Queued {count} as the sweep {name}.")
+        _say_notices(runs[0])
+        if manner == "wait":
+            follow_sweep(name, runs, as_json)
+        elif manner == "dashboard":
+            open_sweep(name)
+        elif as_json:
+            print_json([run.report() for run in runs])
+        else:
+            print("\n".join(run.id for run in runs))
+    except KeyboardInterrupt:
+        say(f"\n{name} was left to go on. See it: marltui attach {name}")
+        raise
+
+
+def _say_notices(run: Run) -> None:
+    for event in run.events.read():
+        if event.kind == "notice":
+            say(event.message)
+
+
 def _start(make_run: Callable[[], Run], detach: bool, wait: bool, as_json: bool) -> None:
     from marltui.supervisor import launching
 
-    if detach and wait:
-        raise UsageError("Choose one of --detach and --wait.")
+    manner = _manner(detach, wait, as_json)
     run = make_run()
     try:
-        if sys.stderr.isatty():
+        if job := run.lifecycle().job:
+            say(f"Submitted {run.id} as Slurm job {job}.")
+        elif sys.stderr.isatty():
             say(f"Starting {run.id}: loading torch, then building the env and the networks.")
         launching.await_start(run)
-        for event in run.events.read():
-            if event.kind == "notice":
-                say(event.message)
-
-        if detach:
+        _say_notices(run)
+        if manner == "detach":
             print_json(run.report()) if as_json else print(run.id)
-        elif wait or as_json or not has_terminal():
-            _follow(run, as_json)
+        elif manner == "wait":
+            follow_run(run, as_json)
         else:
             open_dashboard(run)
     except KeyboardInterrupt:
         say(f"\n{run.id} was left to go on. See it: marltui attach {run.id}")
         raise
-
-
-def _follow(run: Run, as_json: bool) -> None:
-    from marltui.runs.metrics import MetricReader
-
-    show = say if as_json else lambda line: print(line, flush=True)
-    show(run.id)
-    reader = MetricReader(
-        run.metrics_path, lambda key: key.startswith(("return/", "frames", "fps"))
-    )
-    shown = run.events.read()[0].iteration  # a fork's inherited history isn't progress
-    events = run.events.tail(from_now=True)
-    for status in run.watch():
-        for row in reader.rows(first=shown + 1):
-            shown = int(row["iteration"])
-            parts = [
-                f"iteration {shown}/{status.total_iterations}",
-                f"{formatting.number(row['frames'])} frames",
-                f"{row['fps']:.0f} fps",
-            ]
-            parts += [
-                f"return/{group} {formatting.number(row[f'return/{group}'])}"
-                for group in status.groups
-                if f"return/{group}" in row
-            ]
-            show("  ".join(parts))
-        for event in events.read():
-            if event.kind in ("notice", "finding", "cleared"):
-                say(formatting.printable(f"{event.kind}: {event.message}"))
-    if status.findings:
-        show(describe(status.findings))
-    if as_json:
-        print_json(run.report(status))
-    fail_if_ended_badly(status)
-    show(f"{run.id} {status.state} after iteration {status.iteration}")

@@ -5,16 +5,17 @@ from typing import Annotated
 
 import typer
 
-from marltui.cli.arguments import RUN_HELP, JsonOption
+from marltui import formatting
+from marltui.cli.arguments import RUN_OR_SWEEP_HELP, JsonOption
 from marltui.cli.output import print_json
 from marltui.errors import MarltuiError, TimedOutError
-from marltui.runs.home import find_run
+from marltui.runs.home import find_runs
 from marltui.runs.records import State
 from marltui.runs.status import Status
 
 
 def wait(
-    references: Annotated[list[str], typer.Argument(metavar="RUN...", help=RUN_HELP)],
+    references: Annotated[list[str], typer.Argument(metavar="RUN...", help=RUN_OR_SWEEP_HELP)],
     iteration: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Wait only for this iteration.")
     ] = None,
@@ -23,16 +24,19 @@ def wait(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Block until the runs end, or reach an iteration."""
-    runs = [find_run(reference) for reference in references]
+    """Block until the runs end, or reach an iteration.
+
+    \b
+    marltui wait last --iteration 20 --timeout 600
+    marltui wait study
+    """
+    runs = find_runs(references)
     for run in runs:
         run.manifest()  # refuses a newer format
     deadline = None if timeout is None else time.monotonic() + timeout
 
     def reached(status: Status) -> bool:
-        # A starting run's count is that of its last learner, and may yet go back to a checkpoint.
-        trusted = status.state is not State.STARTING
-        return iteration is not None and trusted and status.iteration >= iteration
+        return iteration is not None and status.has_reached(iteration)
 
     statuses = []
     for run in runs:
@@ -50,17 +54,20 @@ def wait(
                 f"After {timeout:g} s, {status.id} is still {status.state}, at iteration "
                 f"{status.iteration}."
             )
-    for status in short:
-        fail_if_ended_badly(status)
-        if iteration is not None:
-            raise MarltuiError(
-                f"{status.id} {status.state} at iteration {status.iteration}, short of {iteration}."
-            )
+    fail_if_ended_badly(*short)
+    if short and iteration is not None:
+        status = short[0]
+        raise MarltuiError(
+            f"{status.id} {status.state} at iteration {status.iteration}, short of {iteration}."
+        )
 
 
-def fail_if_ended_badly(status: Status) -> None:
-    if status.state.ended_badly:
+def fail_if_ended_badly(*statuses: Status) -> None:
+    if broken := [each for each in statuses if each.state.ended_badly]:
+        status, others = broken[0], formatting.counted(len(broken) - 1, "other run")
         raise MarltuiError(
             f"{status.id} {'is lost' if status.state is State.LOST else 'failed'}. {status.error}\n"
             f"See `marltui logs {status.id}`, and go on with `marltui resume {status.id}`."
+            + f" {others} ended badly too."
+            * (len(broken) > 1)
         )

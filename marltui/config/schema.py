@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from marltui.config.algorithms import AlgorithmConfig
 from marltui.config.experiment import ExperimentConfig
@@ -11,14 +11,34 @@ from marltui.config.live import PER_GROUP
 from marltui.config.models import ModelConfig
 from marltui.config.schedule import ScheduleEntry
 from marltui.config.tasks import TaskConfig
-from marltui.config.values import Count, Integer, NonNegative, Positive, Section
+from marltui.config.values import Count, Integer, Natural, NonNegative, Positive, Section
+
+# An account or a partition may be named by a number.
+Word = Annotated[str, BeforeValidator(lambda x: str(x) if type(x) is int else x)]
 
 
 class LauncherConfig(Section):
-    name: Literal["local"]
+    name: Literal["local", "slurm"]
     max_parallel: Count | None
     stall_seconds: Positive
     group_writable: bool
+
+
+class SlurmConfig(LauncherConfig):
+    partition: Word | None
+    account: Word | None
+    qos: Word | None
+    constraint: Word | None
+    timeout_min: Count
+    gpus_per_node: Natural | None
+    cpus_per_task: Count | None
+    mem_gb: Positive | None
+    signal_delay_s: Count
+    additional_parameters: dict[str, bool | int | float | str]
+    setup: list[str]
+
+
+LAUNCHERS: dict[str, type[LauncherConfig]] = {"local": LauncherConfig, "slurm": SlurmConfig}
 
 
 class GroupConfig(Section):
@@ -43,7 +63,7 @@ class Config(Section):
     critic_model: SerializeAsAny[ModelConfig]
     groups: dict[str, GroupConfig] = {}
     experiment: ExperimentConfig
-    launcher: LauncherConfig
+    launcher: SerializeAsAny[LauncherConfig]
     schedule: list[ScheduleEntry] = []
 
     @model_validator(mode="after")

@@ -15,7 +15,7 @@ from marltui.config.experiment import ExperimentConfig
 from marltui.config.messages import explain
 from marltui.config.models import MODELS, ModelConfig
 from marltui.config.schedule import ScheduleEntry
-from marltui.config.schema import Config, GroupConfig, LauncherConfig
+from marltui.config.schema import LAUNCHERS, Config, GroupConfig, LauncherConfig, SlurmConfig
 from marltui.config.tasks import task_schema
 from marltui.config.values import Section
 from marltui.errors import UsageError
@@ -38,7 +38,7 @@ def validate(values: Mapping[str, Any]) -> Config:
         "critic_model": checker.model(run["critic_model"], "critic_model"),
         "groups": {name: checker.group(own, run, f"groups.{name}") for name, own in groups.items()},
         "experiment": checker.check(ExperimentConfig, run["experiment"], "experiment"),
-        "launcher": checker.check(LauncherConfig, run["launcher"], "launcher"),
+        "launcher": checker.launcher(run["launcher"]),
         "schedule": checker.schedule(values.get("schedule") or []),
     }
     return checker.check(Config, {**values, **sections}, "")
@@ -70,6 +70,13 @@ class _Checker:
                 for key, layer in _keys(values["layers"], f"{path}.layers").items()
             }
         return self.check(MODELS[values["name"]], values, path)
+
+    def launcher(self, values: Values) -> LauncherConfig:
+        schema = LAUNCHERS[values["name"]]
+        for key in values:
+            if key in SlurmConfig.model_fields and key not in schema.model_fields:
+                raise UsageError(f"launcher.{key} is a setting of Slurm's. Add launcher=slurm.")
+        return self.check(schema, values, "launcher")
 
     def schedule(self, entries: Any) -> list[ScheduleEntry]:
         if not isinstance(entries, list):

@@ -26,6 +26,15 @@ def resident_memory(pid: int) -> int | None:
         return None
 
 
+def family_memory(pid: int) -> int:
+    """That of a process and of all that it has started."""
+    try:
+        children = psutil.Process(pid).children(recursive=True)
+    except psutil.Error:
+        return 0
+    return sum(resident_memory(each) or 0 for each in (pid, *(child.pid for child in children)))
+
+
 def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):  # not on macOS
         return len(os.sched_getaffinity(0))

@@ -24,6 +24,8 @@ class Lifeline:
         os.set_blocking(pulse, False)
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)  # the supervisor's way of asking where it hangs
+        # Slurm's warning reaches every process of a job, and is the supervisor's to act on.
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(each, self._set_flag)
         threading.Thread(target=self._outlast_no_one, daemon=True).start()

@@ -11,6 +11,7 @@ from marltui.runs.files import LineTail, Record, read_from, size_of
 
 EventKind = Literal[
     "forked",
+    "queued",
     "started",
     "notice",
     "finding",
@@ -39,21 +40,21 @@ class Event(Record):
 
 class EventLog:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
 
     def append(self, event: Event) -> None:
         line = event.model_dump_json(exclude_none=True).encode() + b"\n"
         # A writer that was killed may have left half a line, which must not swallow this one.
-        if (size := size_of(self._path)) and read_from(self._path, size - 1) != b"\n":
+        if (size := size_of(self.path)) and read_from(self.path, size - 1) != b"\n":
             line = b"\n" + line
-        with self._path.open("ab") as file:
+        with self.path.open("ab") as file:
             file.write(line)
 
     def read(self) -> list[Event]:
         return self.tail().read()
 
     def tail(self, *, from_now: bool = False) -> "EventTail":
-        return EventTail(LineTail(self._path, size_of(self._path) if from_now else 0))
+        return EventTail(LineTail(self.path, size_of(self.path) if from_now else 0))
 
 
 class EventTail:

@@ -106,6 +106,15 @@ def size_of(path: Path) -> int:
         return 0
 
 
+def stamp_of(path: str | Path) -> tuple[int, int] | None:
+    """Differs once the file has been replaced. None if there is none."""
+    try:
+        stat = os.stat(path)  # noqa: PTH116 (making a Path would take longer than the call)
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_mtime_ns
+
+
 class LineTail:
     """The lines that a file has gained since the last read."""
 

@@ -3,14 +3,17 @@
 import os
 import random
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
-from marltui.errors import UsageError, suggest
-from marltui.runs.run import MANIFEST, Run
+from marltui.errors import MarltuiError, UsageError, suggest
+from marltui.runs.run import MANIFEST, Run, sweep_in
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+MOST_SWEEP_CHARACTERS = 60  # which leaves room for a run's number
 _ADJECTIVES = (
     "amber", "bold", "brisk", "calm", "deft", "eager", "fair", "glad", "hardy", "jolly", "keen",
     "lucid", "merry", "noble", "plucky", "quiet", "rapid", "sunny", "tidy", "vivid", "warm",
@@ -52,10 +55,43 @@ def find_run(reference: str) -> Run:
     matches = [run for run in runs if reference and run.id.startswith(reference)]
     if len(matches) == 1:
         return matches[0]
+    if sweep := find_sweep(reference):
+        raise UsageError(
+            f"{sweep} is a sweep, and this takes one run. Name one, like {runs_of(sweep)[0].id}."
+        )
     if matches:
         raise UsageError(f"{reference!r} could be {' or '.join(run.id for run in matches[:8])}.")
     way_out = suggest(reference, [run.id for run in runs]) or "Start one with `marltui launch`."
     raise UsageError(f"There is no run {reference!r} in {home()}. {way_out}")
+
+
+def find_runs(names: Sequence[str]) -> list[Run]:
+    """Each run once, where a sweep's name stands for all of its runs."""
+    found = (runs_of(x) if (x := find_sweep(name)) else [find_run(name)] for name in names)
+    return list({run.path: run for runs in found for run in runs}.values())
+
+
+def find_sweep(reference: str) -> str | None:
+    """By its name, or by a prefix of that which nothing else has."""
+    if not _NAME.fullmatch(reference) or reference == "last" or _is_run_folder(home() / reference):
+        return None
+    if runs_of(reference):
+        return reference
+    begun = {sweep_in(name) or "" for name in folder_names() if name.startswith(reference)}
+    if len(begun) != 1 or _is_run_folder(Path(reference)):
+        return None
+    name = begun.pop()
+    return name if name.startswith(reference) and runs_of(name) else None
+
+
+def runs_of(sweep: str) -> list[Run]:
+    root, members = home(), []
+    for name in folder_names():
+        if sweep_in(name) == sweep:
+            with suppress(MarltuiError, OSError):
+                if (run := Run(root / name)).sweep():
+                    members.append(run)
+    return members
 
 
 def _is_run_folder(path: Path) -> bool:
@@ -70,7 +106,7 @@ def check_name(name: str | None) -> None:
             f"{name!r} can't name a run. Use up to 64 letters, digits, dots, _ and -, "
             "starting with a letter or digit, and not `last`."
         )
-    if name is not None and (home() / name).exists():
+    if name is not None and ((home() / name).exists() or runs_of(name)):
         raise _taken(name)
 
 
@@ -81,20 +117,47 @@ def _taken(name: str) -> UsageError:
 def make_run_folder(name: str | None) -> Run:
     """An empty folder, under the given name or a made-up one."""
     check_name(name)
+    while name is None:
+        with suppress(UsageError):  # another launch has just made up the same one
+            return _make_folder(_unused_name())
+    return _make_folder(name)
+
+
+def check_sweep_name(name: str | None) -> None:
+    check_name(name)
+    if name is not None and len(name) > MOST_SWEEP_CHARACTERS:
+        raise UsageError(f"A sweep's name can have {MOST_SWEEP_CHARACTERS} characters at most.")
+
+
+def make_sweep_folders(name: str | None, n_runs: int) -> tuple[str, list[Run]]:
+    """The sweep's name, and an empty folder for each run, numbered from 0."""
+    check_sweep_name(name)
+    name, digits = name or _unused_name(), len(str(n_runs - 1))
+    runs: list[Run] = []
+    try:
+        for number in range(n_runs):
+            runs.append(_make_folder(f"{name}-{number:0{digits}}"))
+    except BaseException:
+        for run in runs:
+            run.path.rmdir()
+        raise
+    return name, runs
+
+
+def _make_folder(name: str) -> Run:
     home().mkdir(parents=True, exist_ok=True)
-    tries = 0
-    while True:
-        path = home() / (name or _made_up_name(numbered=tries > 20))
-        try:
-            path.mkdir(mode=0o755)
-        except FileExistsError:
-            if name is not None:
-                raise _taken(name) from None
-            tries += 1
-        else:
-            return Run(path)
+    try:
+        (home() / name).mkdir(mode=0o755)
+    except FileExistsError:
+        raise _taken(name) from None
+    return Run(home() / name)
 
 
-def _made_up_name(numbered: bool) -> str:
-    name = f"{random.choice(_ADJECTIVES)}-{random.choice(_ANIMALS)}"
-    return f"{name}-{random.randrange(100_000)}" if numbered else name
+def _unused_name() -> str:
+    """One that neither a run nor a sweep has."""
+    names = folder_names()
+    taken = {*names, *map(sweep_in, names)}
+    pairs = [f"{adjective}-{animal}" for adjective in _ADJECTIVES for animal in _ANIMALS]
+    while not (free := [name for name in pairs if name not in taken]):
+        pairs = [f"{name}{random.randrange(100)}" for name in pairs]
+    return random.choice(free)

@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import Literal
 
+from pydantic import ConfigDict
+
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import SavedCheckpoint, number_of
 from marltui.runs.files import Record
@@ -48,6 +50,9 @@ class Manifest(Versioned):
     algorithm: str
     command_line: list[str]
     working_directory: str
+    sweep: str | None = None
+    swept: list[str] = []
+    """The overrides that tell it from the others of its sweep."""
 
 
 class Ending(Record):
@@ -55,6 +60,21 @@ class Ending(Record):
     error: str | None = None
     may_pass: bool = False
     """Whether another learner might get further."""
+
+
+class Claim(Record):
+    """What the queue sets aside for a run. Memory is in bytes."""
+
+    model_config = ConfigDict(frozen=True)
+
+    cores: int
+    host_memory: int
+    gpu_memory: int = 0
+    gpu_index: int | None = None
+    """CUDA's number of the GPU, if the config names one."""
+    gpu_uuid: str | None = None
+    """The GPU that it was given."""
+    max_parallel: int | None = None
 
 
 class Lifecycle(Record):
@@ -77,6 +97,16 @@ class Lifecycle(Record):
     earlier_ending: Ending | None = None
     """What the run goes back to, if a resume can't start."""
     ending: Ending | None = None
+    queued: bool = False
+    """It has no supervisor until its `dispatcher` or its `job` starts one."""
+    held: bool = False
+    """Paused while queued, so that its turn doesn't come."""
+    dispatcher: str | None = None
+    claim: Claim | None = None
+    job: str | None = None
+    """Slurm's id."""
+    job_starts: list[int] = []
+    """The iteration that the job went on from, the last few times that it started."""
 
 
 class GroupProgress(Record):

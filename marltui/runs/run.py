@@ -17,8 +17,10 @@ from marltui.runs.hold import Held, Hold
 from marltui.runs.lock import is_locked, take_lock
 from marltui.runs.mailbox import Mailbox
 from marltui.runs.provenance import Provenance
+from marltui.runs.queue import Queue
 from marltui.runs.records import FORMAT_VERSION, Lifecycle, Manifest, Progress, State, Versioned
-from marltui.runs.status import Status, is_alive, state_of
+from marltui.runs.scheduler import job_standing
+from marltui.runs.status import Standing, Status, is_alive, state_of
 
 MANIFEST = "run.json"
 POLL_SECONDS = 0.1
@@ -27,6 +29,12 @@ LOCK_PATIENCE_SECONDS = 3.0
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SECTIONS = {"task", "algorithm", "model", "critic_model", "experiment", "launcher"}
+
+
+def sweep_in(run_id: str) -> str | None:
+    """The sweep that an id would belong to, going by its looks: SWEEP-NUMBER."""
+    name, _, number = run_id.rpartition("-")
+    return name if name and number.isdecimal() else None
 
 
 class Run:
@@ -114,13 +122,20 @@ class Run:
         lifecycle, progress = self.lifecycle(), self.progress()
         held = Held() if lifecycle.ending else self.hold.read()
         alive = is_alive(lifecycle, was_locked or is_locked(self.lock_path), held)
-        state, error = state_of(lifecycle, progress, alive, held)
+        standing = self._standing(manifest, lifecycle, alive)
+        in_queue = standing is not None and standing.waits
+        if standing is not None and not in_queue and self.lifecycle() != lifecycle:
+            return self._read_status()  # it left the queue by starting
+        state, error = state_of(lifecycle, progress, alive, held, standing)
+        activity = None if state.ended else progress.activity
+        if standing is not None and in_queue:
+            activity = "held in the queue" if lifecycle.held else standing.words
         return Status(
             id=self.id,
             state=state,
             iteration=progress.iteration,
             frames=progress.frames,
-            pid=None if state.ended else lifecycle.learner_pid,
+            pid=None if state.ended or in_queue else lifecycle.learner_pid,
             error=error,
             groups=progress.groups,
             path=self.path,
@@ -133,11 +148,30 @@ class Run:
             fps=progress.fps,
             seconds_left=progress.seconds_left if state is State.RUNNING else None,
             changes=progress.changes,
-            activity=None if state.ended else progress.activity,
+            activity=activity,
             machine=progress.machine,
             findings=progress.findings,
             memory=progress.memory,
+            sweep=self.sweep(manifest),
+            swept=manifest.swept,
+            job=lifecycle.job,
+            in_queue=in_queue,
         )
+
+    def _standing(self, manifest: Manifest, lifecycle: Lifecycle, alive: bool) -> Standing | None:
+        if lifecycle.ending or (alive and not lifecycle.queued):
+            return None
+        if lifecycle.job:  # Slurm may have killed it, only to requeue it
+            return job_standing(self.path, lifecycle)
+        if lifecycle.queued:
+            queue = Queue(self.path.parent, self.sweep(manifest) or "", lifecycle.host)
+            return queue.standing(lifecycle)
+        return None
+
+    def sweep(self, manifest: Manifest | None = None) -> str | None:
+        """A folder that is renamed leaves its sweep."""
+        name = (manifest or self.manifest()).sweep
+        return name if name == sweep_in(self.id) else None
 
     def report(self, status: Status | None = None) -> dict[str, Any]:
         """What `status --json` prints."""

@@ -2,7 +2,10 @@
 
 import socket
 import time
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from marltui import formatting
 from marltui.runs.changes import Change
@@ -38,9 +41,19 @@ class Status(Record):
     seconds_left: float | None = None
     changes: list[Change] = []
     activity: str | None = None
+    """A long command's progress, or what a queued run waits for."""
     machine: Machine | None = None
     findings: list[Finding] = []
     memory: Forecast | None = None
+    sweep: str | None = None
+    swept: list[str] = []
+    job: str | None = None
+    in_queue: bool = False
+    """It is `queued`, or was paused there."""
+
+    def has_reached(self, iteration: int) -> bool:
+        """Until a run starts, its count is its last learner's, and may go back to a checkpoint."""
+        return self.state not in (State.QUEUED, State.STARTING) and self.iteration >= iteration
 
     @property
     def iterations_text(self) -> str:
@@ -63,6 +76,19 @@ class Status(Record):
         )
 
 
+class Standing(NamedTuple):
+    """Of a run that has no supervisor, in a sweep's queue or in Slurm's."""
+
+    waits: bool
+    words: str | None
+    """What it waits for, or else why it no longer does."""
+
+
+def tally(statuses: Iterable[Status]) -> str:
+    counts = Counter(status.state for status in statuses)
+    return ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
+
+
 def boot_id() -> str | None:
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -78,15 +104,20 @@ def is_alive(lifecycle: Lifecycle, locked: bool | None, held: Held) -> bool:
 
 
 def state_of(
-    lifecycle: Lifecycle, progress: Progress, alive: bool, held: Held
+    lifecycle: Lifecycle, progress: Progress, alive: bool, held: Held, standing: Standing | None
 ) -> tuple[State, str | None]:
     """The state, and the error that goes with it."""
+    if standing is not None and standing.waits:
+        return (State.PAUSED if lifecycle.held else State.QUEUED), None
+    if standing is not None and lifecycle.queued:
+        return State.LOST, standing.words
     reported = progress.attempt == lifecycle.attempt
     ending = lifecycle.ending
     if ending is None and not alive:
         ending = progress.ending if reported else None
         if ending is None or not ending.state.ended:
-            return State.LOST, _how_it_was_lost(lifecycle)
+            more = f" {standing.words}" if standing else ""
+            return State.LOST, _how_it_was_lost(lifecycle) + more
     if ending is not None:
         return ending.state, ending.error
     if held.reason:

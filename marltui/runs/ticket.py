@@ -18,29 +18,36 @@ class Ticket:
         self._events = run.events.tail(from_now=True)
         # An ended run's folder isn't written to: it may be someone else's, or in a newer format.
         self._sent = not run.status().state.ended
-        self._letter = (
+        self.letter = (
             run.mailbox.send(command) if self._sent else Letter(id="unsent", command=command)
         )
 
     def answer(self) -> Event | None:
-        """The answer, once; None while the command is pending."""
+        """The answer, once; None while the command is pending.
+
+        A command that has to wait with its run gets one of the kind `queued`, and stays pending.
+        """
         status = self.run.status()  # read first: a run answers before it ends
         for event in self._events.read():
-            if event.command_id == self._letter.id:
+            if event.command_id == self.letter.id:
                 return event
         if status.state.ended:
-            self.run.mailbox.withdraw(self._letter)
+            self.run.mailbox.withdraw(self.letter)
             with suppress(MarltuiError):  # its learner and its supervisor may have died just after
-                if (outcome := outcome_of(self.run, self._letter)) is not None:
-                    return answer_to(self._letter, status.iteration, outcome, applied=True)
+                if (outcome := outcome_of(self.run, self.letter)) is not None:
+                    return answer_to(self.letter, status.iteration, outcome, applied=True)
             # With its supervisor gone, a learner ends without answering these two.
             obeyed = isinstance(self.command, Kill) or (
                 isinstance(self.command, Stop) and not status.state.ended_badly
             )
             if obeyed and self._sent:
-                return answer_to(self._letter, status.iteration, "ended", applied=True)
+                return answer_to(self.letter, status.iteration, "ended", applied=True)
             reason = f"the run is {status.state}" + (f". {status.error}" if status.error else "")
-            return answer_to(self._letter, status.iteration, reason, applied=False)
+            return answer_to(self.letter, status.iteration, reason, applied=False)
+        if status.in_queue and status.activity:  # which may last for days
+            message = f"takes effect when the run starts; {status.activity}"
+            answer = answer_to(self.letter, status.iteration, message, applied=True)
+            return answer.model_copy(update={"kind": "queued"})
         return None
 
     def wait(self) -> Event:

@@ -1,32 +1,27 @@
-"""Giving a run its supervisor: at launch, or when an ended run is resumed."""
+"""Giving a run its supervisor, or a place in a queue: at launch, or when it is resumed."""
 
 import os
-import secrets
-import shutil
-import socket
-import stat
-import sys
-import time
 from collections.abc import Callable
-from pathlib import Path
 
 from marltui.config.compose import amend
 from marltui.config.extras import check_installed
-from marltui.config.schema import Config
+from marltui.config.schema import Config, SlurmConfig
 from marltui.errors import MarltuiError, UsageError
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.commands import Command, Resume
 from marltui.runs.events import Event
-from marltui.runs.files import mode_in
-from marltui.runs.home import make_run_folder
+from marltui.runs.home import home, make_run_folder
 from marltui.runs.lock import take_lock
-from marltui.runs.records import FORMAT_VERSION, Ending, Lifecycle, Manifest, State
+from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 from marltui.runs.settling import settle
-from marltui.runs.status import boot_id
 from marltui.runs.ticket import Ticket
-from marltui.supervisor import logout
-from marltui.supervisor.processes import spawn
+from marltui.supervisor.folders import all_or_none, furnish, publish
+from marltui.supervisor.handover import begin_attempt, enter_queue
+from marltui.supervisor.processes import start_supervisor
+from marltui.supervisor.queue.claims import claim_on_resume
+from marltui.supervisor.queue.joining import joining
+from marltui.supervisor.slurm import submitting
 
 
 def launch(
@@ -35,42 +30,31 @@ def launch(
     inherit: Callable[[Run], None] = lambda run: None,
     working_directory: str | None = None,
 ) -> Run:
-    """Make a run and start it. Returns at once: see `await_start`."""
+    """Make a run and start or submit it. Returns at once: see `await_start`."""
     check_installed(config)
     run = make_run_folder(name)
     lock = take_lock(run.lock_path)
     assert lock is not None, "nobody else knows of the folder yet"
     try:
-        run.mailbox.create()
-        run.write_config(config.plain())
-        run.write_launch_config(config.plain())
-        inherit(run)
-        run.log_path.touch()
-        if logout.ends_at_logout():
-            run.events.append(Event(iteration=0, kind="notice", message=logout.WARNING))
-        _set_access(run, config.launcher.group_writable)
-        _begin_attempt(run, 1)
-        run.write_manifest(  # last, since it is what makes the folder a run
-            Manifest(
-                format_version=FORMAT_VERSION,
-                created=time.time(),
-                task=config.task.name,
-                algorithm=config.algorithm.name,
-                command_line=sys.argv[1:],
-                working_directory=working_directory or str(Path.cwd()),
-            )
-        )
-        _start_supervisor(run, lock)
-    except Exception:
-        shutil.rmtree(run.path, ignore_errors=True)
-        raise
+        with all_or_none([run]):
+            furnish(run, config, inherit)
+            if isinstance(config.launcher, SlurmConfig):
+                job = submitting.submit_run(run, config.launcher)
+                enter_queue(run, f"as Slurm job {job}", job=job)
+                publish(run, config, working_directory)
+                return run
+            begin_attempt(run, 1)
+            publish(run, config, working_directory)
+            start_supervisor(run, lock)
+            return run
     finally:
         os.close(lock)
-    return run
 
 
 def await_start(run: Run) -> None:
     """Wait until a new run's env and networks are built. If they can't be, leave no run."""
+    if run.lifecycle().job:  # which may not start for days
+        return
     status = next(status for status in run.watch() if status.state is not State.STARTING)
     if status.state.ended_badly and not run.progress().ready:
         run.remove()
@@ -80,17 +64,8 @@ def await_start(run: Run) -> None:
 def relaunch(run: Run, command: Command) -> Ticket:
     """Start a new learner on an ended run: to train on, or only to apply a change."""
     run.manifest()  # refuses a newer format
-    newest = run.checkpoints.newest()
-    if isinstance(command, Resume):
-        config = amend(run.config(), command.overrides)
-        at_end = newest and not config.iterations_left(newest.iteration, newest.frames)
-        # One that was lost on the way out has yet to finish, as has one whose last is damaged.
-        if newest and at_end and run.status().state is State.FINISHED and _is_whole(run, newest):
-            raise MarltuiError(
-                f"{run.id} has reached its end, at iteration {newest.iteration}. To go on, resume "
-                "it with a higher experiment.max_n_iters or max_n_frames."
-            )
-    elif newest is None:
+    config = _config_to_resume(run, command) if isinstance(command, Resume) else None
+    if config is None and run.checkpoints.newest() is None:
         raise MarltuiError(
             f"{run.id} has ended without a checkpoint, so there is nothing to change."
         )
@@ -102,50 +77,48 @@ def relaunch(run: Run, command: Command) -> Ticket:
         run.mailbox.create()  # some ways of copying a folder drop the empty parts
         settle(run)
         run.mailbox.refuse_all(run.progress().iteration, "the run ended first")
-        _begin_attempt(
-            run,
-            run.lifecycle().attempt + 1,
-            Ending(state=ended.state, error=ended.error),
-            errand=not isinstance(command, Resume),
-        )
+        earlier = Ending(state=ended.state, error=ended.error)
+        if config is not None and (ticket := _queue_again(run, command, config, earlier)):
+            return ticket
+        attempt = run.lifecycle().attempt + 1
+        begin_attempt(run, attempt, earlier_ending=earlier, errand=config is None)
         ticket = Ticket(run, command)
-        _start_supervisor(run, lock)
+        start_supervisor(run, lock)
+        return ticket
     finally:
         os.close(lock)
-    return ticket
+
+
+def _config_to_resume(run: Run, command: Resume) -> Config:
+    config, newest = amend(run.config(), command.overrides), run.checkpoints.newest()
+    at_end = newest and not config.iterations_left(newest.iteration, newest.frames)
+    # One that was lost on the way out has yet to finish, as has one whose last is damaged.
+    if newest and at_end and run.status().state is State.FINISHED and _is_whole(run, newest):
+        raise MarltuiError(
+            f"{run.id} has reached its end, at iteration {newest.iteration}. To go on, resume "
+            "it with a higher experiment.max_n_iters or max_n_frames."
+        )
+    return config
 
 
 def _is_whole(run: Run, newest: SavedCheckpoint) -> bool:
     return run.checkpoints.newest_whole()[0] == newest
 
 
-def _set_access(run: Run, group_writable: bool) -> None:
-    """Whoever can write a run can have its next resume import their code."""
-    if group_writable:
-        run.path.chmod(run.path.stat().st_mode | stat.S_IRWXG | stat.S_ISGID)
-    for path in run.path.rglob("*"):
-        if path.is_dir():
-            path.chmod(run.path.stat().st_mode)
-        elif path.stat().st_nlink == 1:  # a fork shares the others with its parent
-            path.chmod(mode_in(run.path))
-
-
-def _begin_attempt(
-    run: Run, attempt: int, earlier: Ending | None = None, errand: bool = False
-) -> None:
-    run.write_lifecycle(
-        Lifecycle(
-            attempt=attempt,
-            owner=secrets.token_hex(8),
-            host=socket.gethostname(),
-            boot=boot_id(),
-            heartbeat=time.time(),
-            earlier_ending=earlier,
-            errand=errand,
-        )
-    )
-
-
-def _start_supervisor(run: Run, lock: int) -> None:
-    if status := spawn("marltui.supervisor", run, [lock]).wait():
-        raise MarltuiError(f"The supervisor couldn't start: Python exited with status {status}.")
+def _queue_again(run: Run, resume: Command, config: Config, earlier: Ending) -> Ticket | None:
+    """None for a run that starts at once, on this machine."""
+    attempt, sweep = run.lifecycle().attempt + 1, run.sweep()
+    if isinstance(config.launcher, SlurmConfig):
+        if submitting.has_slurm():
+            job = submitting.submit_run(run, config.launcher, sweep)
+            enter_queue(run, f"as Slurm job {job}", attempt, job=job, earlier_ending=earlier)
+            return Ticket(run, resume)
+        notice = "This machine has no Slurm, so the run goes on here."
+        run.events.append(Event(iteration=run.progress().iteration, kind="notice", message=notice))
+    if sweep is None or run.path.parent.resolve() != home().resolve():
+        return None
+    claim = claim_on_resume(config, run.progress(), run.lifecycle().claim)
+    with joining(sweep) as dispatcher:
+        place = {"dispatcher": dispatcher, "claim": claim, "earlier_ending": earlier}
+        enter_queue(run, f"in sweep {sweep}", attempt, **place)
+        return Ticket(run, resume)

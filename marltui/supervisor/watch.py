@@ -206,7 +206,7 @@ class Supervisor:
         with suppress(OSError):
             self._run.mailbox.refuse_all(self._run.progress().iteration, reason)
 
-    def _pass_on_signal(self, *_: object) -> None:
+    def _pass_on_signal(self, number: int, _frame: object) -> None:
         self._told_to_stop = True
         if self._attempt is not None:
             self._attempt.terminate()

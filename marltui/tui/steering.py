@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Pause, Resume, Stop
+from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Pause, Resume, Set, Stop
 from marltui.runs.records import State
 from marltui.runs.run import Run
-from marltui.runs.status import Status
+from marltui.runs.status import Status, tally
+from marltui.supervisor.broadcasting import bears_on
 from marltui.supervisor.steering import pause_or_resume
 from marltui.tui.courier import Courier, Order
 from marltui.tui.dialogs.base import Confirmation
@@ -23,6 +24,8 @@ class Selection(NamedTuple):
     marked: Sequence[Status] = ()
     group: str | None = None
     checkpoint: str | None = None
+    sweep: str | None = None
+    """The folded one under the cursor. Its runs count as marked, unless others are."""
 
     @property
     def runs(self) -> Sequence[Status]:
@@ -35,8 +38,15 @@ class Steering:
     def __init__(self, session: Session, selection: Callable[[], Selection]) -> None:
         self._session, self._selection, self._courier = session, selection, Courier(session)
 
+    def one_run(self) -> Status | None:
+        """For a key that takes no more."""
+        selection = self._selection()
+        if selection.sweep is not None:
+            self._session.tell("refused", f"{selection.sweep} is a sweep. Enter shows its runs.")
+        return selection.run
+
     def do_pause(self) -> None:
-        runs = self._selection().runs
+        runs = self._runs_for(Pause(), Resume())
         going = [run for run in runs if not run.state.ended and run.state is not State.PAUSED]
         if len(runs) > 1 and going:
             self._send(going, Pause())
@@ -48,21 +58,21 @@ class Steering:
             self._send(runs, partial(_toggle, {run.path for run in runs if run.state.ended}))
 
     def do_checkpoint(self) -> None:
-        self._send(self._selection().runs, Checkpoint())
+        self._send(self._runs_for(Checkpoint()), Checkpoint())
 
     def do_stop(self) -> None:
         self._confirm(
-            self._selection().runs,
+            self._runs_for(Stop()),
             Stop(),
             "The iteration is finished first, and a checkpoint saved.",
         )
 
     def do_kill(self) -> None:
         consequence = "Training ends at once. What came after the last checkpoint is lost."
-        self._confirm(self._selection().runs, Kill(), consequence)
+        self._confirm(self._runs_for(Kill()), Kill(), consequence)
 
     def do_freeze(self) -> None:
-        run, _, group, _ = self._selection()
+        run, group = self.one_run(), self._selection().group
         if run is not None and group is not None and group in run.groups:
             self._change([run], Freeze(group=group, frozen=not run.groups[group].frozen))
         elif run is not None:
@@ -71,7 +81,7 @@ class Steering:
     def do_share(self) -> None:
         from marltui.tui.dialogs.sharing import SharingDialog
 
-        run, _, group, _ = self._selection()
+        run, group = self.one_run(), self._selection().group
         if run is not None and not run.groups:
             self._session.tell("refused", f"share: {run.id} hasn't built its groups.")
         elif run is not None:
@@ -81,7 +91,8 @@ class Steering:
     def do_edit(self) -> None:
         from marltui.tui.dialogs.editing import EditDialog
 
-        if runs := (selection := self._selection()).runs:
+        selection = self._selection()
+        if runs := self._runs_for(Set(values={})):
             send, subject = partial(self._change, runs), _subject(runs)
             self._session.dialog = EditDialog(
                 self._session, subject, runs[0], selection.group, send
@@ -90,7 +101,7 @@ class Steering:
     def do_rollback(self) -> None:
         from marltui.tui.dialogs.checkpoints import RollbackDialog
 
-        run, _, _, at = self._selection()
+        run, at = self.one_run(), self._selection().checkpoint
         if run is not None:
             send = partial(self._send, [run])
             self._session.dialog = RollbackDialog(self._session, run, at, send)
@@ -98,10 +109,21 @@ class Steering:
     def do_fork(self) -> None:
         from marltui.tui.dialogs.checkpoints import ForkDialog
 
-        run, _, _, at = self._selection()
+        run, at = self.one_run(), self._selection().checkpoint
         if run is not None:
             fork = partial(self._courier.fork, Run(run.path))
             self._session.dialog = ForkDialog(self._session, run, at, fork)
+
+    def _runs_for(self, *commands: Command) -> Sequence[Status]:
+        """Of a folded sweep, those that a command bears on: the first, or failing that the next."""
+        selection = self._selection()
+        if selection.sweep is None or any(run.sweep != selection.sweep for run in selection.runs):
+            return selection.runs
+        for command in commands:
+            if runs := [run for run in selection.runs if bears_on(run, command)]:
+                return sorted(runs, key=lambda run: not run.in_queue)
+        self._session.tell("refused", f"{selection.sweep} has {tally(selection.runs)}.")
+        return []
 
     def _change(self, runs: Sequence[Status], order: Order) -> None:
         """A run that has ended is changed at its newest checkpoint."""

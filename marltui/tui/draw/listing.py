@@ -45,10 +45,10 @@ ORDERS: dict[str, Callable[[Status, float | None], Any]] = {
 def searchable(status: Status) -> str:
     about = (status.id, status.state, status.task, status.algorithm, status.host, status.error)
     found = (f"{finding.rule} {finding}" for finding in alarms(status))
-    return " ".join(filter(None, (*about, *status.groups, *found)))
+    return " ".join(filter(None, (*about, *status.swept, *status.groups, *found)))
 
 
-def columns(width: int) -> list[Column]:
+def columns(width: int, in_sweep: bool = False) -> list[Column]:
     return [
         Column("Run", most=max(width // 5, 12)),
         Column("State"),
@@ -57,7 +57,7 @@ def columns(width: int) -> list[Column]:
         Column("FPS", right=True, optional=5),
         Column("Returns", optional=2),
         Column("GPU", right=True, optional=4),
-        Column("Task", optional=6, most=32),
+        Column("Overrides", most=width // 3) if in_sweep else Column("Task", optional=6, most=32),
         Column("Host", optional=7, most=16),
         Column("Worst finding", least=max(width // 5, 14)),
     ]
@@ -79,10 +79,15 @@ def row(status: Status, gpu_memory: float | None, width: int, several_hosts: boo
         [(formatting.number(round(speed)) if speed and math.isfinite(speed) else "", "")],
         _returns(status, width),
         [(f"{gpu_memory / 2**30:.1f}G" if gpu_memory else "", "")],
-        [(f"{status.algorithm} {status.task.rpartition('/')[2]}", "muted")],
+        [(_swept(status) or f"{status.algorithm} {status.task.rpartition('/')[2]}", "muted")],
         [((status.host or "") if several_hosts else "", "muted")],
         _worst(status),
     ]
+
+
+def _swept(status: Status) -> str:
+    pairs = (text.partition("=") for text in status.swept)
+    return " ".join(f"{key.removeprefix('experiment.')}={value}" for key, _, value in pairs)
 
 
 def _returns(status: Status, width: int) -> Line:

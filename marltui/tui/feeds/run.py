@@ -8,12 +8,12 @@ from typing import Any, Literal
 from marltui.errors import MarltuiError, one_line
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.events import Event
-from marltui.runs.files import LineTail, size_of
+from marltui.runs.files import LineTail, size_of, stamp_of
 from marltui.runs.mailbox import Letter
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.feeds.history import History, HistoryFeed
-from marltui.tui.feeds.runs import Entry, RunsFeed, read_entry, stamp_of
+from marltui.tui.feeds.runs import Entry, RunsFeed, read_entry
 from marltui.tui.settings import flattened
 
 Topic = Literal["log", "config", "checkpoints", "neighbours"]

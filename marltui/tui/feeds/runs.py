@@ -5,7 +5,6 @@ NumPy, NVML and psutil are imported only for a run that needs them, as the first
 
 from __future__ import annotations
 
-import os
 import socket
 from collections.abc import Collection
 from itertools import islice
@@ -14,6 +13,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 
 from marltui.errors import MarltuiError
+from marltui.runs.files import stamp_of
 from marltui.runs.home import folder_names, home
 from marltui.runs.run import MANIFEST, Run
 from marltui.runs.status import Status
@@ -101,12 +101,3 @@ class RunsFeed:
         if entry is not None and entry.status.state.ended and entry.status.created:
             self._settled[name] = stamp
         return entry
-
-
-def stamp_of(path: str | Path) -> tuple[int, int] | None:
-    """Differs once the file has been replaced. None if there is none."""
-    try:
-        stat = os.stat(path)  # noqa: PTH116 (making a Path would take longer than the call)
-    except OSError:
-        return None
-    return stat.st_ino, stat.st_mtime_ns

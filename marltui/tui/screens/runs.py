@@ -1,4 +1,4 @@
-"""The list of all runs, with those that need attention first."""
+"""The list of all runs or of one sweep's, with those that need attention first."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,6 +15,7 @@ from marltui.tui.draw.run import advice, alarms, finding_line, machine_lines, ne
 from marltui.tui.draw.table import pointed, table
 from marltui.tui.draw.text import Block, Line, joined, notice, sized, spread, styled, width_of
 from marltui.tui.draw.theme import group_role
+from marltui.tui.feeds.folds import Fold, fold_sweeps
 from marltui.tui.feeds.runs import Entry, RunsFeed
 from marltui.tui.session import Session
 from marltui.tui.steering import Selection, Steering
@@ -31,10 +32,13 @@ class RunsScreen(Screen):
     """What needs NumPy is imported on its first use, so that this screen shows sooner."""
 
     poll_seconds = 1.0
-    is_first = True
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._feed = session, RunsFeed()
+    def __init__(
+        self, session: Session, sweep: str | None = None, feed: RunsFeed | None = None
+    ) -> None:
+        self._session, self._sweep, self._feed = session, sweep, feed or RunsFeed()
+        self.is_first = sweep is None
+        self._folds: dict[str, Fold] = {}
         self._entries: dict[str, Entry] | None = None
         self._cursor, self._steering = Cursor(), Steering(session, self._selection)
         self._order, self._reversed = Cursor(list(listing.ORDERS)), False
@@ -67,34 +71,44 @@ class RunsScreen(Screen):
     async def refresh(self) -> bool:
         watched = [run.id for run in self._selection().runs]
         entries = await in_thread(self._feed.poll, watched)
+        if self._sweep is not None:
+            entries = {name: x for name, x in entries.items() if x.status.sweep == self._sweep}
         earlier, self._entries = self._entries, entries
         if changed := self._entries != earlier:
+            self._folds = {} if self._sweep else fold_sweeps(entries.values())
             self._live = sum(not entry.status.state.ended for entry in entries.values())
             self._urgent = sum(needs_attention(entry.status) for entry in entries.values())
-            self._cursor.follow([name for name in self._cursor.items if name in entries])
+            self._cursor.follow([x for x in self._cursor.items if x in entries or x in self._folds])
             self._mark([name for name in self._marked if name in entries])
             self._arrange(keep=self._cursor.item)
         return (self._comparison is not None and await self._comparison.refresh()) or changed
 
     def do_open(self) -> None:
-        if (run := self._selection().run) is not None:
+        if fold := self._folds.get(self._cursor.item or ""):
+            self._session.push(RunsScreen(self._session, fold.members[0].sweep, self._feed))
+        elif (run := self._selection().run) is not None:
             self._open(run)
 
     def do_tab(self, name: str) -> None:
-        if (run := self._selection().run) is not None:
+        if (run := self._steering.one_run()) is not None:
             self._open(run, name)
 
     def do_watch(self) -> None:
         from marltui.tui.screens.player import PlayerScreen
 
-        if (run := self._selection().run) is not None:
+        if (run := self._steering.one_run()) is not None:
             self._session.push(PlayerScreen(self._session, Run(run.path)))
 
     def do_filter(self) -> None:
         self._session.dialog = FilterPrompt(self._session, self._query, self._filter)
 
     def do_escape(self) -> None:
-        self._filter("") if self._query else self._mark([])
+        if self._query:
+            self._filter("")
+        elif self._marked or self.is_first:
+            self._mark([])
+        else:
+            self._session.pop()
 
     def do_sort(self, step: int) -> None:
         self._order.cycle(step)
@@ -106,12 +120,13 @@ class RunsScreen(Screen):
 
     def do_mark(self) -> None:
         if (name := self._cursor.item) is not None:
-            others = [each for each in self._marked if each != name]
-            self._mark(others if name in self._marked else [*others, name])
+            names = self._runs_in([name])
+            others = [each for each in self._marked if each not in names]
+            self._mark(others if self._is_marked(name) else [*others, *names])
             self._cursor.do_move(1)
 
     def do_mark_all(self) -> None:
-        shown = list(self._cursor.items)
+        shown = self._runs_in(self._cursor.items)
         self._mark([] if set(shown) == set(self._marked) else shown)
 
     def do_overlay(self) -> None:
@@ -125,9 +140,9 @@ class RunsScreen(Screen):
         rest = height - len(above)
         if self._entries is None:
             return above
-        if (run := self._selection().run) is None:
+        if (name := self._cursor.item) is None:
             return above + notice(self._why_empty(), width, rest)
-        below = self._detail(run, width) if rest >= 10 else []
+        below = self._detail(self._entry(name).status, width) if rest >= 10 else []
         if self._comparison is not None and rest >= 14:
             room = max(rest // 2, rest - len(self._cursor.items) - 2)
             below = [[(" ", ""), *line] for line in self._comparison.preview(width - 2, room)]
@@ -136,7 +151,19 @@ class RunsScreen(Screen):
     def _selection(self) -> Selection:
         entries, name = self._entries or {}, self._cursor.item
         marked = [entries[each].status for each in self._marked]
+        if fold := self._folds.get(name or ""):
+            return Selection(None, marked or fold.members, sweep=fold.members[0].sweep)
         return Selection(entries[name].status if name else None, marked)
+
+    def _entry(self, name: str) -> Entry:
+        return self._folds[name].entry if name in self._folds else (self._entries or {})[name]
+
+    def _runs_in(self, rows: Sequence[str]) -> list[str]:
+        members = {name: [run.id for run in fold.members] for name, fold in self._folds.items()}
+        return [name for row in rows for name in members.get(row, [row])]
+
+    def _is_marked(self, row: str) -> bool:
+        return bool(self._marked) and set(self._runs_in([row])) <= set(self._marked)
 
     def _open(self, status: Status, tab: str = "overview") -> None:
         from marltui.tui.screens.run import RunScreen
@@ -165,8 +192,12 @@ class RunsScreen(Screen):
                 for x in entries
                 if x.status.id == keep or matches(listing.searchable(x.status), words)
             ]
+        elif self._folds:  # a filter looks inside the sweeps
+            entries = [x for x in entries if x.status.sweep is None]
+            entries += [fold.entry for fold in self._folds.values()]
         here = self._session.readings
-        entries.sort(key=lambda x: (order(x.status, x.gpu_memory(here)), -x.status.created))
+        later = 1 if self._sweep else -1  # a sweep's runs stay in the order of their numbers
+        entries.sort(key=lambda x: (order(x.status, x.gpu_memory(here)), later * x.status.created))
         self._cursor.follow([x.status.id for x in (entries[::-1] if self._reversed else entries)])
 
     def _title(self, width: int) -> Line:
@@ -183,7 +214,7 @@ class RunsScreen(Screen):
         ]
         summary = joined(([(text, role)] for text, role, holds in parts if holds), " · ")
         order = f" by {self._order.item}{', reversed' * self._reversed} "
-        title = [(" marltui  ", "bold"), *summary]
+        title = [(f" {self._sweep or 'marltui'}  ", "bold"), *summary]
         return styled(spread(title, [(order, "muted")] if width >= 60 else [], width), "bar")
 
     def _machine(self, width: int) -> Block:
@@ -199,11 +230,11 @@ class RunsScreen(Screen):
         return [[(" ", ""), *joined(cells[n : n + across])] for n in range(0, len(cells), across)]
 
     def _table(self, width: int, height: int) -> Block:
-        entries, cursor, here = self._entries or {}, self._cursor, self._session.readings
-        shown = [entries[cursor.items[at]] for at in cursor.window(height - 1)]
+        cursor, here = self._cursor, self._session.readings
+        shown = [self._entry(cursor.items[at]) for at in cursor.window(height - 1)]
         hosts = len({entry.status.host for entry in shown}) > 1
         rows = [listing.row(x.status, x.gpu_memory(here), width, hosts) for x in shown]
-        heading, *lines = table(listing.columns(width), rows, width - 2)
+        heading, *lines = table(listing.columns(width, self._sweep is not None), rows, width - 2)
         marked = [
             pointed(line, entry.status.id == cursor.item, width, self._gutter(entry.status))
             for entry, line in zip(shown, lines, strict=True)
@@ -211,7 +242,7 @@ class RunsScreen(Screen):
         return [[("  ", ""), *heading], *marked]
 
     def _gutter(self, status: Status) -> tuple[str, str]:
-        if status.id in self._marked:
+        if self._is_marked(status.id):
             return "*", "accent bold"
         return ("!", "bad bold") if needs_attention(status) else (" ", "")
 
@@ -221,15 +252,19 @@ class RunsScreen(Screen):
             [(f"{name} ", group_role(position)), *marks.value(group.last_return)]
             for position, (name, group) in enumerate(status.groups.items())
         ]
-        about = [(f" {status.id}", "bold"), (f" {status.algorithm} {status.task} ", "muted")]
+        parts = (status.algorithm, status.task, *status.swept)
+        about = [(f" {status.id}", "bold"), (f" {' '.join(parts)} ", "muted")]
         place = f" {self._cursor.index + 1} of {len(self._cursor.items)} "
         progress = [(f"{status.iterations_text}, {formatting.number(status.frames)} frames", "")]
         trouble = [[(status.error, "bad")]] if status.error else map(finding_line, alarms(status))
-        lines = [joined([[(advice(status), "warn")] * bool(advice(status)), progress, *returns])]
+        words = f"{status.activity}; Enter opens" if status.id in self._folds else advice(status)
+        lines = [joined([[(words, "warn")] * bool(words), progress, *returns])]
         lines = [[(" ", ""), *line] for line in [*lines, *trouble]]
         return sized([spread(about, [(place, "muted")], width, "─"), *lines], DETAIL_HEIGHT)
 
     def _why_empty(self) -> str:
         if self._entries:
             return f"No run matches {self._query}. Esc drops the filter."
+        if self._sweep is not None:
+            return f"The runs of {self._sweep} have been removed."
         return f"No runs yet in {home()}.\nn starts one here, and so does: marltui launch"

@@ -1,0 +1,107 @@
+"""What Slurm says of a run's job.
+
+One `squeue` lists all of a user's jobs, and its answer is left beside the runs for every viewer.
+"""
+
+import os
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+
+from marltui.errors import MarltuiError
+from marltui.runs.files import Record, read_record, write_record
+from marltui.runs.records import Lifecycle
+from marltui.runs.status import Standing
+
+LISTING_SECONDS = 20
+# Just after a submission or a requeue, a listing may not show it yet, and is renewed sooner.
+SETTLING_SECONDS = 5
+PATIENCE_SECONDS = 20
+
+_OVER = (
+    "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY",
+    "PREEMPTED", "TIMEOUT",
+)  # fmt: skip
+
+
+class Listing(Record):
+    time: float = 0.0
+    jobs: dict[str, tuple[str, str]] = {}
+    """Each one's state and reason."""
+    error: str | None = None
+
+
+_listings: dict[Path, Listing] = {}
+_asking = Lock()
+
+
+def slurm(*command: str) -> str:
+    """What one of Slurm's commands prints."""
+    # Defaults that a user has set for these commands would hide jobs, or ask for a confirmation.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            env=env,
+            timeout=PATIENCE_SECONDS,
+        )
+    except FileNotFoundError:
+        raise MarltuiError(f"There is no {command[0]} on this machine.") from None
+    except subprocess.TimeoutExpired:
+        raise MarltuiError(f"{command[0]} gave no answer in {PATIENCE_SECONDS} s.") from None
+    if done.returncode:
+        raise MarltuiError(" ".join(done.stderr.split()) or f"{command[0]} failed.")
+    return done.stdout
+
+
+def job_standing(run_folder: Path, lifecycle: Lifecycle) -> Standing:
+    """For a run that has a job, and no supervisor."""
+    settled, job = lifecycle.heartbeat + SETTLING_SECONDS, f"Slurm job {lifecycle.job}"
+    listing = _listing(run_folder, settled)
+    if listing.error:
+        return Standing(lifecycle.queued, f"{job} can't be looked up. {listing.error}")
+    state, reason = listing.jobs.get(lifecycle.job or "", (None, "None"))
+    if state is not None and state not in _OVER:
+        why = "" if reason == "None" else f": {reason}"
+        return Standing(True, f"{job} is {state.lower()}{why}")
+    if listing.time < settled:
+        return Standing(True, job)
+    return Standing(False, f"{job} ended as {state}." if state else f"{job} is gone.")
+
+
+def _listing(run_folder: Path, settled: float) -> Listing:
+    def is_fresh(listing: Listing) -> bool:
+        lasts = SETTLING_SECONDS if listing.time < settled else LISTING_SECONDS
+        return abs(time.time() - listing.time) < lasts
+
+    user = run_folder.stat().st_uid
+    shared = run_folder.with_name(f".squeue-{user}.json")
+    with _asking:
+        listing = _listings.get(shared, Listing())
+        if not is_fresh(listing):
+            with suppress(MarltuiError, OSError):
+                listing = read_record(shared, Listing) or listing
+        if not is_fresh(listing):
+            listing = _ask(user)
+            if shutil.which("squeue"):  # a machine without Slurm has nothing to tell the others
+                with suppress(OSError):
+                    write_record(shared, listing)
+        _listings[shared] = listing
+        return listing
+
+
+def _ask(user: int) -> Listing:
+    began = time.time()
+    everything = ("--all", "--array", "--states=all", f"--user={user}")
+    try:
+        lines = slurm("squeue", *everything, "--noheader", "--format=%i|%T|%r").splitlines()
+    except MarltuiError as error:
+        return Listing(time=time.time(), error=str(error))
+    rows = [line.split("|", 2) for line in lines if line.count("|") >= 2]
+    return Listing(time=began, jobs={job: (state, reason) for job, state, reason in rows})

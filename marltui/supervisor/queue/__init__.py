@@ -1,0 +1,1 @@
+"""A sweep's queue on this machine: its runs start as room appears."""

@@ -1,0 +1,116 @@
+"""The one process that waits for all of a sweep's queued runs. It leaves when the last has started.
+
+It has the environment and the working directory of the launch, and passes them on.
+"""
+
+import os
+import time
+from contextlib import suppress
+from functools import cached_property
+
+from marltui.errors import MarltuiError, one_line
+from marltui.runs.events import Event
+from marltui.runs.lock import take_lock
+from marltui.runs.queue import Queue
+from marltui.runs.records import Claim, Ending, State
+from marltui.runs.run import Run, sweep_in
+from marltui.runs.status import HEARTBEAT_SECONDS
+from marltui.supervisor.asking import ask
+from marltui.supervisor.handover import leave_queue
+from marltui.supervisor.processes import start_supervisor
+from marltui.supervisor.queue.census import Census, Sighting
+from marltui.supervisor.queue.joining import turn
+from marltui.supervisor.queue.room import NoRoomError, Room, Tenant
+
+POLL_SECONDS = 0.5
+CORE_SHARE = 0.02
+"""The most of its time that it spends looking, however many runs the home has."""
+
+
+class Dispatcher:
+    def __init__(self, queue: Queue, name: str) -> None:
+        self._queue, self._name, self._census = queue, name, Census()
+        self._reasons: dict[Claim, str] = {}
+        self._posted = 0.0
+
+    def serve(self) -> None:
+        while self._queue.lock_path.exists():  # `step` removes it, as does deleting the home
+            began, started = time.process_time(), False
+            try:
+                started = self.step()
+            except (OSError, MarltuiError) as error:  # a file server's hiccup mustn't end it
+                with suppress(OSError):
+                    print(one_line(error))
+            if not started:
+                rest = (time.process_time() - began) / CORE_SHARE
+                time.sleep(min(max(rest, POLL_SECONDS), HEARTBEAT_SECONDS))
+
+    def step(self) -> bool:
+        """Start the first run that fits, if any does. A small one may pass a large one."""
+        with turn():
+            seen = self._census.take()
+            if not (waiting := [each for each in seen if self._is_mine(each)]):
+                if self._is_done():
+                    self._queue.close()
+                return False
+            tenants = [Tenant.of(x.status, x.lifecycle.claim) for x in seen if x.status]
+            room, reasons = Room(self._queue.sweep, tenants), dict[Claim, str]()
+            for run, lifecycle, _ in waiting:
+                if lifecycle.held or (claim := lifecycle.claim) is None or claim in reasons:
+                    continue
+                try:
+                    granted = room.grant(claim, self.gpus if claim.gpu_memory else [])
+                except NoRoomError as error:
+                    reasons[claim] = str(error)
+                else:
+                    self._post(reasons)
+                    self._start(run, granted)
+                    return True
+            self._post(reasons)
+            return False
+
+    @cached_property
+    def gpus(self) -> list[str]:
+        """Only CUDA knows which ones CUDA_VISIBLE_DEVICES leaves, and in what order."""
+        return list(ask("sizing", given=[])["gpus"])
+
+    def _is_mine(self, seen: Sighting) -> bool:
+        lifecycle = seen.lifecycle
+        return lifecycle.queued and not lifecycle.ending and lifecycle.dispatcher == self._name
+
+    def _is_done(self) -> bool:
+        """The census passes over what it can't read. This raises instead, to try again later."""
+        for path in self._queue.folder.parent.iterdir():
+            if sweep_in(path.name) == self._queue.sweep:
+                with suppress(MarltuiError):
+                    if self._is_mine(Sighting(run := Run(path), run.lifecycle(), None)):
+                        run.manifest()
+                        return False
+        return True
+
+    def _start(self, run: Run, claim: Claim) -> None:
+        if (lock := take_lock(run.lock_path, patience=1)) is None:
+            return
+        try:
+            queued = run.lifecycle()  # a viewer may have been quicker
+            if self._is_mine(Sighting(run, queued, None)) and not queued.held:
+                leave_queue(run, queued, claim=claim)
+                start_supervisor(run, lock, **self._mask_for(claim))
+        except MarltuiError as error:
+            ending = Ending(state=State.FAILED, error=one_line(error))
+            run.events.append(Event(iteration=0, kind="failed", message=one_line(error)))
+            run.write_lifecycle(run.lifecycle().model_copy(update={"ending": ending}))
+        finally:
+            os.close(lock)
+
+    def _mask_for(self, claim: Claim) -> dict[str, str]:
+        """So that its GPU is its `cuda:0`. One that names a GPU by number must see them all."""
+        if claim.gpu_uuid is None or claim.gpu_index is not None:
+            return {}
+        index, mask = self.gpus.index(claim.gpu_uuid), os.environ.get("CUDA_VISIBLE_DEVICES")
+        return {"CUDA_VISIBLE_DEVICES": mask.split(",")[index] if mask else str(index)}
+
+    def _post(self, reasons: dict[Claim, str]) -> None:
+        if reasons != self._reasons or time.monotonic() - self._posted > HEARTBEAT_SECONDS:
+            self._queue.post(self._name, reasons)
+            self._reasons, self._posted = reasons, time.monotonic()
