@@ -17,7 +17,7 @@ CONFIG = """
 ClusterName=test
 SlurmctldHost={node}(127.0.0.2)
 SlurmUser=root
-AuthInfo=socket={folder}/munge.socket,cred_expire=20
+AuthInfo=socket={folder}/munge.socket
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none

@@ -100,6 +100,18 @@ def test_a_hang_is_stalled_with_its_stack_in_the_log_and_may_pass(start_run, tmp
     assert submit(run, Pause()).wait().message == "pause: the run is stopped"
 
 
+def test_a_hang_that_goes_on_ends_in_a_restart(start_run, tmp_path):
+    gate = tmp_path / "gate"
+    run = start_run(*game("Troubled"), f"task.kwargs.hangs_on={gate}", "launcher.stall_seconds=1")
+    learner = psutil.Process(run.status().pid)
+    gate.touch()
+    [why] = wait_for(lambda: said(run, "restarting"))
+    gate.unlink()
+    assert why.startswith("The learner has hung for over 1")
+    assert is_gone(learner)
+    wait_for(lambda: run.status().state is State.RUNNING and len(said(run, "started")) == 2)
+
+
 def test_an_error_that_would_only_repeat_ends_the_run_at_once(start_run):
     run = start_run(*game("Troubled"), "task.kwargs.raises_at=10")
     ended = ending_of(run)
