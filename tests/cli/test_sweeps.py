@@ -86,7 +86,7 @@ def test_a_sweep_is_steered_whole_and_resumes_through_a_new_queue_if_its_own_die
 def test_a_fault_that_shows_only_in_one_runs_env_starts_none(home):
     sharing = "experiment.share_policy_params=true,{adversery:false}"
     refusal = marltui("launch", "-m", *TINY, sharing, "--detach", expect=2).stderr
-    assert "the run with experiment.share_policy_params={adversery:false}" in refusal
+    assert "the run with experiment.share_policy_params={adversery:False}" in refusal
     assert "Did you mean adversary?" in refusal
     assert not list(home.glob("*"))
 

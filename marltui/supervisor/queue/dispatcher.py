@@ -12,13 +12,13 @@ from marltui.errors import MarltuiError, one_line
 from marltui.runs.events import Event
 from marltui.runs.lock import take_lock
 from marltui.runs.queue import Queue
-from marltui.runs.records import Claim, Ending, State
+from marltui.runs.records import Claim, Ending, Lifecycle, State
 from marltui.runs.run import Run, sweep_in
 from marltui.runs.status import HEARTBEAT_SECONDS
 from marltui.supervisor.asking import ask
 from marltui.supervisor.handover import leave_queue
 from marltui.supervisor.processes import start_supervisor
-from marltui.supervisor.queue.census import Census, Sighting
+from marltui.supervisor.queue.census import Census
 from marltui.supervisor.queue.joining import turn
 from marltui.supervisor.queue.room import NoRoomError, Room, Tenant
 
@@ -31,10 +31,10 @@ class Dispatcher:
     def __init__(self, queue: Queue, name: str) -> None:
         self._queue, self._name, self._census = queue, name, Census()
         self._reasons: dict[Claim, str] = {}
-        self._posted = 0.0
+        self._posted, self._closed = 0.0, False
 
     def serve(self) -> None:
-        while self._queue.lock_path.exists():  # `step` removes it, as does deleting the home
+        while not self._closed and self._queue.folder.exists():  # or the home has been deleted
             began, started = time.process_time(), False
             try:
                 started = self.step()
@@ -49,9 +49,8 @@ class Dispatcher:
         """Start the first run that fits, if any does. A small one may pass a large one."""
         with turn():
             seen = self._census.take()
-            if not (waiting := [each for each in seen if self._is_mine(each)]):
-                if self._is_done():
-                    self._queue.close()
+            if not (waiting := [each for each in seen if self._is_mine(each.lifecycle)]):
+                self._close_if_done()
                 return False
             tenants = [Tenant.of(x.status, x.lifecycle.claim) for x in seen if x.status]
             room, reasons = Room(self._queue.sweep, tenants), dict[Claim, str]()
@@ -74,26 +73,25 @@ class Dispatcher:
         """Only CUDA knows which ones CUDA_VISIBLE_DEVICES leaves, and in what order."""
         return list(ask("sizing", given=[])["gpus"])
 
-    def _is_mine(self, seen: Sighting) -> bool:
-        lifecycle = seen.lifecycle
+    def _is_mine(self, lifecycle: Lifecycle) -> bool:
         return lifecycle.queued and not lifecycle.ending and lifecycle.dispatcher == self._name
 
-    def _is_done(self) -> bool:
+    def _close_if_done(self) -> None:
         """The census passes over what it can't read. This raises instead, to try again later."""
-        for path in self._queue.folder.parent.iterdir():
-            if sweep_in(path.name) == self._queue.sweep:
+        for run in map(Run, self._queue.folder.parent.iterdir()):
+            if sweep_in(run.id) == self._queue.sweep and run.path.is_dir():
                 with suppress(MarltuiError):
-                    if self._is_mine(Sighting(run := Run(path), run.lifecycle(), None)):
-                        run.manifest()
-                        return False
-        return True
+                    if self._is_mine(run.lifecycle()) and run.manifest():
+                        return
+        self._queue.close()
+        self._closed = True
 
     def _start(self, run: Run, claim: Claim) -> None:
         if (lock := take_lock(run.lock_path, patience=1)) is None:
             return
         try:
             queued = run.lifecycle()  # a viewer may have been quicker
-            if self._is_mine(Sighting(run, queued, None)) and not queued.held:
+            if self._is_mine(queued) and not queued.held:
                 leave_queue(run, queued, claim=claim)
                 start_supervisor(run, lock, **self._mask_for(claim))
         except MarltuiError as error:

@@ -35,8 +35,10 @@ def advice(status: Status) -> str:
     """What is happening, and what to press."""
     if status.state is State.PAUSED and status.error:
         return "waits for room on the disk; K kills"
+    if status.state is State.QUEUED and status.activity:
+        return f"{status.activity}; K cancels"
     usual = _ADVICE.get(status.state, "") if status.created else ""
-    if status.activity and usual and status.state in (State.PAUSED, State.STALLED, State.QUEUED):
+    if status.activity and usual and status.state in (State.PAUSED, State.STALLED):
         return f"{status.activity}; {usual}"
     return status.activity or usual
 

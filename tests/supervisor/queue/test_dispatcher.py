@@ -75,6 +75,16 @@ def test_a_failure_makes_room_and_the_queue_closes_after_the_last_start(machine,
     assert not list((home / ".queues").iterdir())
 
 
+def test_a_dispatcher_that_is_done_leaves_its_successors_files_alone(home):
+    with queued_sweep("s", [SMALL]) as (queue, [run]):
+        carry_out(run, Kill())
+        serving = dispatcher.Dispatcher(queue, "s")
+        serving.step()
+        queue.lock_path.touch()
+        serving.serve()
+        assert queue.lock_path.exists()
+
+
 def test_sweeps_share_the_cores_and_a_small_run_passes_a_large_one(machine):
     first, _ = machine.sweep(Claim(cores=5, host_memory=1, max_parallel=1), name="a")
     small = Claim(cores=3, host_memory=1, max_parallel=1)
