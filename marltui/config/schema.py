@@ -23,6 +23,10 @@ class LauncherConfig(Section):
     stall_seconds: Positive
     group_writable: bool
 
+    def as_local(self) -> "LauncherConfig":
+        shared = self.model_dump(include=set(LauncherConfig.model_fields))
+        return LauncherConfig(**shared | {"name": "local"})
+
 
 class SlurmConfig(LauncherConfig):
     partition: Word | None

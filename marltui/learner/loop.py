@@ -41,9 +41,7 @@ class _Learner:
         origin, self._damaged = run.checkpoints.newest_whole()
         since = reporter.progress.changes_since(origin)
         letters = run.mailbox.pending() if reporter.progress.attempt > 1 else []
-        resumes = [each for each in letters if isinstance(each.command, Resume)]
-        # A queued run may have several, and only a new learner can take one with overrides.
-        self._resume = min(resumes, key=lambda each: each.command == Resume(), default=None)
+        self._resume = next((each for each in letters if isinstance(each.command, Resume)), None)
         if (resume := self._resume) is not None and resume.command != Resume():
             since.append(Change(iteration=0, command=resume.command, command_id=resume.id))
 

@@ -15,6 +15,7 @@ from marltui.runs.metrics import MetricReader, MetricWriter
 from marltui.runs.records import Progress
 from marltui.runs.run import Run
 from marltui.supervisor.launching import launch
+from marltui.supervisor.slurm.submitting import has_slurm
 
 _SHARING = "experiment.share_policy_params"
 
@@ -27,6 +28,8 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
     steering = origin.steering()
     config = amend(steering.config, overrides, forking=True)
     check_installed(config)
+    if config.launcher.name == "slurm" and not has_slurm():  # copied from a cluster
+        config = config.model_copy(update={"launcher": config.launcher.as_local()})
 
     # The newest checkpoint may be the one from just before the parent's latest change.
     latest = parent.progress().changes_since(origin) if at is None else []

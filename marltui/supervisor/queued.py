@@ -34,13 +34,7 @@ def submit_to_queued(run: Run, command: Command) -> Ticket:
             case Checkpoint():
                 return _answered(run, command, "the run is queued", applied=False)
             case Resume():
-                ticket = Ticket(run, command)  # first, as its overrides must be there at the start
-                try:
-                    _hold(run, False)
-                except MarltuiError:
-                    run.mailbox.withdraw(ticket.letter)
-                    raise
-                return ticket
+                return _resume(run, command)
         return Ticket(run, command)
     finally:
         os.close(lock)
@@ -59,6 +53,32 @@ def _cancel(run: Run, command: Command) -> Ticket:
     ticket = _answered(run, command, "taken out of the queue", applied=True)
     run.events.append(Event(iteration=_iteration(run), kind="stopped", message="while queued"))
     _update(run, ending=Ending(state=State.STOPPED))
+    return ticket
+
+
+def _resume(run: Run, command: Resume) -> Ticket:
+    """A learner starts with one resume, so this takes over the overrides of any that is pending."""
+    earlier, overrides = [], []
+    for letter in run.mailbox.pending():
+        if isinstance(letter.command, Resume):
+            earlier.append(letter)
+            overrides += letter.command.overrides
+    overrides += command.overrides
+    ticket = Ticket(run, Resume(overrides=overrides))
+    try:
+        _hold(run, False)
+    except MarltuiError:
+        run.mailbox.withdraw(ticket.letter)
+        raise
+    for letter in earlier:
+        run.mailbox.answer(letter, _iteration(run), "joined to a later resume", applied=True)
+    if command.overrides and (claim := run.lifecycle().claim):
+        # Imported as needed, since Hydra is slow to load.
+        from marltui.config.compose import amend
+        from marltui.supervisor.queue.claims import claim_on_resume
+
+        config = amend(run.config(), overrides)
+        _update(run, claim=claim_on_resume(config, run.progress(), claim))
     return ticket
 
 

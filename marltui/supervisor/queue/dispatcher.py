@@ -20,7 +20,7 @@ from marltui.supervisor.handover import leave_queue
 from marltui.supervisor.processes import start_supervisor
 from marltui.supervisor.queue.census import Census
 from marltui.supervisor.queue.joining import turn
-from marltui.supervisor.queue.room import NoRoomError, Room, Tenant
+from marltui.supervisor.queue.room import Room, Tenant
 
 POLL_SECONDS = 0.5
 CORE_SHARE = 0.02
@@ -59,7 +59,7 @@ class Dispatcher:
                     continue
                 try:
                     granted = room.grant(claim, self.gpus if claim.gpu_memory else [])
-                except NoRoomError as error:
+                except MarltuiError as error:
                     reasons[claim] = str(error)
                 else:
                     self._post(reasons)
@@ -93,13 +93,18 @@ class Dispatcher:
             queued = run.lifecycle()  # a viewer may have been quicker
             if self._is_mine(queued) and not queued.held:
                 leave_queue(run, queued, claim=claim)
-                start_supervisor(run, lock, **self._mask_for(claim))
-        except MarltuiError as error:
-            ending = Ending(state=State.FAILED, error=one_line(error))
-            run.events.append(Event(iteration=0, kind="failed", message=one_line(error)))
-            run.write_lifecycle(run.lifecycle().model_copy(update={"ending": ending}))
+                self._supervise(run, lock, claim)
         finally:
             os.close(lock)
+
+    def _supervise(self, run: Run, lock: int, claim: Claim) -> None:
+        try:
+            start_supervisor(run, lock, **self._mask_for(claim))
+        except (MarltuiError, OSError) as error:
+            cause, iteration = one_line(error), run.progress().iteration
+            run.events.append(Event(iteration=iteration, kind="failed", message=cause))
+            ending = Ending(state=State.FAILED, error=cause)
+            run.write_lifecycle(run.lifecycle().model_copy(update={"ending": ending}))
 
     def _mask_for(self, claim: Claim) -> dict[str, str]:
         """So that its GPU is its `cuda:0`. One that names a GPU by number must see them all."""

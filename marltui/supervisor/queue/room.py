@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from marltui import formatting
+from marltui.errors import MarltuiError
 from marltui.hardware.cgroup import core_limit, memory_limit
 from marltui.hardware.gpus import GpuMemory, read_gpus
 from marltui.hardware.host import family_memory, read_host, usable_cores
@@ -16,7 +17,7 @@ from marltui.supervisor.queue.claims import gpu_memory_for
 NEARLY_ALL = 0.85
 
 
-class NoRoomError(Exception):
+class NoRoomError(MarltuiError):
     """Says what the run waits for."""
 
 

@@ -148,6 +148,17 @@ def test_a_run_that_is_held_or_cancelled_is_passed_over(machine):
     assert states(runs) == ["starting", "stopped", "starting"]
 
 
+def test_resumes_of_a_queued_run_add_up_and_change_what_it_waits_for(machine):
+    dispatch, runs = machine.sweep(*[Claim(cores=6, host_memory=1)] * 2)
+    assert dispatch() == [None, "waits for 6 cores, with 2 of 8 free"]
+    overrides = ["experiment.threads=2", "experiment.lr=0.1"]
+    for override in overrides:
+        submit(runs[1], Resume(overrides=[override]))
+    dispatch()
+    assert (states(runs), runs[1].lifecycle().claim.cores) == (["starting"] * 2, 2)
+    assert [x.command for x in runs[1].mailbox.pending()] == [Resume(overrides=overrides)]
+
+
 def test_a_claim_follows_the_plan_and_a_resumes_overrides():
     memory = Forecast(host_peak=3 * GIB, gpu_peak=5 * GIB, host={}, gpu={"weights": 5 * GIB})
     chosen = {"train_device": "cuda:0", "sampling_device": "cuda:0", "precision": "fp32"}
