@@ -60,7 +60,7 @@ def largest_sweep():
             print(f"its dispatcher: {held:.0f} MiB, {share:.1f}% of a core")
             print(f"its status: {seconds_for('status', 's'):.1f} s")
         finally:
-            print(f"killing it: {seconds_for('kill', 's'):.0f} s")
+            marltui("kill", "s")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def follow_run(run: Run, as_json: bool) -> None:
     events = run.events.tail(from_now=True)
     reason = None
     for status in run.watch():
-        if status.in_queue and status.activity != reason:
+        if status.in_queue and status.activity not in (None, reason):
             say(formatting.printable(f"queued: {(reason := status.activity)}"))
         for row in reader.rows(first=shown + 1):
             shown = int(row["iteration"])

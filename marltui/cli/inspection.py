@@ -64,7 +64,7 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
     rows = [(now.id, now.state + (f", pid {now.pid} on {now.host}" if now.pid else ""))]
     rows += [("error", now.error)] if now.error else []
     rows += [("queue", now.activity)] if now.in_queue and now.activity else []
-    rows += [("Slurm job", now.job)] if now.job and not now.in_queue else []
+    rows += [("Slurm job", now.job)] if now.job else []
     rows += [("sweep", " ".join([now.sweep, *now.swept]))] if now.sweep else []
     rows += [("training", f"{now.algorithm}, {now.task}{device}"), ("progress", now.progress_text)]
     for name, group in now.groups.items():

@@ -25,7 +25,7 @@ class LauncherConfig(Section):
 
     def as_local(self) -> "LauncherConfig":
         shared = self.model_dump(include=set(LauncherConfig.model_fields))
-        return LauncherConfig(**shared | {"name": "local"})
+        return LauncherConfig.model_validate(shared | {"name": "local"})
 
 
 class SlurmConfig(LauncherConfig):

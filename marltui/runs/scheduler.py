@@ -67,12 +67,14 @@ def job_standing(run_folder: Path, lifecycle: Lifecycle) -> Standing:
     if listing.error:
         return Standing(lifecycle.queued, f"{job} can't be looked up. {listing.error}")
     state, reason = listing.jobs.get(lifecycle.job or "", (None, "None"))
-    if state is not None and state not in _OVER:
-        why = "" if reason == "None" else f": {reason}"
-        return Standing(True, f"{job} is {state.lower()}{why}")
-    if listing.time < settled:
-        return Standing(True, job)
-    return Standing(False, f"{job} ended as {state}." if state else f"{job} is gone.")
+    if state is None or state in _OVER:
+        if listing.time < settled:
+            return Standing(True, None)
+        return Standing(False, f"{job} ended as {state}." if state else f"{job} is gone.")
+    about_to_start = state == "RUNNING" or (state, reason) == ("PENDING", "None")
+    if about_to_start or listing.time < lifecycle.heartbeat:
+        return Standing(True, None)
+    return Standing(True, f"{job} is {state.lower()}" + f": {reason}" * (reason != "None"))
 
 
 def _listing(run_folder: Path, settled: float) -> Listing:

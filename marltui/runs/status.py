@@ -81,7 +81,7 @@ class Standing(NamedTuple):
 
     waits: bool
     words: str | None
-    """What it waits for, or else why it no longer does."""
+    """What it waits for, or why it no longer does. None while nothing is known to hold it up."""
 
 
 def tally(statuses: Iterable[Status]) -> str:

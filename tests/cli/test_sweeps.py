@@ -5,11 +5,13 @@ import psutil
 import pytest
 
 from marltui import api
+from marltui.config.sweep import expand
 from marltui.errors import UsageError
 from marltui.hardware.host import usable_cores
 from marltui.runs.commands import Kill
 from marltui.runs.home import all_runs, find_run, find_runs, make_run_folder, make_sweep_folders
 from marltui.supervisor.broadcasting import broadcast
+from marltui.supervisor.queue import sizing
 from tests.supervisor.queue.support import queued_sweep, states
 from tests.support import TINY, game, marltui, marltui_json, stored_run, wait_for
 
@@ -89,6 +91,17 @@ def test_a_fault_that_shows_only_in_one_runs_env_starts_none(home):
     assert "the run with experiment.share_policy_params={adversery:False}" in refusal
     assert "Did you mean adversary?" in refusal
     assert not list(home.glob("*"))
+
+
+def test_one_config_is_planned_for_all_that_build_the_same(monkeypatch):
+    def ask(_module, given):
+        machine = {"train_device": "cpu", "sampling_device": "cpu", "precision": "fp32"}
+        sizes = [{"machine": machine | {"threads": n}, "memory": None} for n in range(len(given))]
+        return {"sizes": sizes, "fault": None}
+
+    monkeypatch.setattr(sizing, "ask", ask)
+    variants = expand(["model.num_cells=[8],[9]", "seed=0,1", "experiment.lr=0.1,0.2"])
+    assert [size.machine.threads for size in sizing.sizes_of(variants)] == [0] * 4 + [1] * 4
 
 
 def test_queued_runs_are_paused_stopped_and_removed_without_ever_starting(home):

@@ -13,11 +13,12 @@ from tests.support import wait_for
 
 NODE = "node-7"
 CLIENTS = ("sbatch", "srun", "squeue", "scancel", "scontrol", "sinfo")
+# A requeued job waits for its old credentials to expire, which by default takes two minutes.
 CONFIG = """
 ClusterName=test
 SlurmctldHost={node}(127.0.0.2)
 SlurmUser=root
-AuthInfo=socket={folder}/munge.socket
+AuthInfo=socket={folder}/munge.socket,cred_expire=15
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -55,11 +56,6 @@ class Cluster:
     def fact(self, job, name):
         words = self("scontrol", "show", "job", job).split()
         return next(x.partition("=")[2] for x in words if x.startswith(f"{name}="))
-
-    def hurry(self, job):
-        """Slurm makes a requeued job wait until its old credentials have expired."""
-        wait_for(lambda: self.fact(job, "JobState") == "PENDING")
-        self("scontrol", "update", f"JobId={job}", "StartTime=now")
 
     def cancel_all(self):
         self("scancel", "--user=root")
