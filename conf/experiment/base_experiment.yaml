@@ -5,7 +5,8 @@ sampling_device: auto
 train_device: auto
 buffer_device: auto  # for replay, which can also be on disk
 precision: auto  # auto, fp32 or bf16
-kernels: auto  # on a CPU: auto, blas, onednn, or plain for none of the fast paths
+kernels: auto  # auto, blas, onednn, or plain for none of the fast paths
+capture: auto  # replay steps as CUDA graphs or CPU tapes; auto leaves out your own modules
 threads: auto  # CPU threads
 
 # Agents
@@ -27,7 +28,7 @@ max_n_frames: 3_000_000
 
 # Collection
 collect_with_grad: false  # keep the rollout's graph; training uses the detached batch
-parallel_collection: false  # step envs that aren't vectorised in worker processes
+parallel_collection: false  # step envs that aren't vectorised in worker processes; or auto
 
 # On-policy algorithms
 on_policy_collected_frames_per_batch: 6000  # frames an iteration

@@ -23,6 +23,7 @@ class ExperimentConfig(Section):
     buffer_device: BufferDevice
     precision: Literal["auto", "fp32", "bf16"]
     kernels: Literal["auto", "plain", "blas", "onednn"]
+    capture: Annotated[Literal["auto"] | bool, Field(description="auto, true or false")]
     threads: Annotated[Literal["auto"] | Count, Field(description="auto, or a number from 1 up")]
 
     share_policy_params: Annotated[
@@ -43,7 +44,7 @@ class ExperimentConfig(Section):
     max_n_frames: Count | None
 
     collect_with_grad: bool
-    parallel_collection: bool
+    parallel_collection: Annotated[Literal["auto"] | bool, Field(description="auto, true or false")]
 
     on_policy_collected_frames_per_batch: Count
     on_policy_n_envs_per_worker: Count
