@@ -7,7 +7,7 @@ import pytest
 from marltui import api
 from marltui.config.sweep import expand
 from marltui.errors import UsageError
-from marltui.hardware.host import usable_cores
+from marltui.hardware.cores import allowed_cores
 from marltui.runs.commands import Kill
 from marltui.runs.home import all_runs, find_run, find_runs, make_run_folder, make_sweep_folders
 from marltui.supervisor.broadcasting import broadcast
@@ -34,7 +34,7 @@ def most_at_once(runs):
     return max(accumulate(step for _, step in sorted(starts + ends)))
 
 
-@pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+@pytest.mark.skipif(allowed_cores() < 2, reason="needs two cores")
 @pytest.mark.timeout(900)
 def test_twelve_runs_go_through_two_at_a_time_past_a_kill_and_a_failure(tmp_path, home):
     (gate := tmp_path / "gate").touch()

@@ -1,7 +1,7 @@
 """What to set aside for a run, from its config and its memory forecast."""
 
 from marltui.config.schema import Config
-from marltui.hardware.host import usable_cores
+from marltui.hardware.cores import allowed_cores
 from marltui.runs.forecast import Forecast
 from marltui.runs.records import Claim, Machine, Progress
 
@@ -35,9 +35,10 @@ def _claim(config: Config, auto_threads: int, auto_is_gpu: bool, memory: Forecas
     named = [device for device in devices if device.startswith("cuda")]
     on_gpu = named or (auto_is_gpu and experiment.train_device == "auto")
     threads = auto_threads if experiment.threads == "auto" else experiment.threads
-    has_workers = experiment.parallel_collection and config.task.family != "vmas"
+    # Under `auto`, env workers take turns with the threads and are no more than those.
+    has_workers = experiment.parallel_collection is True and config.task.family != "vmas"
     return Claim(
-        cores=max(threads, min(usable_cores(), config.n_envs) * has_workers),
+        cores=max(threads, min(allowed_cores(), config.n_envs) * has_workers),
         host_memory=memory.host_peak if memory else UNPLANNED_HOST_MEMORY,
         gpu_memory=gpu_memory_for(memory) if on_gpu else 0,
         gpu_index=next((int(x.partition(":")[2]) for x in named if ":" in x), None),

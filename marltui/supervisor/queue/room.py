@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from marltui import formatting
 from marltui.errors import MarltuiError
-from marltui.hardware.cgroup import core_limit, memory_limit
+from marltui.hardware.cgroup import memory_limit
+from marltui.hardware.cores import allowed_cores
 from marltui.hardware.gpus import GpuMemory, read_gpus
-from marltui.hardware.host import family_memory, read_host, usable_cores
+from marltui.hardware.host import family_memory, read_host
 from marltui.runs.records import Claim, State
 from marltui.runs.status import Status
 from marltui.supervisor.queue.claims import gpu_memory_for
@@ -62,7 +63,7 @@ class Room:
         return claim.model_copy(update={"gpu_uuid": self._choose_gpu(claim.gpu_memory, allowed)})
 
     def _require_cores(self, wanted: int) -> None:
-        total = min(usable_cores(), core_limit() or usable_cores())
+        total = allowed_cores()
         free = max(total - sum(each.claim.cores for each in self._tenants), 0)
         if min(wanted, total) > free:
             cores = formatting.counted(min(wanted, total), "core")

@@ -30,9 +30,8 @@ def machine(monkeypatch):
         nvmlDeviceGetComputeRunningProcesses=lambda n: machine.processes,
     )
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(room, "usable_cores", lambda: 8)
-    for limit in ("core_limit", "memory_limit"):
-        monkeypatch.setattr(room, limit, lambda: None)
+    monkeypatch.setattr(room, "allowed_cores", lambda: 8)
+    monkeypatch.setattr(room, "memory_limit", lambda: None)
     monkeypatch.setattr(room, "read_host", lambda: HostMemory(machine.host_used, 32 * GIB, None))
     with ExitStack() as stack:
 
