@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from marltui.api import Run, launch, list_runs
+    from marltui.api import Run, launch, list_runs, sweep
     from marltui.errors import MarltuiError
 
 __version__ = "0.1.0"
-__all__ = ["MarltuiError", "Run", "__version__", "launch", "list_runs"]
+__all__ = ["MarltuiError", "Run", "__version__", "launch", "list_runs", "sweep"]
 
 
 def __getattr__(name: str) -> Any:

@@ -64,11 +64,11 @@ evaluation_static: false  # true plays the same episodes each time
 render: true
 
 # Output for other tools. The run folder's own metrics are always written.
-loggers: [csv]
+loggers: [csv]  # also tensorboard, wandb and mlflow
 project_name: benchmarl
 wandb_extra_kwargs: {}
 create_json: true
-save_folder: null  # for the csv logger; null is the run folder
+save_folder: null  # for the loggers' files; null is the run folder
 
 # Checkpoints
 checkpoint_interval: 0  # frames; 0 takes none by frames

@@ -2,7 +2,6 @@
 
 import csv
 import sys
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -10,24 +9,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import RUN_HELP, JsonOption
+from marltui.cli.arguments import RUN_OR_SWEEP_HELP, JsonOption
 from marltui.cli.evaluation import EpisodesOption, SeedOption
 from marltui.cli.output import as_text, check_destination, print_json, print_table, say
 from marltui.errors import UsageError
-from marltui.runs.home import find_run
+from marltui.runs.home import find_runs
 from marltui.runs.run import Run
 
 if TYPE_CHECKING:
     from marltui.reports.comparison import Report
 
-RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=RUN_HELP)]
+RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=RUN_OR_SWEEP_HELP)]
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 CHECKPOINTS_OF_A_LONE_RUN = 5
-
-
-def _find_runs(references: Sequence[str]) -> list[Run]:
-    return [find_run(reference) for reference in references]
 
 
 def compare(
@@ -57,7 +52,7 @@ def compare(
 
     if figure is not None:
         _check_figure(figure)
-    report = comparison.compare(_find_runs(references), metric, frames)
+    report = comparison.compare(find_runs(references), metric, frames)
     if figure is not None:
         from marltui.reports.figure import save
 
@@ -140,8 +135,8 @@ def crossplay(
 def _entries(reference: str) -> list[tuple[Run, str | None]]:
     name, _, at = reference.rpartition("@")
     if not name or Path(reference).is_dir():
-        return [(run, None) for run in _find_runs([reference])]
-    return [(run, at) for run in _find_runs([name])]
+        return [(run, None) for run in find_runs([reference])]
+    return [(run, at) for run in find_runs([name])]
 
 
 def _print_games(result: dict[str, Any], names: list[str]) -> None:

@@ -12,6 +12,7 @@ import typer
 
 from marltui.errors import MarltuiError
 from marltui.runs.home import all_runs, find_run
+from marltui.runs.run import sweep_in
 
 # Each hands over the line up to the cursor. Given no answer, the shell completes file names.
 _SCRIPTS = {
@@ -111,7 +112,8 @@ def _values(
 ) -> Iterable[str]:
     """The placeholder that `--help` shows for a parameter says what it takes."""
     if placeholder == "RUN":
-        return ["last", *(run.id for run in all_runs())]
+        ids = [run.id for run in all_runs()]
+        return ["last", *ids, *dict.fromkeys(filter(None, map(sweep_in, ids)))]
     if placeholder in ("OVERRIDE", "KEY=VALUE"):
         from marltui.config.completion import overrides
 

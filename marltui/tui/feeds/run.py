@@ -9,12 +9,12 @@ from marltui.config.dotted import flattened
 from marltui.errors import MarltuiError, one_line
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.events import Event
-from marltui.runs.files import LineTail, size_of
+from marltui.runs.files import LineTail, size_of, stamp_of
 from marltui.runs.mailbox import Letter
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.feeds.history import History, HistoryFeed
-from marltui.tui.feeds.runs import Entry, RunsFeed, read_entry, stamp_of
+from marltui.tui.feeds.runs import Entry, RunsFeed, read_entry
 
 Topic = Literal["log", "config", "checkpoints", "neighbours"]
 """What is read only while a tab shows it."""
