@@ -13,6 +13,7 @@ test: install
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/speed.py --gpu --precision auto W1 W2 W3 W4
 	$(BIN)/python benchmarks/devices.py
 	$(BIN)/python benchmarks/memory.py
 

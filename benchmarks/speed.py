@@ -4,7 +4,7 @@ import argparse
 import math
 import tempfile
 import timeit
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -100,12 +100,12 @@ def floor_seconds(overrides):
         flops += counter.get_total_flops() * n_updates
 
     square = torch.randn(1024, 1024)
-    products = [lambda: square @ square]
+    ways = [lambda: square @ square]
     if has_onednn():
-        products.append(
+        ways.append(
             lambda: torch.ops.mkldnn._linear_pointwise(square, square, None, "none", [], "")
         )
-    quickest = min(min(timeit.repeat(product, number=1, repeat=5)) for product in products)
+    quickest = min(min(timeit.repeat(way, number=1, repeat=5)) for way in ways)
     return flops * quickest / (2 * 1024**3)
 
 
@@ -119,28 +119,27 @@ def summary(runs):
 
 
 def compare(name, python, arguments):
-    """On a GPU, marltui chooses where its envs step, and BenchMARL gets the better of the two."""
+    """On a GPU, each side's envs step on the CPU and on the GPU, and the quicker counts."""
     length = f"experiment.max_n_iters={arguments.iterations}"
     common = [*WORKLOADS[name], "experiment.evaluation=false", length]
+    own = [f"experiment.precision={arguments.precision}", "experiment.capture=true"]
     device = "cuda" if arguments.gpu else "cpu"
-    own = [*common, f"experiment.precision={arguments.precision}"]
-    own += ["experiment.train_device=cuda"] if arguments.gpu else placed("cpu", "cpu")
-    theirs, ours = {sampling: [] for sampling in ("cpu", device)}, []
-    for _ in range(arguments.rounds):
-        for sampling, runs in theirs.items():
-            given = [*common, *placed(sampling, device)]
-            runs.append(list(peer_rows(python, arguments.threads, given)))
-        ours.append(our_rows(arguments.threads, own))
+    theirs, ours = ({sampling: [] for sampling in ("cpu", device)} for _ in range(2))
+    for _, sampling in product(range(arguments.rounds), ours):
+        given = [*common, *placed(sampling, device)]
+        theirs[sampling].append(list(peer_rows(python, arguments.threads, given)))
+        ours[sampling].append(our_rows(arguments.threads, [*given, *own]))
 
-    seconds, text = summary(ours)
-    peers = {sampling: summary(runs) for sampling, runs in theirs.items()}
-    ratio = min(peers.values())[0] / seconds
-    collecting = median(row["time/collect"] for rows in ours for row in rows[1:] or rows) / seconds
-    parts = [f"BenchMARL with envs on {sampling} {each[1]}" for sampling, each in peers.items()]
-    parts += [f"marltui {text}", f"{ratio:.2f}×", f"collecting {collecting:.0%}"]
-    if not arguments.gpu and name != "orchard":
-        parts.append(f"the floor {floor_seconds(own) / seconds:.0%}")
-    print(f"{name}: {'; '.join(parts)}", flush=True)
+    for sampling in ours:
+        texts = (summary(side[sampling])[1] for side in (theirs, ours))
+        print("{}, envs on {}: BenchMARL {}; marltui {}".format(name, sampling, *texts))
+    peer_runs, runs = (min(side.values(), key=summary) for side in (theirs, ours))
+    ratio = summary(peer_runs)[0] / (seconds := summary(runs)[0])
+    collecting = median(row["time/collect"] for rows in runs for row in rows[1:] or rows)
+    shares = f"collecting {collecting / seconds:.0%}"
+    if not arguments.gpu and name != "orchard":  # whose convolutions aren't matrix products
+        shares += f", the floor {floor_seconds(given) / seconds:.0%}"
+    print(f"{name}: {ratio:.2f}×; {shares}", flush=True)
     return ratio
 
 

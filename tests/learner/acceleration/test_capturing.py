@@ -58,7 +58,7 @@ def test_metrics_and_weights_are_those_of_direct_calls(algorithm, model, shared,
         trainer = make(algorithm, model, SUPPORTED[algorithm][-1], shared, experiment=experiment)
         return trainer, (iterate(trainer, 2), weights_of(trainer.groups["agent"]))
 
-    (trainer, captured), (_, direct) = trained("auto"), trained(False)
+    (trainer, captured), (_, direct) = trained(True), trained(False)
     assert (trainer.notices, is_captured(trainer.groups["agent"])) == ([], True)
     assert_same(captured, direct, device)
 
@@ -86,7 +86,7 @@ def test_live_settings_reach_a_capture_without_a_new_one(choices, settings, devi
         rows = iterate(trainer, 2)
         return rows, bool(before) and all(performer.captures[k] is x for k, x in before.items())
 
-    (captured, kept), (direct, _) = trained("auto"), trained("false")
+    (captured, kept), (direct, _) = trained("true"), trained("false")
     assert kept
     assert_same(captured, direct, device)
 
@@ -106,7 +106,7 @@ def test_steps_are_captured_again_after_a_switch_a_load_or_another_way_to_clip(d
         change(trainer, Set(values={"experiment.clip_grad_norm": False}))
         return trainer, rows + iterate(trainer, 2)
 
-    (trainer, captured), (_, direct) = trained("auto"), trained("false")
+    (trainer, captured), (_, direct) = trained("true"), trained("false")
     assert is_captured(trainer.groups["adversary"])
     assert_same(captured, direct, device)
 
@@ -119,7 +119,7 @@ def test_a_step_that_looks_at_its_values_falls_back_and_says_so(device):
         trainer = make_trainer(unfused, *placed)
         return iterate(trainer, 2), trainer.notices
 
-    (captured, notices), (direct, _) = trained("auto"), trained("false")
+    (captured, notices), (direct, _) = trained("true"), trained("false")
     assert [notice.partition(" can't be captured")[0] for notice in notices] == [
         "Group adversary's update",
         "Group agent's update",
@@ -128,12 +128,13 @@ def test_a_step_that_looks_at_its_values_falls_back_and_says_so(device):
 
 
 def test_a_users_module_is_captured_only_if_they_ask():
-    def performer(capture):
-        trainer = make("mappo", "own", "box", True, experiment={"capture": capture})
-        return trainer.groups["agent"].updater.perform
+    def is_capturing(model, capture):
+        trainer = make("mappo", model, "box", True, experiment={"capture": capture})
+        return isinstance(trainer.groups["agent"].updater.perform, Capturer)
 
-    assert not isinstance(performer("auto"), Capturer)
-    assert isinstance(performer(True), Capturer)
+    assert is_capturing("mlp", "auto")
+    assert not is_capturing("own", "auto")
+    assert is_capturing("own", True)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -181,6 +182,7 @@ def test_a_capture_that_cuda_refuses_leaves_the_gpu_in_working_order():
 @pytest.mark.parametrize("algorithm", ["mappo", "maddpg", "masac", "qmix"])
 def test_no_update_waits_for_the_gpu(algorithm, buffer):
     placed = ["experiment.train_device=cuda", f"experiment.buffer_device={buffer}"]
+    placed.append("experiment.capture=true")
     many = ["experiment.off_policy_n_optimizer_steps=6", "experiment.on_policy_minibatch_size=2"]
     trainer = make_trainer(f"algorithm={algorithm}", *placed, *many)
     iterate(trainer)
