@@ -21,7 +21,10 @@ class Randomness:
     def seed(self, seed: int) -> None:
         random.seed(seed)
         np.random.seed(seed)
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed every GPU
+        for gpu in self._gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,5 +1,6 @@
 import copy
 import math
+import time
 
 import pytest
 import torch
@@ -122,7 +123,7 @@ def test_a_gpu_trains_switches_and_hands_over_to_a_cpu(sampling, algorithm, tmp_
         f"experiment.buffer_device={sampling}",
     ]
     trainer = make_trainer(choice, *devices, "experiment.evaluation_interval=16")
-    assert trainer.iterate(lambda: None, iter(range(9)).__next__)["memory/gpu_peak"] > 0
+    assert trainer.iterate(lambda: None, time.monotonic)["memory/gpu_peak"] > 0
     share(trainer, False, None)
     assert all(map(math.isfinite, iterate(trainer)[0].values()))
 
@@ -133,3 +134,14 @@ def test_a_gpu_trains_switches_and_hands_over_to_a_cpu(sampling, algorithm, tmp_
     iterate(on_cpu)
     trainer.load_state_dict(saved_and_loaded(on_cpu, tmp_path))
     assert iterate(trainer)[0]["frames"] == 64
+
+
+@pytest.mark.gpu
+def test_a_gpus_random_stream_follows_the_seed_and_a_forecast_leaves_it_alone():
+    def drawn(seed, forecast):
+        trainer = make_trainer(f"seed={seed}", "experiment.train_device=cuda")
+        if forecast:
+            trainer.forecaster.plan(trainer.config)
+        return torch.rand(4, device="cuda").tolist()
+
+    assert drawn(1, forecast=True) == drawn(1, forecast=False) != drawn(2, forecast=False)

@@ -1,8 +1,8 @@
 """A call captured as a CUDA graph, which the GPU then runs without the host."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import Any
 
 import torch
@@ -13,11 +13,11 @@ class Graph:
         """Nothing is computed yet."""
         self._graph = torch.cuda.CUDAGraph()
         try:
-            with _capturing(self._graph):
+            with _undisturbed(), _capturing(self._graph):
                 self.outputs = call()
         except Exception:
             # Until a capture has ended well, the random generator refuses to draw.
-            with suppress(Exception), _capturing(torch.cuda.CUDAGraph()):
+            with suppress(Exception), _undisturbed(), _capturing(torch.cuda.CUDAGraph()):
                 torch.rand(1, device="cuda")
             raise
 
@@ -27,23 +27,31 @@ class Graph:
 
 @contextmanager
 def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
-    """Torch's own context manager also empties the cache, which every later step would pay for."""
-    stream = _stream(torch.cuda.current_device())
-    stream.wait_stream(torch.cuda.current_stream())
+    """Torch's own context manager also empties the cache, and can't clean up after a failure."""
+    stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+    torch.cuda.synchronize()
     with torch.cuda.stream(stream):
-        graph.capture_begin(capture_error_mode="thread_local")
+        graph.capture_begin(pool=pool, capture_error_mode="thread_local")
         try:
             yield
         finally:
-            graph.capture_end()
-    torch.cuda.current_stream().wait_stream(stream)
+            try:
+                graph.capture_end()
+            except RuntimeError:
+                with suppress(RuntimeError):  # torch 2.11 would go on allocating from the pool
+                    torch._C._cuda_endAllocateToPool(stream.device_index, pool)
+                raise
 
 
-@cache
-def _stream(device: int) -> torch.cuda.Stream:
-    """One for all, with cuBLAS's scratch space made now, outside any graph's memory."""
-    stream = torch.cuda.Stream(device)
-    with torch.cuda.stream(stream):
-        weight = torch.ones(8, 8, device="cuda", requires_grad=True)
-        torch.addmm(weight[0], weight, weight).sum().backward()
-    return stream
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """By other graphs. One that is collected ends any capture, and frees cuBLAS's scratch space."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()  # so this graph makes its own, in its own pool
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+        if was_collecting:
+            gc.enable()

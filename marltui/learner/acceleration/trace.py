@@ -39,7 +39,7 @@ class Step(NamedTuple):
 class Trace(TorchDispatchMode):
     def __init__(self, device: torch.device) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._device = device
+        self._moves = f"it moves values to or from {device}"
         self.steps: list[Step] = []
         self.buffer_bytes: list[int] = []
         self._buffers: dict[StorageWeakRef, int] = {}
@@ -57,6 +57,7 @@ class Trace(TorchDispatchMode):
         kwargs = kwargs or {}
         if func is aten.lift_fresh.default:  # a constant from Python, which may yet be written to
             func = aten.clone.default
+            self.obstacle = self.obstacle or (None if args[0].is_cpu else self._moves)
         given = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
         step = Step(func, self.describe(args), self.describe(kwargs), results=None)
         results = func(*args, **kwargs)
@@ -65,7 +66,7 @@ class Trace(TorchDispatchMode):
 
         if func._schema.is_mutable and torch.Tag.inplace_view not in func.tags:
             self.steps.append(step)
-        elif not set(map(_storage, made)) <= set(map(_storage, given)):  # a view costs no step
+        elif _are_new(made, given):  # a view costs no step
             for tensor in made:
                 self._buffers[_storage(tensor)] = len(self.buffer_bytes)
                 self.buffer_bytes.append(tensor.untyped_storage().nbytes())
@@ -88,11 +89,19 @@ class Trace(TorchDispatchMode):
             varies = any(index.dtype == torch.bool for index in given[1:])
         if varies or torch.Tag.data_dependent_output in func.tags:
             return f"what it does depends on its values ({func.overloadpacket})"
+        if func._schema.is_mutable and _are_new(made, given):
+            return f"{func.overloadpacket} both changes a tensor and makes one"
+        if func.overloadpacket is aten.prod:  # its gradient has another formula while one listens
+            return "a product's gradient depends on whether it has zeros"
         # Most operations take a lone number from the host as it is.
         copies = func in (aten._to_copy.default, aten.copy_.default)
         if len({x.device for x in (*given, *made) if x.ndim or copies}) > 1:
-            return f"it moves values to or from {self._device}"
+            return self._moves
         return None
+
+
+def _are_new(made: list[Tensor], given: list[Tensor]) -> bool:
+    return not set(map(_storage, made)) <= set(map(_storage, given))
 
 
 def _storage(tensor: Tensor) -> StorageWeakRef:

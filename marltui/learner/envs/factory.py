@@ -3,7 +3,7 @@
 import torch
 
 from marltui.config.schema import Config
-from marltui.hardware.cores import allowed_cores, auto_threads
+from marltui.hardware.cores import allowed_cores
 from marltui.learner.envs.grouped import EnvOrder, GroupedEnv
 
 
@@ -18,7 +18,8 @@ def make_env(
         continuous=config.continuous_actions,
         with_state=any(algorithm.centralised for algorithm in config.algorithms),
         with_grad=training and config.experiment.collect_with_grad,
-        workers=count_workers(config, training),
+        # An evaluation would be over before the workers of `auto` had started.
+        workers=count_workers(config, torch.get_num_threads() if training else 1),
     )
     # Imported as needed: each simulator is slow to load, and most are optional.
     if config.task.family == "vmas":
@@ -34,11 +35,9 @@ def make_env(
     return PythonEnvs(order)
 
 
-def count_workers(config: Config, training: bool) -> int:
+def count_workers(config: Config, threads: int) -> int:
+    """The learner's `threads` are idle while the envs step, so `auto` uses their cores."""
     if config.experiment.parallel_collection != "auto":
         return allowed_cores() if config.experiment.parallel_collection else 0
-    # The learner's threads are idle while the envs step. A TorchRL env takes a process a copy, and
-    # an evaluation would be over before its workers had started.
-    threads = config.experiment.threads
-    threads = auto_threads() if threads == "auto" else threads
-    return threads if threads > 1 and training and config.task.family != "torchrl" else 0
+    # TorchRL would take a process for each env.
+    return threads if threads > 1 and config.task.family != "torchrl" else 0

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from marltui.config.validation import validate
+from marltui.hardware.cores import auto_threads
 from marltui.learner.answering import answer
 from marltui.learner.envs.factory import count_workers, make_env
 from marltui.learner.envs.grouped import GroupedEnv
@@ -38,7 +39,9 @@ def plan(values: dict[str, Any]) -> dict[str, Any]:
         if n_built < config.n_envs:
             build()
             each = max(held_now() - base, 0)
-            n_workers = min(count_workers(config, training=True), config.n_envs)
+            threads = config.experiment.threads
+            threads = auto_threads() if threads == "auto" else threads
+            n_workers = min(count_workers(config, threads), config.n_envs)
             simulator = base - bare - each
             base += (config.n_envs - 1) * each + n_workers * (WORKER_BYTES + simulator)
         return Forecaster(place(config), env.groups, views, base).plan(config).model_dump()

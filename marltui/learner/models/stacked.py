@@ -183,4 +183,7 @@ def _tensors_of(module: nn.Module) -> Tensors:
 
 
 def _agents(nest: Any, index: int | list[int]) -> Any:
-    return map_tensors(lambda x: x[:, index], nest)
+    if isinstance(index, int):
+        return map_tensors(lambda x: x[:, index], nest)
+    # A list as an index would be copied to the GPU, which a capture doesn't allow.
+    return map_tensors(lambda x: torch.stack([x[:, agent] for agent in index], 1), nest)

@@ -127,6 +127,17 @@ def test_a_step_that_looks_at_its_values_falls_back_and_says_so(device):
     assert_same(captured, direct, device)
 
 
+@pytest.mark.parametrize(
+    "step", [lambda x: torch.nn.functional.rrelu(x, 0.5, 0.5, True), lambda x: x.prod(0) * x]
+)
+def test_an_operation_that_a_tape_would_get_wrong_is_left_to_run_directly(step):
+    causes = []
+    perform = Capturer(torch.device("cpu"), lambda: 0, causes.append)
+    for values in torch.randn(4, 3, generator=torch.Generator().manual_seed(0)):
+        assert torch.equal(perform(step, values), step(values))
+    assert len(causes) == 1
+
+
 def test_a_users_module_is_captured_only_if_they_ask():
     def is_capturing(model, capture):
         trainer = make("mappo", model, "box", True, experiment={"capture": capture})
