@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import tempfile
 import timeit
 from itertools import pairwise, product
@@ -155,6 +156,7 @@ def main():
     arguments = parser.parse_args()
     python = install_peer(arguments.peer, with_meltingpot="orchard" in arguments.workloads)
     torch.set_num_threads(arguments.threads)
+    os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # some kernels heed only this
     print(describe_machine(), *([torch.cuda.get_device_name()] if arguments.gpu else []), sep=", ")
     with scratch_home():
         ratios = [compare(name, python, arguments) for name in arguments.workloads]
