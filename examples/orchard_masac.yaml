@@ -40,6 +40,8 @@ experiment:
   off_policy_collected_frames_per_batch: 2000
   off_policy_n_envs_per_worker: 4
   off_policy_n_optimizer_steps: 50
+  off_policy_actor_lr_scale: 1.0  # lr is low already
+  polyak_tau: 0.005
   off_policy_memory_size: 50_000  # about 0.5 MB a frame, for both groups
   buffer_device: disk
   exclude_buffer_from_checkpoint: true

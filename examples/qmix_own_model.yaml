@@ -15,3 +15,4 @@ experiment:
   off_policy_n_envs_per_worker: 4
   off_policy_n_optimizer_steps: 40
   off_policy_train_batch_size: 64
+  exploration_anneal_frames: null  # a third of this short run
