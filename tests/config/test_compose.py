@@ -140,7 +140,7 @@ def test_a_broken_file_is_named_with_its_line(tmp_path):
 def test_a_stored_config_gets_defaults_for_keys_that_it_lacks():
     config = compose(["task=vmas/balance"])
     stored = config.model_dump(mode="json")
-    del stored["experiment"]["polyak_tau"], stored["task"]["n_agents"]
+    del stored["experiment"]["capture"], stored["task"]["n_agents"]
     assert amend(stored, []).model_dump() == config.model_dump()
 
 
