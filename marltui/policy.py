@@ -16,7 +16,9 @@ from marltui.runs.home import find_run
 
 def load_policy(run: str | Path, at: str | int | None = None) -> "Policy":
     """From a checkpoint's id or iteration; by default the newest."""
-    return Policy(load_groups(find_run(str(run)), None if at is None else str(at))[1])
+    found = find_run(str(run))
+    checkpoint = found.find_checkpoint(None if at is None else str(at))
+    return Policy(load_groups(found, checkpoint.id)[1])
 
 
 class Policy:

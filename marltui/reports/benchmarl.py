@@ -126,7 +126,7 @@ def _config(logs: Path) -> dict[str, Any]:
         config[section] = values(section) | {"name": str(told.get(f"{section}_name", "unknown"))}
     if family := told.get("environment_name"):
         config["task"]["name"] = f"{family}/{config['task']['name']}"
-    return config | {"experiment": values("experiment"), "launcher": {}}
+    return config | {"experiment": values("experiment"), "launcher": {}, "schedule": []}
 
 
 def _parsed(text: str) -> Any:

@@ -14,8 +14,7 @@ STEP_MILLISECONDS = 100
 
 
 def playable(run: Run, at: str | None) -> SavedCheckpoint:
-    run.manifest()  # refuses a newer format
-    saved = run.checkpoints.find(at)
+    saved = run.find_checkpoint(at)
     saved.verify(only=lambda name: not name.startswith(REPLAY_PREFIX))
     return saved
 

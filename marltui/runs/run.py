@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from marltui.errors import MarltuiError, one_line
-from marltui.runs.checkpoints import CheckpointStore, best_of
+from marltui.runs.checkpoints import CheckpointStore, SavedCheckpoint, best_of
 from marltui.runs.events import EventLog
 from marltui.runs.files import DamagedFileError, read_record, write_record, write_whole
 from marltui.runs.hold import Held, Hold
@@ -61,6 +61,19 @@ class Run:
         if (manifest := read_record(path, Manifest)) is None:
             raise MarltuiError(f"{self.path} has been moved or removed.")
         return manifest
+
+    def require_networks(self) -> None:
+        """Also refuses a newer format."""
+        if self.manifest().imported_from:
+            raise MarltuiError(f"{self.id} was imported, so it has metrics but no networks.")
+
+    def find_checkpoint(self, reference: str | None) -> SavedCheckpoint:
+        """By id or by iteration; by default the newest."""
+        self.require_networks()
+        try:
+            return self.checkpoints.find(reference)
+        except MarltuiError as error:
+            raise type(error)(f"{self.id}: {error}") from None
 
     def config(self) -> dict[str, Any]:
         """With every change so far."""

@@ -23,11 +23,7 @@ class Player(NamedTuple):
 
 def players_of(run: Run, at: str | None, count: int) -> list[Player]:
     """The one that is named; or else up to `count`, spread over the history up to the newest."""
-    run.manifest()  # refuses a newer format
-    try:
-        last = run.checkpoints.find(at)
-    except MarltuiError as error:
-        raise type(error)(f"{run.id}: {error}") from None
+    last = run.find_checkpoint(at)
     history = MetricReader(run.metrics_path)
     earlier = {
         saved.iteration: saved

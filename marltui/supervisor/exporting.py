@@ -14,8 +14,7 @@ def export(
     run: Run, at: str | None, group: str | None, agent: str | None, out: Path
 ) -> dict[str, Any]:
     """As ONNX if the name ends in `.onnx`, and otherwise through `torch.export`."""
-    run.manifest()  # refuses a newer format
-    checkpoint, groups = run.checkpoints.find(at), run.progress().groups
+    checkpoint, groups = run.find_checkpoint(at), run.progress().groups
     if group is not None and group not in groups:
         raise UsageError(f"There is no group {group!r}. {suggest(group, groups)}")
     if agent is not None:

@@ -22,8 +22,7 @@ _SHARING = "experiment.share_policy_params"
 
 def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None) -> Run:
     """Returns at once, as `launch` does."""
-    parent.manifest()  # refuses a newer format
-    origin = parent.checkpoints.find(at)
+    origin = parent.find_checkpoint(at)
     origin.verify()
     steering = origin.steering()
     config = amend(steering.config, overrides, forking=True)

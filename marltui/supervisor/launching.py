@@ -63,8 +63,7 @@ def await_start(run: Run) -> None:
 
 def relaunch(run: Run, command: Command) -> Ticket:
     """Start a new learner on an ended run: to train on, or only to apply a change."""
-    if run.manifest().imported_from:  # which also refuses a newer format
-        raise MarltuiError(f"{run.id} was imported, so it has metrics but no networks.")
+    run.require_networks()
     config = _config_to_resume(run, command) if isinstance(command, Resume) else None
     if config is None and run.checkpoints.newest() is None:
         raise MarltuiError(

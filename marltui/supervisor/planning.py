@@ -38,6 +38,8 @@ def preview(status: Status, command: Share) -> dict[str, Preview]:
     previews, growth = {}, 0
     for name in switching:
         group = status.groups[name]
+        if not group.policy_parameters:
+            raise MarltuiError(f"{status.id} has no networks to switch.")
         if not group.switchable:
             raise MarltuiError(
                 f"Group {name} uses dico, which always has a deviation for each agent."
@@ -79,6 +81,7 @@ def set_command(run: Run, overrides: Sequence[str], group: str | None) -> Set:
     from marltui.config.compose import with_settings
     from marltui.config.request import read_overrides
 
+    run.require_networks()
     request, config = read_overrides(overrides), run.config()
     values, typed = dict(request.values), shlex.join(overrides)
     if not request.choices:
@@ -109,6 +112,7 @@ def replay_config(run: Run) -> tuple[dict[str, Any], list[str]]:
     from marltui.config.live import is_live
     from marltui.config.request import read_overrides
 
+    run.require_networks()
     config, progress = run.launch_config(), run.progress()
     schedule, left_out = [], []
     for change in progress.changes:

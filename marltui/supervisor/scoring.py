@@ -8,8 +8,7 @@ from marltui.supervisor.asking import ask
 
 
 def score(run: Run, at: str | None, episodes: int | None, seed: int) -> dict[str, Any]:
-    run.manifest()  # refuses a newer format
-    checkpoint = run.checkpoints.find(at)
+    checkpoint = run.find_checkpoint(at)
     episodes = episodes or run.config()["experiment"]["evaluation_episodes"]
     try:
         result = ask("scoring", run.path, checkpoint.id, episodes, seed)

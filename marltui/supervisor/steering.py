@@ -34,7 +34,7 @@ def submit(run: Run, command: Command) -> Ticket:
     if going and not isinstance(command, Kill) and (reason := run.hold.read().reason):
         raise MarltuiError(f"{reason} Until then it takes only `kill`.")
     # Imported as needed, since Hydra is slow to load.
-    if isinstance(command, Resume) and command.overrides:
+    if isinstance(command, Resume) and command.overrides and not ended:
         from marltui.config.compose import amend
 
         amend(run.config(), command.overrides)  # refuses what only a fork can change

@@ -8,6 +8,9 @@ from statistics import fmean
 
 import pytest
 
+from marltui.api import Run
+from marltui.config.compose import compose
+from marltui.errors import MarltuiError
 from marltui.reports.comparison import compare
 from marltui.runs.home import all_runs, find_run
 from tests.reports.support import scored_run
@@ -68,6 +71,21 @@ def test_an_experiment_becomes_an_ended_run_and_nothing_is_unpickled_or_run(fold
     marltui("doctor", "peer")
 
 
+def test_whatever_needs_its_networks_is_refused_in_so_many_words(folder):
+    marltui("import", folder, "--name", "peer")
+    run = Run("peer")
+    for act in (
+        lambda: run.set("experiment.lr=0.1"),
+        lambda: run.resume("experiment.lr=0.1"),
+        lambda: run.share("off", dry_run=True),
+        lambda: run.config(replay=True),
+        run.evaluate,
+        run.fork,
+    ):
+        with pytest.raises(MarltuiError, match="no networks"):
+            act()
+
+
 async def test_the_dashboard_shows_it(folder):
     marltui("import", folder)
     async with dashboard(find_run("last"), size=(120, 40)) as app:
@@ -81,7 +99,8 @@ async def test_the_dashboard_shows_it(folder):
 def test_it_is_never_pooled_with_marltuis_own_runs(folder):
     marltui("import", folder, "--name", "peer")
     own = scored_run("own", [1], group="adversary", frames=20)
-    own.write_launch_config(find_run("peer").launch_config())
+    again = compose(["experiment=base_experiment"], find_run("peer").path / "config.yaml")
+    own.write_launch_config(again.plain())
     report = compare([find_run("peer"), own])
     assert [variant.label for variant in report.variants] == ["source=benchmarl", "as launched"]
 

@@ -6,11 +6,11 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import redirect_stderr
-from importlib.util import find_spec
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from marltui.config import extras
 from marltui.config.schema import SlurmConfig
 from marltui.errors import UsageError
 from marltui.runs.run import Run
@@ -51,10 +51,7 @@ def _submit(
 ) -> list[str]:
     if not has_slurm():
         raise UsageError("launcher=slurm needs sbatch, and this machine has none on its PATH.")
-    if not find_spec("submitit"):
-        raise UsageError(
-            "launcher=slurm needs the slurm extra. In marltui's folder: pip install '.[slurm]'"
-        )
+    extras.SLURM.require("launcher=slurm")
     import submitit
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
