@@ -69,12 +69,16 @@ def _read(runs: Sequence[Run], metric: str) -> tuple[list[Sample], list[str]]:
             notes.append(f"Left out {name}. {one_line(error)}")
     if not any(sample.tracks for sample in samples):
         raise UsageError(" ".join([_why_none(metric, samples), *notes[:1]]))
-    if lacking := [sample.run for sample in samples if not sample.tracks]:
+    if waiting := [sample.run for sample in samples if sample.is_yet_to_train]:
+        notes.append(f"Left out, yet to train: {_some(waiting)}.")
+    if lacking := [x.run for x in samples if not (x.tracks or x.is_yet_to_train)]:
         notes.append(f"Left out, with no {metric}: {_some(lacking)}.")
     return [sample for sample in samples if sample.tracks], notes
 
 
 def _why_none(metric: str, samples: Sequence[Sample]) -> str:
+    if samples and all(sample.is_yet_to_train for sample in samples):
+        return "None of these runs has finished an iteration yet."
     parts = (key.split("/") for sample in samples for key in sample.keys)
     known = dict.fromkeys("/".join([family, *rest[1:]]) for family, *rest in parts if rest)
     reasons = {

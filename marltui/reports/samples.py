@@ -48,6 +48,10 @@ class Sample(NamedTuple):
     non_finite: int
     """How many values the tracks leave out."""
 
+    @property
+    def is_yet_to_train(self) -> bool:
+        return not (self.frames or self.state.ended)
+
 
 def key_of(metric: str, group: str) -> str:
     """`return` is `return/G`, and `loss/critic` is `loss/G/critic`."""

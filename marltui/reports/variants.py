@@ -82,8 +82,11 @@ def into_variants(runs: Mapping[str, Settings]) -> list[Variant]:
 
 def _option(settings: Settings, key: str) -> str:
     """The choice that a key comes with. Between two algorithms, only their names tell."""
-    section, _, rest = key.partition(".")
-    return "" if rest == "name" else str(settings.get(f"{section}.name", ""))
+    section = key.removesuffix(".name")
+    while section := section.rpartition(".")[0]:
+        if f"{section}.name" in settings:
+            return str(settings[f"{section}.name"])
+    return ""
 
 
 def _essence(command: Command) -> str:

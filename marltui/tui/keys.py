@@ -78,7 +78,7 @@ SECTIONS = {
         Key("space", "mark", "mark a run: p, c, e, T and K act on all marked", "mark"),
         Key("*", "mark_all", "mark every run that the filter shows, or none"),
         Key("o", "overlay", "overlay the marked runs on any metric", "overlay"),
-        Key("C", "compare", "compare them over seeds, with error bars", "compare"),
+        Key("C", "compare", "compare them, or a sweep, with error bars", "compare"),
         Key(">", "sort", "sort by the next column", "sort", (1,)),
         Key("<", "sort", "sort by the previous column", arguments=(-1,)),
         Key("r", "reverse", "reverse the order"),

@@ -27,6 +27,17 @@ def seeds(name, scores, *overrides):
     ]
 
 
+def scored_sweep(name, *variants):
+    """Each variant is its overrides, and its scores."""
+    runs = []
+    for overrides, scores in variants:
+        for seed, score in enumerate(scores):
+            swept = [*overrides, f"seed={seed}"]
+            runs.append(run := scored_run(f"{name}-{len(runs)}", [0, score], *swept))
+            run.write_manifest(run.manifest().model_copy(update={"sweep": name, "swept": swept}))
+    return runs
+
+
 def configure(run, config):
     run.write_config(config.plain())
     run.write_launch_config(config.plain())

@@ -10,7 +10,8 @@ from marltui.reports.comparison import compare
 from marltui.runs.changes import Change
 from marltui.runs.commands import Freeze, Resume, Set
 from marltui.runs.records import State
-from tests.reports.support import scored_run, seeds
+from tests.reports.support import scored_run, scored_sweep, seeds
+from tests.supervisor.queue.support import queued_sweep
 from tests.support import marltui, marltui_json
 
 
@@ -37,6 +38,28 @@ def test_runs_are_grouped_by_what_changes_their_learning_and_by_nothing_else():
         "algorithm=iql": ["d"],
         "algorithm=mappo algorithm.entropy_coef=0.0 groups.red.lr=0.5": ["e"],
     }
+
+
+def test_between_a_groups_algorithms_or_a_layers_models_only_their_names_tell():
+    runs = [scored_run(name, [1], f"groups.red.algorithm={name}") for name in ("ippo", "isac")]
+    assert list(labels(runs)) == ["groups.red.algorithm=ippo", "groups.red.algorithm=isac"]
+    row = ["model=sequence", "model.layers.l1=mlp", "model.intermediate_sizes=[8]"]
+    runs = [scored_run(name, [1], *row, f"model.layers.l2={name}") for name in ("mlp", "gru")]
+    assert list(labels(runs)) == ["model.layers.l2=mlp", "model.layers.l2=gru"]
+
+
+def test_a_sweep_is_compared_by_its_name_without_the_runs_that_wait():
+    scored_sweep("study", (["algorithm=mappo"], [1, 3]), (["algorithm=ippo"], [4, 6]))
+    scored_run("study-9", [0, 100])  # only looks like one of them
+    with queued_sweep("later") as (_, waiting):
+        report = marltui_json("compare", "study", "later")
+        with pytest.raises(UsageError, match="has finished an iteration yet"):
+            compare(waiting)
+    assert [x["scores"] for x in report["results"][0]["standings"]] == [
+        {"study-2": 4, "study-3": 6},
+        {"study-0": 1, "study-1": 3},
+    ]
+    assert report["notes"][0] == "Left out, yet to train: later-0, later-1, later-2."
 
 
 def test_a_run_that_was_steered_is_not_pooled_with_those_that_werent():

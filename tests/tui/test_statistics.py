@@ -1,5 +1,5 @@
 from marltui.runs.metrics import MetricWriter
-from tests.reports.support import seeds
+from tests.reports.support import scored_run, scored_sweep, seeds
 from tests.tui.support import after, dashboard, resize, update_progress
 
 
@@ -32,3 +32,19 @@ async def test_marked_runs_are_compared_group_by_group_and_as_they_train():
             await resize(app, size)
             assert "6 runs" in await after(app)
         assert "differ" in await after(app, "escape")
+
+
+async def test_c_compares_a_sweep_from_its_row_and_from_inside_or_else_the_marked_runs():
+    scored_run("loner", [0, 9], created=0.5)
+    scored_sweep("study", (["algorithm=mappo"], [1, 3]), (["algorithm=ippo"], [4, 6]))
+    whole = ["› B algorithm=ippo 2 5 4 to 6", "A algorithm=mappo 2 2 1 to 3 0.00 0.00 to 0.00"]
+    async with dashboard() as app:
+        assert "C compare" in await after(app)
+        assert rows_of(await after(app, "C"))[3:5] == whole
+        assert "C compare" not in await after(app, "escape", "j")
+        assert "C compare" in await after(app, "k", "enter")
+        assert rows_of(await after(app, "C"))[3:5] == whole
+        filtered = await after(app, "escape", "/", *"seed=1", "enter", "C")
+        assert rows_of(filtered)[3] == "› B algorithm=ippo 1 6 none"
+        assert "C compare" in await after(app, "escape", "escape", "g", "space", "space")
+        assert rows_of(await after(app, "C"))[3] == "› A as launched 2 2 1 to 3"

@@ -56,7 +56,9 @@ class RunsScreen(Screen):
         if not self._entries:
             return ["new"]
         if self._marked:
-            return ["mark", "overlay", "pause", "checkpoint", "stop", "edit", "filter"]
+            return ["mark", "overlay", "compare", "pause", "checkpoint", "stop", "edit", "filter"]
+        if self._sweep or self._cursor.item in self._folds:
+            return ["open", "compare", "filter", "mark", "pause", "new", "sort", "checkpoint"]
         return ["open", "filter", "mark", "new", "pause", "sort", "checkpoint", "watch"]
 
     @property
@@ -138,7 +140,11 @@ class RunsScreen(Screen):
     def do_compare(self) -> None:
         from marltui.tui.screens.statistics import StatisticsScreen
 
-        if runs := self._selection().runs:
+        runs = self._selection().runs
+        if self._sweep and not self._marked:  # one run has nothing to be compared with
+            shown = set(self._cursor.items)
+            runs = [x.status for x in (self._entries or {}).values() if x.status.id in shown]
+        if runs:
             self._session.push(StatisticsScreen(self._session, runs))
 
     def draw(self, width: int, height: int) -> Block:
