@@ -30,6 +30,10 @@ def memory(n_bytes: float) -> str:
     return f"{n_bytes / 2**30:.1f} GiB" if n_bytes >= 2**30 else f"{n_bytes / 2**20:.0f} MiB"
 
 
+def speed(fps: float) -> str:
+    return f"{fps:,.0f} fps" if fps >= 10 else f"{fps:.1f} fps"
+
+
 def duration(seconds: float) -> str:
     minutes, hours = int(seconds // 60), int(seconds // 3600)
     if hours >= 48:

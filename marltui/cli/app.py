@@ -32,9 +32,11 @@ Examples:
   marltui                                   the dashboard of all runs
   marltui launch task=vmas/navigation       start a run, and watch it
   marltui doctor last                       why isn't it learning?
-  marltui compare RUN...                    settings over seeds, with error bars
+  marltui compare SWEEP                     settings over seeds, with error bars
   marltui COMMAND --help                    a command's own examples
 """
+# Python has these names for itself.
+_RENAMED = {"set_values": "set", "evaluate": "eval", "import_runs": "import"}
 
 app = typer.Typer(
     help=_HELP,
@@ -59,6 +61,7 @@ for command in (
     control.resume,
     control.checkpoint,
     changing.share,
+    changing.set_values,
     changing.freeze,
     changing.unfreeze,
     changing.rollback,
@@ -67,18 +70,19 @@ for command in (
     control.stop,
     control.kill,
     control.rm,
+    evaluation.evaluate,
     playing.gif,
     comparing.compare,
     comparing.crossplay,
+    exchanging.import_runs,
     exchanging.export,
     tasks.tasks,
     tasks.setup,
     completion.completion,
 ):
-    app.command()(command)
-app.command("set")(changing.set_values)
-app.command("eval")(evaluation.evaluate)
-app.command("import")(exchanging.import_runs)
+    # Left to itself, the list of commands would cut a summary off rather than wrap it.
+    summary = (command.__doc__ or "").partition("\n")[0]
+    app.command(_RENAMED.get(command.__name__), short_help=summary)(command)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,16 +1,27 @@
 """Arguments that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 RUN_HELP = "An id, a unique prefix of one, `last`, or the path of a run folder."
-RUN_OR_SWEEP_HELP = f"{RUN_HELP} Or a sweep's name, for all of its runs."
+SWEEP_HELP = "Or a sweep's name, for all of its runs."
+_EITHER_HELP = f"{RUN_HELP} {SWEEP_HELP}"
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
-RunOrSweepArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_OR_SWEEP_HELP)]
+RunOrSweepArgument = Annotated[str, typer.Argument(metavar="RUN", help=_EITHER_HELP)]
+RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=_EITHER_HELP)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value, and nothing else.")]
 OverridesArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="[OVERRIDE]...", help="KEY=VALUE, like experiment.lr=1e-4."),
 ]
+ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML config.")]
+AtOption = Annotated[
+    str | None, typer.Option(metavar="CHECKPOINT", help="An id or iteration. Default: newest.")
+]
+EpisodesOption = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Default: experiment.evaluation_episodes.")
+]
+SeedOption = Annotated[int, typer.Option(metavar="S", min=0, help="Picks the episodes.")]

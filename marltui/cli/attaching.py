@@ -16,8 +16,9 @@ def attach(
     """Open the dashboard on one run, live or ended, or on a sweep.
 
     \b
-    marltui attach last
-    marltui attach /shared/ada/runs/calm-otter --read-only
+    Examples:
+      marltui attach last
+      marltui attach /shared/ada/runs/calm-otter --read-only
     """
     if sweep := find_sweep(reference):
         open_sweep(sweep, read_only=read_only)

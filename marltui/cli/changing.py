@@ -34,8 +34,9 @@ def share(
     """Switch which agents share policy parameters.
 
     \b
-    marltui share last off --group adversary
-    marltui share last on --dry-run
+    Examples:
+      marltui share last off --group adversary
+      marltui share last on --dry-run
     """
     check_merge(merge)
     command = Share(sharing=parse_sharing(sharing), group=group, merge=merge)
@@ -58,8 +59,9 @@ def set_values(
     """Change a setting while the run trains, such as experiment.lr=1e-4.
 
     \b
-    marltui set last experiment.lr=1e-4 --group agent
-    marltui set study algorithm.entropy_coef=0.01
+    Examples:
+      marltui set last experiment.lr=1e-4 --group agent
+      marltui set study algorithm.entropy_coef=0.01
     """
     # The same for each, but a sweep's configs differ, and a queued run can't refuse in time.
     commands = [planning.set_command(run, overrides, group) for run in find_runs([reference])]
@@ -70,7 +72,8 @@ def freeze(reference: RunOrSweepArgument, group: GroupOption, as_json: JsonOptio
     """Hold a group's learning, while it goes on acting.
 
     \b
-    marltui freeze last --group agent
+    Example:
+      marltui freeze last --group agent
     """
     send(reference, Freeze(group=group), as_json)
 
@@ -81,7 +84,8 @@ def unfreeze(
     """Let a frozen group learn again.
 
     \b
-    marltui unfreeze last --group agent
+    Example:
+      marltui unfreeze last --group agent
     """
     send(reference, Freeze(group=group, frozen=False), as_json)
 
@@ -96,8 +100,9 @@ def rollback(
     """Go back to a checkpoint; by default to just before the last live change.
 
     \b
-    marltui rollback last
-    marltui rollback last --to 40
+    Examples:
+      marltui rollback last
+      marltui rollback last --to 40
     """
     send(reference, Rollback(to=to), as_json)
 
@@ -112,7 +117,8 @@ def config(
     """Print a run's present config, or the one that replays it.
 
     \b
-    marltui config last --replay > again.yaml
+    Example:
+      marltui config last --replay > again.yaml
     """
     import yaml
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import RUN_OR_SWEEP_HELP, JsonOption
-from marltui.cli.evaluation import EpisodesOption, SeedOption
+from marltui.cli.arguments import SWEEP_HELP, EpisodesOption, JsonOption, RunsArgument, SeedOption
 from marltui.cli.output import as_text, check_destination, print_json, print_table, say
 from marltui.errors import UsageError
 from marltui.runs.home import find_runs
@@ -18,8 +17,6 @@ from marltui.runs.run import Run
 
 if TYPE_CHECKING:
     from marltui.reports.comparison import Report
-
-RunsArgument = Annotated[list[str], typer.Argument(metavar="RUN...", help=RUN_OR_SWEEP_HELP)]
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 CHECKPOINTS_OF_A_LONE_RUN = 5
@@ -45,8 +42,8 @@ def compare(
 
     \b
     Examples:
-      marltui compare ippo-0 ippo-1 ippo-2 mappo-0 mappo-1 mappo-2
-      marltui compare "$MARLTUI_HOME"/tag-* --metric eval_return --figure tag.pdf
+      marltui compare study
+      marltui compare study baseline --metric eval_return --figure tag.pdf
     """
     from marltui.reports import comparison  # brings NumPy, which `ls` can do without
 
@@ -96,7 +93,7 @@ def _print_csv(report: "Report") -> None:
 
 def crossplay(
     references: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="A run, or RUN@CHECKPOINT for just one.")
+        list[str], typer.Argument(metavar="RUN...", help=f"A run, or RUN@CHECKPOINT. {SWEEP_HELP}")
     ],
     checkpoints: Annotated[
         int | None,

@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from marltui.cli.arguments import SWEEP_HELP
 from marltui.errors import MarltuiError
-from marltui.runs.home import all_runs, find_run
-from marltui.runs.run import sweep_in
+from marltui.runs.home import all_runs, find_runs, sweep_names
+from marltui.runs.run import Run
 
 # Each hands over the line up to the cursor. Given no answer, the shell completes file names.
 _SCRIPTS = {
@@ -99,30 +100,28 @@ def _within(command: Any, words: Sequence[str], typed: str) -> Iterable[str]:
         parameter = places[min(len(given), len(places) - 1)]
     else:
         return _flags(command)
-    takes_run = bool(given) and places[0].metavar == "RUN"
+    # The placeholder that `--help` shows for a parameter says what it takes.
     usage = parameter.metavar or parameter.get_help_record(typer.Context(command))[0]
-    placeholder = usage.rpartition(" ")[2]
-    return _values(
-        placeholder.strip("[<>]."), command.name, given[0] if takes_run else None, given, typed
-    )
+    placeholder = usage.rpartition(" ")[2].strip("[<>].")
+    if placeholder == "RUN":
+        sweeps = sweep_names() if SWEEP_HELP in parameter.help else ()
+        return ["last", *(run.id for run in all_runs()), *sweeps]
+    # A sweep's first run stands for the others.
+    run = find_runs(given[:1])[0] if given and places[0].metavar == "RUN" else None
+    return _values(placeholder, command.name, run, given, typed)
 
 
 def _values(
-    placeholder: str, command: str, reference: str | None, given: Sequence[str], typed: str
+    placeholder: str, command: str, run: Run | None, given: Sequence[str], typed: str
 ) -> Iterable[str]:
-    """The placeholder that `--help` shows for a parameter says what it takes."""
-    if placeholder == "RUN":
-        ids = [run.id for run in all_runs()]
-        return ["last", *ids, *dict.fromkeys(filter(None, map(sweep_in, ids)))]
     if placeholder in ("OVERRIDE", "KEY=VALUE"):
         from marltui.config.completion import overrides
 
-        config = find_run(reference).config() if reference else None
-        return overrides(typed, given, command, config)
-    if reference and placeholder == "CHECKPOINT":
-        return [saved.id for saved in find_run(reference).checkpoints.saved()]
-    if reference and placeholder in ("G", "AGENT"):
-        groups = find_run(reference).progress().groups
+        return overrides(typed, given, command, run.config() if run else None)
+    if run and placeholder == "CHECKPOINT":
+        return [saved.id for saved in run.checkpoints.saved()]
+    if run and placeholder in ("G", "AGENT"):
+        groups = run.progress().groups
         return groups if placeholder == "G" else [x for g in groups.values() for x in g.agents]
     return [word for word in placeholder.split("|") if word.islower() and word != placeholder]
 

@@ -29,8 +29,9 @@ def pause(
     """Hold the learner where it is, mid-iteration too.
 
     \b
-    marltui pause last
-    marltui pause study --release
+    Examples:
+      marltui pause last
+      marltui pause study --release
     """
     send(reference, Pause(release=release), as_json)
 
@@ -41,8 +42,9 @@ def resume(
     """Continue a paused run, or an ended one from its last checkpoint.
 
     \b
-    marltui resume last
-    marltui resume study experiment.max_n_iters=500
+    Examples:
+      marltui resume last
+      marltui resume study experiment.max_n_iters=500
     """
     send(reference, Resume(overrides=overrides or []), as_json)
 
@@ -51,7 +53,8 @@ def checkpoint(reference: RunOrSweepArgument, as_json: JsonOption = False) -> No
     """Save a checkpoint at the end of this iteration.
 
     \b
-    marltui checkpoint last
+    Example:
+      marltui checkpoint last
     """
     send(reference, Checkpoint(), as_json)
 
@@ -60,7 +63,8 @@ def stop(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
     """Finish this iteration, checkpoint, and end the run.
 
     \b
-    marltui stop last
+    Example:
+      marltui stop last
     """
     send(reference, Stop(), as_json)
 
@@ -69,7 +73,8 @@ def kill(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
     """End the run now, without a checkpoint.
 
     \b
-    marltui kill last
+    Example:
+      marltui kill last
     """
     send(reference, Kill(), as_json)
 
@@ -82,8 +87,9 @@ def rm(
     """Delete an ended or queued run, with its history and checkpoints.
 
     \b
-    marltui rm calm-otter
-    marltui rm study --yes
+    Examples:
+      marltui rm calm-otter
+      marltui rm study --yes
     """
     sweep, runs = find_sweep(reference), find_runs([reference])
     require_removable(runs)

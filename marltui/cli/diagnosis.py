@@ -3,13 +3,9 @@
 import shutil
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from marltui import formatting
-from marltui.cli.arguments import JsonOption, OverridesArgument, RunArgument
+from marltui.cli.arguments import ConfigOption, JsonOption, OverridesArgument, RunArgument
 from marltui.cli.output import print_json, print_table
 from marltui.runs.findings import Finding
 from marltui.runs.forecast import PARTS, Plan
@@ -20,7 +16,8 @@ def doctor(reference: RunArgument, as_json: JsonOption = False) -> None:
     """Say why a run isn't learning, and what to do about it.
 
     \b
-    marltui doctor last
+    Example:
+      marltui doctor last
     """
     from marltui.health.doctor import examine  # brings NumPy, which most commands do without
 
@@ -53,13 +50,14 @@ def describe(findings: Sequence[Finding]) -> str:
 
 def plan(
     overrides: OverridesArgument = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML config.")] = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a config's groups, shapes, parameters and memory, without training.
 
     \b
-    marltui plan task=vmas/navigation experiment.share_policy_params=false
+    Example:
+      marltui plan task=vmas/navigation experiment.share_policy_params=false
     """
     from marltui.config.compose import compose
     from marltui.supervisor import forecasting

@@ -1,22 +1,10 @@
 """`marltui eval`"""
 
-from typing import Annotated
-
-import typer
-
 from marltui import formatting
-from marltui.cli.arguments import JsonOption, RunArgument
+from marltui.cli.arguments import AtOption, EpisodesOption, JsonOption, RunArgument, SeedOption
 from marltui.cli.output import print_json, print_table
 from marltui.runs.home import find_run
 from marltui.supervisor.scoring import score
-
-AtOption = Annotated[
-    str | None, typer.Option(metavar="CHECKPOINT", help="An id or iteration. Default: newest.")
-]
-EpisodesOption = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="Default: experiment.evaluation_episodes.")
-]
-SeedOption = Annotated[int, typer.Option(metavar="S", min=0, help="Picks the episodes.")]
 
 
 def evaluate(

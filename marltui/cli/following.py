@@ -33,7 +33,7 @@ def follow_run(run: Run, as_json: bool) -> None:
             parts = [
                 f"iteration {shown}/{status.total_iterations}",
                 f"{formatting.number(row['frames'])} frames",
-                f"{row['fps']:.0f} fps",
+                formatting.speed(row["fps"]),
             ]
             parts += [
                 f"return/{group} {formatting.number(row[f'return/{group}'])}"

@@ -23,7 +23,8 @@ def ls(as_json: JsonOption = False) -> None:
     """List the runs, oldest first.
 
     \b
-    marltui ls --json
+    Example:
+      marltui ls --json
     """
     runs = sorted(((run.status(), run) for run in all_runs()), key=lambda pair: pair[0].created)
     if as_json:
@@ -49,8 +50,9 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
     """Show a run's state, groups and checkpoints, or the runs of a sweep.
 
     \b
-    marltui status last
-    marltui status study --json
+    Examples:
+      marltui status last
+      marltui status study --json
     """
     if sweep := find_sweep(reference):
         _sweep_status(sweep, as_json)
@@ -107,7 +109,8 @@ def events(reference: RunArgument, as_json: JsonOption = False) -> None:
     """Show what has happened to a run, with the answer to each command.
 
     \b
-    marltui events last
+    Example:
+      marltui events last
     """
     logged = find_run(reference).events.read()
     if as_json:
@@ -131,7 +134,8 @@ def logs(
     """Show the learner's output, tracebacks included.
 
     \b
-    marltui logs last -f
+    Example:
+      marltui logs last -f
     """
     run = find_run(reference)
     tail, lines = LineTail(run.log_path), []
@@ -161,7 +165,8 @@ def metrics(
     """Print a run's history, each iteration once.
 
     \b
-    marltui metrics last --format csv --key 'return/*'
+    Example:
+      marltui metrics last --format csv --key 'return/*'
     """
     from marltui.runs.metrics import MetricReader  # brings NumPy, which `ls` can do without
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import JsonOption, OverridesArgument, RunArgument
+from marltui.cli.arguments import AtOption, ConfigOption, JsonOption, OverridesArgument, RunArgument
 from marltui.cli.following import follow_run, follow_sweep
 from marltui.cli.output import has_terminal, print_json, say
 from marltui.cli.viewing import open_dashboard, open_sweep
@@ -28,7 +28,7 @@ WaitOption = Annotated[
 
 def launch(
     overrides: OverridesArgument = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML config.")] = None,
+    config: ConfigOption = None,
     multirun: Annotated[
         bool, typer.Option("--multirun", "-m", help="Queue a run for each combination of values.")
     ] = False,
@@ -40,10 +40,11 @@ def launch(
     """Start a run or a sweep, and open the dashboard on it.
 
     \b
-    marltui launch
-    marltui launch algorithm=ippo task=vmas/navigation experiment.lr=1e-4 --detach
-    marltui launch -m algorithm=mappo,ippo 'seed=range(5)' launcher.max_parallel=2 --name study
-    marltui launch launcher=slurm launcher.partition=gpu launcher.gpus_per_node=1
+    Examples:
+      marltui launch
+      marltui launch algorithm=ippo task=vmas/navigation experiment.lr=1e-4 --detach
+      marltui launch -m algorithm=mappo,ippo 'seed=range(5)' launcher.max_parallel=2 --name study
+      marltui launch launcher=slurm launcher.partition=gpu launcher.gpus_per_node=1
     """
     if multirun:
         _start_sweep(overrides or [], config, name, _manner(detach, wait, as_json), as_json)
@@ -58,9 +59,7 @@ def launch(
 def fork(
     reference: RunArgument,
     overrides: OverridesArgument = None,
-    at: Annotated[
-        str | None, typer.Option(metavar="CHECKPOINT", help="An id or iteration. Default: newest.")
-    ] = None,
+    at: AtOption = None,
     name: NameOption = None,
     detach: DetachOption = False,
     wait: WaitOption = False,
@@ -69,7 +68,8 @@ def fork(
     """Start a new run from a checkpoint, with its history and other settings.
 
     \b
-    marltui fork last --at 40 experiment.lr=1e-4 --name slower
+    Example:
+      marltui fork last --at 40 experiment.lr=1e-4 --name slower
     """
     from marltui.supervisor import forking
 

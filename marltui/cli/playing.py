@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import JsonOption, RunArgument
-from marltui.cli.evaluation import AtOption
+from marltui.cli.arguments import AtOption, JsonOption, RunArgument
 from marltui.cli.output import check_destination, print_json
 from marltui.runs.episodes import Recording, playable
 from marltui.runs.home import find_run

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import RUN_OR_SWEEP_HELP, JsonOption
+from marltui.cli.arguments import JsonOption, RunsArgument
 from marltui.cli.output import print_json
 from marltui.errors import MarltuiError, TimedOutError
 from marltui.runs.home import find_runs
@@ -15,7 +15,7 @@ from marltui.runs.status import Status
 
 
 def wait(
-    references: Annotated[list[str], typer.Argument(metavar="RUN...", help=RUN_OR_SWEEP_HELP)],
+    references: RunsArgument,
     iteration: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Wait only for this iteration.")
     ] = None,
@@ -27,8 +27,9 @@ def wait(
     """Block until the runs end, or reach an iteration.
 
     \b
-    marltui wait last --iteration 20 --timeout 600
-    marltui wait study
+    Examples:
+      marltui wait last --iteration 20 --timeout 600
+      marltui wait study
     """
     runs = find_runs(references)
     for run in runs:

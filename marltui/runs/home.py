@@ -94,6 +94,16 @@ def runs_of(sweep: str) -> list[Run]:
     return members
 
 
+def sweep_names() -> set[str]:
+    root, sweeps = home(), set()
+    for name in folder_names():
+        if (sweep := sweep_in(name)) and sweep not in sweeps:
+            with suppress(MarltuiError, OSError):
+                if Run(root / name).sweep():
+                    sweeps.add(sweep)
+    return sweeps
+
+
 def _is_run_folder(path: Path) -> bool:
     """Other tools write a `run.json` too, and `rm` must not take their folders for runs."""
     # Unlike `Path.is_file`, this doesn't raise on a folder of someone else's that is closed.

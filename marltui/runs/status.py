@@ -63,7 +63,7 @@ class Status(Record):
     def progress_text(self) -> str:
         parts = [f"iteration {self.iterations_text}", f"{formatting.number(self.frames)} frames"]
         if self.fps is not None and self.seconds_left is not None:
-            parts += [f"{self.fps:,.0f} fps", f"{formatting.duration(self.seconds_left)} left"]
+            parts += [formatting.speed(self.fps), f"{formatting.duration(self.seconds_left)} left"]
         return ", ".join(parts)
 
     @property

@@ -9,6 +9,7 @@ import pytest
 
 from marltui.cli.app import app
 from marltui.cli.completion import complete
+from tests.supervisor.queue.support import queued_sweep
 from tests.support import marltui, stored_run
 from tests.tui.terminal import Terminal
 
@@ -53,6 +54,21 @@ def runs(home):
 )
 def test_a_word_completes(line, expected):
     assert complete(app, f"marltui {line}") == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("compare s", "solo-1 study study-0 study-1 study-2"),
+        ("crossplay stu", "study study-0 study-1 study-2"),
+        ("eval stu", "study-0 study-1 study-2"),
+        ("set study experiment.l", "experiment.lr="),
+    ],
+)
+def test_a_sweep_completes_where_a_command_takes_one(line, expected):
+    stored_run("solo-1")  # only looks like a sweep's
+    with queued_sweep("study"):
+        assert complete(app, f"marltui {line}") == expected.split()
 
 
 def test_completing_loads_nothing_heavy():
