@@ -2,7 +2,8 @@
 
 Every `marltui` command in a shell block is split by bash and parsed by the real CLI, and the config
 of a launch or a plan is composed as it is written. Then bash runs the line, with launches shrunk,
-unless `ONLY_PARSED` has it. The pages share their runs, as they do for a reader.
+unless `ONLY_PARSED` has it. The pages share their runs, as they do for a reader. pip never
+runs: only the extras that it is given are checked.
 """
 
 import os
@@ -55,7 +56,6 @@ marltui() {{
 """
 SPLITTING = r"""
 marltui() { { printf '%s\0' "$@"; echo; } >&2; echo RUN; }
-pip() { :; }
 """
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -73,7 +73,7 @@ def commands(page):
 
 
 def bash(functions, line):
-    command = ["bash", "-eo", "pipefail", "-c", functions + line]
+    command = ["bash", "-eo", "pipefail", "-c", "pip() { :; }" + functions + line]
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
