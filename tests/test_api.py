@@ -61,7 +61,7 @@ def test_rollback_undoes_changes_one_by_one_and_keeps_the_abandoned_stretch():
 
     first = run.rollback()
     assert first["iteration"] == changed_at
-    assert (run.config()["experiment"]["lr"], sharing(run)) == (3e-4, False)
+    assert (run.config()["experiment"]["lr"], sharing(run)) == (1e-3, False)
     assert run.rollback()["iteration"] == 2
     assert (history(run), sharing(run), run.status()["state"]) == (abandoned[:2], True, "paused")
     with pytest.raises(marltui.MarltuiError, match="no live change to undo"):

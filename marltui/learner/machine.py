@@ -106,5 +106,5 @@ def gpus_present() -> int:
 
 def _require(key: str, device: str) -> None:
     if device.startswith("cuda") and torch.device(device).index >= gpus_present():
-        known = ", ".join(["auto", "cpu", *(f"cuda:{index}" for index in range(gpus_present()))])
+        known = " or ".join(["auto", "cpu", *(f"cuda:{index}" for index in range(gpus_present()))])
         raise UsageError(f"experiment.{key}={device}: there is no such GPU here. Use {known}.")

@@ -163,7 +163,7 @@ def test_the_command_gives_a_table_json_csv_and_figures(tmp_path):
         "red on vmas/simple_tag: return at 200 frames",
         "Settings Runs IQM 95% interval P(beats B) 95% interval",
         "B lr=0.01 3 4 4 to 4",
-        "A lr=0.0003 3 3 1 to 6 0.33 0.00 to 1.00",
+        "A lr=0.001 3 3 1 to 6 0.33 0.00 to 1.00",
     ]
     assert "Too few seeds: A has 3, B has 3" in done.stderr
     with Image.open(tmp_path / "a.png") as image:

@@ -14,12 +14,12 @@ async def test_marked_runs_are_compared_group_by_group_and_as_they_train():
         assert "red on vmas/simple_tag: return at 200 frames" in text
         assert rows_of(text)[3:5] == [
             "› B lr=0.01 3 4 4 to 4",
-            "A lr=0.0003 3 3 1 to 6 0.33 0.00 to 1.00",
+            "A lr=0.001 3 3 1 to 6 0.33 0.00 to 1.00",
         ]
         assert "░" in text
         assert "Too few seeds" in text
         assert "B lr=0.01 3 4 4 to 4 0.67 0.00 to 1.00" in rows_of(await after(app, "j"))
-        assert "› A lr=0.0003 3 -3 -6 to -1" in rows_of(await after(app, "]"))
+        assert "› A lr=0.001 3 -3 -6 to -1" in rows_of(await after(app, "]"))
 
         assert "None of these runs has" in await after(app, "tab")
         row = {"frames": 300, "eval_return/red": 12.5}
