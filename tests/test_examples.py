@@ -10,7 +10,7 @@ from marltui.config.validation import validate
 from tests.learner.support import collect, iterate, steps_of, trainer_for
 from tests.support import EXAMPLES, SMALL_BATCHES
 
-CPU = ["experiment.train_device=cpu", "experiment.threads=1"]
+CPU = ["experiment.train_device=cpu", "experiment.precision=fp32", "experiment.threads=1"]
 
 
 def example(name, *overrides):
