@@ -47,7 +47,6 @@ def accelerate(group: Algorithm, machine: Machine, notify: Callable[[str], None]
     if capture == "auto":
         # A capture would leave out whatever a user's module does in Python.
         capture = machine.kernels != "plain" and not _has_foreign_layers(group)
-        capture &= group.device.type == "cpu"  # CUDA graphs have yet to be run on a GPU
     if capture:
         _capture_steps(group, notify)
 
