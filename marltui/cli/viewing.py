@@ -3,7 +3,7 @@
 import sys
 import tempfile
 import traceback
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from marltui.cli.output import has_terminal, say
 from marltui.errors import UsageError, one_line
@@ -12,41 +12,31 @@ from marltui.runs.home import runs_of
 from marltui.runs.run import Run
 from marltui.runs.status import tally
 
-if TYPE_CHECKING:
-    from marltui.tui.app import Dashboard
-
 
 def open_dashboard(run: Run | None, *, read_only: bool = False) -> NoReturn:
-    _require_terminal()
-    with without_collections():
-        from marltui.tui.app import Dashboard
-
-    exit_code = _show(Dashboard(run, read_only=read_only))
+    exit_code = _show(run, read_only)
     if run is not None and not (state := run.status().state).ended:
         say(f"{run.id} is still {state}. Come back with: marltui attach {run.id}")
     sys.exit(exit_code)
 
 
 def open_sweep(name: str, *, read_only: bool = False) -> NoReturn:
-    _require_terminal()
-    with without_collections():
-        from marltui.tui.sweeps import SweepDashboard
-
-    exit_code = _show(SweepDashboard(name, read_only=read_only))
+    exit_code = _show(name, read_only)
     if live := tally(x for run in runs_of(name) if not (x := run.status()).state.ended):
         say(f"{name} still has {live}. Come back with: marltui attach {name}")
     sys.exit(exit_code)
 
 
-def _require_terminal() -> None:
+def _show(opening: Run | str | None, read_only: bool) -> int:
     if not has_terminal():
         raise UsageError(
             "The dashboard needs a terminal: over SSH, use `ssh -t`. "
             "Without one, use `marltui ls` or `marltui status RUN`."
         )
+    with without_collections():
+        from marltui.tui.app import Dashboard
 
-
-def _show(dashboard: "Dashboard") -> int:
+    dashboard = Dashboard(opening, read_only=read_only)
     dashboard.run(mouse=False)  # so that the terminal selects text as usual
     if dashboard.fault is not None:
         _report(dashboard.fault)

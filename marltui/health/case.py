@@ -95,13 +95,18 @@ class Case:
             value = value.get(name) if isinstance(value, Mapping) else None
         return value
 
-    def stages(self, section: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
-        """The key and the settings of each stage of `model` or `critic_model`."""
-        model = self.setting(section)
-        if "layers" not in model:
-            yield section, model
-        for name, stage in model.get("layers", {}).items():
-            yield f"{section}.layers.{name}", stage
+    def turning_on(self, *flags: str) -> dict[str, str]:
+        """The overrides that turn these on, in each stage of the models that has them off."""
+        stages: dict[str, Mapping[str, Any]] = {}
+        for section in ("model", "critic_model"):
+            stages[section] = model = self.setting(section)
+            stages |= {f"{section}.layers.{k}": x for k, x in model.get("layers", {}).items()}
+        return {
+            f"{place}.{flag}": "true"
+            for place, stage in stages.items()
+            for flag in flags
+            if stage.get(flag) is False
+        }
 
     def set_live(self, key: str, value: float) -> str:
         return shlex.join(

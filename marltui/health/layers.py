@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from marltui.formatting import number
-from marltui.health.case import Case, Symptom
+from marltui.health.case import PERSISTENT, Case, Symptom
 
 # Healthy runs stay under 0.3. Past this, most of a layer passes on 2% of the gradient or less.
 MOSTLY_SATURATED = 0.7
@@ -50,15 +50,8 @@ def saturated(case: Case) -> Iterator[Symptom]:
             f"{case.latest(key):.0%} of its activations are saturated, so little gradient reaches "
             "it or the layers before it."
         )
-        guards = {
-            f"{place}.{guard}": "true"
-            for section in ("model", "critic_model")
-            for place, stage in case.stages(section)
-            for guard in ("guard_encoder", "scale_pixels")
-            if stage.get(guard) is False
-        }
         fix = f"Scale its inputs and targets, add a LayerNorm, or step less: {case.lower_lr()}"
-        if guards:
+        if guards := case.turning_on("guard_encoder", "scale_pixels"):
             fix = f"Start anew with the encoder guarded: {case.relaunch(guards)}"
         yield Symptom(message, fix, [key], layer)
 
@@ -90,12 +83,12 @@ def still_weights(case: Case) -> Iterator[Symptom]:
 
 
 def _by_module(
-    case: Case, statistic: str, test: Callable[[float], bool], **times: int
+    case: Case, statistic: str, test: Callable[[float], bool], times: int = PERSISTENT
 ) -> list[dict[str, str]]:
     """For each module, its layers for which the test holds, with their keys."""
     found: dict[str, dict[str, str]] = {}
     for layer, key in case.names("layer", statistic).items():
-        if case.holds(key, test, **times):
+        if case.holds(key, test, times):
             found.setdefault(layer.partition(".")[0], {})[layer] = key
     return list(found.values())
 

@@ -62,14 +62,8 @@ def unscaled_input(case: Case) -> Iterator[Symptom]:
             ends = [key.removesuffix("scale") + end for end in ("min", "max")]
             low, high = (number(case.latest(end)) for end in ends)
             message = f"Its values run from {low} to {high}, and networks expect about -1 to 1."
-            raw = {
-                f"{place}.scale_pixels": "true"
-                for section in ("model", "critic_model")
-                for place, stage in case.stages(section)
-                if stage.get("scale_pixels") is False
-            }
             fix = f"Divide it by about {number(case.latest(key))} in the env. Give pixels as uint8."
-            if raw:
+            if raw := case.turning_on("scale_pixels"):
                 fix = f"Start anew with the pixels scaled: {case.relaunch(raw)}"
             yield Symptom(message, fix, [key, *ends], entry)
 

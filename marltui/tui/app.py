@@ -26,21 +26,24 @@ class Dashboard(App[None], inherit_bindings=False):
     TITLE = "marltui"
     ENABLE_COMMAND_PALETTE = False
 
-    def __init__(self, run: Run | None = None, *, read_only: bool = False) -> None:
+    def __init__(self, opening: Run | str | None = None, *, read_only: bool = False) -> None:
+        """It opens on a run, on the sweep of that name, or on the list of all runs."""
         super().__init__(ansi_color=True)
         themes = themes_for(self.console.color_system, self.no_color)
         self.session = Session(self, themes, read_only)
         self.session.everywhere, self.session.open_run = _Everywhere(self.session), self._open_run
-        self._first_run = run
+        self._opening = opening
 
     def compose(self) -> ComposeResult:
         yield self.session.surface
 
     def on_mount(self) -> None:
         self.session.push(RunsScreen(self.session))
-        if self._first_run is not None:
-            self._open_run(self._first_run)
-            self.session.screen.is_first = True
+        if isinstance(self._opening, Run):
+            self._open_run(self._opening)
+        elif self._opening is not None:
+            self.session.push(RunsScreen(self.session, self._opening))
+        self.session.screen.is_first = True
         self.session.start(self._after_first_screen)
 
     def on_unmount(self) -> None:

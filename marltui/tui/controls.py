@@ -30,6 +30,11 @@ class Cursor:
         if item in self.items:
             self.index = self.items.index(item)
 
+    @property
+    def row(self) -> int:
+        """Where it is in the last `window`."""
+        return self.index - self._top
+
     def cycle(self, step: int) -> None:
         self.index = (self.index + step) % max(len(self.items), 1)
 
@@ -76,9 +81,8 @@ class Scroll:
             rows += rows_of(entries[stop])
             stop += 1
         self._page = max(stop - self._top - 1, 1)
-        self.position = f"{self._top + 1}–{stop} of {len(entries)}, j k scroll" * bool(
-            self._last_top
-        )
+        span = f"{self._top + 1}–{stop} of {len(entries)}"
+        self.position = f"{span}, j k scroll" if self._last_top else ""
         return rows[: max(height, 0)]
 
     def lines(self, lines: Block, height: int) -> Block:

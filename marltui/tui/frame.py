@@ -4,9 +4,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from marltui.tui.draw.marks import kind_role
-from marltui.tui.draw.text import Block, Line, fit, joined, sized, spread, styled, width_of, wrap
+from marltui.tui.draw.text import (
+    Block,
+    Line,
+    banner,
+    fit,
+    joined,
+    sized,
+    width_of,
+    wrap,
+)
 from marltui.tui.keys import Key
-from marltui.tui.views import Overlay, Screen
+from marltui.tui.views import Modal, Screen
 
 LEAST_WIDTH, LEAST_HEIGHT = 24, 6
 """A smaller terminal shows a corner of this."""
@@ -20,7 +29,7 @@ class Outcome(NamedTuple):
 
 def compose_frame(
     screen: Screen,
-    dialog: Overlay | None,
+    dialog: Modal | None,
     outcome: Outcome | None,
     offered: Sequence[Key],
     terminal_width: int,
@@ -33,7 +42,7 @@ def compose_frame(
         lead = [(f" {outcome.kind} " if outcome.kind else " ", kind_role(outcome.kind))]
         lines = wrap(outcome.message, width - 1, lead=lead)[:MOST_OUTCOME_LINES]
         body[-len(lines) :] = lines
-    frame = [*body, styled(_footer(screen, offered, width), "bar")]
+    frame = [*body, _footer(screen, offered, width)]
     if dialog is not None:
         frame = dialog.cover([fit(line, width) for line in frame], width)
     return [fit(line, terminal_width) for line in frame[:terminal_height]]
@@ -53,4 +62,4 @@ def _footer(screen: Screen, offered: Sequence[Key], width: int) -> Line:
     left = [hints[action] for action in (*screen.hints, "palette") if action in hints]
     while left and width_of(joined(left)) + width_of(right) + 3 > width:
         left.pop()
-    return spread([(" ", ""), *joined(left)], right, width)
+    return banner([(" ", ""), *joined(left)], right, width)

@@ -15,7 +15,7 @@ from marltui.tui import keys
 from marltui.tui.draw.surface import Surface
 from marltui.tui.draw.theme import Theme
 from marltui.tui.frame import Outcome, compose_frame
-from marltui.tui.views import Overlay, Screen
+from marltui.tui.views import Modal, Screen
 
 if TYPE_CHECKING:
     from marltui.hardware.readings import Readings
@@ -36,7 +36,7 @@ class Session:
         self._app, self.themes, self.read_only = app, themes, read_only
         self.surface = Surface(themes[0], self.repaint)
         self.screens: list[Screen] = []
-        self.dialog: Overlay | None = None
+        self.dialog: Modal | None = None
         self.outcome: Outcome | None = None
         self.presses = 0
         self.readings: Readings | None = None
@@ -64,7 +64,10 @@ class Session:
         self._turn_to_top()
 
     def back(self) -> None:
-        self.quit() if self.screen.is_first else self.pop()
+        if self.screen.is_first:
+            self.quit()
+        else:
+            self.pop()
 
     def quit(self) -> None:
         """`p` and then `q` at once must still pause. Quitting again doesn't wait."""

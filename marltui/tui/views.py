@@ -64,7 +64,9 @@ class Screen(ABC):
         """Let go of whatever works in the background."""
 
 
-class Overlay(ABC):
+class Modal(ABC):
+    """Opens over a screen, and takes its keys."""
+
     ready = True
     """Until it is, keys are kept for it: over a slow link they arrive in bursts."""
 

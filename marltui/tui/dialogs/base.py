@@ -10,12 +10,12 @@ from marltui.tui.draw.table import pointed
 from marltui.tui.draw.text import Block, Line, crop, fit, spread, width_of, wrap
 from marltui.tui.session import Session
 from marltui.tui.threads import or_why_not
-from marltui.tui.views import Overlay
+from marltui.tui.views import Modal
 
 T = TypeVar("T")
 
 
-class Dialog(Overlay):
+class Dialog(Modal):
     title: str
     hint: str
     width = 72
@@ -118,7 +118,7 @@ class Confirmation(Dialog):
         self._act()
 
 
-class FilterPrompt(Overlay):
+class FilterPrompt(Modal):
     """Takes the footer's place, and filters at each key."""
 
     def __init__(self, session: Session, query: str, apply: Callable[[str], None]) -> None:

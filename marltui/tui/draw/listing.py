@@ -8,12 +8,13 @@ from marltui import formatting
 from marltui.runs.records import State
 from marltui.runs.status import Status
 from marltui.tui.draw import marks
-from marltui.tui.draw.run import alarms, needs_attention, share_done
+from marltui.tui.draw.run import alarms, finding_line, needs_attention, share_done
 from marltui.tui.draw.table import Column
-from marltui.tui.draw.text import Line, joined
+from marltui.tui.draw.text import Block, Line, indented, joined, sized, spread
 from marltui.tui.draw.theme import group_role
 
 MOST_GROUPS_LISTED = 3
+DETAIL_HEIGHT = 3
 
 
 def _urgency(status: Status) -> tuple[bool, bool, bool]:
@@ -83,6 +84,17 @@ def row(status: Status, gpu_memory: float | None, width: int, several_hosts: boo
         [((status.host or "") if several_hosts else "", "muted")],
         _worst(status),
     ]
+
+
+def detail(status: Status, hint: Line, place: str, width: int) -> Block:
+    """What a narrow row has no room for."""
+    parts = (status.algorithm, status.task, *status.swept)
+    about = [(f" {status.id}", "bold"), (f" {' '.join(parts)} ", "muted")]
+    progress = [(f"{status.iterations_text}, {formatting.number(status.frames)} frames", "")]
+    returns = marks.by_group({name: group.last_return for name, group in status.groups.items()})
+    trouble = [[(status.error, "bad")]] if status.error else map(finding_line, alarms(status))
+    heading = spread(about, [(f" {place} ", "muted")], width, "─")
+    return sized([heading, *indented([joined([hint, progress, returns]), *trouble])], DETAIL_HEIGHT)
 
 
 def _swept(status: Status) -> str:

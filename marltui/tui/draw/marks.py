@@ -1,12 +1,14 @@
 """States, meters and sparklines. Each has a shape or a word, so colour is never the only signal."""
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 
 from marltui import formatting
 from marltui.runs.findings import Finding
 from marltui.runs.records import State
-from marltui.tui.draw.text import Line, Span
+from marltui.tui.draw.text import Line, Span, joined
+from marltui.tui.draw.theme import group_role
 
 NEARLY_FULL = 0.9
 
@@ -49,6 +51,13 @@ def value(number: float | None, role: str = "") -> Line:
     return [("–", "faint")] if number is None else [(formatting.number(number), role)]
 
 
+def by_group(values: Mapping[str, float | None]) -> Line:
+    return joined(
+        [(f"{name} ", group_role(position)), *value(number)]
+        for position, (name, number) in enumerate(values.items())
+    )
+
+
 def bar(fraction: float, width: int, role: str) -> Line:
     filled = round(min(max(fraction, 0), 1) * width)
     return [("━" * filled, role), ("─" * (width - filled), "faint")]
@@ -80,11 +89,3 @@ def sparkline(values: tuple[float, ...], width: int) -> str:
         return _LEVELS[round(share * (len(_LEVELS) - 1))]
 
     return "".join(map(glyph, means)).ljust(width)
-
-
-def small_meter(name: str, used: int | None, total: int | None) -> Line:
-    """For a machine with many GPUs."""
-    if used is None or not total:
-        return [(f"{name:<6}", "muted"), (f"{'not reported':<17}", "muted")]
-    amount = f" {used / 2**30:.1f}/{total / 2**30:.0f}G"
-    return [(f"{name:<6}", "muted"), *meter(used, total, 6)[:-1], (f"{amount:<11}", "")]

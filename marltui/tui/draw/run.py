@@ -1,12 +1,7 @@
 """What is said about a run in more than one place."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from marltui import formatting
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.events import Event
 from marltui.runs.findings import Finding
@@ -15,10 +10,6 @@ from marltui.runs.records import State
 from marltui.runs.status import Status
 from marltui.tui.draw import marks
 from marltui.tui.draw.text import Block, Line, wrap
-
-if TYPE_CHECKING:
-    from marltui.hardware.gpus import GpuMemory
-    from marltui.hardware.readings import Readings
 
 _ADVICE = {
     State.QUEUED: "waits for its turn; K cancels",
@@ -41,6 +32,10 @@ def advice(status: Status) -> str:
     if status.activity and usual and status.state in (State.PAUSED, State.STALLED):
         return f"{status.activity}; {usual}"
     return status.activity or usual
+
+
+def advice_line(status: Status) -> Line:
+    return [(words, "warn")] if (words := advice(status)) else []
 
 
 def alarms(status: Status) -> list[Finding]:
@@ -80,29 +75,3 @@ def event_parts(event: Event | Letter) -> tuple[Line, str]:
         return [(" " * 15, ""), ("pending    ", marks.kind_role("pending"))], str(event.command)
     when = f"{time.strftime('%T', time.localtime(event.time))} {f'i{event.iteration}':<5} "
     return [(when, "muted"), (f"{event.kind:<10} ", marks.kind_role(event.kind))], event.message
-
-
-def machine_lines(
-    readings: Readings,
-    gpus: Sequence[GpuMemory],
-    on_gpu: float | None = None,
-    on_host: float | None = None,
-) -> Block:
-    """A line for each of `gpus`, and the host's. The amounts are one run's."""
-
-    def line(name: str, used: int | None, total: int | None, own: float | None) -> Line:
-        share = "" if own is None else f", this run {formatting.memory(own)}"
-        return [(f"{name:<6}", "muted"), *marks.meter(used, total), (share, "")]
-
-    lines = [
-        [*line(f"GPU {gpu.index}", gpu.used, gpu.total, on_gpu), (f"  {gpu_note(gpu)}", "muted")]
-        for gpu in gpus
-    ]
-    note = "" if readings.gpus else "  No GPU on this machine"
-    host = line("Host", readings.memory.used, readings.memory.total, on_host)
-    return [*lines, [*host, (note, "muted")]]
-
-
-def gpu_note(gpu: GpuMemory) -> str:
-    busy = "" if gpu.busy is None else f"{gpu.busy:.0%} busy"
-    return ", ".join(filter(None, (busy, gpu.name)))

@@ -46,6 +46,21 @@ def table(
     return [lay([[(column.title, "muted")] for column in columns]), *map(lay, rows)]
 
 
+def pointed_table(
+    columns: Sequence[Column],
+    rows: Sequence[Sequence[Line]],
+    chosen: int,
+    width: int,
+    marks: Sequence[Span] = (),
+) -> Block:
+    """With the cursor on one of the rows, and any `marks` in the gutter, one for each."""
+    heading, *lines = table(columns, rows, width - 2)
+    return [
+        pointed(heading, False, width),
+        *(pointed(x, n == chosen, width, *marks[n : n + 1]) for n, x in enumerate(lines)),
+    ]
+
+
 def _aligned(cell: Line, width: int, right: bool) -> Line:
     return fit([(" " * (width - width_of(cell)), ""), *cell] if right else cell, width)
 

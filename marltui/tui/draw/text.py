@@ -67,6 +67,16 @@ def styled(line: Line, role: str) -> Line:
     return [(text, f"{own} {role}") for text, own in line]
 
 
+def banner(left: Line, right: Line, width: int) -> Line:
+    """Across the top or the bottom of a screen."""
+    return styled(spread(left, right, width), "bar")
+
+
+def indented(block: Iterable[Line]) -> Block:
+    """By the screen's margin of one cell."""
+    return [[(" ", ""), *line] for line in block]
+
+
 def joined(parts: Iterable[Line], separator: str = "  ") -> Line:
     line: Line = []
     for part in filter(None, parts):

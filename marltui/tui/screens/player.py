@@ -8,8 +8,7 @@ from marltui.runs.episodes import STEP_MILLISECONDS
 from marltui.runs.run import Run
 from marltui.tui.draw import marks
 from marltui.tui.draw.picture import picture
-from marltui.tui.draw.text import Block, Line, centred, joined, notice, spread, styled, wrap
-from marltui.tui.draw.theme import group_role
+from marltui.tui.draw.text import Block, Line, banner, centred, notice, wrap
 from marltui.tui.feeds.episode import Episode, EpisodeFeed
 from marltui.tui.session import Session
 from marltui.tui.threads import or_why_not
@@ -82,34 +81,23 @@ class PlayerScreen(Screen):
         at = episode.checkpoint if isinstance(episode, Episode) else self._at or "newest checkpoint"
         title = [(f" {self._run.id}", "bold"), (f"  {at}, seed {self._seed}", "muted")]
         if episode is None:
-            steps = self._feed.step
-            doing = (
-                f"Playing the episode: step {steps}." if steps else "Loading the policy and env."
-            )
-            body = notice(f"{doing} Esc cancels.", width, height - 1)
+            step = self._feed.step
+            doing = f"Playing the episode: step {step}" if step else "Loading the policy and env"
+            body = notice(f"{doing}. Esc cancels.", width, height - 1)
         elif isinstance(episode, str):
-            body = centred(
-                [*wrap(episode, min(width, 72), "bad"), [], [("Esc goes back.", "muted")]],
-                width,
-                height - 1,
-            )
+            lines = [*wrap(episode, min(width, 72), "bad"), [], [("Esc goes back.", "muted")]]
+            body = centred(lines, width, height - 1)
         else:
-            step, colours = (
-                int(self._position) % len(episode.pictures),
-                self._session.themes[0].colour_system,
-            )
+            step = int(self._position) % len(episode.pictures)
+            colours = self._session.themes[0].colour_system
             drawn = picture(episode.pictures[step], width, height - 2, colours)
             body = [*centred(drawn, width, height - 2), self._progress(episode, step, width)]
-        return [styled(spread(title, self._returns(), width), "bar"), *body]
+        return [banner(title, self._returns(), width), *body]
 
     def _returns(self) -> Line:
         if not isinstance(self._episode, Episode):
             return []
-        parts = (
-            [(f"{name} ", group_role(position)), *marks.value(total)]
-            for position, (name, total) in enumerate(self._episode.returns.items())
-        )
-        return [(" return  ", "muted"), *joined(parts), (" ", "")]
+        return [(" return  ", "muted"), *marks.by_group(self._episode.returns), (" ", "")]
 
     def _progress(self, episode: Episode, step: int, width: int) -> Line:
         count = len(episode.pictures)

@@ -10,8 +10,16 @@ from marltui.runs.status import Status
 from marltui.tui.controls import Cursor
 from marltui.tui.dialogs.base import FilterPrompt
 from marltui.tui.draw import marks
-from marltui.tui.draw.run import advice, alarms, share_done
-from marltui.tui.draw.text import Block, Line, joined, spread, styled, width_of, wrap
+from marltui.tui.draw.run import advice_line, alarms, share_done
+from marltui.tui.draw.text import (
+    Block,
+    Line,
+    banner,
+    indented,
+    joined,
+    width_of,
+    wrap,
+)
 from marltui.tui.feeds.run import RunFeed, Snapshot
 from marltui.tui.feeds.runs import Entry, is_elsewhere
 from marltui.tui.session import Session
@@ -120,7 +128,10 @@ class RunScreen(Screen):
             self._session.pop()
 
     def do_back(self) -> None:
-        self.do_tab("overview") if self._names.index else self._session.back()
+        if self._names.index:
+            self.do_tab("overview")
+        else:
+            self._session.back()
 
     def do_watch(self) -> None:
         from marltui.tui.screens.player import PlayerScreen  # Pillow is needed nowhere else
@@ -134,12 +145,12 @@ class RunScreen(Screen):
     def draw(self, width: int, height: int) -> Block:
         shown = self._shown
         if not self._known:
-            return [styled(spread([(f" {self._run.id}", "bold")], [], width), "bar")]
+            return [banner([(f" {self._run.id}", "bold")], [], width)]
         shown.readings = shown.snapshot.entry.readings(self._session.readings)
         shown.charts.aim([shown.history], live=not shown.status.state.ended)
         header = self._header(width, height)
         body = self.tab.draw(width - 2, max(height - len(header) - 1, 1))
-        return [*header, self._tab_row(width), *([(" ", ""), *line] for line in body)]
+        return [*header, self._tab_row(width), *indented(body)]
 
     def _selection(self) -> Selection:
         at = self._checkpoints.cursor.item if self.tab is self._checkpoints else None
@@ -177,14 +188,12 @@ class RunScreen(Screen):
         about = " · ".join(filter(None, (status.algorithm, status.task, device, host)))
         state, role = marks.state_label(status.state)
         title = [(f" {status.id}  ", "bold"), (state, f"{role} bold"), (f"  {about}", "muted")]
-        words = [(status.progress_text, "")] + [(f"  {advice(status)}", "warn")] * bool(
-            advice(status)
-        )
+        words = joined([[(status.progress_text, "")], advice_line(status)])
         cells = min(width // 5, width - width_of(words) - 4)
         meter = [*marks.bar(share_done(status), cells, "good"), ("  ", "")] if cells >= 5 else []
         lines = [title, [(" ", ""), *meter, *words]][: 2 if height >= 10 else 1]
         error = wrap(status.error, width - 1, "bad", [(" ", "")]) if status.error else []
-        return [styled(spread(x, [], width), "bar") for x in lines] + error[: max(height // 6, 1)]
+        return [banner(x, [], width) for x in lines] + error[: max(height // 6, 1)]
 
     def _tab_row(self, width: int) -> Line:
         def row(names: dict[str, str], gap: str) -> Line:
@@ -201,5 +210,5 @@ class RunScreen(Screen):
         current = name == self._names.item
         alarmed = name == "health" and alarms(self._shown.status)
         role = "bold underline" if current else "warn" if alarmed else "muted"
-        space = "!" if alarmed else " " * bool(text)
+        space = "!" if alarmed else " " if text else ""
         return [(str(position + 1), "accent"), (space, "warn"), (text, role)]

@@ -4,17 +4,24 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from marltui import formatting
 from marltui.runs.home import home
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.controls import Cursor, matches, words_of
 from marltui.tui.dialogs.base import FilterPrompt
-from marltui.tui.draw import listing, marks
-from marltui.tui.draw.run import advice, alarms, finding_line, machine_lines, needs_attention
-from marltui.tui.draw.table import pointed, table
-from marltui.tui.draw.text import Block, Line, joined, notice, sized, spread, styled, width_of
-from marltui.tui.draw.theme import group_role
+from marltui.tui.draw import listing
+from marltui.tui.draw.machine import machine_summary
+from marltui.tui.draw.run import advice_line, needs_attention
+from marltui.tui.draw.table import pointed_table
+from marltui.tui.draw.text import (
+    Block,
+    Line,
+    banner,
+    indented,
+    joined,
+    notice,
+    sized,
+)
 from marltui.tui.feeds.folds import Fold, fold_sweeps
 from marltui.tui.feeds.runs import Entry, RunsFeed
 from marltui.tui.session import Session
@@ -23,9 +30,7 @@ from marltui.tui.threads import in_thread
 from marltui.tui.views import Choice, Screen
 
 if TYPE_CHECKING:
-    from marltui.tui.comparison import Comparison
-
-DETAIL_HEIGHT = 3
+    from marltui.tui.overlaid import OverlaidRuns
 
 
 class RunsScreen(Screen):
@@ -37,7 +42,6 @@ class RunsScreen(Screen):
         self, session: Session, sweep: str | None = None, feed: RunsFeed | None = None
     ) -> None:
         self._session, self._sweep, self._feed = session, sweep, feed or RunsFeed()
-        self.is_first = sweep is None
         self._folds: dict[str, Fold] = {}
         self._entries: dict[str, Entry] | None = None
         self._cursor, self._steering = Cursor(), Steering(session, self._selection)
@@ -45,7 +49,7 @@ class RunsScreen(Screen):
         self._query = ""
         self._live = self._urgent = 0
         self._marked: list[str] = []
-        self._comparison: Comparison | None = None
+        self._overlaid: OverlaidRuns | None = None
 
     @property
     def handlers(self) -> Sequence[object]:
@@ -63,7 +67,7 @@ class RunsScreen(Screen):
 
     @property
     def hungry(self) -> bool:
-        return self._comparison is not None and self._comparison.hungry
+        return self._overlaid is not None and self._overlaid.hungry
 
     @property
     def places(self) -> list[Choice]:
@@ -83,7 +87,7 @@ class RunsScreen(Screen):
             self._cursor.follow([x for x in self._cursor.items if x in entries or x in self._folds])
             self._mark([name for name in self._marked if name in entries])
             self._arrange(keep=self._cursor.item)
-        return (self._comparison is not None and await self._comparison.refresh()) or changed
+        return (self._overlaid is not None and await self._overlaid.refresh()) or changed
 
     def do_open(self) -> None:
         if fold := self._folds.get(self._cursor.item or ""):
@@ -148,16 +152,19 @@ class RunsScreen(Screen):
             self._session.push(StatisticsScreen(self._session, runs))
 
     def draw(self, width: int, height: int) -> Block:
-        above = [self._title(width), *(self._machine(width) if height >= 12 else [])]
+        above = [self._title(width)]
+        if height >= 12:
+            readings = self._session.readings
+            above += indented(machine_summary(readings, width)) if readings else [[]]
         rest = height - len(above)
         if self._entries is None:
             return above
         if (name := self._cursor.item) is None:
             return above + notice(self._why_empty(), width, rest)
-        below = self._detail(self._entry(name).status, width) if rest >= 10 else []
-        if self._comparison is not None and rest >= 14:
+        below = self._detail(name, width) if rest >= 10 else []
+        if self._overlaid is not None and rest >= 14:
             room = max(rest // 2, rest - len(self._cursor.items) - 2)
-            below = [[(" ", ""), *line] for line in self._comparison.preview(width - 2, room)]
+            below = indented(self._overlaid.preview(width - 2, room))
         return [*above, *sized(self._table(width, rest - len(below)), rest - len(below)), *below]
 
     def _selection(self) -> Selection:
@@ -188,11 +195,11 @@ class RunsScreen(Screen):
 
     def _mark(self, names: list[str]) -> None:
         if names != self._marked:
-            from marltui.tui.comparison import Comparison
+            from marltui.tui.overlaid import OverlaidRuns
 
             self._marked = names
             marked = self._selection().marked if self._entries and len(names) > 1 else ()
-            self._comparison = Comparison(marked) if marked else None
+            self._overlaid = OverlaidRuns(marked) if marked else None
 
     def _arrange(self, keep: str | None = None) -> None:
         """`keep` stays in spite of the filter, or the cursor would slide to another run."""
@@ -213,66 +220,39 @@ class RunsScreen(Screen):
         self._cursor.follow([x.status.id for x in (entries[::-1] if self._reversed else entries)])
 
     def _title(self, width: int) -> Line:
-        urgent = self._urgent
-        parts = [
-            (
-                f"{self._live} of {len(self._entries or ())} runs live",
-                "",
-                self._entries is not None,
-            ),
-            (f"{urgent} need{'s' * (urgent == 1)} attention", "bad bold", urgent),
-            (f"{len(self._marked)} marked", "accent", self._marked),
-            (f"/{self._query} shows {len(self._cursor.items)}", "warn", self._query),
-        ]
-        summary = joined(([(text, role)] for text, role, holds in parts if holds), " · ")
-        order = f" by {self._order.item}{', reversed' * self._reversed} "
-        title = [(f" {self._sweep or 'marltui'}  ", "bold"), *summary]
-        return styled(spread(title, [(order, "muted")] if width >= 60 else [], width), "bar")
-
-    def _machine(self, width: int) -> Block:
-        if (readings := self._session.readings) is None:
-            return [[]]
-        if len(readings.gpus) <= 1:
-            return [[(" ", ""), *line] for line in machine_lines(readings, readings.gpus)]
-        memory = readings.memory
-        meters = {f"GPU {gpu.index}": (gpu.used, gpu.total) for gpu in readings.gpus}
-        meters["Host"] = memory.used, memory.total
-        cells = [marks.small_meter(name, *amounts) for name, amounts in meters.items()]
-        across = max(width // (max(map(width_of, cells)) + 2), 1)
-        return [[(" ", ""), *joined(cells[n : n + across])] for n in range(0, len(cells), across)]
+        parts: list[Line] = []
+        if self._entries is not None:
+            parts.append([(f"{self._live} of {len(self._entries)} runs live", "")])
+        if urgent := self._urgent:
+            parts.append([(f"{urgent} need{'s' * (urgent == 1)} attention", "bad bold")])
+        if self._marked:
+            parts.append([(f"{len(self._marked)} marked", "accent")])
+        if self._query:
+            parts.append([(f"/{self._query} shows {len(self._cursor.items)}", "warn")])
+        title = [(f" {self._sweep or 'marltui'}  ", "bold"), *joined(parts, " · ")]
+        order = f" by {self._order.item}{', reversed' if self._reversed else ''} "
+        return banner(title, [(order, "muted")] if width >= 60 else [], width)
 
     def _table(self, width: int, height: int) -> Block:
         cursor, here = self._cursor, self._session.readings
         shown = [self._entry(cursor.items[at]) for at in cursor.window(height - 1)]
         hosts = len({entry.status.host for entry in shown}) > 1
         rows = [listing.row(x.status, x.gpu_memory(here), width, hosts) for x in shown]
-        heading, *lines = table(listing.columns(width, self._sweep is not None), rows, width - 2)
-        marked = [
-            pointed(line, entry.status.id == cursor.item, width, self._gutter(entry.status))
-            for entry, line in zip(shown, lines, strict=True)
-        ]
-        return [[("  ", ""), *heading], *marked]
+        columns = listing.columns(width, self._sweep is not None)
+        gutter = [self._gutter(entry.status) for entry in shown]
+        return pointed_table(columns, rows, cursor.row, width, gutter)
 
     def _gutter(self, status: Status) -> tuple[str, str]:
         if self._is_marked(status.id):
             return "*", "accent bold"
         return ("!", "bad bold") if needs_attention(status) else (" ", "")
 
-    def _detail(self, status: Status, width: int) -> Block:
-        """What a narrow row has no room for."""
-        returns = [
-            [(f"{name} ", group_role(position)), *marks.value(group.last_return)]
-            for position, (name, group) in enumerate(status.groups.items())
-        ]
-        parts = (status.algorithm, status.task, *status.swept)
-        about = [(f" {status.id}", "bold"), (f" {' '.join(parts)} ", "muted")]
-        place = f" {self._cursor.index + 1} of {len(self._cursor.items)} "
-        progress = [(f"{status.iterations_text}, {formatting.number(status.frames)} frames", "")]
-        trouble = [[(status.error, "bad")]] if status.error else map(finding_line, alarms(status))
-        words = f"{status.activity}; Enter opens" if status.id in self._folds else advice(status)
-        lines = [joined([[(words, "warn")] * bool(words), progress, *returns])]
-        lines = [[(" ", ""), *line] for line in [*lines, *trouble]]
-        return sized([spread(about, [(place, "muted")], width, "─"), *lines], DETAIL_HEIGHT)
+    def _detail(self, name: str, width: int) -> Block:
+        status = self._entry(name).status
+        place = f"{self._cursor.index + 1} of {len(self._cursor.items)}"
+        opens = [(f"{status.activity}; Enter opens", "warn")]
+        hint = opens if name in self._folds else advice_line(status)
+        return listing.detail(status, hint, place, width)
 
     def _why_empty(self) -> str:
         if self._entries:

@@ -10,8 +10,8 @@ from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.controls import Cursor
 from marltui.tui.draw.plot import Curve, Lens, plot, ticks_under
-from marltui.tui.draw.table import Column, pointed, table
-from marltui.tui.draw.text import Block, Line, notice, rule, spread, styled, wrap
+from marltui.tui.draw.table import Column, pointed_table
+from marltui.tui.draw.text import Block, Line, banner, indented, notice, rule, wrap
 from marltui.tui.draw.theme import series_role
 from marltui.tui.session import Session
 from marltui.tui.threads import in_thread, or_why_not
@@ -66,7 +66,7 @@ class StatisticsScreen(Screen):
     def draw(self, width: int, height: int) -> Block:
         title = [(f" {formatting.counted(len(self._runs), 'run')}  ", "bold")]
         if isinstance(report := self._report, str):
-            return [styled(spread(title, [], width), "bar"), *notice(report, width, height - 1)]
+            return [banner(title, [], width), *notice(report, width, height - 1)]
         title.append((formatting.counted(len(report.variants), "variant"), ""))
         result, inner = report.results[self._results.index], width - 2
         self._rival.follow([standing.variant for standing in result.standings])
@@ -78,8 +78,7 @@ class StatisticsScreen(Screen):
         notes = [line for note in report.notes for line in wrap(note, inner, "warn")]
         notes = notes[: max(height - 1 - len(above) - LEAST_CHART_HEIGHT, 1)]
         chart = self._chart(result, roles, inner, height - 1 - len(above) - len(notes))
-        lines = [[(" ", ""), *line] for line in (*above, *chart, *notes)]
-        return [styled(spread(title, [], width), "bar"), *lines]
+        return [banner(title, [], width), *indented([*above, *chart, *notes])]
 
     def _progress(self) -> list[object]:
         """A report stays right while this stays the same."""
@@ -95,16 +94,14 @@ class StatisticsScreen(Screen):
         columns += [Column(title, optional=rank) for title, rank in spare]
         shown = self._rival.window(height - 1)
         cells: list[list[Line]] = [
-            [[(cell, roles[rows[at][0]] * (n < 2))] for n, cell in enumerate(rows[at])]
+            [[(cell, roles[rows[at][0]] if n < 2 else "")] for n, cell in enumerate(rows[at])]
             for at in shown
         ]
-        heading, *lines = table(columns, cells, width - 2)
-        pairs = zip(shown, lines, strict=True)
-        lines = [pointed(line, at == self._rival.index, width) for at, line in pairs]
+        lines = pointed_table(columns, cells, self._rival.row, width)
         name, label, *_ = rows[self._rival.index]
         if any(len(row[1]) > room for row in rows):  # what tells them apart may be cut off
             lines += wrap(label, width, roles[name], lead=[(f"  {name}: ", "muted")])[:3]
-        return [[("  ", ""), *heading], *lines]
+        return lines
 
     def _chart(self, result: Result, roles: dict[str, str], width: int, height: int) -> Block:
         """The rival's curve and band lie on top."""

@@ -8,7 +8,7 @@ from marltui.runs.records import GroupProgress
 from marltui.tui.charts import Trace
 from marltui.tui.controls import Cursor
 from marltui.tui.draw.marks import sparkline, value
-from marltui.tui.draw.table import Column, pointed, table
+from marltui.tui.draw.table import Column, pointed_table
 from marltui.tui.draw.text import Block, Line, beside, sized, spread, width_of
 from marltui.tui.tabs.base import Shown, Tab
 from marltui.tui.tabs.overview import group_summary
@@ -63,10 +63,7 @@ class AgentsTab(Tab):
         rows: Block = []
         if not self.run.charts.maximised:
             shown = self._agents.window(max(height // 2 - 1, 1))
-            heading, *lines = table(_COLUMNS, [self._row(at) for at in shown], width - 2)
-            rows = [pointed(heading, False, width)]
-            pairs = zip(shown, lines, strict=True)
-            rows += [pointed(line, at == self._agents.index, width) for at, line in pairs]
+            rows = pointed_table(_COLUMNS, [*map(self._row, shown)], self._agents.row, width)
             rows += [[]] if height > 12 else []
         summary = group_summary(name, self.run.status.groups[name], self.run.role_of(name), False)
         rows.append(spread(summary, [(f" {self.run.charts.caption}", "muted")], width, "─"))

@@ -10,7 +10,7 @@ from marltui.runs.checkpoints import SavedCheckpoint, best_of
 from marltui.tui.controls import Cursor
 from marltui.tui.draw.marks import value
 from marltui.tui.draw.run import reason_for
-from marltui.tui.draw.table import Column, pointed, table
+from marltui.tui.draw.table import Column, pointed_table
 from marltui.tui.draw.text import Block, Line, joined, notice
 from marltui.tui.tabs.base import Shown, Tab
 
@@ -47,12 +47,9 @@ class CheckpointsTab(Tab):
             Column("Reason", least=32),
         )
         shown, best = cursor.window(height - 1), best_of(list(reversed(saved)))
-        heading, *rows = table(columns, [self._row(saved[at], best) for at in shown], width - 2)
         self.note = f"{cursor.index + 1} of {len(saved)}"
-        lines = (
-            pointed(row, at == cursor.index, width) for at, row in zip(shown, rows, strict=True)
-        )
-        return [pointed(heading, False, width), *lines]
+        rows = [self._row(saved[at], best) for at in shown]
+        return pointed_table(columns, rows, cursor.row, width)
 
     def _row(self, saved: SavedCheckpoint, best: dict[str, str]) -> list[Line]:
         run, scores = self.run, self.scores.get(saved.id, {})

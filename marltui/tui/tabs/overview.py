@@ -8,7 +8,8 @@ from marltui import formatting
 from marltui.runs.records import GroupProgress
 from marltui.tui.charts import Trace
 from marltui.tui.controls import Cursor
-from marltui.tui.draw.run import alarms, event_parts, finding_line, machine_lines
+from marltui.tui.draw.machine import machine_lines
+from marltui.tui.draw.run import alarms, event_parts, finding_line
 from marltui.tui.draw.text import Block, Line, beside, rule, sized, spread
 from marltui.tui.feeds.history import History
 from marltui.tui.feeds.runs import is_elsewhere

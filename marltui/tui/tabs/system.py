@@ -11,7 +11,7 @@ from marltui.runs.status import SILENCE_SECONDS
 from marltui.tui.controls import Scroll
 from marltui.tui.draw import marks
 from marltui.tui.draw.forecast import forecast_lines
-from marltui.tui.draw.run import gpu_note
+from marltui.tui.draw.machine import gpu_note
 from marltui.tui.draw.table import Column, table
 from marltui.tui.draw.text import Block, Line, joined, rule, wrap
 from marltui.tui.feeds.runs import is_elsewhere
@@ -107,9 +107,8 @@ class SystemTab(Tab):
         for part in history.under("time/"):
             if (points := history.get(f"time/{part}")) is not None:
                 last = points[-ITERATIONS_AVERAGED:]
-                seconds[part] = float(last["value"][last["iteration"] >= recent[0]].sum()) / len(
-                    recent
-                )
+                spent = last["value"][last["iteration"] >= recent[0]].sum()
+                seconds[part] = float(spent) / len(recent)
         if not 0 < (total := sum(seconds.values())) < math.inf:
             return []
         cells = min(max(width - 40, 8), 60)

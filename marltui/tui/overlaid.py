@@ -19,7 +19,7 @@ MOST_RUNS = 2 * GROUP_COLOURS
 LEAST_CHART_WIDTH = 36
 
 
-class Comparison:
+class OverlaidRuns:
     def __init__(self, runs: Sequence[Status]) -> None:
         self._left_out = len(runs[MOST_RUNS:])
         self._feeds = [RunFeed(Run(status.path)) for status in runs[:MOST_RUNS]]
@@ -67,7 +67,9 @@ class Comparison:
             for n, each in enumerate(self.snapshots)
         ]
         lines = table(columns, rows, width)
-        return lines + [[(f"and {self._left_out} more, not drawn", "muted")]] * bool(self._left_out)
+        if self._left_out:
+            lines.append([(f"and {self._left_out} more, not drawn", "muted")])
+        return lines
 
     def preview(self, width: int, height: int) -> Block:
         """The groups' returns, for under the list of runs."""
