@@ -12,7 +12,7 @@ from soak import SMALL
 from marltui.config import catalog
 from marltui.config.algorithms import ALGORITHMS
 from marltui.config.compose import compose
-from marltui.learner.checkpointing import Checkpointer
+from marltui.learner.checkpoints.checkpointer import Checkpointer
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.tensors import leaves
 from marltui.learner.trainer import Trainer

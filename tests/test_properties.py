@@ -12,9 +12,9 @@ from marltui.config.compose import compose
 from marltui.config.sharing import block_of_each
 from marltui.config.validation import validate
 from marltui.errors import MarltuiError, UsageError
-from marltui.learner.checkpointing import Checkpointer
-from marltui.learner.loop import train
-from marltui.learner.reporter import Reporter
+from marltui.learner.checkpoints.checkpointer import Checkpointer
+from marltui.learner.live.loop import train
+from marltui.learner.live.reporter import Reporter
 from marltui.runs.commands import Checkpoint, Freeze, Pause, Resume, Rollback, Set, Share, Stop
 from marltui.runs.metrics import MetricReader
 from marltui.runs.records import Progress, State
@@ -70,7 +70,7 @@ class Sender:
     commands=st.lists(COMMANDS, min_size=3, max_size=8), algorithm=st.sampled_from(["ippo", "iql"])
 )
 def test_any_sequence_of_commands_leaves_a_run_that_can_go_on(monkeypatch, commands, algorithm):
-    monkeypatch.setattr("marltui.learner.controls.POLL_SECONDS", 0)
+    monkeypatch.setattr("marltui.learner.live.controls.POLL_SECONDS", 0)
     run = stored_run(secrets.token_hex(6))
     run.write_progress(Progress())
     run.write_launch_config(compose([*TINY, *game("Everything"), f"algorithm={algorithm}"]).plain())

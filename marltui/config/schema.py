@@ -97,9 +97,13 @@ class Config(Section):
         """With the group's own algorithm, models and learning rate in the run's places."""
         own = {key: value for key, value in self.groups.get(name, ()) if value is not None}
         settings = {key: own.pop(key) for key in PER_GROUP if key in own}
-        return self.model_copy(
-            update=own | {"experiment": self.experiment.model_copy(update=settings)}
-        )
+        return self.model_copy(update=own).with_experiment(**settings)
+
+    def with_experiment(self, **settings: Any) -> Self:
+        return self.model_copy(update={"experiment": self.experiment.model_copy(update=settings)})
+
+    def with_task(self, **settings: Any) -> Self:
+        return self.model_copy(update={"task": self.task.model_copy(update=settings)})
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from marltui.errors import PassingError, one_line
 from marltui.importing import without_collections
-from marltui.learner.disk import DiskGuard, lossy_stream
-from marltui.learner.lifeline import Lifeline
-from marltui.learner.reporter import Reporter
+from marltui.learner.live.disk import DiskGuard, lossy_stream
+from marltui.learner.live.lifeline import Lifeline
+from marltui.learner.live.reporter import Reporter
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
@@ -28,7 +28,7 @@ def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
     reporter = Reporter(run, DiskGuard(run, while_held), lifeline.give_way_to_a_successor)
     try:
         with without_collections():  # in here, so that a broken torch is reported too
-            from marltui.learner.loop import train
+            from marltui.learner.live.loop import train
         train(run, reporter, lifeline)
     except Exception as error:
         traceback.print_exc()

@@ -41,9 +41,8 @@ class Prepared:
 
 def prepare(trainer: Trainer, command: Command, report: Report = lambda done: None) -> Prepared:
     """Changes nothing, not even the random state."""
-    with trainer.randomness.set_aside(
-        derive_seed(trainer.config.seed, "change", trainer.iteration)
-    ):
+    seed = derive_seed(trainer.config.seed, "change", trainer.iteration)
+    with trainer.randomness.set_aside(seed):
         match command:
             case Share():
                 return _share(trainer, command, report)
@@ -56,9 +55,8 @@ def prepare(trainer: Trainer, command: Command, report: Report = lambda done: No
             case Set(values=values, group=name):
                 if name is not None:
                     check_group(name, list(trainer.groups))
-                return _reconfigure(
-                    trainer, with_settings(trainer.config.plain(), values, name), report
-                )
+                config = with_settings(trainer.config.plain(), values, name)
+                return _reconfigure(trainer, config, report)
             case Resume(overrides=overrides):
                 config = amend(trainer.config.plain(), overrides, forking=True)
                 return _reconfigure(trainer, config, report)
@@ -104,9 +102,8 @@ def _reconfigure(trainer: Trainer, config: Config, report: Report) -> Prepared:
     for name in config.groups:
         check_group(name, list(trainer.groups))
     for name, group in trainer.groups.items():
-        if (
-            shared := getattr(config.for_group(name).algorithm, "share_param_critic", None)
-        ) is not None:
+        shared = getattr(config.for_group(name).algorithm, "share_param_critic", None)
+        if shared is not None:
             blocks = block_of_each(shared, group.spec.agents)
             if blocks != group.modules["critic"].blocks:
                 critic = _switched(trainer, group, "critic", blocks, "distill", None, report)

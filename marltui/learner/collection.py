@@ -48,8 +48,7 @@ class Collector:
 
     def begin_anew(self) -> None:
         """Drop the episodes under way."""
-        everywhere = torch.ones(self.env.n_envs, dtype=torch.bool, device=self.env.device)
-        views = self.env.reset(everywhere)
+        views = self.env.reset_all()
         self._check(views)
         for name, view in views.items():
             zeros = torch.zeros_like(view.alive, dtype=torch.float)
@@ -66,7 +65,8 @@ class Collector:
         self, n_steps: int, safe_point: Callable[[], None], with_grad: bool = False
     ) -> Batch:
         """`with_grad` keeps the batch's graph, through the policies and a simulator that allows."""
-        steps, records = [], {name: [] for name in self._groups}  # type: ignore[var-annotated]
+        steps: list[Played] = []
+        records: dict[str, list[StepRecord]] = {name: [] for name in self._groups}
         with torch.set_grad_enabled(with_grad):
             for _ in range(n_steps):
                 safe_point()

@@ -17,6 +17,15 @@ from marltui.learner.randomness import Randomness, derive_seed
 MOST_STEPS_AN_EPISODE = 10_000
 
 
+def acting_in(config: Config) -> Acting:
+    return "greedy" if config.experiment.evaluation_deterministic_actions else "sample"
+
+
+def seed_at(config: Config, iteration: int) -> int:
+    number = 0 if config.experiment.evaluation_static else iteration
+    return derive_seed(config.seed, "evaluation", number)
+
+
 @torch.no_grad()
 def evaluate(
     config: Config,
@@ -30,9 +39,7 @@ def evaluate(
 
     Every env plays the same number of episodes: taking the first to end would favour short ones.
     """
-    acting: Acting = "greedy" if config.experiment.evaluation_deterministic_actions else "sample"
-    limit = {"max_steps": config.task.max_steps or MOST_STEPS_AN_EPISODE}
-    config = config.model_copy(update={"task": config.task.model_copy(update=limit)})
+    config = config.with_task(max_steps=config.task.max_steps or MOST_STEPS_AN_EPISODE)
     n_envs = n_episodes if config.task.family == "vmas" else min(n_episodes, config.n_envs)
     rounds = math.ceil(n_episodes / n_envs)
     devices = dict.fromkeys([device, *(group.device for group in groups.values())])
@@ -46,7 +53,7 @@ def evaluate(
         ended: list[list[dict[str, Tensor]]] = [[] for _ in range(n_envs)]
         while min(map(len, ended)) < rounds:
             safe_point()
-            played = collector.play(acting)
+            played = collector.play(acting_in(config))
             for index in played.episode_over.nonzero().flatten().tolist():
                 ended[index].append({name: total[index] for name, total in played.returns.items()})
     episodes = [each[number] for number in range(rounds) for each in ended][:n_episodes]

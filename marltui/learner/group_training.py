@@ -12,10 +12,10 @@ from marltui.learner.incidents import Incidents
 from marltui.learner.probes.batch import input_metrics, step_metrics
 from marltui.learner.probes.learning import LearningProbe
 from marltui.learner.probes.networks import network_metrics
+from marltui.learner.probes.tracing import skipped_updates, trace
 from marltui.learner.randomness import Randomness
 from marltui.learner.stopwatch import Stopwatch
 from marltui.learner.tensors import move
-from marltui.learner.tracing import skipped_updates, trace
 from marltui.learner.updates import Update
 
 # A sixteenth of the batch, within these, keeps the probes' pass small beside even a single epoch.

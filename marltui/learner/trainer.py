@@ -16,17 +16,12 @@ from marltui.learner.collection import Batch, Collector
 from marltui.learner.diversity import distances, diversity_metrics, frames_to_compare
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv
-from marltui.learner.evaluation import evaluate
+from marltui.learner.evaluation import evaluate, seed_at
 from marltui.learner.experience import Rows
 from marltui.learner.group_training import GroupTraining
 from marltui.learner.incidents import Incidents
 from marltui.learner.machine import gpus_of, memory_metrics, place
-from marltui.learner.memory.forecaster import (
-    Forecaster,
-    held_now,
-    require_room_for_weights,
-    with_experiment,
-)
+from marltui.learner.memory.forecaster import Forecaster, held_now, require_room_for_weights
 from marltui.learner.non_finite import NonFiniteError
 from marltui.learner.probes.batch import by_agent, return_metrics
 from marltui.learner.randomness import Randomness, derive_seed
@@ -150,7 +145,7 @@ class Trainer:
 
     def config_with_sharing(self, changed: dict[str, Sharing]) -> Config:
         by_group = {name: group.sharing for name, group in self.groups.items()}
-        return with_experiment(self.config, share_policy_params=by_group | changed)
+        return self.config.with_experiment(share_policy_params=by_group | changed)
 
     def recent(self, name: str) -> Rows:
         """Before the first iteration, what the agents see now stands in."""
@@ -218,8 +213,7 @@ class Trainer:
         ]
 
     def _evaluate(self, safe_point: Callable[[], None]) -> dict[str, float]:
-        number = 0 if self.experiment.evaluation_static else self.iteration
-        seed = derive_seed(self.config.seed, "evaluation", number)
+        seed = seed_at(self.config, self.iteration)
         episodes, device = self.experiment.evaluation_episodes, self.collector.env.device
         try:
             scores = evaluate(self.config, self.groups, episodes, seed, device, safe_point)

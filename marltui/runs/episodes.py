@@ -27,7 +27,7 @@ class Recording:
         self.step = 0
         arguments = map(str, (run.path, checkpoint, seed, out.absolute()))
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "marltui.learner.playback", *arguments],
+            [sys.executable, "-P", "-m", "marltui.learner.answers.playback", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL if quiet else None,

@@ -9,9 +9,10 @@ from typing import Any
 from marltui.errors import MarltuiError
 
 
-def ask(module: str, *arguments: object, given: Any = None) -> dict[str, Any]:
-    """Run a module of the learner's, with `given` as JSON on its stdin."""
-    command = [sys.executable, "-P", "-m", f"marltui.learner.{module}", *map(str, arguments)]
+def ask(question: str, *arguments: object, given: Any = None) -> dict[str, Any]:
+    """Run one of the learner's `answers`, with `given` as JSON on its stdin."""
+    module = f"marltui.learner.answers.{question}"
+    command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as done:
         atexit.register(done.kill)  # a dashboard may quit while one of its threads waits here

@@ -27,7 +27,7 @@ def export(
     try:
         # Beside it first, so that a failure leaves an earlier file whole.
         with tempfile.TemporaryDirectory(prefix=".", dir=out.absolute().parent) as folder:
-            about = ask("export", run.path, draft := Path(folder) / "policy", given=request)
+            about = ask("exporting", run.path, draft := Path(folder) / "policy", given=request)
             draft.replace(out)
     except MarltuiError as error:
         raise MarltuiError(f"Exporting {checkpoint.id} of {run.id} failed. {error}") from None

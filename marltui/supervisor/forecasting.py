@@ -10,6 +10,6 @@ from marltui.supervisor.asking import ask
 def plan(config: Config) -> Plan:
     check_installed(config)
     try:
-        return Plan.model_validate(ask("memory", given=config.plain()))
+        return Plan.model_validate(ask("planning", given=config.plain()))
     except MarltuiError as error:
         raise UsageError(f"This run couldn't start. {error}") from None

@@ -12,10 +12,10 @@ from marltui.config.compose import compose
 from marltui.config.extras import extra_for
 from marltui.learner.algorithms.off_policy import Transitions
 from marltui.learner.changing import prepare
+from marltui.learner.checkpoints.serialization import load_state, save_state
 from marltui.learner.experience import windows
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.replay import Sample
-from marltui.learner.serialization import load_state, save_state
 from marltui.learner.tensors import take
 from marltui.learner.trainer import Trainer
 from marltui.runs.commands import Share

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from marltui.errors import MarltuiError
-from marltui.learner.serialization import load_state
+from marltui.learner.checkpoints.serialization import load_state
 from marltui.learner.tensors import leaves
 from marltui.runs.records import State
 from tests.learner.support import assert_identical, iterate, make_trainer, weights_of

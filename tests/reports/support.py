@@ -46,7 +46,7 @@ def configure(run, config):
 
 def checkpointed(name, trainer):
     """With a checkpoint of the trainer as it is."""
-    from marltui.learner.serialization import save_state
+    from marltui.learner.checkpoints.serialization import save_state
 
     def write(folder):
         save_state(trainer.state_dict(), folder)

@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 
 from marltui.config.compose import amend
-from marltui.learner.serialization import load_state
+from marltui.learner.checkpoints.serialization import load_state
 from marltui.runs.home import find_run
 from tests.learner.support import assert_identical, steps_of, trainer_for
 from tests.support import until

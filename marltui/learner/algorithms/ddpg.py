@@ -67,9 +67,7 @@ class Ddpg(OffPolicy):
         with torch.no_grad():
             next_q = self.critic.target(ahead, action=self.mu(ahead, memory))
             target = self.target(batch, next_q.squeeze(-1))
-        q = self.critic.network(now.view, action=self.actions.vector(now.decision.action)).squeeze(
-            -1
-        )
+        q = self.critic_outputs(self.critic.network, now).squeeze(-1)
         with self.critic.held() as critic:
             policy_q = critic(now.view, action=self.mu(now.view, memory)).squeeze(-1)
 

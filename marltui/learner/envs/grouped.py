@@ -62,6 +62,9 @@ class GroupedEnv(ABC):
     def reset(self, which: Tensor) -> dict[str, View]:
         """Begin new episodes in the envs that the mask selects. Returns every env's view."""
 
+    def reset_all(self) -> dict[str, View]:
+        return self.reset(torch.ones(self.n_envs, dtype=torch.bool, device=self.device))
+
     @abstractmethod
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         """Returns each group's outcome, and a mask of the envs whose episode is over."""

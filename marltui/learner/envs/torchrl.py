@@ -108,9 +108,8 @@ class TorchRlEnvs(GroupedEnv):
             entries = flat(data[group][:, position])
             observation = {k: as_observation(x, 1) for k, x in _observed(entries).items()}
             # At an episode's end, only a termination takes away the value that is bootstrapped.
-            gone = (
-                self._read(data, agent, "terminated") | self._read(data, agent, "done") & going_on
-            )
+            terminated, done = (self._read(data, agent, key) for key in ("terminated", "done"))
+            gone = terminated | (done & going_on)
             alive = entries["mask"].view(-1) if "mask" in entries else ~gone
             masks = [x.flatten(1) for key, x in entries.items() if key.startswith("action_mask")]
             return View(observation, alive, torch.cat([alive[:, None][:, :0], *masks], -1), {})

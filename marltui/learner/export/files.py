@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram
 
+from marltui.learner.checkpoints.loading import CPU, load_groups
 from marltui.learner.envs.factory import make_env
 from marltui.learner.export.actors import AgentActor, GroupActor, Program
-from marltui.learner.loading import CPU, load_groups
 from marltui.learner.tensors import Tensors
 from marltui.runs.run import Run
 
@@ -27,7 +27,7 @@ def export(
     torch.distributions.Distribution.set_default_validate_args(False)  # those branch on the data
     config, groups = load_groups(run, checkpoint)
     with closing(make_env(config, EXAMPLE_BATCH, 0, CPU, training=False)) as env:
-        views = env.reset(torch.ones(EXAMPLE_BATCH, dtype=torch.bool))
+        views = env.reset_all()
     chosen = {name: each for name, each in groups.items() if group in (None, name)}
     program = Program(
         {

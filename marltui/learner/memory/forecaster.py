@@ -50,8 +50,8 @@ class Forecaster:
         return Plan(
             groups={name: each.plan for name, each in needs.items()},
             memory=memory,
-            shared=self.forecast(with_experiment(config, share_policy_params=True)),
-            unshared=self.forecast(with_experiment(config, share_policy_params=False)),
+            shared=self.forecast(config.with_experiment(share_policy_params=True)),
+            unshared=self.forecast(config.with_experiment(share_policy_params=False)),
             warnings=self.warnings(config, memory),
         )
 
@@ -74,7 +74,7 @@ class Forecaster:
             return []
         others = {
             f"experiment.{key}={str(value).lower()}": self.forecast(
-                with_experiment(config, **{key: value})
+                config.with_experiment(**{key: value})
             )
             for key, value in _savings(config).items()
         }
@@ -141,10 +141,6 @@ def require_room_for_weights(config: Config, specs: Mapping[str, GroupSpec]) -> 
             f"The networks' weights alone take {formatting.memory(size)}, and {placement.train} "
             f"has room for {formatting.memory(room)}. `marltui plan` shows what to change."
         )
-
-
-def with_experiment(config: Config, **settings: Any) -> Config:
-    return config.model_copy(update={"experiment": config.experiment.model_copy(update=settings)})
 
 
 def _savings(config: Config) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from marltui.learner.monitor import Trend
+from marltui.learner.live.monitor import Trend
 from marltui.learner.probes.layers import layer_names
 from tests.learner.support import assert_identical, iterate, make_trainer, weights_of
 from tests.support import game

@@ -74,19 +74,13 @@ class Substrate(Simulator):
         return {"agents": list(self._players)}
 
     def _turn(self, step: Any) -> Turn:
-        values, everyone = step.observation, set(self._players)
+        values, players = step.observation, self._players.items()
         self._world = values.get(WORLD_VIEW)
-        return Turn(
-            {
-                p: {name: values[f"{n}.{name}"] for name in self._seen}
-                for p, n in self._players.items()
-            },
-            to_act=set() if step.last() else everyone,
-            rewards={player: float(values[f"{n}.REWARD"]) for player, n in self._players.items()},
-            truncated=everyone
-            if step.last()
-            else set(),  # substrates end by the clock, or by chance
-        )
+        seen = {p: {name: values[f"{n}.{name}"] for name in self._seen} for p, n in players}
+        rewards = {player: float(values[f"{n}.REWARD"]) for player, n in players}
+        if step.last():  # substrates end by the clock, or by chance
+            return Turn(seen, set(), rewards, truncated=set(seen))
+        return Turn(seen, set(seen), rewards)
 
 
 def _space(spec: Any) -> spaces.Box:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from marltui.learner.disk import DiskGuard
+from marltui.learner.live.disk import DiskGuard
 from marltui.runs.events import Event, EventKind
 from marltui.runs.mailbox import Letter
 from marltui.runs.run import Run

@@ -1,6 +1,6 @@
-"""`python -m marltui.learner.export RUN_FOLDER OUT`, with what to export as JSON on stdin.
+"""`python -m marltui.learner.answers.exporting RUN_FOLDER OUT`
 
-Prints one JSON object on stdout: the program's inputs and outputs, or an `error`.
+Takes what to export as JSON on stdin. Prints the program's inputs and outputs, or an `error`.
 """
 
 import json
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from marltui.learner.answering import answer
+from marltui.learner.answers.answering import answer
 from marltui.runs.run import Run
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Protocol
 
-from marltui.learner.reporter import Reporter
+from marltui.learner.live.reporter import Reporter
 from marltui.runs.commands import Kill, Pause, Resume
 from marltui.runs.mailbox import Letter, Mailbox
 

@@ -1,16 +1,14 @@
-"""`python -m marltui.learner.playback RUN_FOLDER CHECKPOINT_FOLDER SEED OUT`
+"""`python -m marltui.learner.answers.playback RUN_FOLDER CHECKPOINT_FOLDER SEED OUT`
 
 Plays an episode and writes it to OUT as a GIF. Prints a JSON object a line: the `step` now and
 then, and last the `returns` or an `error`.
 """
 
 import inspect
-import json
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,12 @@ from PIL import Image
 
 from marltui.config.schema import Config
 from marltui.config.tasks import CustomTaskConfig
-from marltui.errors import MarltuiError, one_line
-from marltui.learner.algorithms.base import Acting
+from marltui.errors import MarltuiError
+from marltui.learner.answers.answering import answer, tell
+from marltui.learner.checkpoints.loading import CPU, load_folder
 from marltui.learner.collection import Collector
 from marltui.learner.envs.factory import make_env
-from marltui.learner.loading import CPU, load_folder
+from marltui.learner.evaluation import acting_in
 from marltui.learner.randomness import Randomness, derive_seed
 from marltui.learner.user_code import load
 from marltui.runs.episodes import STEP_MILLISECONDS
@@ -40,13 +39,11 @@ def record(
 ) -> dict[str, Any]:
     """Acts as evaluation does. Returns the number of `steps`, and each group's `returns`."""
     config, groups = load_folder(run, folder)
-    acting: Acting = "greedy" if config.experiment.evaluation_deterministic_actions else "sample"
     frames: list[Image.Image] = []
+    config, env_seed = rendering(config), derive_seed(seed, "env")
     with (
         Randomness([]).set_aside(derive_seed(seed, "acting")),
-        closing(
-            make_env(rendering(config), 1, derive_seed(seed, "env"), CPU, training=False)
-        ) as env,
+        closing(make_env(config, 1, env_seed, CPU, training=False)) as env,
     ):
         collector = Collector(env, groups)
         while len(frames) < MOST_STEPS:
@@ -57,7 +54,7 @@ def record(
                     "returns an RGB array."
                 )
             frames.append(_frame(np.hstack(pictures) if picture is None else picture))
-            played = collector.play(acting)
+            played = collector.play(acting_in(config))
             on_step(len(frames))
             if played.episode_over.any():
                 break
@@ -77,16 +74,10 @@ def rendering(config: Config) -> Config:
     task = config.task
     asks = task.family in ("pettingzoo", "magent")
     if isinstance(task, CustomTaskConfig):
-        asks = (
-            task.family != "vmas" and "render_mode" in inspect.signature(load(task.env)).parameters
-        )
+        taken = () if task.family == "vmas" else inspect.signature(load(task.env)).parameters
+        asks = "render_mode" in taken
     kwargs = task.kwargs | ({"render_mode": "rgb_array"} if asks else {})
-    return config.model_copy(
-        update={
-            "task": task.model_copy(update={"kwargs": kwargs}),
-            "experiment": config.experiment.model_copy(update={"parallel_collection": False}),
-        }
-    )
+    return config.with_task(kwargs=kwargs).with_experiment(parallel_collection=False)
 
 
 def _seen_by_agents(collector: Collector) -> Iterator[Any]:
@@ -111,23 +102,12 @@ def _frame(picture: Any) -> Image.Image:
     return image.quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
 
 
-def main(run_folder: str, folder: str, seed: str, out: str) -> None:
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # whatever a simulator prints must stay out of the answers
+def main(run_folder: str, folder: str, seed: str, out: str) -> dict[str, Any]:
     os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"  # for pygame
     torch.set_num_threads(1)
-
-    def answer(**values: Any) -> None:
-        with suppress(BrokenPipeError):  # a run that has ended still gets its last episode
-            print(json.dumps(values), file=answers)
-
-    try:
-        run = Run(Path(run_folder))
-        answer(**record(run, Path(folder), int(seed), Path(out), lambda step: answer(step=step)))
-    except Exception as error:
-        traceback.print_exc()
-        answer(error=one_line(error))
+    run = Run(Path(run_folder))
+    return record(run, Path(folder), int(seed), Path(out), lambda step: tell({"step": step}))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    answer(lambda: main(*sys.argv[1:]))

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from marltui.learner.controls import Controls
-from marltui.learner.reporter import Reporter
+from marltui.learner.live.controls import Controls
+from marltui.learner.live.reporter import Reporter
 from marltui.runs.commands import Checkpoint, Pause, Resume
 from tests.support import stored_run, wait_for
 

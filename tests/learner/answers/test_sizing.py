@@ -1,5 +1,5 @@
 from marltui.config.compose import compose
-from marltui.learner import sizing
+from marltui.learner.answers import sizing
 from tests.support import TINY
 
 

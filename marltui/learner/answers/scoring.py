@@ -1,4 +1,4 @@
-"""`python -m marltui.learner.scoring RUN_FOLDER CHECKPOINT EPISODES SEED`
+"""`python -m marltui.learner.answers.scoring RUN_FOLDER CHECKPOINT EPISODES SEED`
 
 Prints one JSON object on stdout: the scores, or an `error`.
 """
@@ -7,19 +7,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from marltui.learner.answering import answer
+from marltui.learner.answers.answering import answer
 from marltui.runs.run import Run
 
 
 def score(run: Run, checkpoint: str, n_episodes: int, seed: int) -> dict[str, Any]:
     # Imported here, since env workers load this module again and need no torch.
-    import torch
-
+    from marltui.learner.checkpoints.loading import CPU, load_groups, use_threads_of
     from marltui.learner.evaluation import evaluate
-    from marltui.learner.loading import CPU, load_groups
 
-    machine = run.progress().machine
-    torch.set_num_threads(machine.threads if machine else 1)
+    use_threads_of(run)
     config, groups = load_groups(run, checkpoint)  # not on the GPU, which the run may be filling
     scores = {}
     for name, returns in evaluate(config, groups, n_episodes, seed, CPU).items():

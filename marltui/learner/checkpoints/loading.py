@@ -9,9 +9,9 @@ from marltui.config.schema import Config
 from marltui.config.validation import validate
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.factory import make_groups
+from marltui.learner.checkpoints.serialization import load_state
 from marltui.learner.envs.factory import make_env
 from marltui.learner.randomness import Randomness
-from marltui.learner.serialization import load_state
 from marltui.learner.user_code import allow_imports_from
 from marltui.runs.changes import Steering
 from marltui.runs.checkpoints import REPLAY_PREFIX, STEERING
@@ -19,6 +19,11 @@ from marltui.runs.files import DamagedFileError, read_record
 from marltui.runs.run import Run
 
 CPU = torch.device("cpu")
+
+
+def use_threads_of(run: Run) -> None:
+    machine = run.progress().machine
+    torch.set_num_threads(machine.threads if machine else 1)
 
 
 def load_groups(run: Run, at: str | None) -> tuple[Config, dict[str, Algorithm]]:

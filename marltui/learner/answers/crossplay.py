@@ -1,4 +1,4 @@
-"""`python -m marltui.learner.crossplay`, with the players and their games as JSON on stdin.
+"""`python -m marltui.learner.answers.crossplay`, with the players and their games as JSON on stdin.
 
 Prints one JSON object on stdout: each game's returns by group and episode, or an `error`.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from marltui.errors import UsageError
-from marltui.learner.answering import answer
+from marltui.learner.answers.answering import answer
 from marltui.learner.envs.spec import GroupSpec
 from marltui.runs.run import Run
 
@@ -20,14 +20,11 @@ def play(
 ) -> dict[str, Any]:
     """A player is a run folder and a checkpoint. A game gives each group its player's number."""
     # Imported here, since env workers load this module again and need no torch.
-    import torch
-
+    from marltui.learner.checkpoints.loading import CPU, load_groups, use_threads_of
     from marltui.learner.evaluation import evaluate
-    from marltui.learner.loading import CPU, load_groups
 
     runs = [Run(Path(folder)) for folder, _ in players]
-    machine = runs[0].progress().machine
-    torch.set_num_threads(machine.threads if machine else 1)
+    use_threads_of(runs[0])
     configs, teams = zip(*map(load_groups, runs, [at for _, at in players]), strict=True)
     for run, team in zip(runs, teams, strict=True):
         for name, group in team.items():

@@ -7,9 +7,9 @@ from statistics import fmean
 
 from marltui.health.doctor import diagnose
 from marltui.health.history import History
+from marltui.learner.checkpoints.serialization import save_state
 from marltui.learner.incidents import as_state
-from marltui.learner.reporter import Reporter
-from marltui.learner.serialization import save_state
+from marltui.learner.live.reporter import Reporter
 from marltui.learner.trainer import Trainer
 from marltui.runs.findings import Finding
 from marltui.runs.metrics import Series
@@ -29,10 +29,9 @@ class Monitor:
         self._history = History(series)
         self.trends = {name: Trend() for name in self._trainer.groups}
         for name, trend in self.trends.items():
-            for value in (
-                series[key]["value"].tolist() if (key := f"return/{name}") in series else ()
-            ):
-                trend.add(value)
+            if (returns := series.get(f"return/{name}")) is not None:
+                for value in returns["value"].tolist():
+                    trend.add(value)
 
     def add(self, iteration: int, row: Mapping[str, float]) -> None:
         self._report_incidents(iteration)

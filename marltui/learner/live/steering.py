@@ -8,8 +8,8 @@ from marltui.config.sharing import check_group
 from marltui.config.validation import validate
 from marltui.errors import MarltuiError, one_line
 from marltui.learner.changing import prepare
-from marltui.learner.recorder import Recorder
-from marltui.learner.reporter import Reporter
+from marltui.learner.live.recorder import Recorder
+from marltui.learner.live.reporter import Reporter
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import SavedCheckpoint

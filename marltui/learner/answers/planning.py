@@ -1,4 +1,4 @@
-"""`python -m marltui.learner.memory`: a config as JSON on stdin, and its plan on stdout."""
+"""`python -m marltui.learner.answers.planning`: the plan of the config on stdin, both as JSON."""
 
 import json
 import sys
@@ -10,11 +10,11 @@ import torch
 
 from marltui.config.validation import validate
 from marltui.hardware.cores import auto_threads
-from marltui.learner.answering import answer
+from marltui.learner.answers.answering import answer
 from marltui.learner.envs.factory import count_workers, make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.machine import place
-from marltui.learner.memory.forecaster import Forecaster, held_now, with_experiment
+from marltui.learner.memory.forecaster import Forecaster, held_now
 from marltui.learner.user_code import allow_imports_from
 
 # An env worker's own Python, with NumPy and Gymnasium.
@@ -25,7 +25,7 @@ def plan(values: dict[str, Any]) -> dict[str, Any]:
     """Simulators that are built one by one can take seconds each, so two stand for them all."""
     allow_imports_from(str(Path.cwd()))
     config, cpu = validate(values), torch.device("cpu")
-    in_process = with_experiment(config, parallel_collection=False)
+    in_process = config.with_experiment(parallel_collection=False)
     n_built = config.n_envs if config.task.family == "vmas" else 1
     with ExitStack() as stack:
 
@@ -34,7 +34,7 @@ def plan(values: dict[str, Any]) -> dict[str, Any]:
             return stack.enter_context(closing(env))
 
         bare, env = held_now(), build()
-        views = env.reset(torch.ones(n_built, dtype=torch.bool))
+        views = env.reset_all()
         base = held_now()
         if n_built < config.n_envs:
             build()

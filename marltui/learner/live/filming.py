@@ -5,8 +5,8 @@ from collections.abc import Callable
 from threading import Thread
 
 from marltui.errors import one_line
-from marltui.learner.randomness import derive_seed
-from marltui.learner.serialization import save_state
+from marltui.learner.checkpoints.serialization import save_state
+from marltui.learner.evaluation import seed_at
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Steering
 from marltui.runs.checkpoints import STEERING
@@ -57,8 +57,7 @@ class Filmer:
         self._policies.mkdir(parents=True, exist_ok=True)
         save_state({"groups": groups}, self._policies)
         write_record(self._policies / STEERING, Steering(config=trainer.config.plain(), changes=[]))
-        number = 0 if trainer.experiment.evaluation_static else trainer.iteration
-        seed = derive_seed(trainer.config.seed, "evaluation", number)
+        seed = seed_at(trainer.config, trainer.iteration)
         out = self._folder / f"i{trainer.iteration}.gif"
         self._recording = Recording(self._run, self._policies, seed, out, quiet=False)
         self._waiter = Thread(target=self._wait, args=[self._recording], daemon=True)

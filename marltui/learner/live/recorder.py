@@ -7,14 +7,14 @@ from typing import Any
 
 from marltui.config.validation import validate
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.checkpointing import Checkpointer
+from marltui.learner.checkpoints.checkpointer import Checkpointer
 from marltui.learner.diversity import snd
+from marltui.learner.live.monitor import Monitor
+from marltui.learner.live.reporter import Reporter
 from marltui.learner.loggers.base import Row
 from marltui.learner.loggers.follower import Position
 from marltui.learner.loggers.outputs import Outputs
 from marltui.learner.models.dico import Dico
-from marltui.learner.monitor import Monitor
-from marltui.learner.reporter import Reporter
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change, Steering
 from marltui.runs.checkpoints import Reason, SavedCheckpoint

@@ -10,11 +10,11 @@ from PIL import Image
 from marltui.config.compose import compose
 from marltui.config.extras import extra_for
 from marltui.errors import MarltuiError
-from marltui.learner import playback
+from marltui.learner.answers import playback
+from marltui.learner.checkpoints.loading import CPU
+from marltui.learner.checkpoints.serialization import save_state
 from marltui.learner.envs.factory import make_env
-from marltui.learner.filming import Filmer
-from marltui.learner.loading import CPU
-from marltui.learner.serialization import save_state
+from marltui.learner.live.filming import Filmer
 from marltui.runs.changes import Steering
 from marltui.runs.checkpoints import STEERING
 from marltui.runs.files import write_record

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from marltui.learner import archive
-from marltui.learner.checkpointing import Checkpointer
+from marltui.learner.checkpoints import archive
+from marltui.learner.checkpoints.checkpointer import Checkpointer
 from marltui.runs.changes import Steering
 from marltui.runs.checkpoints import CheckpointStore
 from tests.learner.support import iterate, make_trainer, share

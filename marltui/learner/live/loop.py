@@ -6,14 +6,14 @@ from functools import partial
 from marltui.config.compose import amend
 from marltui.config.notices import notices
 from marltui.config.validation import validate
-from marltui.learner.controls import Controls
-from marltui.learner.filming import Filmer
 from marltui.learner.incidents import KeptComingError
-from marltui.learner.lifeline import Lifeline
+from marltui.learner.live.controls import Controls
+from marltui.learner.live.filming import Filmer
+from marltui.learner.live.lifeline import Lifeline
+from marltui.learner.live.recorder import Recorder
+from marltui.learner.live.reporter import Reporter
+from marltui.learner.live.steering import Steerer
 from marltui.learner.machine import choose_machine, configure_torch
-from marltui.learner.recorder import Recorder
-from marltui.learner.reporter import Reporter
-from marltui.learner.steering import Steerer
 from marltui.learner.trainer import Trainer
 from marltui.learner.user_code import allow_imports_from
 from marltui.runs.changes import Change
@@ -102,9 +102,8 @@ class _Learner:
                 reporter.event("checkpoint", f"saved {recorder.checkpoint('finish')}")
                 return Ending(state=State.FINISHED)
             if cause := self._lifeline.reason_to_stop():
-                reporter.event(
-                    "checkpoint", f"{cause}: saved {(saved := recorder.checkpoint('stop'))}"
-                )
+                saved = recorder.checkpoint("stop")
+                reporter.event("checkpoint", f"{cause}: saved {saved}")
                 return self._lifeline.ending(saved)
             self._iterate(controls)
 

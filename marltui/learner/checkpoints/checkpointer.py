@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from marltui.learner.algorithms.off_policy import OffPolicy
-from marltui.learner.archive import ReplayArchive
-from marltui.learner.serialization import load_state, save_state
+from marltui.learner.checkpoints.archive import ReplayArchive
+from marltui.learner.checkpoints.serialization import load_state, save_state
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Steering
 from marltui.runs.checkpoints import STEERING, CheckpointStore, SavedCheckpoint

@@ -1,4 +1,4 @@
-"""`python -m marltui.learner.sizing`: what each of a list of configs will take.
+"""`python -m marltui.learner.answers.sizing`: what each of a list of configs will take.
 
 The answer also lists this machine's GPUs as CUDA numbers them.
 """
@@ -13,9 +13,9 @@ import torch
 
 from marltui.config.validation import validate
 from marltui.errors import one_line
-from marltui.learner.answering import answer
+from marltui.learner.answers.answering import answer
+from marltui.learner.answers.planning import plan
 from marltui.learner.machine import choose_machine, gpus_present
-from marltui.learner.memory.__main__ import plan
 from marltui.learner.trainer import Trainer
 
 

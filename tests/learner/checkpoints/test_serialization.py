@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from marltui.errors import MarltuiError
-from marltui.learner.serialization import TENSORS, load_state, save_state
+from marltui.learner.checkpoints.serialization import TENSORS, load_state, save_state
 
 
 def test_a_nested_state_comes_back_as_it_was(tmp_path):

@@ -1,0 +1,1 @@
+"""A trainer's state as files, and back."""

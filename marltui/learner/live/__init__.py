@@ -1,0 +1,1 @@
+"""What ties a trainer to its run folder: commands in, and history, events and checkpoints out."""
