@@ -35,6 +35,7 @@ on_policy_collected_frames_per_batch: 6000  # frames an iteration
 on_policy_n_envs_per_worker: 10
 on_policy_n_minibatch_iters: 45  # epochs over each batch
 on_policy_minibatch_size: 400
+on_policy_output_init_scale: 1.0  # multiplies the first weights of each network's last layer
 
 # Off-policy algorithms
 off_policy_collected_frames_per_batch: 6000

@@ -1,5 +1,6 @@
 """Large products in bf16. Weights, sums of gradients and everything else stay in fp32."""
 
+from functools import cache
 from typing import Literal
 
 import torch
@@ -31,7 +32,7 @@ class Bf16Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if min(input.shape[:-1].numel(), self.in_features, self.out_features) < LEAST_SIDE:
             return super().forward(input)
-        sums: Tensor = nn.functional.linear(input.bfloat16(), self.weight.bfloat16()).float()
+        sums = nn.functional.linear(_coarse(input), _coarse(self.weight)).bfloat16().float()
         return sums if self.bias is None else sums + self.bias
 
 
@@ -39,6 +40,18 @@ class Bf16Conv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if len(input) < LEAST_IMAGES:
             return super().forward(input)
-        bias = None if self.bias is None else self.bias.bfloat16()
-        sums: Tensor = self._conv_forward(input.bfloat16(), self.weight.bfloat16(), bias)
-        return sums.float()
+        bias = None if self.bias is None else _coarse(self.bias)
+        sums: Tensor = self._conv_forward(_coarse(input), _coarse(self.weight), bias)
+        return sums.bfloat16().float()
+
+
+def _coarse(values: Tensor) -> Tensor:
+    """A processor with no bf16 kernels is far quicker with the same rounded values in fp32."""
+    rounded = values.bfloat16()
+    return rounded.float() if values.is_cpu and not has_bf16_kernels() else rounded
+
+
+@cache
+def has_bf16_kernels() -> bool:
+    mkldnn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return bool(mkldnn and torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -38,6 +38,8 @@ class Ppo(Stochastic):
         self.add_policy(self.heads.n_outputs, self.heads.means)
         blocks = block_of_each(config.share_param_critic, self.spec.agents)
         self.add("critic", self.make_critic(1, blocks), blocks)
+        for module in self.modules.values():
+            module.network.scale_outputs(self.experiment.on_policy_output_init_scale)
 
     @property
     def critic(self) -> Trainable[Network]:

@@ -73,6 +73,14 @@ class Network(nn.Module):
         return outputs.expand(-1, -1, n_agents, -1), memory
 
     @torch.no_grad()
+    def scale_outputs(self, factor: float) -> None:
+        """Of a network that is new. A GNN's or a user's own last layer is left as it was made."""
+        module = self._stages[-1].stacked.module
+        if isinstance(head := getattr(module, "head", getattr(module, "mlp", None)), nn.Sequential):
+            for weight in head[-1].parameters():
+                weight.mul_(factor)
+
+    @torch.no_grad()
     def rehearse(self, view: View) -> None:
         """A pass that changes nothing, so that a model that can't work fails at launch."""
         given = {

@@ -45,6 +45,27 @@ def test_bf16_rounds_losses_and_gradients_and_no_more(model, device):
     assert 1e-5 < (gradients - exact).norm() / exact.norm() < 0.02
 
 
+@pytest.mark.parametrize("convolution", [False, True])
+def test_without_bf16_kernels_the_values_are_rounded_alike(convolution, monkeypatch):
+    torch.manual_seed(0)
+    layer = precision.Bf16Conv2d(4, 8, 3) if convolution else precision.Bf16Linear(64, 64)
+    given = torch.randn((16, 4, 6, 6) if convolution else (64, 64), requires_grad=True)
+
+    def results(forward):
+        outputs = forward(layer, given)
+        gradients = torch.autograd.grad(outputs.square().sum(), (given, layer.weight))
+        return outputs, *gradients
+
+    exact = results(type(layer).__base__.forward)
+    monkeypatch.setattr(precision, "has_bf16_kernels", lambda: True)
+    native = results(type(layer).forward)
+    monkeypatch.setattr(precision, "has_bf16_kernels", lambda: False)
+    own = results(type(layer).forward)
+    assert (own[0] - native[0]).norm() < 0.1 * (exact[0] - native[0]).norm()
+    for gradient, theirs in zip(own[1:], native[1:], strict=True):
+        assert (gradient - theirs).norm() < 0.01 * theirs.norm()
+
+
 @pytest.mark.parametrize(("has_bf16", "chosen"), [(True, "bf16"), (False, "fp32")])
 def test_auto_goes_by_the_processor_and_a_run_in_fp32_stays_so(has_bf16, chosen, monkeypatch):
     monkeypatch.setattr(precision, "processor_has_bf16", lambda: has_bf16)

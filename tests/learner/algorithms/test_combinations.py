@@ -8,6 +8,7 @@ import torch
 
 from marltui.config.algorithms import ALGORITHMS
 from marltui.errors import UsageError
+from marltui.learner.tensors import take
 from tests.learner.combinations import MODELS, SUPPORTED, make
 from tests.learner.support import (
     assert_identical,
@@ -116,3 +117,17 @@ def test_in_each_family_a_split_changes_no_output_and_merging_back_no_weight(alg
     assert len(group.policy.weights[-1].unique(dim=0)) == 3
     share(trainer, [["agent_0", "agent_2"], ["agent_1"]])
     assert_every_weight_gets_a_gradient(trainer)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_ppo_starts_with_smaller_outputs_where_the_last_layer_is_marltuis(model):
+    def outputs(scale):
+        trainer = make(
+            "mappo", model, "box", False, experiment={"on_policy_output_init_scale": scale}
+        )
+        [(name, group)] = trainer.groups.items()
+        view = take(trainer.collector.view_of(name), (slice(None), None))
+        return [network.eval()(view) for network in group.networks]
+
+    factor = 1 if model in ("gnn", "own") else 0.25
+    torch.testing.assert_close(outputs(0.25), [factor * each for each in outputs(1.0)])
