@@ -16,9 +16,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from marltui.config.compose import compose
 from marltui.learner.acceleration.install import has_onednn
+from marltui.learner.acceleration.precision import processor_has_bf16
 from marltui.learner.machine import choose_machine
 from marltui.learner.trainer import Trainer
 
+PEER = "BenchMARL"
 ON_POLICY = "experiment.on_policy_n_envs_per_worker=60"
 OFF_POLICY = [
     "task=vmas/navigation",
@@ -81,7 +83,7 @@ def placed(sampling, training):
     return [f"experiment.{role}_device={device}" for role, device in devices.items()]
 
 
-def floor_seconds(overrides):
+def floor_seconds(overrides, precision):
     """The updates' matrix products alone, at the best rate that this machine has for any."""
     config = compose(["experiment=base_experiment", "experiment.kernels=plain", *overrides])
     experiment, flops = config.experiment, 0
@@ -102,6 +104,9 @@ def floor_seconds(overrides):
 
     square = torch.randn(1024, 1024)
     ways = [lambda: square @ square]
+    if precision == "bf16" or (precision == "auto" and processor_has_bf16()):
+        coarse = square.bfloat16()
+        ways.append(lambda: coarse @ coarse)
     if has_onednn():
         ways.append(
             lambda: torch.ops.mkldnn._linear_pointwise(square, square, None, "none", [], "")
@@ -120,28 +125,31 @@ def summary(runs):
 
 
 def compare(name, python, arguments):
-    """On a GPU, each side's envs step on the CPU and on the GPU, and the quicker counts."""
+    """The ratio in each precision. On a GPU, envs step there and on the CPU: the quicker counts."""
     length = f"experiment.max_n_iters={arguments.iterations}"
     common = [*WORKLOADS[name], "experiment.evaluation=false", length]
-    own = [f"experiment.precision={arguments.precision}", "experiment.capture=true"]
     device = "cuda" if arguments.gpu else "cpu"
-    theirs, ours = ({sampling: [] for sampling in ("cpu", device)} for _ in range(2))
-    for _, sampling in product(range(arguments.rounds), ours):
+    runs = {side: {"cpu": [], device: []} for side in (PEER, *arguments.precision)}
+    for _, sampling, side in product(range(arguments.rounds), runs[PEER], runs):
         given = [*common, *placed(sampling, device)]
-        theirs[sampling].append(list(peer_rows(python, arguments.threads, given)))
-        ours[sampling].append(our_rows(arguments.threads, [*given, *own]))
+        if side == PEER:
+            rows = list(peer_rows(python, arguments.threads, given))
+        else:
+            rows = our_rows(arguments.threads, [*given, f"experiment.precision={side}"])
+        runs[side][sampling].append(rows)
 
-    for sampling in ours:
-        texts = (summary(side[sampling])[1] for side in (theirs, ours))
-        print("{}, envs on {}: BenchMARL {}; marltui {}".format(name, sampling, *texts))
-    peer_runs, runs = (min(side.values(), key=summary) for side in (theirs, ours))
-    ratio = summary(peer_runs)[0] / (seconds := summary(runs)[0])
-    collecting = median(row["time/collect"] for rows in runs for row in rows[1:] or rows)
-    shares = f"collecting {collecting / seconds:.0%}"
-    if not arguments.gpu and name != "orchard":  # whose convolutions aren't matrix products
-        shares += f", the floor {floor_seconds(given) / seconds:.0%}"
-    print(f"{name}: {ratio:.2f}×; {shares}", flush=True)
-    return ratio
+    for side, sampling in product(runs, runs[PEER]):
+        print(f"{name}, {side}, envs on {sampling}: {summary(runs[side][sampling])[1]}")
+    quickest = {side: min(each.values(), key=summary) for side, each in runs.items()}
+    peer_seconds, ratios = summary(quickest.pop(PEER))[0], {}
+    for precision, own in quickest.items():
+        ratios[precision] = peer_seconds / (seconds := summary(own)[0])
+        collecting = median(row["time/collect"] for rows in own for row in rows[1:] or rows)
+        shares = f"collecting {collecting / seconds:.0%}"
+        if not arguments.gpu and name != "orchard":  # whose convolutions aren't matrix products
+            shares += f", the floor {floor_seconds(given, precision) / seconds:.0%}"
+        print(f"{name}, {precision}: {ratios[precision]:.2f}×; {shares}", flush=True)
+    return ratios
 
 
 def main():
@@ -149,7 +157,8 @@ def main():
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:5], help="or orchard")
     parser.add_argument("--peer", type=Path, default=DEFAULT_FOLDER)
     parser.add_argument("--gpu", action="store_true")
-    parser.add_argument("--precision", default="fp32")
+    precisions = ["fp32", "auto"] if processor_has_bf16() else ["fp32"]
+    parser.add_argument("--precision", type=lambda text: text.split(","), default=precisions)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--iterations", type=int, default=3)
     parser.add_argument("--threads", type=int, default=1)
@@ -160,7 +169,9 @@ def main():
     print(describe_machine(), *([torch.cuda.get_device_name()] if arguments.gpu else []), sep=", ")
     with scratch_home():
         ratios = [compare(name, python, arguments) for name in arguments.workloads]
-    print(f"Geometric mean {geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×")
+    for precision in arguments.precision:
+        own = [each[precision] for each in ratios]
+        print(f"{precision}: geometric mean {geometric_mean(own):.2f}×, least {min(own):.2f}×")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from marltui.hardware.cgroup import oom_kills
 from marltui.runs.files import LineTail, size_of
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
-from marltui.supervisor.processes import spawn
+from marltui.supervisor.processes import start_learner
 
 
 class Attempt:
@@ -20,7 +20,7 @@ class Attempt:
         self._log_start, self._oom_kills = size_of(run.log_path), oom_kills()
         self._pulse, far_end = os.pipe()
         os.set_blocking(self._pulse, False)
-        self._process = spawn("marltui.learner", run, [lock, far_end], os.getpid())
+        self._process = start_learner(run, lock, far_end)
         os.close(far_end)
         self.pid = self._process.pid
         self._last_look, self._silence = time.monotonic(), 0.0

@@ -47,6 +47,15 @@ def start_supervisor(run: Run, lock: int, **variables: str) -> None:
         raise MarltuiError(f"The supervisor couldn't start: Python exited with status {status}.")
 
 
+def start_learner(run: Run, lock: int, pulse: int) -> subprocess.Popen[bytes]:
+    # glibc's cache of small blocks leaves slivers between large aligned ones, which then can't be
+    # used again: over a GiB in a long iteration of PPO. Only a new process can turn it off.
+    tunables = filter(None, ["glibc.malloc.tcache_count=0", os.environ.get("GLIBC_TUNABLES")])
+    return spawn(
+        "marltui.learner", run, [lock, pulse], os.getpid(), GLIBC_TUNABLES=":".join(tunables)
+    )
+
+
 def python(module: str, *arguments: object) -> list[str]:
     # -P: a file named like a library, in the working directory, must not be imported.
     return [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)]

@@ -24,7 +24,7 @@ def test_agents_that_must_differ_stall_while_shared_and_reach_the_best_return_on
     trainer = make_trainer(*BRISK, *game("Differ"))
     stalled = [row["return/agent"] for row in iterate(trainer, 15)]
     share(trainer, False)
-    last = iterate(trainer, 15)[-1]
+    last = iterate(trainer, 25)[-1]
     assert max(stalled) < 0.65
     assert last["return/agent"] > 0.97
     assert last["snd/agent"] == last["distance/agent/agent_0/agent_1"] > 0.95

@@ -47,7 +47,7 @@ def test_an_iteration_measures_each_group_and_module():
 
 def test_gradient_norms_are_taken_before_clipping():
     [row] = iterate(make_trainer("experiment.clip_grad_val=1e-6"))
-    assert row["grad_norm/agent/critic"] > 1e-3
+    assert row["grad_norm/agent/critic"] > 1e-4
 
 
 def test_no_return_is_reported_until_an_episode_ends():

@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from marltui.learner.acceleration.precision import Bf16Linear, has_bf16_kernels
 from marltui.learner.models.stacked import is_opaque
 
 # Below these, a call's overhead outweighs what the kernel saves.
 LEAST_VALUES = 8192
-LEAST_SIDE_FOR_ONEDNN = 64
+LEAST_MULTIPLICATIONS_FOR_ONEDNN = 2**20
 
 _MINUS_ONE = torch.tensor(-1.0)
 
@@ -23,17 +24,19 @@ class FastMlp(nn.Sequential):
         layers = list(self)
         while layers:
             layer = layers.pop(0)
-            if (
-                type(layer) is nn.Linear
-                and values.ndim == 2
-                and len(values) * layer.out_features >= LEAST_VALUES
-            ):
+            if isinstance(layer, nn.Linear) and _suits_dense(layer, values):
                 if squash := bool(layers) and type(layers[0]) is FastTanh:
                     layers.pop(0)
-                values = Dense.apply(values, layer.weight, layer.bias, squash, self.onednn)  # type: ignore[no-untyped-call]
+                values = self._dense(layer, values, squash)
             else:
                 values = layer(values)
         return values
+
+    def _dense(self, layer: nn.Linear, values: Tensor, squash: bool) -> Tensor:
+        coarse = isinstance(layer, Bf16Linear) and layer.is_coarse_on(values)
+        given = (x.bfloat16() if coarse else x for x in (values, layer.weight, layer.bias))
+        outputs: Tensor = Dense.apply(*given, squash, self.onednn)  # type: ignore[no-untyped-call]
+        return outputs.to(values.dtype)
 
 
 class FastTanh(nn.Tanh):
@@ -61,13 +64,14 @@ class Dense(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, squash: bool, onednn: bool
     ) -> Tensor:
-        ctx.onednn = onednn and min(len(inputs), *weight.shape) >= LEAST_SIDE_FOR_ONEDNN
-        if not squash:
-            outputs = _linear(inputs, weight, bias, ctx.onednn)
-        elif ctx.onednn:
-            outputs = _tanh_of_half(_linear(inputs, 2 * weight, 2 * bias, onednn=True))
-        else:
+        # In bf16, the way through a sigmoid would round small values to nothing.
+        if inputs.dtype == torch.bfloat16 or (onednn and _suits_onednn(inputs, weight.T)):
+            outputs = _onednn_linear(inputs, weight, bias, "tanh" if squash else "none")
+        elif squash:
             outputs = _tanh_of_half(torch.addmm(bias, inputs, weight.T, beta=2, alpha=2))
+        else:
+            outputs = torch.addmm(bias, inputs, weight.T)
+        ctx.onednn = onednn
         ctx.save_for_backward(inputs, weight, outputs if squash else None)
         return outputs
 
@@ -78,21 +82,42 @@ class Dense(torch.autograd.Function):
             gradient = torch.ops.aten.tanh_backward(gradient, squashed)
         for_inputs, for_weight, for_bias, *_ = ctx.needs_input_grad
         return (
-            _linear(gradient, weight.T, None, ctx.onednn) if for_inputs else None,
-            gradient.T @ inputs if for_weight else None,
+            product(gradient, weight, ctx.onednn) if for_inputs else None,
+            product(gradient.T, inputs, ctx.onednn) if for_weight else None,
             gradient.sum(0) if for_bias else None,
             None,
             None,
         )
 
 
+def product(left: Tensor, right: Tensor, onednn: bool) -> Tensor:
+    if not (onednn and _suits_onednn(left, right)):
+        return left @ right
+    # oneDNN copies a transposed left side, so that should be the smaller one.
+    if not left.is_contiguous() and right.numel() < left.numel():
+        return _onednn_linear(right.T, left).T
+    return _onednn_linear(left, right.T)
+
+
+def _suits_dense(layer: nn.Linear, values: Tensor) -> bool:
+    known = type(layer) is nn.Linear or (type(layer) is Bf16Linear and has_bf16_kernels())
+    rows = len(values) if values.ndim == 2 and layer.bias is not None else 0
+    return known and rows * max(layer.weight.shape) >= LEAST_VALUES
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """Torch's own products in bf16 are oneDNN's already."""
+    large = len(left) * right.numel() >= LEAST_MULTIPLICATIONS_FOR_ONEDNN
+    return large and left.dtype == torch.float32
+
+
+def _onednn_linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none"
+) -> Tensor:
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, then, [], "")
+    return outputs
+
+
 def _tanh_of_half(doubled: Tensor) -> Tensor:
     """In place. tanh x = 2 sigmoid 2x - 1, and torch's sigmoid is several times as fast."""
     return torch.add(_MINUS_ONE, doubled.sigmoid_(), alpha=2, out=doubled)
-
-
-def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, onednn: bool) -> Tensor:
-    if onednn:
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-        return product
-    return nn.functional.linear(inputs, weight, bias)

@@ -9,17 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marltui.learner.acceleration.dense import product
 from marltui.learner.models.recurrent import GruCell
 from marltui.learner.models.stacked import is_opaque
 
 
 class FastGru(GruCell):
+    onednn: bool
+
     def forward(self, sequence: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         if sequence.shape[1] == 1 or not is_opaque(sequence):
             return super().forward(sequence, memory)
         weight, bias = self.from_hidden.weight, self.from_hidden.bias
         bias = weight.new_zeros(len(weight)) if bias is None else bias
-        states = _Unrolled.apply(self.from_input(sequence.transpose(0, 1)), memory, weight, bias)  # type: ignore[no-untyped-call]
+        given = self.from_input(sequence.transpose(0, 1))
+        states = _Unrolled.apply(given, memory, weight, bias, self.onednn)  # type: ignore[no-untyped-call]
         return states.transpose(0, 1), states[-1]
 
 
@@ -27,8 +31,10 @@ class _Unrolled(torch.autograd.Function):
     """Tensors are `[time, batch, ...]`, and gates come in the order reset, keep, new."""
 
     @staticmethod
-    def forward(ctx: Any, given: Tensor, first: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        width = first.shape[-1]
+    def forward(
+        ctx: Any, given: Tensor, first: Tensor, weight: Tensor, bias: Tensor, onednn: bool
+    ) -> Tensor:
+        width, ctx.onednn = first.shape[-1], onednn
         own, gates = bias.expand_as(given).clone(), given.clone()
         states = given.new_empty(*given.shape[:2], width)
         parts = (*gates.chunk(3, -1), gates[..., : 2 * width], *own.split(2 * width, -1))
@@ -42,7 +48,7 @@ class _Unrolled(torch.autograd.Function):
         return states
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         gates, own, first, states, weight = ctx.saved_tensors
         (reset, keep, new), own_new = gates.chunk(3, -1), own.chunk(3, -1)[2]
         before = torch.cat([first[None], states[:-1]])
@@ -62,4 +68,5 @@ class _Unrolled(torch.autograd.Function):
 
         for_given = torch.cat([for_own[:, :, :2].flatten(2), by_new * for_states[1:]], -1)
         rows = for_own.view(-1, len(weight))
-        return for_given, for_states[0], rows.T @ before.flatten(0, 1), rows.sum(0)
+        for_weight = product(rows.T, before.flatten(0, 1), ctx.onednn)
+        return for_given, for_states[0], for_weight, rows.sum(0), None

@@ -66,7 +66,7 @@ def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> Non
             module.__class__ = SpectralConv2d
         elif type(module) in swaps:
             module.__class__ = swaps[type(module)]
-        if isinstance(module, FastMlp):
+        if isinstance(module, FastMlp | FastGru):
             module.onednn = kernels == "onednn" and has_onednn()
 
 

@@ -29,8 +29,11 @@ def allow_tf32(allowed: bool) -> None:
 
 
 class Bf16Linear(nn.Linear):
+    def is_coarse_on(self, input: Tensor) -> bool:
+        return min(input.shape[:-1].numel(), self.in_features, self.out_features) >= LEAST_SIDE
+
     def forward(self, input: Tensor) -> Tensor:
-        if min(input.shape[:-1].numel(), self.in_features, self.out_features) < LEAST_SIDE:
+        if not self.is_coarse_on(input):
             return super().forward(input)
         sums = nn.functional.linear(_coarse(input), _coarse(self.weight)).bfloat16().float()
         return sums if self.bias is None else sums + self.bias
@@ -53,5 +56,5 @@ def _coarse(values: Tensor) -> Tensor:
 
 @cache
 def has_bf16_kernels() -> bool:
-    mkldnn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    mkldnn = torch.backends.mkldnn.is_available()
     return bool(mkldnn and torch.ops.mkldnn._is_mkldnn_bf16_supported())

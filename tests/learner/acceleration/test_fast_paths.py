@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from marltui.learner.acceleration.install import has_onednn, swap_layers
+from marltui.learner.acceleration.precision import has_bf16_kernels
 from marltui.learner.models.recurrent import GruCell
 from tests.learner.support import iterate, make_trainer
 
@@ -55,6 +56,26 @@ def test_losses_and_gradients_are_those_of_the_plain_path(overrides, kernels):
     (fast, fast_nodes), (plain, plain_nodes) = trained(kernels), trained("plain")
     assert "DenseBackward" in fast_nodes - plain_nodes
     torch.testing.assert_close(fast, plain, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize("bf16", [False, True])
+def test_narrow_and_wide_layers_equal_torchs_in_value_and_gradient(kernels, bf16):
+    if bf16 and not has_bf16_kernels():
+        pytest.skip("this processor has no bf16 kernels")
+    torch.manual_seed(0)
+    linear, tanh = torch.nn.Linear, torch.nn.Tanh
+    plain = torch.nn.Sequential(linear(16, 256), tanh(), linear(256, 128), tanh(), linear(128, 8))
+    swap_layers(fast := copy.deepcopy(plain), kernels, bf16)
+    given = torch.randn(1200, 16, requires_grad=True)
+
+    def results(network):
+        outputs = network(given)
+        return outputs, *torch.autograd.grad(outputs.sin().sum(), [given, *network.parameters()])
+
+    assert not {"AddmmBackward0", "TanhBackward0"} & nodes_behind(fast(given))
+    for ours, theirs in zip(results(fast), results(plain), strict=True):
+        assert (ours - theirs).norm() < (0.01 if bf16 else 1e-5) * theirs.norm()
 
 
 @pytest.mark.parametrize("bias", [True, False])
