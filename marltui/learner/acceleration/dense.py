@@ -62,15 +62,16 @@ class _Squash(torch.autograd.Function):
 class Dense(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, squash: bool, onednn: bool
+        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, squash: bool, onednn: bool
     ) -> Tensor:
         # In bf16, the way through a sigmoid would round small values to nothing.
         if inputs.dtype == torch.bfloat16 or (onednn and _suits_onednn(inputs, weight.T)):
             outputs = _onednn_linear(inputs, weight, bias, "tanh" if squash else "none")
         elif squash:
+            assert bias is not None
             outputs = _tanh_of_half(torch.addmm(bias, inputs, weight.T, beta=2, alpha=2))
         else:
-            outputs = torch.addmm(bias, inputs, weight.T)
+            outputs = nn.functional.linear(inputs, weight, bias)
         ctx.onednn = onednn
         ctx.save_for_backward(inputs, weight, outputs if squash else None)
         return outputs
@@ -81,9 +82,15 @@ class Dense(torch.autograd.Function):
         if squashed is not None:
             gradient = torch.ops.aten.tanh_backward(gradient, squashed)
         for_inputs, for_weight, for_bias, *_ = ctx.needs_input_grad
+        if not for_weight:
+            by_weight = None
+        elif weight.is_contiguous():
+            by_weight = product(gradient.T, inputs, ctx.onednn)
+        else:  # laid out like the weight, or autograd would copy it
+            by_weight = product(inputs.T, gradient, ctx.onednn).T
         return (
             product(gradient, weight, ctx.onednn) if for_inputs else None,
-            product(gradient.T, inputs, ctx.onednn) if for_weight else None,
+            by_weight,
             gradient.sum(0) if for_bias else None,
             None,
             None,
@@ -91,12 +98,10 @@ class Dense(torch.autograd.Function):
 
 
 def product(left: Tensor, right: Tensor, onednn: bool) -> Tensor:
-    if not (onednn and _suits_onednn(left, right)):
-        return left @ right
-    # oneDNN copies a transposed left side, so that should be the smaller one.
+    # A transposed left side is slow, or is copied, so that should be the smaller one.
     if not left.is_contiguous() and right.numel() < left.numel():
-        return _onednn_linear(right.T, left).T
-    return _onednn_linear(left, right.T)
+        return product(right.T, left.T, onednn).T
+    return _onednn_linear(left, right.T) if onednn and _suits_onednn(left, right) else left @ right
 
 
 def _suits_dense(layer: nn.Linear, values: Tensor) -> bool:

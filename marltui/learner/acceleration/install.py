@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import nn
@@ -64,9 +65,10 @@ def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> Non
             continue
         if type(module) is nn.Conv2d and kernels != "plain" and suits_spectra(module):
             module.__class__ = SpectralConv2d
+            cast(SpectralConv2d, module).bf16 = bf16
         elif type(module) in swaps:
             module.__class__ = swaps[type(module)]
-        if isinstance(module, FastMlp | FastGru):
+        if isinstance(module, FastMlp | FastGru | SpectralConv2d):
             module.onednn = kernels == "onednn" and has_onednn()
 
 
@@ -93,5 +95,6 @@ def keep_freed_memory() -> None:
     """Or glibc hands an update's activations back to the kernel, to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+        for mebibytes in (32, 256):  # an older glibc refuses more than the first
+            libc.mallopt(_M_MMAP_THRESHOLD, mebibytes * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

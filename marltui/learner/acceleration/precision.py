@@ -35,7 +35,7 @@ class Bf16Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if not self.is_coarse_on(input):
             return super().forward(input)
-        sums = nn.functional.linear(_coarse(input), _coarse(self.weight)).bfloat16().float()
+        sums = nn.functional.linear(coarse(input), coarse(self.weight)).bfloat16().float()
         return sums if self.bias is None else sums + self.bias
 
 
@@ -43,12 +43,12 @@ class Bf16Conv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if len(input) < LEAST_IMAGES:
             return super().forward(input)
-        bias = None if self.bias is None else _coarse(self.bias)
-        sums: Tensor = self._conv_forward(_coarse(input), _coarse(self.weight), bias)
+        bias = None if self.bias is None else coarse(self.bias)
+        sums: Tensor = self._conv_forward(coarse(input), coarse(self.weight), bias)
         return sums.bfloat16().float()
 
 
-def _coarse(values: Tensor) -> Tensor:
+def coarse(values: Tensor) -> Tensor:
     """A processor with no bf16 kernels is far quicker with the same rounded values in fp32."""
     rounded = values.bfloat16()
     return rounded.float() if values.is_cpu and not has_bf16_kernels() else rounded

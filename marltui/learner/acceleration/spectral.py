@@ -10,12 +10,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from marltui.learner.acceleration.dense import Dense
+from marltui.learner.acceleration.precision import coarse
 from marltui.learner.models.stacked import is_opaque
 
 Pair = tuple[int, ...]
 
 # Its products are smaller than a direct convolution's, and run at a lower rate.
 LEAST_SAVING = 2
+# Spectra are several times the size of their images, and should stay in the cache.
+IMAGES_AT_ONCE = 50
 
 
 class _Transforms(NamedTuple):
@@ -33,24 +37,38 @@ def suits_spectra(layer: nn.Conv2d) -> bool:
 
 
 class SpectralConv2d(nn.Conv2d):
+    onednn: bool
+    bf16: bool
+
     def forward(self, input: Tensor) -> Tensor:
         assert not isinstance(self.padding, str)
         geometry = (tuple(input.shape[-2:]), self.kernel_size, self.padding)
         if input.ndim != 4 or not is_opaque(input) or not self._is_cheaper(len(input), *geometry):
-            return super().forward(input)
+            # With channels last, torch would copy the whole kernel into that order.
+            return super().forward(input.contiguous())
         of_image, of_kernel, back = _transforms(*geometry, input.dtype)
-        n_images, n_in, n_out = len(input), self.in_channels, self.out_channels
+        n_in, n_out = self.in_channels, self.out_channels
+        kernels = self._product(of_kernel, self.weight.permute(2, 3, 1, 0).flatten(2).flatten(0, 1))
+        kernels = self._rounded(kernels).view(-1, 2 * n_in, n_out)
 
-        kernels = of_kernel @ self.weight.permute(2, 3, 1, 0).reshape(-1, n_in * n_out)
-        images = of_image @ input.permute(2, 3, 0, 1).reshape(-1, n_images * n_in)
-        real, imaginary = images.view(-1, 2, n_images, n_in).unbind(1)
-        # Times the kernel's conjugate, since what networks call a convolution is a correlation.
-        turned = torch.cat([torch.cat([real, imaginary], 1), torch.cat([imaginary, -real], 1)], 2)
-        spectra = turned @ kernels.view(-1, 2 * n_in, n_out)
+        def convolved(images: Tensor) -> Tensor:
+            spectra = self._product(of_image, images.permute(2, 3, 0, 1).flatten(2).flatten(0, 1))
+            real, imaginary = self._rounded(spectra).view(-1, 2, len(images), n_in).unbind(1)
+            # Times the kernel's conjugate: what networks call a convolution is a correlation.
+            halves = torch.cat([real, imaginary], 1), torch.cat([imaginary, -real], 1)
+            spectra = torch.cat(halves, 2) @ kernels
+            sums = self._product(back, spectra.view(-1, len(images) * n_out)).to(input.dtype)
+            sums = sums.view(*_output_size(*geometry), len(images), n_out)
+            return (sums if self.bias is None else sums + self.bias).permute(2, 3, 0, 1)
 
-        sums = back @ spectra.view(-1, n_images * n_out)
-        sums = sums.view(*_output_size(*geometry), n_images, n_out)
-        return (sums if self.bias is None else sums + self.bias).permute(2, 3, 0, 1)
+        return torch.cat([convolved(images) for images in input.split(IMAGES_AT_ONCE)])
+
+    def _rounded(self, values: Tensor) -> Tensor:
+        return coarse(values) if self.bf16 else values
+
+    def _product(self, left: Tensor, right: Tensor) -> Tensor:
+        left, right = self._rounded(left), self._rounded(right)
+        return Dense.apply(left, right.T, None, False, self.onednn)  # type: ignore[no-any-return, no-untyped-call]
 
     def _is_cheaper(self, n_images: int, image: Pair, kernel: Pair, padding: Pair) -> bool:
         """By the count of multiplications."""

@@ -116,6 +116,23 @@ def test_a_spectral_convolution_equals_the_direct_one(image, kernel, padding, bi
     torch.testing.assert_close(results(fast), results(plain))
 
 
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize("bf16", [False, True])
+def test_spectra_round_no_more_than_their_precision_does(kernels, bf16):
+    torch.manual_seed(0)
+    plain = torch.nn.Conv2d(32, 64, 11, padding=5)
+    swap_layers(fast := copy.deepcopy(plain), kernels, bf16)
+    images = torch.randn(70, 32, 11, 11).relu().requires_grad_()
+
+    def results(layer):
+        outputs = layer(images)
+        return outputs, *torch.autograd.grad(outputs.square().sum(), [images, layer.weight])
+
+    for ours, theirs in zip(results(fast), results(plain), strict=True):
+        error = (ours - theirs).norm() / theirs.norm()
+        assert 1e-4 < error < 0.01 if bf16 else 0 < error < 1e-5
+
+
 def test_a_tanh_after_a_norm_equals_torchs():
     swap_layers(fast := torch.nn.Tanh(), "blas")
     values = torch.linspace(-12, 12, 10_000, requires_grad=True)
