@@ -5,12 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from marltui.learner.acceleration.precision import Bf16Linear, has_bf16_kernels
+from marltui.learner.acceleration.precision import (
+    LEAST_MULTIPLICATIONS,
+    Bf16Linear,
+    has_bf16_kernels,
+)
 from marltui.learner.models.stacked import is_opaque
 
-# Below these, a call's overhead outweighs what the kernel saves.
+# Below this, a call's overhead outweighs what the kernel saves.
 LEAST_VALUES = 8192
-LEAST_MULTIPLICATIONS_FOR_ONEDNN = 2**20
 
 _MINUS_ONE = torch.tensor(-1.0)
 
@@ -112,7 +115,7 @@ def _suits_dense(layer: nn.Linear, values: Tensor) -> bool:
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     """Torch's own products in bf16 are oneDNN's already."""
-    large = len(left) * right.numel() >= LEAST_MULTIPLICATIONS_FOR_ONEDNN
+    large = len(left) * right.numel() >= LEAST_MULTIPLICATIONS
     return large and left.dtype == torch.float32
 
 

@@ -1,5 +1,6 @@
 """Large products in bf16. Weights, sums of gradients and everything else stay in fp32."""
 
+import math
 from functools import cache
 from typing import Literal
 
@@ -11,6 +12,8 @@ Precision = Literal["fp32", "tf32", "bf16"]
 # Below these, converting costs more than the product saves. So a policy's outputs are never coarse.
 LEAST_SIDE = 64
 LEAST_IMAGES = 16
+# Below this, a call to oneDNN costs more than it saves, in either precision.
+LEAST_MULTIPLICATIONS = 2**22
 
 
 def processor_has_bf16() -> bool:
@@ -30,7 +33,8 @@ def allow_tf32(allowed: bool) -> None:
 
 class Bf16Linear(nn.Linear):
     def is_coarse_on(self, input: Tensor) -> bool:
-        return min(input.shape[:-1].numel(), self.in_features, self.out_features) >= LEAST_SIDE
+        sides = input.shape[:-1].numel(), self.in_features, self.out_features
+        return min(sides) >= LEAST_SIDE and math.prod(sides) >= LEAST_MULTIPLICATIONS
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.is_coarse_on(input):

@@ -10,8 +10,8 @@ from tests.learner.support import iterate, make_trainer
 
 LARGE = [
     "task=vmas/navigation",
-    "model.num_cells=[64,64]",
-    "critic_model.num_cells=[64,64]",
+    "model.num_cells=[64,128]",
+    "critic_model.num_cells=[64,128]",
     *(f"experiment.{kind}_policy_n_envs_per_worker=64" for kind in ("on", "off")),
     *(f"experiment.{kind}_policy_collected_frames_per_batch=256" for kind in ("on", "off")),
     "experiment.on_policy_minibatch_size=256",

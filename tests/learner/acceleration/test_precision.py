@@ -10,8 +10,8 @@ from tests.learner.support import iterate, make_trainer
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 WIDE = [
     "task=vmas/navigation",
-    "model.num_cells=[64,64]",
-    "critic_model.num_cells=[64,64]",
+    "model.num_cells=[256,256]",
+    "critic_model.num_cells=[256,256]",
     "experiment.off_policy_train_batch_size=64",
     "experiment.off_policy_n_optimizer_steps=1",
 ]
@@ -48,8 +48,8 @@ def test_bf16_rounds_losses_and_gradients_and_no_more(model, device):
 @pytest.mark.parametrize("convolution", [False, True])
 def test_without_bf16_kernels_the_values_are_rounded_alike(convolution, monkeypatch):
     torch.manual_seed(0)
-    layer = precision.Bf16Conv2d(4, 8, 3) if convolution else precision.Bf16Linear(64, 64)
-    given = torch.randn((16, 4, 6, 6) if convolution else (64, 64), requires_grad=True)
+    layer = precision.Bf16Conv2d(4, 8, 3) if convolution else precision.Bf16Linear(256, 256)
+    given = torch.randn((16, 4, 6, 6) if convolution else (64, 256), requires_grad=True)
 
     def results(forward):
         outputs = forward(layer, given)
