@@ -114,6 +114,9 @@ def crossplay(
     from marltui.supervisor import crossplay as games
 
     entries = [entry for reference in references for entry in _entries(reference)]
+    # A sweep's runs may be queued yet, or have failed at the start.
+    unsaved = [run for run, _ in entries if run.sweep() and not run.checkpoints.newest()]
+    entries = [(run, at) for run, at in entries if run not in unsaved] or entries
     count = checkpoints or (CHECKPOINTS_OF_A_LONE_RUN if len(entries) == 1 else 1)
     players = [player for run, at in entries for player in games.players_of(run, at, count)]
     players = list({player.checkpoint.path: player for player in players}.values())
@@ -123,6 +126,7 @@ def crossplay(
             "with experiment.checkpoint_interval and keep_checkpoints_num."
         )
     result = games.crossplay(players, episodes, seed)
+    result["notes"] += [f"{run.id} has no checkpoint, and is left out." for run in unsaved]
     if as_json:
         print_json(result)
     else:

@@ -72,7 +72,8 @@ def read(scalars: Path) -> Experiment:
             history[_key(name, groups)] = points
     logs = scalars.parent
     unreadable = sum(count for _, count in files.values())
-    damage = f"Passed over {formatting.counted(unreadable, 'unreadable line')}." * bool(unreadable)
+    lines = formatting.counted(unreadable, "unreadable line")
+    damage = f"Passed over {lines}." if unreadable else ""
     return Experiment(logs.name, logs, _config(logs), groups, history, damage)
 
 

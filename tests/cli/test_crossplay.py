@@ -54,6 +54,14 @@ def test_each_group_of_each_run_meets_the_others_of_each(bidder):
     assert result["notes"] == ["All games use one@0001-i0's task.max_steps."]
 
 
+def test_a_sweeps_run_without_a_checkpoint_is_left_out_with_a_note(bidder):
+    for run in bidder("study-1", 1), stored_run("study-2"), bidder("study-3", 2):
+        run.write_manifest(run.manifest().model_copy(update={"sweep": "study"}))
+    result = marltui_json("crossplay", "study", "--episodes", 2)
+    assert [player["run"] for player in result["players"]] == ["study-1", "study-3"]
+    assert result["notes"] == ["study-2 has no checkpoint, and is left out."]
+
+
 def test_runs_that_cant_play_each_other_are_refused(bidder):
     bidder("one", 1)
     bidder("wider", 1, "task.kwargs.choices=4")
