@@ -38,7 +38,7 @@ ONLY_PARSED = {
     r"launcher=slurm": "needs a cluster; tests/supervisor/test_slurm.py has one",
     r"marltui setup": "downloads",
     r"marltui attach": "needs a terminal; tests/tui/test_terminal.py has one",
-    r"marltui launch(?!.* --name )": "one more learner, and no other command uses its run",
+    r"orchard.yaml experiment.train_device=auto": "takes a large machine; a small one follows it",
 }
 
 # With 16 frames an iteration, a checkpoint comes at every 40th, as it does by default.
@@ -51,6 +51,8 @@ SHRUNK = [
 RUNNING = f"""
 marltui() {{
     [[ $1 != launch ]] || set -- "${{@/#seed=range(*)/seed=0}}" {shlex.join(SHRUNK)}
+    # No later command uses a run that has no name.
+    [[ $1 != launch || $* == *--name* ]] || set -- "$@" experiment.max_n_iters=1 --wait
     {shlex.quote(sys.executable)} -m marltui "$@"
 }}
 """
