@@ -11,10 +11,12 @@ from pathlib import Path
 from svg import to_svg
 
 from marltui.config.compose import compose
+from marltui.config.sweep import expand
 from marltui.runs.commands import Checkpoint, Kill, Pause, Resume, Share
 from marltui.runs.home import all_runs, find_run, home
 from marltui.supervisor import launching
 from marltui.supervisor.steering import carry_out
+from marltui.supervisor.sweeping import launch_sweep
 from marltui.tui.app import Dashboard
 
 HERE = Path(__file__).parent
@@ -37,6 +39,12 @@ ORCHARD = [
     "experiment.evaluation=false",
     *(f"experiment.on_policy_{key}={value}" for key, value in BATCH.items()),
 ]
+STUDY = [
+    "algorithm=mappo,ippo",
+    "task=vmas/navigation",
+    "seed=range(3)",
+    "experiment.max_n_iters=20",
+]
 MARKING = ["/", *"tag", "enter", "*", "escape"]
 
 
@@ -44,7 +52,7 @@ def opening(run):
     return ["/", *run, "enter", "enter"]
 
 
-# Its size, the keys that lead to it, and words that show once it is ready.
+# Its size, the keys that lead to it, words that show once it is ready, and any sweep to start in.
 SHOTS = {
     "overview": (LARGE, opening("calm-otter"), "grad norm"),
     "overview-80x24": (SMALL, opening("calm-otter"), "grad norm"),
@@ -61,6 +69,8 @@ SHOTS = {
     "edit": (SMALL, [*opening("calm-otter"), "e"], "experiment.lr"),
     "undo": (SMALL, [*opening("calm-otter"), "u"], "before"),
     "new-run": (SMALL, ["n", *"navi", "tab", "down", *"ipp", "tab"], "optimizer"),
+    "sweep": ((124, 14), [], "algorithm=ippo", "study"),
+    "compare": ((124, 30), ["C"], "IQM", "study"),
     "episode": (SMALL, [*opening("calm-otter"), "w"], "▀"),
     "episode-orchard": (LARGE, [*opening("orchard"), "w"], "▀"),
 }
@@ -88,10 +98,12 @@ def make_runs():
     frozen = ["task=vmas/navigation", "experiment.lr=1e-9", "experiment.max_n_iters=50"]
     train_until(sick := launching.launch(compose([*frozen, *one_thread]), "tidy-newt"), 10)
     carry_out(sick, Pause())
+    for run in launch_sweep(expand([*STUDY, *one_thread]), "study")[1]:
+        train_until(run, 20)
 
 
-async def shoot(name, size, keys, awaited):
-    app = Dashboard()
+async def shoot(name, size, keys, awaited, sweep=None):
+    app = Dashboard(sweep)
     async with app.run_test(size=size) as pilot:
         await pilot.pause(1)
         for key in keys:
