@@ -36,6 +36,7 @@ on_policy_n_envs_per_worker: 10
 on_policy_n_minibatch_iters: 45  # epochs over each batch
 on_policy_minibatch_size: 400
 on_policy_output_init_scale: 1.0  # multiplies the first weights of each network's last layer
+on_policy_scale_values: false  # the critic learns large returns on a smaller scale
 
 # Off-policy algorithms
 off_policy_collected_frames_per_batch: 6000

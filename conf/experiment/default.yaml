@@ -12,6 +12,7 @@ on_policy_n_envs_per_worker: 60
 on_policy_n_minibatch_iters: 4
 on_policy_minibatch_size: 500
 on_policy_output_init_scale: 0.01  # or a fresh critic's noise drowns small rewards
+on_policy_scale_values: true  # or large rewards saturate it
 
 off_policy_collected_frames_per_batch: 3000
 off_policy_n_envs_per_worker: 60

@@ -51,6 +51,7 @@ class ExperimentConfig(Section):
     on_policy_n_minibatch_iters: Count
     on_policy_minibatch_size: Count
     on_policy_output_init_scale: Positive
+    on_policy_scale_values: bool
 
     off_policy_collected_frames_per_batch: Count
     off_policy_n_envs_per_worker: Count

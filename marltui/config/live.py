@@ -43,7 +43,7 @@ _NEVER = re.compile(
     r"|algorithm\.(scale_mapping|use_tanh_\w+|delay_\w+|num_qvalue_nets|coupled_discrete_values"
     r"|mixing_embed_dim|alpha_init)"
     r"|experiment\.(adam_\w+(\..*)?|prefer_continuous_actions|off_policy_memory_size)"
-    r"|experiment\.on_policy_output_init_scale"
+    r"|experiment\.on_policy_(output_init_scale|scale_values)"
     r"|task\.group_map.*)"
 )
 

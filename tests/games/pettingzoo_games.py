@@ -150,6 +150,11 @@ class Match(Game):
         return float(actions["agent_0"] == actions["agent_1"])
 
 
+class Rich(Game):
+    def earn(self, agent, actions):
+        return 100.0
+
+
 class Masked(Game):
     """Only the first of three actions is allowed."""
 

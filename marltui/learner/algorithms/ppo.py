@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from marltui.config.schema import Config
 from marltui.config.sharing import block_of_each
 from marltui.learner.algorithms.base import Acting, Setup
 from marltui.learner.algorithms.stochastic import Stochastic
+from marltui.learner.algorithms.value_scale import ValueScale
 from marltui.learner.envs.grouped import View
 from marltui.learner.experience import Experience, Rows, minibatches, rows_at
 from marltui.learner.models.heads import ActionDistribution, StochasticHeads
@@ -34,6 +35,7 @@ class Ppo(Stochastic):
         self.config = config
         self.clip_epsilon = torch.tensor(config.clip_epsilon, device=self.device)
         self.entropy_coef = torch.tensor(config.entropy_coef, device=self.device)
+        self.scale = ValueScale(self.device)
         self.heads = StochasticHeads(self.actions, config.scale_mapping, config.use_tanh_normal)
         self.add_policy(self.heads.n_outputs, self.heads.means)
         blocks = block_of_each(config.share_param_critic, self.spec.agents)
@@ -76,9 +78,12 @@ class Ppo(Stochastic):
             # Padding repeats a trajectory's last row, and adds nothing to it.
             found = self._values_at(rows, places).where(own[..., None], 0)
             values.index_add_(0, places.flatten(), found.flatten(0, 1))
-        advantages, targets = self.advantages(experience, values)
+        advantages, targets = self.advantages(experience, self.scale.values(values))
         self.gauges.note(rows.live, value_error=advantages, value_target=targets)
         self.gauges.keep(self.gauges.take())
+        if self.experiment.on_policy_scale_values:
+            self.scale.follow(targets, rows.live)
+        targets = self.scale.outputs(targets)
 
         def gather(places: Tensor, own: Tensor) -> Minibatch:
             now, advantage, target = rows_at((rows, advantages, targets), places)
@@ -127,6 +132,14 @@ class Ppo(Stochastic):
             "entropy": -self.entropy_coef * masked_mean(entropy, live),
             "critic": self.config.critic_coef * masked_mean(error, live),
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"value_scale": self.scale.centre_and_unit}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if "value_scale" in state:
+            self.scale.centre_and_unit.copy_(state["value_scale"])
 
 
 def standardised(advantage: Tensor, live: Tensor) -> Tensor:

@@ -8,8 +8,17 @@ from torchrl.modules import IndependentNormal, ProbabilisticActor, TanhNormal
 from torchrl.objectives import ClipPPOLoss
 
 from marltui.learner.algorithms.ppo import standardised
+from marltui.learner.algorithms.value_scale import ValueScale
 from marltui.learner.experience import Experience
-from tests.learner.support import collect, make_trainer, steps_of, weights_of, with_gradients
+from tests.learner.support import (
+    collect,
+    iterate,
+    make_trainer,
+    saved_and_loaded,
+    steps_of,
+    weights_of,
+    with_gradients,
+)
 from tests.support import game
 
 
@@ -119,3 +128,40 @@ def test_with_several_heads_the_first_ratio_is_1_and_each_head_gets_a_gradient(a
 
     ppo.losses(batch, batch.reward, batch.reward)["objective"].backward()
     assert ppo.policy.weights[-1].grad.all()  # the last layer's bias: one for each output
+
+
+@pytest.mark.parametrize(
+    ("values", "outputs"),
+    [
+        ([0.1, 0.3], [0.1, 0.3]),
+        ([-10.0, 30.0], [-0.125, 0.375]),
+        ([-110.0, -90.0], [-0.5, 0.0]),
+        ([math.inf, 1.0], [math.inf, 1.0]),
+    ],
+)
+def test_the_scale_shrinks_only_large_values_and_leaves_out_absent_agents(values, outputs):
+    scale, values = ValueScale(torch.device("cpu")), torch.tensor(values)
+    for _ in range(60):
+        scale.follow(torch.tensor([*values, 999]), torch.tensor([True, True, False]))
+    torch.testing.assert_close(scale.outputs(values), torch.tensor(outputs))
+    torch.testing.assert_close(scale.values(torch.tensor(outputs)), values)
+
+
+@pytest.mark.parametrize("scaled", [True, False])
+def test_a_large_reward_is_learned_with_small_outputs_if_values_are_scaled(scaled):
+    trainer = make_trainer(*game("Rich"), f"experiment.on_policy_scale_values={scaled}")
+    iterate(trainer, 30)
+    ppo = trainer.groups["agent"]
+    outputs = ppo.value(steps_of(trainer, "agent")).detach()
+    if scaled:
+        assert outputs.abs().max() < 3
+        assert ppo.scale.values(outputs).mean() == pytest.approx(100, abs=1)
+    else:
+        assert torch.equal(ppo.scale.values(outputs), outputs)
+
+
+def test_a_checkpoint_keeps_the_scale(tmp_path):
+    trainer, resumed = make_trainer(*game("Rich")), make_trainer(*game("Rich"))
+    iterate(trainer)
+    resumed.load_state_dict(saved_and_loaded(trainer, tmp_path))
+    assert resumed.groups["agent"].scale.values(torch.zeros(())) == pytest.approx(0.3 * 99.75)
