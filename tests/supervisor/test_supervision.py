@@ -71,7 +71,7 @@ def test_the_kernels_kill_for_memory_is_told_from_another(monkeypatch):
     causes = []
     for counts in ([3, 3], [3, 4]):
         monkeypatch.setattr(attempt, "oom_kills", iter(counts).__next__)
-        monkeypatch.setattr(attempt, "spawn", lambda *_: subprocess.Popen(["sleep", "60"]))
+        monkeypatch.setattr(attempt, "start_learner", lambda *_: subprocess.Popen(["sleep", "60"]))
         learner = attempt.Attempt(stored_run(f"run{counts[1]}"), lock=0)
         os.kill(learner.pid, signal.SIGKILL)
         assert learner.exits_within(60)

@@ -2,9 +2,10 @@
 
 import psutil
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from marltui.config.compose import amend
+from marltui.learner.answers.playback import STEP_MILLISECONDS
 from marltui.learner.checkpoints.serialization import load_state
 from marltui.runs.home import find_run
 from tests.learner.support import assert_identical, steps_of, trainer_for
@@ -76,6 +77,8 @@ async def test_a_command_is_pending_for_every_viewer_until_it_is_answered(start_
         await press(acting, "c")
         await see(acting, "pending checkpoint")
         await see(watching, "pending    checkpoint")
+        await press(watching, "3")  # on the overview, findings soon push the answer out of sight
+        await see(watching, "pending    checkpoint")
         learner.resume()
         await see(watching, "applied    checkpoint")
         assert "pending" not in screen_text(watching)
@@ -144,4 +147,7 @@ async def test_a_checkpoint_is_scored_and_watched_and_its_episode_saved(
         assert "▀" in screen_text(app)
         await see(app, "saved ")
     with Image.open(tmp_path / "tiny-0001-i1-seed0.gif") as gif:
-        assert (gif.format, gif.size, gif.n_frames) == ("GIF", (400, 400), 4)
+        assert (gif.format, gif.size) == ("GIF", (400, 400))
+        # A new policy hardly moves, and frames that are alike are saved as a longer one.
+        durations = [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
+    assert sum(durations) == 4 * STEP_MILLISECONDS
