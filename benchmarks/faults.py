@@ -140,6 +140,7 @@ FAULTS = {
         f"groups.red.model.cnn_activation_class={RELU}",
         "groups.red.model.guard_encoder=false",
         "groups.red.lr=0.01",
+        "experiment.on_policy_output_init_scale=1",  # small first outputs spare the ReLUs
     ],
     "still_weights": ["groups.red.lr=3e-9"],
     "log_probs": [f"groups.red.model={__file__}:WithDropout"],
