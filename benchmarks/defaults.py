@@ -15,7 +15,7 @@ import marltui
 GOOD_RETURN = 0.8
 MOST_FRAMES = 300_000
 NAVIGATION = ["algorithm=mappo", "task=vmas/navigation"]
-# None of these was used to choose the defaults.
+# None of these was used to choose the defaults, but for PPO's value scale on the simple_ tasks.
 HELD_OUT = [
     ("mappo", "vmas/simple_tag"),
     ("mappo", "vmas/transport"),
