@@ -53,7 +53,7 @@ def largest_sweep():
             [dispatcher] = [
                 each
                 for each in psutil.process_iter(["cmdline"])
-                if {"marltui.supervisor.queue", str(home)} < set(each.info["cmdline"] or ())
+                if {"marltui.launchers.local", str(home)} < set(each.info["cmdline"] or ())
             ]
             share = dispatcher.cpu_percent(IDLE_SECONDS)
             held = dispatcher.memory_info().rss / 2**20

@@ -10,9 +10,9 @@ from statistics import median
 
 from common import describe_machine, marltui, scratch_home
 
+from marltui.client.commands import submit
 from marltui.runs.commands import Pause, Resume
 from marltui.runs.home import find_run
-from marltui.supervisor.steering import submit
 
 LAUNCHES = 5
 PAUSES_PER_LAUNCH = 10

@@ -14,12 +14,12 @@ from contextlib import suppress
 import psutil
 import safetensors.numpy
 
+from marltui.client.commands import submit
+from marltui.client.launch import await_start, launch
 from marltui.config.compose import compose
 from marltui.runs.commands import Checkpoint, Resume, Rollback, Share
 from marltui.runs.metrics import MetricReader
 from marltui.runs.records import State
-from marltui.supervisor import launching
-from marltui.supervisor.steering import submit
 
 SMALL = [
     "task.max_steps=6",
@@ -71,18 +71,18 @@ def is_starting(status):
 class Tormentor:
     def __init__(self, run, chance):
         self.run, self.chance, self.tally = run, chance, Counter()
-        self.ticket, self.detour = None, None
+        self.pending, self.detour = None, None
 
     def torment(self, most_kills):
         while self.get_going():
             if self.tally["kills"] < most_kills:
-                if self.ticket is None and self.chance.random() < 0.7:
+                if self.pending is None and self.chance.random() < 0.7:
                     self.send_something()
                 time.sleep(self.chance.uniform(0, 0.7))
                 self.kill()
                 if self.tally["kills"] < most_kills and self.chance.random() < 0.5:
                     self.kill_while_starting()
-            elif self.detour and self.ticket is None:
+            elif self.detour and self.pending is None:
                 self.send_something()
             else:
                 time.sleep(0.1)
@@ -95,12 +95,12 @@ class Tormentor:
             self.collect_answer()
             if status.state is State.RUNNING and status.pid and psutil.pid_exists(status.pid):
                 return True
-            if status.state.ended and self.ticket is None:
+            if status.state.ended and self.pending is None:
                 if status.state is State.FINISHED and not self.detour:
                     return False
                 self.tally[f"resumed when {status.state}"] += 1
                 finished = status.state is State.FINISHED
-                self.ticket = submit(self.run, Rollback(to=self.detour) if finished else Resume())
+                self.pending = submit(self.run, Rollback(to=self.detour) if finished else Resume())
             time.sleep(0.05)
         raise AssertionError(f"The run is stuck: {status}")
 
@@ -111,12 +111,12 @@ class Tormentor:
             sharing = not self.run.status().groups["adversary"].share_policy_params
             switch = Share(sharing=sharing, group="adversary")
             command = self.chance.choice([Checkpoint(), switch, switch])
-        self.ticket = submit(self.run, command)
+        self.pending = submit(self.run, command)
 
     def collect_answer(self):
-        if self.ticket is None or (answer := self.ticket.answer()) is None:
+        if self.pending is None or (answer := self.pending.answer()) is None:
             return
-        command, self.ticket = self.ticket.command, None
+        command, self.pending = self.pending.command, None
         self.tally[f"{command.name} {answer.kind}"] += 1
         if answer.kind == "applied" and isinstance(command, Rollback):
             self.detour = None
@@ -131,8 +131,8 @@ class Tormentor:
                 return
             time.sleep(0.05)
         self.collect_answer()
-        if status.state is State.LOST and self.ticket is None:
-            self.ticket = submit(self.run, Resume())
+        if status.state is State.LOST and self.pending is None:
+            self.pending = submit(self.run, Resume())
         time.sleep(self.chance.uniform(0.3, 1.5))
         before = self.tally["kills"]
         self.kill(with_supervisor_alone=False)
@@ -163,9 +163,9 @@ def soak(n_kills, n_iterations, seed, n_algorithms=4):
         algorithm = ALGORITHMS[tally["runs"] % n_algorithms]
         config = config_of(algorithm, n_iterations)
         if algorithm not in unbroken:
-            *_, _ = (run := launching.launch(config)).watch()
+            *_, _ = (run := launch(config)).watch()
             unbroken[algorithm] = outcome(run)
-        launching.await_start(run := launching.launch(config))
+        await_start(run := launch(config))
         tormentor = Tormentor(run, chance)
         tormentor.torment(min(n_kills - tally["kills"], math.ceil(n_kills / n_algorithms)))
         answered = Counter(event.command_id for event in run.events.read() if event.command_id)

@@ -4,20 +4,25 @@ import time
 from pathlib import Path
 from typing import Any
 
+from marltui.client.commands import carry_out, remove
+from marltui.client.fork import fork
+from marltui.client.jobs import score
+from marltui.client.launch import await_start
+from marltui.client.launch import launch as launch_run
+from marltui.client.preview import preview, replay_config, set_command
+from marltui.client.sweep import launch_sweep
 from marltui.config.compose import compose
 from marltui.config.sharing import Sharing, parse_sharing
 from marltui.config.sweep import expand
 from marltui.errors import MarltuiError, TimedOutError
 from marltui.runs import commands, home
 from marltui.runs.metrics import MetricReader
-from marltui.supervisor import forking, launching, planning, steering, sweeping
-from marltui.supervisor.scoring import score
 
 
 def launch(*overrides: str, config: str | Path | None = None, name: str | None = None) -> "Run":
     """Start a run, and return once it trains. It outlives this process."""
-    run = launching.launch(compose(overrides, Path(config) if config else None), name)
-    launching.await_start(run)
+    run = launch_run(compose(overrides, Path(config) if config else None), name)
+    await_start(run)
     return Run(run.path)
 
 
@@ -25,7 +30,7 @@ def sweep(
     *overrides: str, config: str | Path | None = None, name: str | None = None
 ) -> list["Run"]:
     """Queue a run for each combination, as `launch -m` does, and return them."""
-    _, runs = sweeping.launch_sweep(expand(overrides, Path(config) if config else None), name)
+    _, runs = launch_sweep(expand(overrides, Path(config) if config else None), name)
     return [Run(run.path) for run in runs]
 
 
@@ -52,7 +57,7 @@ class Run:
         return self._run.report()
 
     def config(self, *, replay: bool = False) -> dict[str, Any]:
-        return planning.replay_config(self._run)[0] if replay else self._run.config()
+        return replay_config(self._run)[0] if replay else self._run.config()
 
     def events(self) -> list[dict[str, Any]]:
         return [event.model_dump() for event in self._run.events.read()]
@@ -102,12 +107,12 @@ class Run:
         sharing = parse_sharing(sharing) if isinstance(sharing, str) else sharing
         command = commands.Share(sharing=sharing, group=group, merge=merge)
         if dry_run:
-            previews = planning.preview(self._run.status(), command)
+            previews = preview(self._run.status(), command)
             return {"groups": {name: each._asdict() for name, each in previews.items()}}
         return self._send(command)
 
     def set(self, *overrides: str, group: str | None = None) -> dict[str, Any]:
-        return self._send(planning.set_command(self._run, overrides, group))
+        return self._send(set_command(self._run, overrides, group))
 
     def freeze(self, group: str) -> dict[str, Any]:
         return self._send(commands.Freeze(group=group))
@@ -119,8 +124,8 @@ class Run:
         return self._send(commands.Rollback(to=None if to is None else str(to)))
 
     def fork(self, *overrides: str, at: str | int | None = None, name: str | None = None) -> "Run":
-        run = forking.fork(self._run, None if at is None else str(at), overrides, name)
-        launching.await_start(run)
+        run = fork(self._run, None if at is None else str(at), overrides, name)
+        await_start(run)
         return Run(run.path)
 
     def evaluate(
@@ -129,10 +134,10 @@ class Run:
         return score(self._run, None if at is None else str(at), episodes, seed)
 
     def remove(self) -> None:
-        steering.remove([self._run])
+        remove([self._run])
 
     def _send(self, command: commands.Command) -> dict[str, Any]:
-        answer = steering.carry_out(self._run, command)
+        answer = carry_out(self._run, command)
         if answer.kind == "refused":
             raise MarltuiError(f"{self.id} refused {answer.message}")
         return answer.model_dump()

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from svg import to_svg
 
+from marltui.client.commands import carry_out
+from marltui.client.launch import launch
+from marltui.client.sweep import launch_sweep
 from marltui.config.compose import compose
 from marltui.config.sweep import expand
 from marltui.runs.commands import Checkpoint, Kill, Pause, Resume, Share
 from marltui.runs.home import all_runs, find_run, home
-from marltui.supervisor import launching
-from marltui.supervisor.steering import carry_out
-from marltui.supervisor.sweeping import launch_sweep
 from marltui.tui.app import Dashboard
 
 HERE = Path(__file__).parent
@@ -83,20 +83,20 @@ def train_until(run, iteration):
 def make_runs():
     """Two at a time. The one that is shown most is left paused."""
     one_thread = ["experiment.threads=1"]
-    main = launching.launch(compose(["experiment.max_n_iters=100", *one_thread]), "calm-otter")
+    main = launch(compose(["experiment.max_n_iters=100", *one_thread]), "calm-otter")
     orchard = compose([*ORCHARD, *one_thread], HERE.parent / "examples" / "orchard.yaml")
-    launching.launch(orchard, "orchard")
+    launch(orchard, "orchard")
     train_until(main, 20)
     carry_out(main, Share(sharing=False, group="adversary"))
     for name, changed in (("bold-heron", "experiment.lr=3e-5"), ("keen-vole", "algorithm=ippo")):
-        other = launching.launch(compose([changed, "experiment.max_n_iters=40", *one_thread]), name)
+        other = launch(compose([changed, "experiment.max_n_iters=40", *one_thread]), name)
         if name == "bold-heron":
             train_until(main, 40)
             carry_out(main, Checkpoint())
             carry_out(main, Pause())
     train_until(other, 40)
     frozen = ["task=vmas/navigation", "experiment.lr=1e-9", "experiment.max_n_iters=50"]
-    train_until(sick := launching.launch(compose([*frozen, *one_thread]), "tidy-newt"), 10)
+    train_until(sick := launch(compose([*frozen, *one_thread]), "tidy-newt"), 10)
     carry_out(sick, Pause())
     for run in launch_sweep(expand([*STUDY, *one_thread]), "study")[1]:
         train_until(run, 20)

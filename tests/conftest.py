@@ -2,11 +2,11 @@ import os
 
 import pytest
 
+from marltui.client.launch import await_start, launch
+from marltui.client.pending import PendingCommand
 from marltui.config.compose import compose
 from marltui.runs.commands import Kill
 from marltui.runs.home import all_runs
-from marltui.runs.ticket import Ticket
-from marltui.supervisor import launching
 from tests.support import TINY, wait_for
 
 # Set on import, since these libraries read them on theirs. No test may try the network.
@@ -26,7 +26,7 @@ def home(tmp_path, monkeypatch):
     yield tmp_path / "runs"
     for run in all_runs():
         if run.status().pid and run.lifecycle().host != "node-1":
-            Ticket(run, Kill()).wait()
+            PendingCommand(run, Kill()).wait()
 
 
 @pytest.fixture
@@ -34,8 +34,8 @@ def start_run():
     """Launch a tiny run, and return it once it has finished `iterations`."""
 
     def start(*overrides, iterations=1, name="tiny"):
-        run = launching.launch(compose([*TINY, *overrides]), name)
-        launching.await_start(run)
+        run = launch(compose([*TINY, *overrides]), name)
+        await_start(run)
         wait_for(lambda: run.status().iteration >= iterations or run.status().state.ended)
         return run
 

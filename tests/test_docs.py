@@ -21,12 +21,12 @@ import typer
 
 import marltui
 from marltui.cli.app import app
+from marltui.client.commands import carry_out
 from marltui.config.compose import compose
 from marltui.config.sweep import expand
 from marltui.runs.commands import Pause
 from marltui.runs.home import all_runs
 from marltui.runs.records import State
-from marltui.supervisor.steering import carry_out
 from tests.support import EXAMPLES, SMALL_BATCHES, TINY
 
 ROOT = EXAMPLES.parent
@@ -35,7 +35,7 @@ FIRST = [ROOT / "README.md", ROOT / "docs" / "first-run.md"]
 PAGES = [*FIRST, *(page for page in sorted(ROOT.glob("docs/*.md")) if page not in FIRST)]
 
 ONLY_PARSED = {
-    r"launcher=slurm": "needs a cluster; tests/supervisor/test_slurm.py has one",
+    r"launcher=slurm": "needs a cluster; tests/launchers/test_slurm.py has one",
     r"marltui setup": "downloads",
     r"marltui attach": "needs a terminal; tests/tui/test_terminal.py has one",
     r"orchard.yaml experiment.train_device=auto": "takes a large machine; a small one follows it",

@@ -7,10 +7,10 @@ import typer
 from marltui.cli.arguments import JsonOption, RunArgument, RunOrSweepArgument
 from marltui.cli.control import send
 from marltui.cli.output import print_json, say
+from marltui.client.preview import preview, replay_config, set_command
 from marltui.config.sharing import check_merge, parse_sharing
 from marltui.runs.commands import Freeze, Rollback, Share
 from marltui.runs.home import find_run, find_runs
-from marltui.supervisor import planning
 
 GroupOption = Annotated[str, typer.Option(metavar="G")]
 AnyGroupOption = Annotated[str | None, typer.Option(metavar="G", help="Without it, all groups.")]
@@ -43,7 +43,7 @@ def share(
     if not dry_run:
         send(reference, command, as_json)
         return
-    previews = planning.preview(find_run(reference).status(), command)
+    previews = preview(find_run(reference).status(), command)
     if as_json:
         print_json({"groups": {name: each._asdict() for name, each in previews.items()}})
     else:
@@ -64,7 +64,7 @@ def set_values(
       marltui set study algorithm.entropy_coef=0.01
     """
     # The same for each, but a sweep's configs differ, and a queued run can't refuse in time.
-    commands = [planning.set_command(run, overrides, group) for run in find_runs([reference])]
+    commands = [set_command(run, overrides, group) for run in find_runs([reference])]
     send(reference, commands[0], as_json)
 
 
@@ -123,7 +123,7 @@ def config(
     import yaml
 
     run = find_run(reference)
-    values, left_out = planning.replay_config(run) if replay else (run.config(), [])
+    values, left_out = replay_config(run) if replay else (run.config(), [])
     if left_out:
         say(f"A schedule can't set {', '.join(left_out)}, as a resume or fork did here.")
     print_json(values) if as_json else print(yaml.safe_dump(values, sort_keys=False), end="")

@@ -111,7 +111,7 @@ def crossplay(
       marltui crossplay last
       marltui crossplay tag@10 tag@100
     """
-    from marltui.supervisor import crossplay as games
+    from marltui.client import crossplay as games
 
     entries = [entry for reference in references for entry in _entries(reference)]
     # A sweep's runs may be queued yet, or have failed at the start.

@@ -9,14 +9,13 @@ import typer
 from marltui import formatting
 from marltui.cli.arguments import JsonOption, OverridesArgument, RunOrSweepArgument
 from marltui.cli.output import print_json, say
+from marltui.client.commands import broadcast, carry_out, remove, require_removable
 from marltui.errors import MarltuiError
 from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
 from marltui.runs.events import Event
 from marltui.runs.home import find_runs, find_sweep
 from marltui.runs.run import Run
 from marltui.runs.status import tally
-from marltui.supervisor.broadcasting import broadcast
-from marltui.supervisor.steering import carry_out, remove, require_removable
 
 
 def pause(

@@ -59,10 +59,10 @@ def plan(
     Example:
       marltui plan task=vmas/navigation experiment.share_policy_params=false
     """
+    from marltui.client import jobs
     from marltui.config.compose import compose
-    from marltui.supervisor import forecasting
 
-    made = forecasting.plan(compose(overrides or [], config))
+    made = jobs.plan(compose(overrides or [], config))
     if as_json:
         print_json(made.model_dump())
         return

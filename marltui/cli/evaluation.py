@@ -3,8 +3,8 @@
 from marltui import formatting
 from marltui.cli.arguments import AtOption, EpisodesOption, JsonOption, RunArgument, SeedOption
 from marltui.cli.output import print_json, print_table
+from marltui.client.jobs import score
 from marltui.runs.home import find_run
-from marltui.supervisor.scoring import score
 
 
 def evaluate(

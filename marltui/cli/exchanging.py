@@ -75,11 +75,11 @@ def export(
       marltui export last --out policy.pt2
       marltui export tag --agent adversary_0 --at 50 --out hunter.onnx
     """
-    from marltui.supervisor import exporting
+    from marltui.client import jobs
 
     run = find_run(reference)
     check_destination(out, "--out")
-    about = exporting.export(run, at, group, agent, out)
+    about = jobs.export(run, at, group, agent, out)
     if as_json:
         print_json(about)
         return

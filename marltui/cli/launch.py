@@ -50,10 +50,10 @@ def launch(
         _start_sweep(overrides or [], config, name, _manner(detach, wait, as_json), as_json)
         return
     # Imported here, so that the other commands don't wait for Hydra.
+    from marltui.client.launch import launch as launch_run
     from marltui.config.compose import compose
-    from marltui.supervisor import launching
 
-    _start(lambda: launching.launch(compose(overrides or [], config), name), detach, wait, as_json)
+    _start(lambda: launch_run(compose(overrides or [], config), name), detach, wait, as_json)
 
 
 def fork(
@@ -71,11 +71,9 @@ def fork(
     Example:
       marltui fork last --at 40 experiment.lr=1e-4 --name slower
     """
-    from marltui.supervisor import forking
+    from marltui.client.fork import fork as fork_run
 
-    _start(
-        lambda: forking.fork(find_run(reference), at, overrides or [], name), detach, wait, as_json
-    )
+    _start(lambda: fork_run(find_run(reference), at, overrides or [], name), detach, wait, as_json)
 
 
 def _manner(detach: bool, wait: bool, as_json: bool) -> Manner:
@@ -87,8 +85,8 @@ def _manner(detach: bool, wait: bool, as_json: bool) -> Manner:
 def _start_sweep(
     overrides: list[str], file: Path | None, name: str | None, manner: Manner, as_json: bool
 ) -> None:
+    from marltui.client.sweep import launch_sweep
     from marltui.config.sweep import expand
-    from marltui.supervisor.sweeping import launch_sweep
 
     variants = expand(overrides, file)
     count = formatting.counted(len(variants), "run")
@@ -118,7 +116,7 @@ def _say_notices(run: Run) -> None:
 
 
 def _start(make_run: Callable[[], Run], detach: bool, wait: bool, as_json: bool) -> None:
-    from marltui.supervisor import launching
+    from marltui.client.launch import await_start
 
     manner = _manner(detach, wait, as_json)
     run = make_run()
@@ -127,7 +125,7 @@ def _start(make_run: Callable[[], Run], detach: bool, wait: bool, as_json: bool)
             say(f"Submitted {run.id} as Slurm job {job}.")
         elif sys.stderr.isatty():
             say(f"Starting {run.id}: loading torch, then building the env and the networks.")
-        launching.await_start(run)
+        await_start(run)
         _say_notices(run)
         if manner == "detach":
             print_json(run.report()) if as_json else print(run.id)

@@ -24,7 +24,7 @@ def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
         lifeline.beat()
         return lifeline.reason_to_stop()
 
-    run.hold.end()
+    run.disk_full.end()
     reporter = Reporter(run, DiskGuard(run, while_held), lifeline.give_way_to_a_successor)
     try:
         with without_collections():  # in here, so that a broken torch is reported too

@@ -138,7 +138,7 @@ class Replay:
             self.added += count
 
     def _reserve(self, n_rows: int) -> None:
-        """Room for the whole run at once if that can be had, since growing holds two copies."""
+        """Capacity for the whole run at once if that can be had, since growing holds two copies."""
         if n_rows <= (present := len(self._priority)):
             return
         share = min(self._run_frames / self._experiment.off_policy_memory_size, 1)

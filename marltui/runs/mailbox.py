@@ -14,7 +14,7 @@ from marltui.runs.files import DamagedFileError, Record, read_from, read_record,
 _ID = re.compile(r"\d+-[0-9a-f]+")
 
 
-class Letter(Record):
+class CommandRequest(Record):
     id: str
     command: Command
 
@@ -31,57 +31,57 @@ class Mailbox:
         self._folder.mkdir(exist_ok=True)
         self._bell.touch()
 
-    def send(self, command: Command) -> Letter:
-        letter = Letter(id=f"{time.time_ns()}-{secrets.token_hex(3)}", command=command)
-        write_record(self._path(letter.id), letter)
+    def send(self, command: Command) -> CommandRequest:
+        request = CommandRequest(id=f"{time.time_ns()}-{secrets.token_hex(3)}", command=command)
+        write_record(self._path(request.id), request)
         with suppress(OSError):  # the command is sent, and would be found a little later
-            self._bell.write_text(letter.id)
-        return letter
+            self._bell.write_text(request.id)
+        return request
 
-    def pending(self) -> list[Letter]:
+    def pending(self) -> list[CommandRequest]:
         """Oldest first. A file that holds no known command is passed over."""
         names = {path.stem for path in self._folder.glob("*.json")}
         names.add(read_from(self._bell, 0).decode(errors="replace"))
-        letters = []
+        requests = []
         for name in sorted(filter(_ID.fullmatch, names)):
             try:
-                letter = read_record(self._path(name), Letter)
+                request = read_record(self._path(name), CommandRequest)
             except DamagedFileError:
                 continue
-            if letter is not None and letter.id == name:
-                letters.append(letter)
-        return letters
+            if request is not None and request.id == name:
+                requests.append(request)
+        return requests
 
     def answer(
         self,
-        letter: Letter,
+        request: CommandRequest,
         iteration: int,
         message: str,
         *,
         applied: bool,
         details: dict[str, Any] | None = None,
     ) -> None:
-        event = answer_to(letter, iteration, message, applied=applied)
+        event = answer_to(request, iteration, message, applied=applied)
         event.details = details
         self._events.append(event)
-        self.withdraw(letter)
+        self.withdraw(request)
 
     def refuse_all(self, iteration: int, reason: str) -> None:
-        for letter in self.pending():
-            self.answer(letter, iteration, reason, applied=False)
+        for request in self.pending():
+            self.answer(request, iteration, reason, applied=False)
 
-    def withdraw(self, letter: Letter) -> None:
-        self._path(letter.id).unlink(missing_ok=True)
+    def withdraw(self, request: CommandRequest) -> None:
+        self._path(request.id).unlink(missing_ok=True)
 
-    def _path(self, letter_id: str) -> Path:
-        return self._folder / f"{letter_id}.json"
+    def _path(self, request_id: str) -> Path:
+        return self._folder / f"{request_id}.json"
 
 
-def answer_to(letter: Letter, iteration: int, message: str, *, applied: bool) -> Event:
+def answer_to(request: CommandRequest, iteration: int, message: str, *, applied: bool) -> Event:
     return Event(
         iteration=iteration,
         kind="applied" if applied else "refused",
-        message=f"{letter.command}: {message}",
-        command_id=letter.id,
-        command=letter.command.model_dump(),
+        message=f"{request.command}: {message}",
+        command_id=request.id,
+        command=request.command.model_dump(),
     )

@@ -11,16 +11,16 @@ import yaml
 
 from marltui.errors import MarltuiError, one_line
 from marltui.runs.checkpoints import CheckpointStore, SavedCheckpoint, best_of
+from marltui.runs.disk_full import DiskFull, DiskFullNotice
 from marltui.runs.events import EventLog
 from marltui.runs.files import DamagedFileError, read_record, write_record, write_whole
-from marltui.runs.hold import Held, Hold
 from marltui.runs.lock import is_locked, take_lock
 from marltui.runs.mailbox import Mailbox
 from marltui.runs.provenance import Provenance
 from marltui.runs.queue import Queue
 from marltui.runs.records import FORMAT_VERSION, Lifecycle, Manifest, Progress, State, Versioned
-from marltui.runs.scheduler import job_standing
-from marltui.runs.status import Standing, Status, is_alive, state_of
+from marltui.runs.scheduler import job_waiting
+from marltui.runs.status import Status, Waiting, is_alive, state_of
 
 MANIFEST = "run.json"
 POLL_SECONDS = 0.1
@@ -47,7 +47,7 @@ class Run:
         self.events = EventLog(self.path / "events.jsonl")
         self.mailbox = Mailbox(self.path / "commands", self.events)
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
-        self.hold = Hold(self.path)
+        self.disk_full = DiskFullNotice(self.path)
         self.provenance_path = self.path / "provenance.json"
 
     def manifest(self) -> Manifest:
@@ -133,16 +133,16 @@ class Run:
         # Looked at on both sides of the read, as the run may start or end in between.
         was_locked = is_locked(self.lock_path)
         lifecycle, progress = self.lifecycle(), self.progress()
-        held = Held() if lifecycle.ending else self.hold.read()
-        alive = is_alive(lifecycle, was_locked or is_locked(self.lock_path), held)
-        standing = self._standing(manifest, lifecycle, alive)
-        in_queue = standing is not None and standing.waits
-        if standing is not None and not in_queue and self.lifecycle() != lifecycle:
+        disk_full = DiskFull() if lifecycle.ending else self.disk_full.read()
+        alive = is_alive(lifecycle, was_locked or is_locked(self.lock_path), disk_full)
+        waiting = self._waiting(manifest, lifecycle, alive)
+        in_queue = waiting is not None and waiting.waits
+        if waiting is not None and not in_queue and self.lifecycle() != lifecycle:
             return self._read_status()  # it left the queue by starting
-        state, error = state_of(lifecycle, progress, alive, held, standing)
+        state, error = state_of(lifecycle, progress, alive, disk_full, waiting)
         activity = None if state.ended else progress.activity
-        if standing is not None and in_queue:
-            activity = "held in the queue" if lifecycle.held else standing.words
+        if waiting is not None and in_queue:
+            activity = "held in the queue" if lifecycle.held else waiting.words
         return Status(
             id=self.id,
             state=state,
@@ -171,14 +171,14 @@ class Run:
             in_queue=in_queue,
         )
 
-    def _standing(self, manifest: Manifest, lifecycle: Lifecycle, alive: bool) -> Standing | None:
+    def _waiting(self, manifest: Manifest, lifecycle: Lifecycle, alive: bool) -> Waiting | None:
         if lifecycle.ending or (alive and not lifecycle.queued):
             return None
         if lifecycle.job:  # Slurm may have killed it, only to requeue it
-            return job_standing(self.path, lifecycle)
+            return job_waiting(self.path, lifecycle)
         if lifecycle.queued:
             queue = Queue(self.path.parent, self.sweep(manifest) or "", lifecycle.host)
-            return queue.standing(lifecycle)
+            return queue.waiting(lifecycle)
         return None
 
     def sweep(self, manifest: Manifest | None = None) -> str | None:

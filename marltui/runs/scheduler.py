@@ -14,7 +14,7 @@ from threading import Lock
 from marltui.errors import MarltuiError
 from marltui.runs.files import Record, read_record, write_record
 from marltui.runs.records import Lifecycle
-from marltui.runs.status import Standing
+from marltui.runs.status import Waiting
 
 LISTING_SECONDS = 20
 # Just after a submission or a requeue, a listing may not show it yet, and is renewed sooner.
@@ -60,21 +60,21 @@ def slurm(*command: str) -> str:
     return done.stdout
 
 
-def job_standing(run_folder: Path, lifecycle: Lifecycle) -> Standing:
+def job_waiting(run_folder: Path, lifecycle: Lifecycle) -> Waiting:
     """For a run that has a job, and no supervisor."""
     settled, job = lifecycle.heartbeat + SETTLING_SECONDS, f"Slurm job {lifecycle.job}"
     listing = _listing(run_folder, settled)
     if listing.error:
-        return Standing(lifecycle.queued, f"{job} can't be looked up. {listing.error}")
+        return Waiting(lifecycle.queued, f"{job} can't be looked up. {listing.error}")
     state, reason = listing.jobs.get(lifecycle.job or "", (None, "None"))
     if state is None or state in _OVER:
         if listing.time < settled:
-            return Standing(True, None)
-        return Standing(False, f"{job} ended as {state}." if state else f"{job} is gone.")
+            return Waiting(True, None)
+        return Waiting(False, f"{job} ended as {state}." if state else f"{job} is gone.")
     about_to_start = state == "RUNNING" or (state, reason) == ("PENDING", "None")
     if about_to_start or listing.time < lifecycle.heartbeat:
-        return Standing(True, None)
-    return Standing(True, f"{job} is {state.lower()}" + f": {reason}" * (reason != "None"))
+        return Waiting(True, None)
+    return Waiting(True, f"{job} is {state.lower()}" + f": {reason}" * (reason != "None"))
 
 
 def _listing(run_folder: Path, settled: float) -> Listing:

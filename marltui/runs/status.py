@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from marltui import formatting
 from marltui.runs.changes import Change
+from marltui.runs.disk_full import DiskFull
 from marltui.runs.files import Record
 from marltui.runs.findings import Finding
 from marltui.runs.forecast import Forecast
-from marltui.runs.hold import Held
 from marltui.runs.records import GroupProgress, Lifecycle, Machine, Progress, State
 
 HEARTBEAT_SECONDS = 10
@@ -76,7 +76,7 @@ class Status(Record):
         )
 
 
-class Standing(NamedTuple):
+class Waiting(NamedTuple):
     """Of a run that has no supervisor, in a sweep's queue or in Slurm's."""
 
     waits: bool
@@ -96,32 +96,36 @@ def boot_id() -> str | None:
         return None
 
 
-def is_alive(lifecycle: Lifecycle, locked: bool | None, held: Held) -> bool:
+def is_alive(lifecycle: Lifecycle, locked: bool | None, disk_full: DiskFull) -> bool:
     """The lock decides on the run's own host. Elsewhere it may not show, so the heartbeat does."""
     if locked or (locked is not None and lifecycle.host == socket.gethostname()):
         return locked
-    return time.time() - max(lifecycle.heartbeat, held.time) < SILENCE_SECONDS
+    return time.time() - max(lifecycle.heartbeat, disk_full.time) < SILENCE_SECONDS
 
 
 def state_of(
-    lifecycle: Lifecycle, progress: Progress, alive: bool, held: Held, standing: Standing | None
+    lifecycle: Lifecycle,
+    progress: Progress,
+    alive: bool,
+    disk_full: DiskFull,
+    waiting: Waiting | None,
 ) -> tuple[State, str | None]:
     """The state, and the error that goes with it."""
-    if standing is not None and standing.waits:
+    if waiting is not None and waiting.waits:
         return (State.PAUSED if lifecycle.held else State.QUEUED), None
-    if standing is not None and lifecycle.queued:
-        return State.LOST, standing.words
+    if waiting is not None and lifecycle.queued:
+        return State.LOST, waiting.words
     reported = progress.attempt == lifecycle.attempt
     ending = lifecycle.ending
     if ending is None and not alive:
         ending = progress.ending if reported else None
         if ending is None or not ending.state.ended:
-            more = f" {standing.words}" if standing else ""
+            more = f" {waiting.words}" if waiting else ""
             return State.LOST, _how_it_was_lost(lifecycle) + more
     if ending is not None:
         return ending.state, ending.error
-    if held.reason:
-        return State.PAUSED, held.reason
+    if disk_full.reason:
+        return State.PAUSED, disk_full.reason
     if lifecycle.stalled:
         return State.STALLED, lifecycle.stalled
     training = reported and progress.ready and progress.ending is None

@@ -1,1 +1,1 @@
-"""The small detached process that looks after one run, and the ways to start it."""
+"""The small detached process that looks after one run."""

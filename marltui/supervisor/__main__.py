@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from marltui.runs.run import Run
-from marltui.supervisor.watch import Supervisor
+from marltui.supervisor.supervisor import Supervisor
 
 if __name__ == "__main__":
     # The parent returns to the launcher, so the supervisor is in no viewer's process tree.

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from marltui import formatting
 from marltui.hardware.cgroup import oom_kills
+from marltui.processes import spawn
 from marltui.runs.files import LineTail, size_of
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
-from marltui.supervisor.processes import start_learner
 
 
 class Attempt:
@@ -80,3 +80,11 @@ class Attempt:
     def _kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+
+
+def start_learner(run: Run, lock: int, pulse: int) -> subprocess.Popen[bytes]:
+    # glibc's cache of small blocks leaves slivers between large aligned ones, which then can't be
+    # used again: over a GiB in a long iteration of PPO. Only a new process can turn it off.
+    tunables = filter(None, ["glibc.malloc.tcache_count=0", os.environ.get("GLIBC_TUNABLES")])
+    variables = {"GLIBC_TUNABLES": ":".join(tunables)}
+    return spawn(run.path, run.log_path, "marltui.learner", [lock, pulse], os.getpid(), **variables)

@@ -83,19 +83,19 @@ def _compose(typed: Draft) -> "Config":
 
 
 def _plan(config: "Config") -> Plan:
-    from marltui.supervisor.forecasting import plan
+    from marltui.client.jobs import plan
 
     return plan(config)
 
 
-def launch(typed: Draft) -> Run:
-    from marltui.supervisor import launching
+def launch_draft(typed: Draft) -> Run:
+    from marltui.client.launch import launch
 
-    return launching.launch(_compose(typed), typed.name or None)
+    return launch(_compose(typed), typed.name or None)
 
 
 def started(run: Run) -> Run:
-    from marltui.supervisor import launching
+    from marltui.client.launch import await_start
 
-    launching.await_start(run)
+    await_start(run)
     return run

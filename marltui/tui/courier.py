@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from marltui.client.commands import submit
+from marltui.client.pending import PendingCommand
 from marltui.runs.commands import Command, Kill
 from marltui.runs.run import POLL_SECONDS, Run
-from marltui.runs.ticket import Ticket
-from marltui.supervisor.steering import submit
 from marltui.tui.frame import Outcome
 from marltui.tui.session import Session
 from marltui.tui.threads import or_why_not
@@ -27,16 +27,16 @@ class Courier:
         self._session.start(self._report, runs, sent, subject)
 
     def fork(self, parent: Run, at: str, overrides: list[str]) -> None:
-        def fork() -> Run:
-            from marltui.supervisor import forking  # brings Hydra, which is slow to import
+        def start() -> Run:
+            from marltui.client.fork import fork  # brings Hydra, which is slow to import
 
-            return forking.fork(parent, at, overrides, name=None)
+            return fork(parent, at, overrides, name=None)
 
         self._session.tell("pending", f"fork, of {parent.id} at {at}")
-        forking = self._session.errand(or_why_not(fork))
+        forking = self._session.errand(or_why_not(start))
         self._session.start(self._open_fork, forking, self._session.presses)
 
-    async def _hand_over(self, run: Run, order: Order, subject: str) -> Ticket | str:
+    async def _hand_over(self, run: Run, order: Order, subject: str) -> PendingCommand | str:
         # A run's commands keep the order of their keys, but a kill waits for none that hangs.
         async with asyncio.Lock() if isinstance(order, Kill) else self._turns[run.path]:
             command = await or_why_not(order, run) if callable(order) else order
@@ -46,7 +46,7 @@ class Courier:
             return await or_why_not(submit, run, command)
 
     async def _report(
-        self, runs: Sequence[Run], sent: Sequence[Awaitable[Ticket | str]], subject: str
+        self, runs: Sequence[Run], sent: Sequence[Awaitable[PendingCommand | str]], subject: str
     ) -> None:
         answers = await asyncio.gather(*map(_answer, sent))
         refusals = [
@@ -72,10 +72,10 @@ class Courier:
             self._session.tell("applied", f"fork: this is {child.id}")
 
 
-async def _answer(sent: Awaitable[Ticket | str]) -> Outcome:
-    if isinstance(ticket := await sent, str):
-        return Outcome("refused", ticket)
-    while (event := await or_why_not(ticket.answer)) is None:
+async def _answer(sent: Awaitable[PendingCommand | str]) -> Outcome:
+    if isinstance(pending := await sent, str):
+        return Outcome("refused", pending)
+    while (event := await or_why_not(pending.answer)) is None:
         await asyncio.sleep(POLL_SECONDS)
     return (
         Outcome("refused", event) if isinstance(event, str) else Outcome(event.kind, event.message)

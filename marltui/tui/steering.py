@@ -5,13 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from marltui.client.commands import bears_on, pause_or_resume
 from marltui.errors import MarltuiError
 from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Pause, Resume, Set, Stop
 from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
-from marltui.supervisor.broadcasting import bears_on
-from marltui.supervisor.steering import pause_or_resume
 from marltui.tui.courier import Courier, Order
 from marltui.tui.dialogs.base import Confirmation
 from marltui.tui.session import Session

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from marltui.client.commands import carry_out
 from marltui.config.compose import compose
 from marltui.errors import MarltuiError, UsageError
 from marltui.runs.commands import Checkpoint, Stop
-from marltui.supervisor.steering import carry_out
 from tests.learner.support import iterate, make_trainer
 from tests.support import game, marltui, stored_run
 

@@ -9,7 +9,7 @@ import pytest
 
 from marltui.cli.app import app
 from marltui.cli.completion import complete
-from tests.supervisor.queue.support import queued_sweep
+from tests.launchers.support import queued_sweep
 from tests.support import marltui, stored_run
 from tests.tui.terminal import Terminal
 

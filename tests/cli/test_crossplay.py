@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 import torch
 
+from marltui.client.crossplay import players_of
 from marltui.runs.metrics import MetricWriter
-from marltui.supervisor.crossplay import players_of
 from tests.learner.support import make_trainer
 from tests.reports.support import checkpointed
 from tests.support import marltui, marltui_json, stored_run

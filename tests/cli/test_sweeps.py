@@ -5,14 +5,14 @@ import psutil
 import pytest
 
 from marltui import api
+from marltui.client.commands import broadcast
 from marltui.config.sweep import expand
 from marltui.errors import UsageError
 from marltui.hardware.cores import allowed_cores
+from marltui.launchers.local import claims
 from marltui.runs.commands import Kill
 from marltui.runs.home import all_runs, find_run, find_runs, make_run_folder, make_sweep_folders
-from marltui.supervisor.broadcasting import broadcast
-from marltui.supervisor.queue import sizing
-from tests.supervisor.queue.support import queued_sweep, states
+from tests.launchers.support import queued_sweep, states
 from tests.support import TINY, game, marltui, marltui_json, stored_run, wait_for
 
 
@@ -24,7 +24,7 @@ def _leave_none_queued(home):
 
 def dispatchers(home):
     commands = ((each, each.info["cmdline"] or []) for each in psutil.process_iter(["cmdline"]))
-    return [each for each, words in commands if {"marltui.supervisor.queue", str(home)} < {*words}]
+    return [each for each, words in commands if {"marltui.launchers.local", str(home)} < {*words}]
 
 
 def most_at_once(runs):
@@ -99,9 +99,9 @@ def test_one_config_is_planned_for_all_that_build_the_same(monkeypatch):
         sizes = [{"machine": machine | {"threads": n}, "memory": None} for n in range(len(given))]
         return {"sizes": sizes, "fault": None}
 
-    monkeypatch.setattr(sizing, "ask", ask)
+    monkeypatch.setattr(claims, "ask", ask)
     variants = expand(["model.num_cells=[8],[9]", "seed=0,1", "experiment.lr=0.1,0.2"])
-    assert [size.machine.threads for size in sizing.sizes_of(variants)] == [0] * 4 + [1] * 4
+    assert [size.machine.threads for size in claims.sizes_of(variants)] == [0] * 4 + [1] * 4
 
 
 def test_queued_runs_are_paused_stopped_and_removed_without_ever_starting(home):

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from marltui.cli.tasks import tasks
+from marltui.client.launch import launch
 from marltui.config import extras
 from marltui.config.compose import compose
 from marltui.errors import UsageError
-from marltui.supervisor.launching import launch
 
 
 @pytest.fixture

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
+from marltui.supervisor.readings import ReadingsRecorder
 
 from marltui.hardware import gpus
 from marltui.hardware.gpus import GpuMemory, read_gpus
 from marltui.hardware.readings import Sensor, recorded_readings
 from marltui.runs.records import Machine, State
 from marltui.runs.status import Status
-from marltui.supervisor.readings import ReadingsRecorder
 from tests.hardware.stand_in import GIB, install_gpu
 from tests.support import stored_run
 

@@ -10,8 +10,8 @@ from marltui.reports.comparison import compare
 from marltui.runs.changes import Change
 from marltui.runs.commands import Freeze, Resume, Set
 from marltui.runs.records import State
+from tests.launchers.support import queued_sweep
 from tests.reports.support import scored_run, scored_sweep, seeds
-from tests.supervisor.queue.support import queued_sweep
 from tests.support import marltui, marltui_json
 
 

@@ -1,8 +1,8 @@
 from pathlib import Path
 
+from marltui.client.pending import PendingCommand
 from marltui.runs.commands import Checkpoint, Pause, Share
 from marltui.runs.events import Event
-from marltui.runs.ticket import Ticket
 from tests.support import stored_run
 
 
@@ -22,14 +22,14 @@ def test_commands_wait_in_order_until_they_are_answered():
 
 def test_a_command_is_found_while_the_folders_listing_is_stale(monkeypatch):
     run = stored_run("a")
-    letter = run.mailbox.send(Pause())
+    request = run.mailbox.send(Pause())
     monkeypatch.setattr(Path, "glob", lambda *_: [])
-    assert run.mailbox.pending() == [letter]
+    assert run.mailbox.pending() == [request]
 
 
 def test_a_command_that_a_run_ended_before_is_refused_and_withdrawn():
     run = stored_run("a")
-    answer = Ticket(run, Checkpoint()).wait()
+    answer = PendingCommand(run, Checkpoint()).wait()
     assert (answer.kind, answer.message) == ("refused", "checkpoint: the run is finished")
     assert run.mailbox.pending() == []
 

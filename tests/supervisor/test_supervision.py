@@ -6,12 +6,13 @@ import psutil
 import pytest
 
 from benchmarks.soak import soak
+from marltui.client.commands import carry_out, submit
+from marltui.launchers.local import start
 from marltui.runs.commands import Checkpoint, Freeze, Kill, Pause, Resume, Stop
 from marltui.runs.metrics import MetricReader
 from marltui.runs.records import Progress, State
-from marltui.supervisor import attempt, logout
-from marltui.supervisor.restarts import Restarts
-from marltui.supervisor.steering import carry_out, submit
+from marltui.supervisor import attempt
+from marltui.supervisor.supervisor import Restarts
 from tests.support import game, marltui, stored_run, wait_for
 
 
@@ -234,4 +235,4 @@ def test_whether_logout_would_end_a_run(tmp_path, settings, extra, scope, ends):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert logout.ends_at_logout(tmp_path, user="ada") == ends
+    assert start.ends_at_logout(tmp_path, user="ada") == ends

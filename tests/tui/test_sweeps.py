@@ -3,7 +3,7 @@
 import sys
 
 from marltui.runs.records import Ending, State
-from tests.supervisor.queue.support import queued_sweep, states
+from tests.launchers.support import queued_sweep, states
 from tests.support import stored_run, until
 from tests.tui.support import after, dashboard, press, see
 

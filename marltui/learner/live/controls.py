@@ -6,7 +6,7 @@ from typing import Protocol
 
 from marltui.learner.live.reporter import Reporter
 from marltui.runs.commands import Kill, Pause, Resume
-from marltui.runs.mailbox import Letter, Mailbox
+from marltui.runs.mailbox import CommandRequest, Mailbox
 
 POLL_SECONDS = 0.1
 
@@ -22,7 +22,7 @@ class Tie(Protocol):
 class Controls:
     def __init__(self, mailbox: Mailbox, reporter: Reporter, lifeline: Tie) -> None:
         self._mailbox, self._reporter, self._lifeline = mailbox, reporter, lifeline
-        self._deferred: list[Letter] = []
+        self._deferred: list[CommandRequest] = []
         self._next_poll = 0.0
         self._seconds_held = 0.0
 
@@ -38,7 +38,7 @@ class Controls:
         if time.monotonic() >= self._next_poll:
             self._hold_while_idle()
 
-    def between_iterations(self) -> Iterator[Letter]:
+    def between_iterations(self) -> Iterator[CommandRequest]:
         """The commands to apply now. During a pause, keeps waiting for more."""
         self._hold_while_idle()
         while self._deferred:
@@ -59,25 +59,25 @@ class Controls:
     def _poll(self) -> None:
         self._next_poll = time.monotonic() + POLL_SECONDS
         self._lifeline.beat()
-        for letter in self._mailbox.pending():
-            match letter.command:
+        for request in self._mailbox.pending():
+            match request.command:
                 case Pause() | Resume() if self._releasing:
                     pass  # for the supervisor, once this learner has gone
                 case Resume(overrides=[_, *_]):
                     reason = "overrides need a new learner. Stop the run, then resume it"
-                    self._reporter.answer(letter, reason, applied=False)
+                    self._reporter.answer(request, reason, applied=False)
                 case Pause(release=False) | Resume():
-                    self._set_paused(letter, isinstance(letter.command, Pause))
+                    self._set_paused(request, isinstance(request.command, Pause))
                 case Kill():
                     self._lifeline.end_if_orphaned()  # else it is the supervisor's job
-                case _ if letter not in self._deferred:
-                    self._deferred.append(letter)
+                case _ if request not in self._deferred:
+                    self._deferred.append(request)
 
     @property
     def _releasing(self) -> bool:
-        return any(isinstance(letter.command, Pause) for letter in self._deferred)
+        return any(isinstance(request.command, Pause) for request in self._deferred)
 
-    def _set_paused(self, letter: Letter, paused: bool) -> None:
+    def _set_paused(self, request: CommandRequest, paused: bool) -> None:
         already = "already " if paused == self._reporter.progress.paused else ""
         self._reporter.publish(paused=paused)
-        self._reporter.answer(letter, already + ("paused" if paused else "running"))
+        self._reporter.answer(request, already + ("paused" if paused else "running"))

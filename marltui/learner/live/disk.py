@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from marltui.errors import MarltuiError
-from marltui.runs.hold import is_disk_full
+from marltui.runs.disk_full import is_disk_full
 from marltui.runs.run import Run
 
 ResultT = TypeVar("ResultT")
@@ -43,13 +43,13 @@ class DiskGuard:
             except OSError as error:
                 if not is_disk_full(error):
                     raise
-        self._run.hold.end()
+        self._run.disk_full.end()
         held = time.monotonic() - began
         self.on_release(f"The disk was full, and held the run for {held:.0f} s.")
         return result
 
     def _wait_for_room(self, reason: str) -> None:
-        self._run.hold.begin(reason)
+        self._run.disk_full.begin(reason)
         least, deadline = self._free(), time.monotonic() + RETRY_SECONDS
         while (free := self._free()) < least + NOTICEABLE_BYTES and time.monotonic() < deadline:
             if cause := self._while_held():

@@ -29,7 +29,7 @@ def train(run: Run, reporter: Reporter, lifeline: Lifeline) -> None:
     learner = _Learner(run, reporter, lifeline)
     with closing(learner.trainer):
         try:
-            ending = learner.run_errand() if run.lifecycle().errand else learner.train()
+            ending = learner.apply_only() if run.lifecycle().errand else learner.train()
         finally:
             learner.outputs.close(while_waiting=lifeline.beat)
         learner.filmer.close(LAST_FILM_SECONDS if ending.state is State.FINISHED else 0)
@@ -43,8 +43,8 @@ class _Learner:
         allow_imports_from(run.manifest().working_directory)
         origin, self._damaged = run.checkpoints.newest_whole()
         since = reporter.progress.changes_since(origin)
-        letters = run.mailbox.pending() if reporter.progress.attempt > 1 else []
-        self._resume = next((each for each in letters if isinstance(each.command, Resume)), None)
+        requests = run.mailbox.pending() if reporter.progress.attempt > 1 else []
+        self._resume = next((each for each in requests if isinstance(each.command, Resume)), None)
         if (resume := self._resume) is not None and resume.command != Resume():
             since.append(Change(iteration=0, command=resume.command, command_id=resume.id))
 
@@ -68,13 +68,13 @@ class _Learner:
         self._steerer.redo(since)
         self._origin = (f"checkpoint {origin.id}" if origin else "scratch") + self._recorder.afresh
 
-    def run_errand(self) -> Ending:
+    def apply_only(self) -> Ending:
         """Change a run that has ended or let go of its learner, and leave it so."""
         self._set_damage_aside()
         lifecycle = self._run.lifecycle()
         pending = self._run.mailbox.pending()
-        letters = [x for x in pending if not isinstance(x.command, Kill | Stop | Pause | Resume)]
-        applied = [letter for letter in letters if self._steerer.obey(letter)]
+        requests = [x for x in pending if not isinstance(x.command, Kill | Stop | Pause | Resume)]
+        applied = [request for request in requests if self._steerer.obey(request)]
         if not applied and not lifecycle.released and lifecycle.earlier_ending is not None:
             return lifecycle.earlier_ending
         if self._recorder.changes != self._saved_changes():
@@ -88,15 +88,15 @@ class _Learner:
         self._steerer.safe_point = controls.safe_point
         while True:
             self._steerer.follow_schedule()
-            for letter in controls.between_iterations():
+            for request in controls.between_iterations():
                 # The supervisor answers these two, once the learner's memory is free.
-                if isinstance(letter.command, Stop):
+                if isinstance(request.command, Stop):
                     recorder.checkpoint("stop")
                     return self._stopped()
-                if isinstance(letter.command, Pause):
+                if isinstance(request.command, Pause):
                     recorder.checkpoint("pause")
                     return Ending(state=State.PAUSED)
-                self._steerer.obey(letter)
+                self._steerer.obey(request)
 
             if not trainer.iterations_left:
                 reporter.event("checkpoint", f"saved {recorder.checkpoint('finish')}")

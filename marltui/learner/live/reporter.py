@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from marltui.learner.live.disk import DiskGuard
 from marltui.runs.events import Event, EventKind
-from marltui.runs.mailbox import Letter
+from marltui.runs.mailbox import CommandRequest
 from marltui.runs.run import Run
 
 ResultT = TypeVar("ResultT")
@@ -56,15 +56,15 @@ class Reporter:
 
     def answer(
         self,
-        letter: Letter,
+        request: CommandRequest,
         message: str,
         *,
         applied: bool = True,
         details: dict[str, Any] | None = None,
     ) -> None:
-        answer = partial(self._run.mailbox.answer, letter, self.progress.iteration, message)
+        answer = partial(self._run.mailbox.answer, request, self.progress.iteration, message)
         self.write(partial(answer, applied=applied, details=details))
-        self._log("applied" if applied else "refused", f"{letter.command}: {message}")
+        self._log("applied" if applied else "refused", f"{request.command}: {message}")
 
     def _log(self, kind: EventKind, message: str) -> None:
         print(time.strftime("%F %T"), kind, message)

@@ -14,7 +14,7 @@ from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.commands import Checkpoint, Command, Freeze, Rollback, Set, Share
-from marltui.runs.mailbox import Letter
+from marltui.runs.mailbox import CommandRequest
 
 
 class Steerer:
@@ -25,21 +25,21 @@ class Steerer:
             if entry.group is not None:
                 check_group(entry.group, list(trainer.groups))
 
-    def obey(self, letter: Letter, scheduled: int | None = None) -> bool:
+    def obey(self, request: CommandRequest, scheduled: int | None = None) -> bool:
         """Apply a command and answer it. Whatever goes wrong before its commit is a refusal."""
-        command, recorder = letter.command, self._recorder
+        command, recorder = request.command, self._recorder
         if isinstance(command, Rollback):
-            return self._roll_back(letter, command)
+            return self._roll_back(request, command)
         try:
             if isinstance(command, Checkpoint):
-                saved = recorder.checkpoint("manual", letter.id, patient=False)
-                self._reporter.answer(letter, f"saved {saved}", details={"checkpoint": saved})
+                saved = recorder.checkpoint("manual", request.id, patient=False)
+                self._reporter.answer(request, f"saved {saved}", details={"checkpoint": saved})
                 return True
             prepared = prepare(self._trainer, command, self._report_progress)
             patient = scheduled is not None  # nobody is there to send it again
             undo = recorder.checkpoint("change", patient=patient) if prepared.steps else None
         except Exception as error:
-            self._refuse(letter, error)
+            self._refuse(request, error)
             return False
         finally:
             self._reporter.publish(activity=None)
@@ -52,17 +52,17 @@ class Steerer:
                     command=command,
                     undo=undo,
                     scheduled=scheduled,
-                    command_id=letter.id,
+                    command_id=request.id,
                 )
             )
             recorder.publish_steering()
-        self._reporter.answer(letter, prepared.outcome, details=prepared.details | {"undo": undo})
+        self._reporter.answer(request, prepared.outcome, details=prepared.details | {"undo": undo})
         return True
 
     def follow_schedule(self) -> None:
         for place in self._due():
             command = command_of(self._trainer.config.schedule[place])
-            self.obey(Letter(id=f"schedule-{place}", command=command), scheduled=place)
+            self.obey(CommandRequest(id=f"schedule-{place}", command=command), scheduled=place)
             if place in self._due():  # refused, or had nothing to change
                 self._recorder.skipped.append(place)
 
@@ -78,7 +78,7 @@ class Steerer:
         entries = enumerate(self._trainer.config.schedule)
         return [n for n, e in entries if e.iteration == self._trainer.iteration and n not in done]
 
-    def _roll_back(self, letter: Letter, command: Rollback) -> bool:
+    def _roll_back(self, request: CommandRequest, command: Rollback) -> bool:
         recorder, checkpoints = self._recorder, self._recorder.run.checkpoints
         left = None
         try:
@@ -90,15 +90,15 @@ class Steerer:
             left = recorder.checkpoint("change", patient=False)
             self._go_to(target)
             # Or a resume would go on from the abandoned stretch.
-            recorder.checkpoint("rollback", letter.id)
+            recorder.checkpoint("rollback", request.id)
         except Exception as error:
             if left is not None:
                 self._go_to(checkpoints.find(left))
-            self._refuse(letter, error)
+            self._refuse(request, error)
             return False
         recorder.publish_steering()
         outcome = f"back at {target.id}{recorder.afresh}; what was left is in {left}"
-        self._reporter.answer(letter, outcome, details={"undo": left})
+        self._reporter.answer(request, outcome, details={"undo": left})
         return True
 
     def _go_to(self, target: SavedCheckpoint) -> None:
@@ -112,10 +112,10 @@ class Steerer:
             recorder.skipped += self._due()  # or the schedule would at once do it again
         recorder.branch()
 
-    def _refuse(self, letter: Letter, error: Exception) -> None:
+    def _refuse(self, request: CommandRequest, error: Exception) -> None:
         if not isinstance(error, MarltuiError):
             traceback.print_exception(error)
-        self._reporter.answer(letter, f"{one_line(error)} Nothing was changed.", applied=False)
+        self._reporter.answer(request, f"{one_line(error)} Nothing was changed.", applied=False)
 
     def _report_progress(self, done: float) -> None:
         self.safe_point()

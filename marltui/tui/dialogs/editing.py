@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from marltui.client.preview import set_command
 from marltui.config.dotted import spelled
 from marltui.config.live import LIVE, PER_GROUP
 from marltui.errors import MarltuiError
 from marltui.runs.commands import Set
 from marltui.runs.run import Run
 from marltui.runs.status import Status
-from marltui.supervisor.planning import set_command
 from marltui.tui.controls import Cursor, Field
 from marltui.tui.dialogs.base import Dialog, choices, entry
 from marltui.tui.draw.text import Block, Line

@@ -60,7 +60,7 @@ class NewRunDialog(Dialog):
     def do_open(self) -> None:
         self._launching = True
         self.session.start(
-            self._follow, self.session.errand(or_why_not(checking.launch, self.typed))
+            self._follow, self.session.errand(or_why_not(checking.launch_draft, self.typed))
         )
 
     def body(self, width: int, height: int) -> Block:

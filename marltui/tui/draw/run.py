@@ -5,7 +5,7 @@ import time
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.events import Event
 from marltui.runs.findings import Finding
-from marltui.runs.mailbox import Letter
+from marltui.runs.mailbox import CommandRequest
 from marltui.runs.records import State
 from marltui.runs.status import Status
 from marltui.tui.draw import marks
@@ -69,9 +69,9 @@ def finding_block(finding: Finding, width: int) -> Block:
     ]
 
 
-def event_parts(event: Event | Letter) -> tuple[Line, str]:
+def event_parts(event: Event | CommandRequest) -> tuple[Line, str]:
     """The columns before the message, and the message. A letter is a command that is pending."""
-    if isinstance(event, Letter):
+    if isinstance(event, CommandRequest):
         return [(" " * 15, ""), ("pending    ", marks.kind_role("pending"))], str(event.command)
     when = f"{time.strftime('%T', time.localtime(event.time))} {f'i{event.iteration}':<5} "
     return [(when, "muted"), (f"{event.kind:<10} ", marks.kind_role(event.kind))], event.message

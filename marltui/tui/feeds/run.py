@@ -10,7 +10,7 @@ from marltui.errors import MarltuiError, one_line
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.events import Event
 from marltui.runs.files import LineTail, size_of, stamp_of
-from marltui.runs.mailbox import Letter
+from marltui.runs.mailbox import CommandRequest
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.feeds.history import History, HistoryFeed
@@ -27,7 +27,7 @@ class Snapshot:
     entry: Entry
     history: History = field(default_factory=History)
     events: Sequence[Event] = ()
-    pending: Sequence[Letter] = ()
+    pending: Sequence[CommandRequest] = ()
     topics: frozenset[Topic] = frozenset()
     log: Sequence[str] = ()
     config: Mapping[str, Any] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Snapshot:
         return self.entry.status
 
     @property
-    def happenings(self) -> list[Event | Letter]:
+    def happenings(self) -> list[Event | CommandRequest]:
         """The events, then the commands of any viewer that still wait for an answer."""
         return [*self.events, *self.pending]
 

@@ -164,7 +164,7 @@ class RunScreen(Screen):
         self._shown.charts.maximised = True
 
     async def _evaluate(self, at: str | None) -> None:
-        from marltui.supervisor.scoring import score
+        from marltui.client.jobs import score
 
         scores, tell = self._checkpoints.scores, self._session.tell
         saved = await or_why_not(self._run.checkpoints.find, at)

@@ -1,0 +1,118 @@
+"""The one way in which viewers act on a run, or on all of a sweep's runs."""
+
+from collections.abc import Iterator, Sequence
+
+from marltui.client.pending import PendingCommand
+from marltui.client.queued import cancel_job, submit_to_queued
+from marltui.errors import MarltuiError, UsageError
+from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
+from marltui.runs.events import Event
+from marltui.runs.records import State
+from marltui.runs.run import Run
+from marltui.runs.status import Status
+
+
+def carry_out(run: Run, command: Command) -> Event:
+    """Submit a command, and wait until the run has settled from it."""
+    return settled(submit(run, command))
+
+
+def settled(pending: PendingCommand) -> Event:
+    answer = pending.wait()
+    if answer.kind == "applied" and isinstance(pending.command, Stop | Kill):
+        _await_end(pending.run)  # so that its memory is free
+    _await_apply_only(pending.run)
+    return answer
+
+
+def submit(run: Run, command: Command) -> PendingCommand:
+    """Send a command. An ended run gets a new learner for those that need one."""
+    if not isinstance(command, Kill):
+        _await_apply_only(run)
+    status = run.status()
+    ended = status.state.ended
+    going = not (ended or status.in_queue)
+    if going and not isinstance(command, Kill) and (reason := run.disk_full.read().reason):
+        raise MarltuiError(f"{reason} Until then it takes only `kill`.")
+    # Imported as needed, since Hydra is slow to load.
+    if isinstance(command, Resume) and command.overrides and not ended:
+        from marltui.config.compose import amend
+
+        amend(run.config(), command.overrides)  # refuses what only a fork can change
+    if status.in_queue:
+        return submit_to_queued(run, command)
+    if isinstance(command, Pause | Checkpoint | Stop | Kill) or not ended:
+        pending = PendingCommand(run, command)
+        if going and isinstance(command, Kill):
+            cancel_job(run)  # in case its node no longer reads the folder
+        return pending
+
+    from marltui.client.launch import relaunch
+
+    return relaunch(run, command)
+
+
+def remove(runs: Sequence[Run]) -> None:
+    """Those that are queued too. If any is going, none is touched."""
+    require_removable(runs)
+    for run in runs:
+        if run.status().in_queue:
+            carry_out(run, Kill())
+    for run in runs:
+        run.remove()
+
+
+def require_removable(runs: Sequence[Run]) -> None:
+    for status in (run.status() for run in runs):
+        if not (status.state.ended or status.in_queue):
+            whole = status.sweep if len(runs) > 1 else status.id
+            raise MarltuiError(f"{status.id} is live. End it first: marltui stop {whole}")
+
+
+def pause_or_resume(run: Run) -> Command:
+    """The opposite of where the run is, or of where a pending command is taking it."""
+    requests, status = run.mailbox.pending(), run.status()
+    for request in [] if status.state.ended or status.in_queue else reversed(requests):
+        if isinstance(request.command, Pause | Resume):
+            return Resume() if isinstance(request.command, Pause) else Pause()
+    return Resume() if status.state is State.PAUSED or status.state.ended else Pause()
+
+
+def _await_apply_only(run: Run) -> None:
+    for status in run.watch():
+        if status.state.ended or not run.lifecycle().errand:
+            return
+
+
+def _await_end(run: Run) -> None:
+    for _ in run.watch():
+        pass
+
+
+def broadcast(runs: Sequence[Run], command: Command) -> Iterator[tuple[Run, Event]]:
+    """Each answer, from those runs that the command bears on. One refusal doesn't stop the rest."""
+    statuses = [(run, run.status()) for run in runs]
+    # Queued ones first, or they would start in the room that the others leave.
+    statuses.sort(key=lambda pair: not pair[1].in_queue)
+    sent = {run.id: _send(run, command) for run, status in statuses if bears_on(status, command)}
+    for run in runs:
+        if (answer := sent.get(run.id)) is not None:
+            yield run, answer if isinstance(answer, Event) else settled(answer)
+
+
+def bears_on(status: Status, command: Command) -> bool:
+    """Of ended runs only `resume` does, since a change would start a learner for each."""
+    if isinstance(command, Resume):
+        halted = status.state.ended or status.state is State.PAUSED
+        return bool(command.overrides) or (halted and status.state is not State.FINISHED)
+    return not status.state.ended and not (isinstance(command, Checkpoint) and status.in_queue)
+
+
+def _send(run: Run, command: Command) -> PendingCommand | Event:
+    try:
+        return submit(run, command)
+    except UsageError:  # it would be the same for all
+        raise
+    except MarltuiError as error:
+        message, iteration = f"{command}: {error}", run.status().iteration
+        return Event(iteration=iteration, kind="refused", message=message)

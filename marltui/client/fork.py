@@ -1,0 +1,85 @@
+"""A new run that goes on from another's checkpoint, and needs nothing of it afterwards."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from marltui.client.launch import launch
+from marltui.config.compose import amend
+from marltui.config.extras import check_installed
+from marltui.config.sharing import sharing_by_group
+from marltui.launchers.slurm import has_slurm
+from marltui.runs.changes import Change
+from marltui.runs.checkpoints import STEERING
+from marltui.runs.commands import Command, Resume, Share
+from marltui.runs.events import Event
+from marltui.runs.files import link_or_copy, write_record
+from marltui.runs.metrics import MetricReader, MetricWriter
+from marltui.runs.records import Progress
+from marltui.runs.run import Run
+
+_SHARING = "experiment.share_policy_params"
+
+
+def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None) -> Run:
+    """Returns at once, as `launch` does."""
+    origin = parent.find_checkpoint(at)
+    origin.verify()
+    steering = origin.steering()
+    config = amend(steering.config, overrides, forking=True)
+    check_installed(config)
+    if config.launcher.name == "slurm" and not has_slurm():  # copied from a cluster
+        config = config.model_copy(update={"launcher": config.launcher.as_local()})
+
+    # The newest checkpoint may be the one from just before the parent's latest change.
+    latest = parent.progress().changes_since(origin) if at is None else []
+    commands: list[Command] = [change.command for change in latest]
+    if settings := [text for text in overrides if not text.lstrip("+").startswith(_SHARING)]:
+        commands.append(Resume(overrides=settings))
+    if len(settings) < len(overrides):
+        blank = steering.config["experiment"] | {"share_policy_params": {}}
+        typed = amend(steering.config | {"experiment": blank}, overrides, forking=True)
+        wanted, earlier = typed.experiment.share_policy_params, parent.progress().groups
+        for group, sharing in sharing_by_group(wanted, list(earlier)).items():
+            if isinstance(wanted, bool) or group in wanted:
+                commands.append(Share(sharing=sharing, group=group))
+    # The parent's checkpoints stay behind, so its changes can't be undone here.
+    steering.changes = [change.model_copy(update={"undo": None}) for change in steering.changes]
+
+    def inherit(run: Run) -> None:
+        def copy_checkpoint(folder: Path) -> dict[str, str]:
+            linked = {name: x for name, x in origin.checksums.items() if name != STEERING}
+            for name in linked:
+                link_or_copy(origin.path / Path(name).name, folder / Path(name).name)
+            write_record(folder / STEERING, steering)
+            return linked
+
+        history = MetricReader(parent.metrics_path, tip=origin.metrics_segment)
+        writer = MetricWriter(run.metrics_path)
+        writer.adopt(history.read(last=origin.iteration))
+        saved = run.checkpoints.add(
+            copy_checkpoint,
+            iteration=origin.iteration,
+            frames=origin.frames,
+            reason="fork",
+            returns=origin.returns,
+            metrics_segment=writer.segment,
+        )
+        run.write_launch_config(parent.launch_config())
+        added = [Change(iteration=origin.iteration, command=command) for command in commands]
+        run.write_progress(
+            Progress(
+                checkpoint=saved,
+                changes=steering.changes + added,
+                machine=parent.progress().machine,
+            )
+        )
+        message = " ".join([f"forked from {parent.id} at {origin.id}", *overrides])
+        run.events.append(Event(iteration=origin.iteration, kind="forked", message=message))
+        if not config.iterations_left(origin.iteration, origin.frames):
+            notice = (
+                f"{origin.id} is at the run's end, so the fork has nothing to train. Resume it "
+                "with a higher experiment.max_n_iters or max_n_frames."
+            )
+            run.events.append(Event(iteration=origin.iteration, kind="notice", message=notice))
+
+    return launch(config, name, inherit, parent.manifest().working_directory)

@@ -1,0 +1,56 @@
+"""What a viewer asks of the learner's short-lived jobs: a score, a plan, an exported policy."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from marltui.config import extras
+from marltui.config.extras import check_installed
+from marltui.config.schema import Config
+from marltui.errors import MarltuiError, UsageError, suggest
+from marltui.processes import ask
+from marltui.runs.forecast import Plan
+from marltui.runs.run import Run
+
+
+def score(run: Run, at: str | None, episodes: int | None, seed: int) -> dict[str, Any]:
+    checkpoint = run.find_checkpoint(at)
+    episodes = episodes or run.config()["experiment"]["evaluation_episodes"]
+    try:
+        result = ask("scoring", run.path, checkpoint.id, episodes, seed)
+    except MarltuiError as error:
+        raise MarltuiError(f"Evaluating {checkpoint.id} of {run.id} failed. {error}") from None
+    about = {"checkpoint": checkpoint.id, "iteration": checkpoint.iteration}
+    return result | about | {"episodes": episodes, "seed": seed}
+
+
+def plan(config: Config) -> Plan:
+    check_installed(config)
+    try:
+        return Plan.model_validate(ask("planning", given=config.plain()))
+    except MarltuiError as error:
+        raise UsageError(f"This run couldn't start. {error}") from None
+
+
+def export(
+    run: Run, at: str | None, group: str | None, agent: str | None, out: Path
+) -> dict[str, Any]:
+    """As ONNX if the name ends in `.onnx`, and otherwise through `torch.export`."""
+    checkpoint, groups = run.find_checkpoint(at), run.progress().groups
+    if group is not None and group not in groups:
+        raise UsageError(f"There is no group {group!r}. {suggest(group, groups)}")
+    if agent is not None:
+        homes = {x: name for name in groups if group in (None, name) for x in groups[name].agents}
+        if (group := homes.get(agent)) is None:
+            raise UsageError(f"There is no agent {agent!r}. {suggest(agent, homes)}")
+    if onnx := out.suffix.lower() == ".onnx":
+        extras.ONNX.require("ONNX")
+    request = {"checkpoint": checkpoint.id, "group": group, "agent": agent, "onnx": onnx}
+    try:
+        # Beside it first, so that a failure leaves an earlier file whole.
+        with tempfile.TemporaryDirectory(prefix=".", dir=out.absolute().parent) as folder:
+            about = ask("exporting", run.path, draft := Path(folder) / "policy", given=request)
+            draft.replace(out)
+    except MarltuiError as error:
+        raise MarltuiError(f"Exporting {checkpoint.id} of {run.id} failed. {error}") from None
+    return about | {"path": str(out.absolute()), "format": "onnx" if onnx else "torch"}

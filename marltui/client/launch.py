@@ -1,0 +1,126 @@
+"""Giving a run its supervisor, or a place in a queue: at launch, or when it is resumed."""
+
+import os
+from collections.abc import Callable
+
+from marltui.client.create import all_or_none, publish, write_files
+from marltui.client.pending import PendingCommand
+from marltui.config.compose import amend
+from marltui.config.extras import check_installed
+from marltui.config.schema import Config, SlurmConfig
+from marltui.errors import MarltuiError, UsageError
+from marltui.launchers import slurm
+from marltui.launchers.local.claims import claim_on_resume
+from marltui.launchers.local.queue import joining
+from marltui.launchers.local.start import start_supervisor
+from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.runs.commands import Command, Resume
+from marltui.runs.events import Event
+from marltui.runs.handover import begin_attempt, enter_queue
+from marltui.runs.home import home, make_run_folder
+from marltui.runs.lock import take_lock
+from marltui.runs.records import Ending, State
+from marltui.runs.recovery import recover
+from marltui.runs.run import Run
+
+
+def launch(
+    config: Config,
+    name: str | None = None,
+    inherit: Callable[[Run], None] = lambda run: None,
+    working_directory: str | None = None,
+) -> Run:
+    """Make a run and start or submit it. Returns at once: see `await_start`."""
+    check_installed(config)
+    run = make_run_folder(name)
+    lock = take_lock(run.lock_path)
+    assert lock is not None, "nobody else knows of the folder yet"
+    try:
+        with all_or_none([run]):
+            write_files(run, config, inherit)
+            if isinstance(config.launcher, SlurmConfig):
+                job = slurm.submit_run(run, config.launcher)
+                enter_queue(run, f"as Slurm job {job}", job=job)
+                publish(run, config, working_directory)
+                return run
+            begin_attempt(run, 1)
+            publish(run, config, working_directory)
+            start_supervisor(run, lock)
+            return run
+    finally:
+        os.close(lock)
+
+
+def await_start(run: Run) -> None:
+    """Wait until a new run's env and networks are built. If they can't be, leave no run."""
+    if run.lifecycle().job:  # which may not start for days
+        return
+    status = next(status for status in run.watch() if status.state is not State.STARTING)
+    if status.state.ended_badly and not run.progress().ready:
+        run.remove()
+        raise UsageError(f"The run couldn't start. {status.error}")
+
+
+def relaunch(run: Run, command: Command) -> PendingCommand:
+    """Start a new learner on an ended run: to train on, or only to apply a change."""
+    run.require_networks()
+    config = _config_to_resume(run, command) if isinstance(command, Resume) else None
+    if config is None and run.checkpoints.newest() is None:
+        raise MarltuiError(
+            f"{run.id} has ended without a checkpoint, so there is nothing to change."
+        )
+
+    ended = run.status()
+    if (lock := run.claim()) is None:
+        return PendingCommand(run, command)  # another viewer was quicker, and its learner answers
+    try:
+        run.mailbox.create()  # some ways of copying a folder drop the empty parts
+        recover(run)
+        run.mailbox.refuse_all(run.progress().iteration, "the run ended first")
+        earlier = Ending(state=ended.state, error=ended.error)
+        if config is not None and (pending := _queue_again(run, command, config, earlier)):
+            return pending
+        attempt = run.lifecycle().attempt + 1
+        begin_attempt(run, attempt, earlier_ending=earlier, errand=config is None)
+        pending = PendingCommand(run, command)
+        start_supervisor(run, lock)
+        return pending
+    finally:
+        os.close(lock)
+
+
+def _config_to_resume(run: Run, command: Resume) -> Config:
+    config, newest = amend(run.config(), command.overrides), run.checkpoints.newest()
+    at_end = newest and not config.iterations_left(newest.iteration, newest.frames)
+    # One that was lost on the way out has yet to finish, as has one whose last is damaged.
+    if newest and at_end and run.status().state is State.FINISHED and _is_whole(run, newest):
+        raise MarltuiError(
+            f"{run.id} has reached its end, at iteration {newest.iteration}. To go on, resume "
+            "it with a higher experiment.max_n_iters or max_n_frames."
+        )
+    return config
+
+
+def _is_whole(run: Run, newest: SavedCheckpoint) -> bool:
+    return run.checkpoints.newest_whole()[0] == newest
+
+
+def _queue_again(
+    run: Run, resume: Command, config: Config, earlier: Ending
+) -> PendingCommand | None:
+    """None for a run that starts at once, on this machine."""
+    attempt, sweep = run.lifecycle().attempt + 1, run.sweep()
+    if isinstance(config.launcher, SlurmConfig):
+        if slurm.has_slurm():
+            job = slurm.submit_run(run, config.launcher, sweep)
+            enter_queue(run, f"as Slurm job {job}", attempt, job=job, earlier_ending=earlier)
+            return PendingCommand(run, resume)
+        notice = "This machine has no Slurm, so the run goes on here."
+        run.events.append(Event(iteration=run.progress().iteration, kind="notice", message=notice))
+    if sweep is None or run.path.parent.resolve() != home().resolve():
+        return None
+    claim = claim_on_resume(config, run.progress(), run.lifecycle().claim)
+    with joining(sweep) as dispatcher:
+        place = {"dispatcher": dispatcher, "claim": claim, "earlier_ending": earlier}
+        enter_queue(run, f"in sweep {sweep}", attempt, **place)
+        return PendingCommand(run, resume)

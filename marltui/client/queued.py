@@ -1,0 +1,104 @@
+"""Commands for a run that waits in a queue. It has no process, so the viewer carries them out."""
+
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+from marltui.client.pending import PendingCommand
+from marltui.errors import MarltuiError
+from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
+from marltui.runs.events import Event
+from marltui.runs.lock import take_lock
+from marltui.runs.records import Ending, State
+from marltui.runs.run import LOCK_PATIENCE_SECONDS, Run
+from marltui.runs.scheduler import slurm
+
+
+def submit_to_queued(run: Run, command: Command) -> PendingCommand:
+    """A change stays in the mailbox, where the learner finds it before its first iteration."""
+    if (lock := take_lock(run.lock_path, LOCK_PATIENCE_SECONDS)) is None:
+        return PendingCommand(run, command)  # it has just started
+    try:
+        if not run.status().in_queue:
+            return PendingCommand(run, command)
+        match command:
+            case Stop() | Kill():
+                return _cancel(run, command)
+            case Pause():
+                _hold(run, True)
+                for request in run.mailbox.pending():
+                    if request.command == Resume():
+                        run.mailbox.answer(request, _iteration(run), "paused again", applied=False)
+                return _answered(run, command, "held in the queue", applied=True)
+            case Checkpoint():
+                return _answered(run, command, "the run is queued", applied=False)
+            case Resume():
+                return _resume(run, command)
+        return PendingCommand(run, command)
+    finally:
+        os.close(lock)
+
+
+def cancel_job(run: Run) -> None:
+    """A job that this misses ends by itself, once it reads the folder."""
+    with suppress(MarltuiError):
+        if job := run.lifecycle().job:
+            slurm("scancel", job)
+
+
+def _cancel(run: Run, command: Command) -> PendingCommand:
+    cancel_job(run)
+    run.mailbox.refuse_all(_iteration(run), "the run stopped first")
+    pending = _answered(run, command, "taken out of the queue", applied=True)
+    run.events.append(Event(iteration=_iteration(run), kind="stopped", message="while queued"))
+    _update(run, ending=Ending(state=State.STOPPED))
+    return pending
+
+
+def _resume(run: Run, command: Resume) -> PendingCommand:
+    """A learner starts with one resume, so this takes over the overrides of any that is pending."""
+    earlier, overrides = [], []
+    for request in run.mailbox.pending():
+        if isinstance(request.command, Resume):
+            earlier.append(request)
+            overrides += request.command.overrides
+    overrides += command.overrides
+    pending = PendingCommand(run, Resume(overrides=overrides))
+    try:
+        _hold(run, False)
+    except MarltuiError:
+        run.mailbox.withdraw(pending.request)
+        raise
+    for request in earlier:
+        run.mailbox.answer(request, _iteration(run), "joined to a later resume", applied=True)
+    if command.overrides and (claim := run.lifecycle().claim):
+        # Imported as needed, since Hydra is slow to load.
+        from marltui.config.compose import amend
+        from marltui.launchers.local.claims import claim_on_resume
+
+        config = amend(run.config(), overrides)
+        _update(run, claim=claim_on_resume(config, run.progress(), claim))
+    return pending
+
+
+def _hold(run: Run, held: bool) -> None:
+    lifecycle = run.lifecycle()
+    if lifecycle.held != held:
+        if lifecycle.job:
+            slurm("scontrol", "uhold" if held else "release", lifecycle.job)
+        _update(run, queued=True, held=held)
+
+
+def _answered(run: Run, command: Command, message: str, *, applied: bool) -> PendingCommand:
+    pending = PendingCommand(run, command)
+    run.mailbox.answer(pending.request, _iteration(run), message, applied=applied)
+    return pending
+
+
+def _update(run: Run, **changes: Any) -> None:
+    run.write_lifecycle(run.lifecycle().model_copy(update=changes | {"heartbeat": time.time()}))
+
+
+def _iteration(run: Run) -> int:
+    return run.progress().iteration

@@ -1,0 +1,117 @@
+"""Whether a claim fits on this machine now, beside the runs that are going."""
+
+import socket
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from marltui import formatting
+from marltui.errors import MarltuiError
+from marltui.hardware.cgroup import memory_limit
+from marltui.hardware.cores import allowed_cores
+from marltui.hardware.gpus import GpuMemory, read_gpus
+from marltui.hardware.host import family_memory, read_host
+from marltui.launchers.local.claims import gpu_memory_for
+from marltui.runs.records import Claim, State
+from marltui.runs.status import Status
+
+# A device is never quite empty, so a run that wants more of it than this waits only for this.
+NEARLY_ALL = 0.85
+
+
+class NoRoomError(MarltuiError):
+    """Says what the run waits for."""
+
+
+class Occupant(NamedTuple):
+    status: Status
+    claim: Claim
+
+    @classmethod
+    def of(cls, status: Status, claim: Claim | None) -> "Occupant":
+        """A run from a queue keeps its claim while paused, so that it can always be resumed."""
+        if claim is not None:
+            return cls(status, claim)
+        machine, memory = status.machine, status.memory if status.pid else None
+        idle = status.state is State.PAUSED
+        return cls(
+            status,
+            Claim(
+                cores=0 if idle else machine.threads if machine else 1,
+                host_memory=memory.host_peak if memory else 0,
+                gpu_memory=gpu_memory_for(memory) if memory and memory.gpu else 0,
+                gpu_uuid=machine.gpu_uuid if machine and status.pid else None,
+            ),
+        )
+
+
+class Capacity:
+    """What is free now, less what the runs have claimed and have yet to take."""
+
+    def __init__(self, sweep: str, occupants: Sequence[Occupant]) -> None:
+        self._siblings = sum(each.status.sweep == sweep for each in occupants)
+        self._occupants = [each for each in occupants if each.status.host == socket.gethostname()]
+
+    def grant(self, claim: Claim, gpus: Sequence[str]) -> Claim:
+        """The claim with its GPU chosen, from `gpus`, which are UUIDs in CUDA's order."""
+        if (most := claim.max_parallel) is not None and self._siblings >= most:
+            raise NoRoomError(f"waits for another run to end (launcher.max_parallel={most})")
+        self._require_cores(claim.cores)
+        self._require_host_memory(claim.host_memory)
+        allowed = gpus if claim.gpu_index is None else gpus[claim.gpu_index :][:1]
+        if not (claim.gpu_memory and allowed):  # the learner says so if its GPU isn't here
+            return claim
+        return claim.model_copy(update={"gpu_uuid": self._choose_gpu(claim.gpu_memory, allowed)})
+
+    def _require_cores(self, wanted: int) -> None:
+        total = allowed_cores()
+        free = max(total - sum(each.claim.cores for each in self._occupants), 0)
+        if min(wanted, total) > free:
+            cores = formatting.counted(min(wanted, total), "core")
+            raise NoRoomError(f"waits for {cores}, with {free} of {total} free")
+
+    def _require_host_memory(self, wanted: int) -> None:
+        host = read_host()
+        total = min(host.total, memory_limit() or host.total)
+        held = [family_memory(x.status.pid) if x.status.pid else 0 for x in self._occupants]
+        free = min(host.total - host.used, total - sum(held))
+        for occupant, taken in zip(self._occupants, held, strict=True):
+            free -= max(occupant.claim.host_memory - taken, 0)
+        if (needed := min(wanted, NEARLY_ALL * total)) > free:
+            raise NoRoomError(_shortage(needed, "host memory", free))
+
+    def _choose_gpu(self, wanted: int, allowed: Sequence[str]) -> str:
+        """Of those that it fits on, the one with the fewest runs, and then the emptiest."""
+        readings = {gpu.uuid: gpu for gpu in read_gpus()}
+        fitting, short = [], []
+        for uuid in allowed:
+            occupants = [each for each in self._occupants if each.claim.gpu_uuid == uuid]
+            gpu = readings.get(uuid)
+            if gpu is None or gpu.total is None or gpu.used is None:  # as under MIG
+                fitting += [] if occupants else [(0, 0, uuid)]
+                continue
+            free = gpu.total - gpu.used - sum(_yet_to_take(each, gpu) for each in occupants)
+            if (needed := min(wanted, NEARLY_ALL * gpu.total)) <= free:
+                fitting.append((len(occupants), -free, uuid))
+            short.append((free, needed))
+        if fitting:
+            return min(fitting, key=lambda each: each[:2])[2]
+        if not short:
+            raise NoRoomError("waits for a GPU of its own, since their free memory can't be read")
+        free, needed = max(short)
+        raise NoRoomError(_shortage(needed, "one GPU", free))
+
+
+def _yet_to_take(occupant: Occupant, gpu: GpuMemory) -> int:
+    status, claim = occupant
+    if (held := gpu.processes.get(status.pid or 0)) is not None:
+        return max(claim.gpu_memory - held, 0)
+    # NVML can't say, as in a container. A learner has been near its peak once it has trained.
+    has_trained = status.pid and status.state is not State.STARTING
+    return 0 if has_trained and status.iteration > status.saved_iteration else claim.gpu_memory
+
+
+def _shortage(needed: float, where: str, free: int) -> str:
+    return (
+        f"waits for {formatting.memory(needed)} of {where}, with "
+        f"{formatting.memory(max(free, 0))} free"
+    )

@@ -1,0 +1,84 @@
+"""What to set aside for a run, from its config and a forecast of its memory."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from marltui.config.schema import Config
+from marltui.config.sweep import Variant, refusal
+from marltui.hardware.cores import allowed_cores
+from marltui.processes import ask
+from marltui.runs.files import Record
+from marltui.runs.forecast import Forecast
+from marltui.runs.records import Claim, Machine, Progress
+
+# A forecast counts tensors. CUDA's context comes on top, and so does what the allocator caches.
+CUDA_CONTEXT, CACHE_FACTOR = 2**30, 1.2
+UNPLANNED_HOST_MEMORY = 2 * 2**30
+WHOLE_GPU = 2**50
+
+
+def claim_of(config: Config, machine: Machine, memory: Forecast | None) -> Claim:
+    return _claim(config, machine.threads, machine.gpu_uuid is not None, memory)
+
+
+def claim_on_resume(config: Config, progress: Progress, earlier: Claim | None) -> Claim:
+    """Nothing is planned anew, so the forecast is the run's last."""
+    if (machine := progress.machine) is not None:
+        return claim_of(config, machine, progress.memory)
+    earlier = earlier or Claim(cores=1, host_memory=0)
+    return _claim(config, earlier.cores, earlier.gpu_memory > 0, progress.memory)
+
+
+def gpu_memory_for(memory: Forecast | None) -> int:
+    if memory is None or not memory.gpu:
+        return WHOLE_GPU
+    return CUDA_CONTEXT + round(CACHE_FACTOR * memory.gpu_peak)
+
+
+def _claim(config: Config, auto_threads: int, auto_is_gpu: bool, memory: Forecast | None) -> Claim:
+    experiment = config.experiment
+    devices = (experiment.train_device, experiment.sampling_device, experiment.buffer_device)
+    named = [device for device in devices if device.startswith("cuda")]
+    on_gpu = named or (auto_is_gpu and experiment.train_device == "auto")
+    threads = auto_threads if experiment.threads == "auto" else experiment.threads
+    # Under `auto`, env workers take turns with the threads and are no more than those.
+    has_workers = experiment.parallel_collection is True and config.task.family != "vmas"
+    return Claim(
+        cores=max(threads, min(allowed_cores(), config.n_envs) * has_workers),
+        host_memory=memory.host_peak if memory else UNPLANNED_HOST_MEMORY,
+        gpu_memory=gpu_memory_for(memory) if on_gpu else 0,
+        gpu_index=next((int(x.partition(":")[2]) for x in named if ":" in x), None),
+        max_parallel=config.launcher.max_parallel,
+    )
+
+
+class Size(Record):
+    machine: Machine
+    memory: Forecast | None
+
+
+def sizes_of(variants: Sequence[Variant]) -> list[Size]:
+    """One process plans them all, and only one of those that build the same."""
+    builds = [_build_of(variant.config) for variant in variants]
+    distinct: dict[str, Variant] = {}
+    for build, variant in zip(builds, variants, strict=True):
+        distinct.setdefault(build, variant)
+    found = ask("sizing", given=[each.config.plain() for each in distinct.values()])
+    if found["fault"]:
+        raise refusal(list(distinct.values())[len(found["sizes"])].swept, found["fault"])
+    sizes = dict(zip(distinct, map(Size.model_validate, found["sizes"]), strict=True))
+    return [sizes[build] for build in builds]
+
+
+def _build_of(config: Config) -> str:
+    """A seed, a rate or a coefficient changes no shape, though any of a task's values may."""
+    values = config.plain()
+    shaping = _without_floats(values) | {"seed": None, "task": values["task"]}
+    return json.dumps(shaping)
+
+
+def _without_floats(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_floats(x) for key, x in value.items() if not isinstance(x, float)}
+    return value

@@ -1,0 +1,233 @@
+"""The supervisor's life: keep a learner going, show that the run lives, and record its end."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from marltui import formatting
+from marltui.errors import MarltuiError
+from marltui.hardware.readings import READINGS, Sensor
+from marltui.runs.commands import Kill, Pause, Resume, Stop
+from marltui.runs.disk_full import is_disk_full
+from marltui.runs.events import Event, EventKind
+from marltui.runs.files import write_record
+from marltui.runs.mailbox import CommandRequest
+from marltui.runs.records import Ending, Progress, State
+from marltui.runs.recovery import recover
+from marltui.runs.run import Run
+from marltui.runs.status import HEARTBEAT_SECONDS
+from marltui.supervisor.attempt import Attempt
+from marltui.supervisor.provenance import record_provenance
+
+POLL_SECONDS = 0.2
+# In units of launcher.stall_seconds. Loading torch over NFS and building envs can take minutes.
+PATIENCE_AT_START, PATIENCE_BEFORE_RESTART = 10, 10
+SECONDS_TO_EXIT = 15
+MOST_RESTARTS = 5
+FIRST_DELAY_SECONDS = 0.5
+STOPPED = Ending(state=State.STOPPED)
+
+
+class Supervisor:
+    def __init__(self, run: Run, lock: int) -> None:
+        self._run, self._lock, self._lifecycle = run, lock, run.lifecycle()
+        self._restarts, self._sensor = Restarts(run.progress()), Sensor(run.path)
+        self._stall_seconds = run.config()["launcher"].get("stall_seconds", 60)
+        self._attempt: Attempt | None = None
+        self._told_to_stop = self._has_trained = False
+        for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(each, self._pass_on_signal)
+
+    def supervise(self) -> None:
+        ending: Ending | None = None
+        while ending is None:
+            ending = self._after(self._watch_a_learner())
+            if ending is None:
+                self._update(attempt=self._lifecycle.attempt + 1, insist=True)
+        self._end(ending)
+
+    def _watch_a_learner(self) -> Ending:
+        run, first = self._run, self._attempt is None
+        self._attempt = attempt = Attempt(run, self._lock)
+        self._update(learner_pid=attempt.pid)
+        if self._told_to_stop:  # while there was no learner to tell
+            attempt.terminate()
+        with suppress(OSError, MarltuiError):
+            if first and not self._lifecycle.errand and (changes := record_provenance(run)):
+                self._say("notice", changes)
+        verdict = None
+        while not attempt.exits_within(POLL_SECONDS):
+            if any(isinstance(request.command, Kill) for request in self._look()):
+                verdict = STOPPED
+            if verdict := verdict or self._check_pulse(attempt):
+                attempt.kill()
+        self._update(learner_pid=None, stalled=None)
+        run.disk_full.end()
+        run.disk_full.give_up_reserve()
+
+        progress = run.progress()
+        reported = progress.attempt == self._lifecycle.attempt
+        if reported and progress.ready:
+            self._has_trained = True
+            self._update(released=False, earlier_ending=None)
+        with suppress(OSError):
+            recover(run)
+        return (reported and progress.ending) or verdict or attempt.ending_without_a_word()
+
+    def _check_pulse(self, attempt: Attempt) -> Ending | None:
+        """An ending, once a hang has gone on too long."""
+        silence, patience = attempt.silence(), self._stall_seconds
+        if silence > min(patience, SECONDS_TO_EXIT):
+            with suppress(OSError, MarltuiError):
+                progress = self._run.progress()
+                reported = progress.attempt == self._lifecycle.attempt
+                if reported and progress.ending:  # it has said all, and hangs on the way out
+                    return progress.ending
+                patience *= 1 if reported and progress.ready else PATIENCE_AT_START
+        if silence <= patience:
+            if self._lifecycle.stalled:
+                self._update(stalled=None)
+                self._say("notice", "The learner is getting on again.")
+            return None
+        span = formatting.duration(silence)
+        words = f"The learner has hung for over {span}. Its stack is in the log."
+        if not self._lifecycle.stalled:
+            attempt.dump_stack()
+            self._say("stalled", words)
+            self._update(stalled=words)
+        too_long = silence > PATIENCE_BEFORE_RESTART * patience
+        return Ending(state=State.FAILED, error=words, may_pass=True) if too_long else None
+
+    def _after(self, ending: Ending) -> Ending | None:
+        """How the run ends, or None once there should be another learner."""
+        lifecycle = self._lifecycle
+        # A first learner that can't even start is left to the launch, which is waiting for it.
+        if ending.may_pass and (self._has_trained or lifecycle.attempt > 1):
+            if (delay := self._restarts.delay(self._run.progress())) is not None:
+                return self._back_off(ending, delay)
+            error = (
+                f"{ending.error} It was restarted {MOST_RESTARTS} times without getting further."
+            )
+            ending = Ending(state=State.FAILED, error=error)
+        if ending.error and lifecycle.released:  # a resume or a change that couldn't start
+            self._answer_all(ending.error)
+            return self._rest()
+        return self._rest() if ending.state is State.PAUSED else ending
+
+    def _back_off(self, ending: Ending, delay: float) -> Ending | None:
+        count = f"{self._restarts.in_a_row} of {MOST_RESTARTS}"
+        self._say("restarting", f"{ending.error} Restart {count}, in {delay:g} s.")
+        self._update(restarted=True)
+        deadline = time.monotonic() + delay
+        for requests in self._wait():
+            if any(isinstance(request.command, Kill) for request in requests):
+                break
+            if time.monotonic() > deadline:
+                return None
+        return STOPPED
+
+    def _rest(self) -> Ending | None:
+        """With no learner, until a command needs one."""
+        self._update(released=True, errand=False, restarted=False, insist=True)
+        for requests in self._wait():
+            for request in requests:
+                if isinstance(request.command, Kill | Stop):
+                    return STOPPED
+                if not isinstance(request.command, Pause):
+                    self._update(errand=not isinstance(request.command, Resume))
+                    return None
+                self._answer(request, f"released; saved {self._run.progress().checkpoint}")
+        return STOPPED
+
+    def _end(self, ending: Ending) -> None:
+        run, lifecycle = self._run, self._lifecycle
+        killed = any(isinstance(request.command, Kill) for request in self._look())
+        applied = lifecycle.errand and not (ending.error or killed)
+        earlier = None if applied else lifecycle.earlier_ending
+        for request in self._look():
+            if isinstance(request.command, Kill):
+                self._answer(request, "ended without a checkpoint")
+            elif isinstance(request.command, Stop) and not (ending.error or killed):
+                self._answer(request, f"saved {run.progress().checkpoint}")
+        self._answer_all(ending.error or f"the run {ending.state} first")
+        if earlier is None and not lifecycle.errand:
+            kinds: dict[State, EventKind] = {State.FINISHED: "finished", State.STOPPED: "stopped"}
+            message = ending.error or f"after iteration {run.progress().iteration}"
+            self._say(kinds.get(ending.state, "failed"), message)
+        # Last, so that whoever sees the run ended also finds its answers.
+        self._update(ending=earlier or ending, insist=True)
+
+    def _wait(self) -> Iterator[list[CommandRequest]]:
+        while not self._told_to_stop:
+            yield self._look()
+            time.sleep(POLL_SECONDS)
+
+    def _look(self) -> list[CommandRequest]:
+        """The pending commands. Also keeps up the heartbeat."""
+        with suppress(OSError, MarltuiError):  # a file server's hiccup mustn't end the run
+            if abs(time.time() - self._lifecycle.heartbeat) > HEARTBEAT_SECONDS:
+                self._update()
+                if (pid := self._lifecycle.learner_pid) is not None:  # for viewers on other hosts
+                    write_record(self._run.path / READINGS, self._sensor.read(pid))
+        with suppress(OSError):
+            return self._run.mailbox.pending()
+        return []
+
+    def _update(self, *, insist: bool = False, **changes: Any) -> None:
+        """With `insist`, waits for room on the disk. Otherwise the next heartbeat makes up."""
+        self._give_way_to_a_successor()
+        self._lifecycle = self._lifecycle.model_copy(update=changes | {"heartbeat": time.time()})
+        while True:
+            try:
+                return self._run.write_lifecycle(self._lifecycle)
+            except OSError as error:
+                if not (insist and is_disk_full(error)) or self._told_to_stop:
+                    return None
+            time.sleep(1)
+
+    def _give_way_to_a_successor(self) -> None:
+        """Where locks don't reach across hosts, a run that looked lost may have been resumed."""
+        with suppress(OSError, MarltuiError):
+            if self._run.lifecycle().owner != self._lifecycle.owner:
+                if self._attempt is not None:
+                    self._attempt.kill()
+                raise SystemExit("Another supervisor has taken this run over.")
+
+    def _say(self, kind: EventKind, message: str) -> None:
+        with suppress(OSError):
+            iteration = self._run.progress().iteration
+            self._run.events.append(Event(iteration=iteration, kind=kind, message=message))
+
+    def _answer(self, request: CommandRequest, message: str) -> None:
+        with suppress(OSError):
+            self._run.mailbox.answer(request, self._run.progress().iteration, message, applied=True)
+
+    def _answer_all(self, reason: str) -> None:
+        with suppress(OSError):
+            self._run.mailbox.refuse_all(self._run.progress().iteration, reason)
+
+    def _pass_on_signal(self, number: int, _frame: object) -> None:
+        self._told_to_stop = True
+        if self._attempt is not None:
+            self._attempt.terminate()
+
+
+class Restarts:
+    """Whether a learner that died is started again, and how soon."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.in_a_row = 0
+        self._furthest, self._checkpoint = progress.saved_iteration, progress.checkpoint
+
+    def delay(self, progress: Progress) -> float | None:
+        """None to give up. Going over the same iterations again is no progress."""
+        if progress.iteration > self._furthest or progress.checkpoint != self._checkpoint:
+            self.in_a_row = 0
+        self._furthest = max(self._furthest, progress.iteration)
+        self._checkpoint = progress.checkpoint
+        if self.in_a_row == MOST_RESTARTS:
+            return None
+        self.in_a_row += 1
+        return FIRST_DELAY_SECONDS * 2.0 ** (self.in_a_row - 1)

@@ -1,0 +1,37 @@
+"""A sweep that stays queued, since the test stands in for its dispatcher."""
+
+import os
+from contextlib import contextmanager
+
+from marltui.client.create import furnish, publish
+from marltui.config.compose import compose
+from marltui.runs.handover import enter_queue
+from marltui.runs.home import home, make_sweep_folders
+from marltui.runs.lock import take_lock
+from marltui.runs.queue import Queue
+from marltui.runs.records import Claim
+from tests.support import TINY
+
+SMALL = Claim(cores=1, host_memory=1)
+
+
+@contextmanager
+def queued_sweep(name, claims=(SMALL,) * 3):
+    """Written by the real writers. Yields its queue and its runs."""
+    _, runs = make_sweep_folders(name, len(claims))
+    queue, config = Queue(home(), name), compose(TINY)
+    queue.folder.mkdir(exist_ok=True)
+    lock = take_lock(queue.lock_path)
+    queue.post(name, dict.fromkeys(claims, "waits for a core"))
+    for seed, (run, claim) in enumerate(zip(runs, claims, strict=True)):
+        furnish(run, config)
+        enter_queue(run, "by a test", dispatcher=name, claim=claim)
+        publish(run, config, sweep=name, swept=[f"seed={seed}"])
+    try:
+        yield queue, runs
+    finally:
+        os.close(lock)
+
+
+def states(runs):
+    return [run.status().state for run in runs]
