@@ -70,12 +70,12 @@ def large_buffer():
         iterate(trainer)
         batch, keeping_up, holds = trainer.collector.collect(50, lambda: None), [], []
         for number in range(1, 501):
-            for name, group in trainer.groups.items():
+            for name, group in trainer.algorithms.items():
                 group.observe(batch.experience[name])
             keeping_up.append(timed(checkpointer.keep_up))
             if number > 334 and number % 23 == 0:  # the buffer is full from the 334th on
                 holds.append(timed(lambda: save(checkpointer)))
-        size = sum(group.replay_bytes for group in trainer.groups.values()) / 2**20
+        size = sum(group.replay_bytes for group in trainer.algorithms.values()) / 2**20
     print(
         f"1,000,000 frames, {size:.0f} MiB: {len(holds)} checkpoints held training for "
         f"{min(holds):.2f} to {max(holds):.2f} s. Increments cost an iteration "

@@ -93,7 +93,7 @@ def floor_seconds(overrides, precision):
         n_updates = experiment.on_policy_n_minibatch_iters * minibatches
     trainer = Trainer(config, choose_machine(config), Path(tempfile.gettempdir()))
     batch = trainer.collector.collect(100, lambda: None)
-    for name, group in trainer.groups.items():
+    for name, group in trainer.algorithms.items():
         group.observe(batch.experience[name])
         steps = group.learn(batch.experience[name])
         while not group.updater.log:

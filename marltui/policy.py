@@ -7,7 +7,7 @@ from torch import Tensor
 
 from marltui.errors import UsageError, suggest
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.checkpoints.loading import load_groups
+from marltui.learner.checkpoints.loader import load_groups
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.stacked import as_block, evaluating
 from marltui.learner.tensors import Tensors

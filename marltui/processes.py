@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -48,19 +49,43 @@ def umask_for(folder: Path) -> int:
     return 0o777 & ~folder.stat().st_mode
 
 
-def ask(question: str, *arguments: object, given: Any = None) -> dict[str, Any]:
-    """Run one of the learner's `answers`, with `given` as JSON on its stdin."""
-    module = f"marltui.learner.answers.{question}"
-    command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as done:
-        atexit.register(done.kill)  # a dashboard may quit while one of its threads waits here
-        try:
-            output, _ = done.communicate(json.dumps(given).encode())
-        finally:
-            atexit.unregister(done.kill)
-            done.kill()
-    result: dict[str, Any] = json.loads(output or "{}")
-    if not result or "error" in result:
-        raise MarltuiError(result.get("error", f"It exited with status {done.returncode}."))
-    return result
+class Job:
+    """A function in `learner/jobs`, in a process of its own, so the caller loads no torch."""
+
+    def __init__(self, name: str, *, quiet: bool = True, **arguments: Any) -> None:
+        """Starts at once. Unless it is `quiet`, its tracebacks go where the caller's would."""
+        self.progress = 0
+        with tempfile.TemporaryFile("w+") as given:  # a pipe would block until the job reads it
+            json.dump(arguments, given, default=str)
+            given.seek(0)
+            self._process = subprocess.Popen(
+                python("marltui.learner.jobs", name),
+                stdin=given,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL if quiet else None,
+            )
+
+    def result(self) -> Any:
+        """Waits for it. Meanwhile `progress` counts up."""
+        said: dict[str, Any] = {}
+        with self._process as process:
+            for line in process.stdout or ():
+                said = json.loads(line) if line.endswith(b"\n") else {}
+                self.progress = said.get("progress", self.progress)
+        if "result" not in said:
+            raise MarltuiError(said.get("error", f"It exited with status {process.returncode}."))
+        return said["result"]
+
+    def cancel(self) -> None:
+        self._process.kill()
+
+
+def run_job(name: str, **arguments: Any) -> Any:
+    """A job that doesn't outlive its caller."""
+    job = Job(name, **arguments)
+    atexit.register(job.cancel)  # a dashboard may quit while one of its threads waits here
+    try:
+        return job.result()
+    finally:
+        atexit.unregister(job.cancel)
+        job.cancel()

@@ -123,7 +123,7 @@ def test_the_commands_work_and_so_does_the_python_that_follows_them(desk, monkey
     with_torch, with_onnx = blocks(ROOT / "docs" / "other-tools.md", "python")
     exec(with_torch, names := {})
     assert names["action"].shape == (1, 2)
-    compile(with_onnx, "other-tools.md", "exec")  # tests/learner/test_export.py runs such a file
+    compile(with_onnx, "other-tools.md", "exec")  # test_export.py runs such a file
 
     monkeypatch.setattr(marltui, "launch", partial(marltui.launch, *TINY))
     for code in blocks(ROOT / "docs" / "python.md", "python"):

@@ -35,7 +35,7 @@ def test_on_the_orchard_both_groups_encoders_move_with_their_heads():
 def test_on_the_orchard_masac_with_a_cnn_and_an_lstm_has_finite_logits():
     trainer = example("orchard_masac", *SMALL_BATCHES, "experiment.off_policy_n_envs_per_worker=1")
     assert all(map(math.isfinite, iterate(trainer, 2)[-1].values()))
-    for name, group in trainer.groups.items():
+    for name, group in trainer.algorithms.items():
         assert group.spec.state["state"][-1] == 3
         assert group.policy.network(steps_of(trainer, name).view).isfinite().all()
     trainer.close()
@@ -62,13 +62,13 @@ def test_from_pixels_grouped_agents_learn_as_well_as_ungrouped(algorithm, model,
     values["task"]["group_map"] = groups
     trainer = trainer_for(validate(values))
     last = iterate(trainer, 12)[-1]
-    assert min(last[f"eval_return/{name}"] for name in trainer.groups) > 4.8  # of 5
+    assert min(last[f"eval_return/{name}"] for name in trainer.algorithms) > 4.8  # of 5
 
 
 def test_qmix_with_a_policy_each_shows_each_agents_return_and_q_value():
     trainer = example("qmix_own_model", "experiment.evaluation_interval=2400")
     last = iterate(trainer, 12)[-1]
-    assert len(trainer.groups["agent"].policy.weights[0].unique(dim=0)) == 4
+    assert len(trainer.algorithms["agent"].policy.weights[0].unique(dim=0)) == 4
     for number in range(4):
         assert last[f"eval_return/agent/agent_{number}"] == 5
         assert last[f"return/agent/agent_{number}"] > 4.5
@@ -85,7 +85,7 @@ def test_a_rollouts_reward_backpropagates_into_the_policy_after_training_too(dev
     placed = [f"experiment.{part}_device={device}" for part in ("train", "sampling", "buffer")]
     trainer = example("collect_with_grad", *SMALL_BATCHES, *placed, "task.max_steps=6")
     iterate(trainer, 2)
-    maddpg = trainer.groups["agents"]
+    maddpg = trainer.algorithms["agents"]
     assert not maddpg.replay.rows.reward.requires_grad
 
     rows = trainer.collector.collect(5, lambda: None, with_grad=True).experience["agents"].rows

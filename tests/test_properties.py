@@ -13,8 +13,8 @@ from marltui.config.sharing import block_of_each
 from marltui.config.validation import validate
 from marltui.errors import MarltuiError, UsageError
 from marltui.learner.checkpoints.checkpointer import Checkpointer
-from marltui.learner.live.loop import train
-from marltui.learner.live.reporter import Reporter
+from marltui.learner.runtime.loop import train
+from marltui.learner.runtime.reporter import Reporter
 from marltui.runs.commands import Checkpoint, Freeze, Pause, Resume, Rollback, Set, Share, Stop
 from marltui.runs.metrics import MetricReader
 from marltui.runs.records import Progress, State
@@ -70,7 +70,7 @@ class Sender:
     commands=st.lists(COMMANDS, min_size=3, max_size=8), algorithm=st.sampled_from(["ippo", "iql"])
 )
 def test_any_sequence_of_commands_leaves_a_run_that_can_go_on(monkeypatch, commands, algorithm):
-    monkeypatch.setattr("marltui.learner.live.controls.POLL_SECONDS", 0)
+    monkeypatch.setattr("marltui.learner.runtime.controls.POLL_SECONDS", 0)
     run = stored_run(secrets.token_hex(6))
     run.write_progress(Progress())
     run.write_launch_config(compose([*TINY, *game("Everything"), f"algorithm={algorithm}"]).plain())
@@ -88,7 +88,7 @@ def test_any_sequence_of_commands_leaves_a_run_that_can_go_on(monkeypatch, comma
 
     with closing(trainer_for(validate(run.config()))) as trainer:
         Checkpointer(run.checkpoints, trainer).load(newest, same_episodes=True)
-        group, reported = trainer.groups["agent"], progress.groups["agent"]
+        group, reported = trainer.algorithms["agent"], progress.groups["agent"]
         assert group.policy.blocks == block_of_each(reported.share_policy_params, reported.agents)
         assert ("grad_norm/agent" not in iterate(trainer)[0]) == reported.frozen
 

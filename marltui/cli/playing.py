@@ -31,7 +31,7 @@ def gif(
     saved = playable(run, at)
     out = out or Path(f"{run.id}-{saved.id}-seed{seed}.gif")
     check_destination(out, "--out")
-    episode = Recording(run, saved.path, seed, out).wait()
+    episode = Recording(run, saved.path, seed, out).result()
     if as_json:
         print_json(episode | {"checkpoint": saved.id, "seed": seed, "path": str(out.absolute())})
     else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from marltui.config.dotted import differing, flattened
 from marltui.errors import MarltuiError, UsageError
-from marltui.processes import ask
+from marltui.processes import run_job
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.metrics import MetricReader
 from marltui.runs.run import Run
@@ -55,7 +55,7 @@ def crossplay(players: Sequence[Player], episodes: int | None, seed: int) -> dic
         "seed": seed,
     }
     try:
-        played = dict(zip(games, ask("crossplay", given=request)["returns"], strict=True))
+        played = dict(zip(games, run_job("evaluation:crossplay", **request), strict=True))
     except MarltuiError as error:
         raise MarltuiError(f"They couldn't play each other. {error}") from None
 

@@ -8,7 +8,7 @@ from marltui.config import extras
 from marltui.config.extras import check_installed
 from marltui.config.schema import Config
 from marltui.errors import MarltuiError, UsageError, suggest
-from marltui.processes import ask
+from marltui.processes import run_job
 from marltui.runs.forecast import Plan
 from marltui.runs.run import Run
 
@@ -17,7 +17,9 @@ def score(run: Run, at: str | None, episodes: int | None, seed: int) -> dict[str
     checkpoint = run.find_checkpoint(at)
     episodes = episodes or run.config()["experiment"]["evaluation_episodes"]
     try:
-        result = ask("scoring", run.path, checkpoint.id, episodes, seed)
+        result: dict[str, Any] = run_job(
+            "evaluation:score", folder=run.path, at=checkpoint.id, episodes=episodes, seed=seed
+        )
     except MarltuiError as error:
         raise MarltuiError(f"Evaluating {checkpoint.id} of {run.id} failed. {error}") from None
     about = {"checkpoint": checkpoint.id, "iteration": checkpoint.iteration}
@@ -27,7 +29,7 @@ def score(run: Run, at: str | None, episodes: int | None, seed: int) -> dict[str
 def plan(config: Config) -> Plan:
     check_installed(config)
     try:
-        return Plan.model_validate(ask("planning", given=config.plain()))
+        return Plan.model_validate(run_job("plan:plan", values=config.plain()))
     except MarltuiError as error:
         raise UsageError(f"This run couldn't start. {error}") from None
 
@@ -49,7 +51,8 @@ def export(
     try:
         # Beside it first, so that a failure leaves an earlier file whole.
         with tempfile.TemporaryDirectory(prefix=".", dir=out.absolute().parent) as folder:
-            about = ask("exporting", run.path, draft := Path(folder) / "policy", given=request)
+            draft = Path(folder) / "policy"
+            about: dict[str, Any] = run_job("export:export", folder=run.path, out=draft, **request)
             draft.replace(out)
     except MarltuiError as error:
         raise MarltuiError(f"Exporting {checkpoint.id} of {run.id} failed. {error}") from None

@@ -11,7 +11,7 @@ NestT = TypeVar("NestT")
 ResultT = TypeVar("ResultT")
 
 
-class Performer(Protocol):
+class StepRunner(Protocol):
     """Calls a function from a nest of tensors to another, or does what comes to the same.
 
     So the function's only other effects must be on tensors, in place. `options` are not tensors.
@@ -24,7 +24,7 @@ def _call(function: Callable[..., ResultT], inputs: Any, *options: Any) -> Resul
     return function(inputs, *options)
 
 
-directly: Performer = _call
+directly: StepRunner = _call
 
 
 def map_tensors(function: Callable[..., Any], nest: NestT, *others: NestT) -> NestT:

@@ -12,22 +12,20 @@ from marltui.config.sharing import Sharing
 from marltui.errors import MarltuiError
 from marltui.learner.acceleration.install import accelerate
 from marltui.learner.algorithms.factory import make_groups
-from marltui.learner.collection import Batch, Collector
-from marltui.learner.diversity import distances, diversity_metrics, frames_to_compare
+from marltui.learner.data.collection import Batch, Collector
+from marltui.learner.data.evaluation import evaluate, seed_at
+from marltui.learner.data.experience import Rows
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv
-from marltui.learner.evaluation import evaluate, seed_at
-from marltui.learner.experience import Rows
-from marltui.learner.group_training import GroupTraining
-from marltui.learner.incidents import Incidents
 from marltui.learner.machine import gpus_of, memory_metrics, place
 from marltui.learner.memory.forecaster import Forecaster, held_now, require_room_for_weights
-from marltui.learner.non_finite import NonFiniteError
+from marltui.learner.optim.non_finite import Incidents, NonFiniteError
+from marltui.learner.optim.trainable import Trainable
 from marltui.learner.probes.batch import by_agent, return_metrics
+from marltui.learner.probes.training import GroupTraining, Stopwatch
 from marltui.learner.randomness import Randomness, derive_seed
-from marltui.learner.stopwatch import Stopwatch
+from marltui.learner.sharing.diversity import distances, diversity_metrics, frames_to_compare
 from marltui.learner.tensors import detached, move, take
-from marltui.learner.trainable import Trainable
 from marltui.runs.records import Machine
 
 
@@ -43,7 +41,7 @@ class Trainer:
         self.incidents = Incidents()
         self.notices: list[str] = []
         """For the user, until someone takes them."""
-        self.patiently: Callable[[Callable[[], None]], None] = lambda write: write()
+        self.retry_on_disk_full: Callable[[Callable[[], None]], None] = lambda write: write()
         """How to go about a write that may find the disk full."""
         self._distances: dict[str, Tensor] = {}
 
@@ -55,12 +53,14 @@ class Trainer:
         storage = (
             scratch if machine.buffer_device == "disk" else torch.device(machine.buffer_device)
         )
-        self.groups = make_groups(config, env.groups, torch.device(machine.train_device), storage)
-        self.collector = Collector(env, self.groups)
-        for name, group in self.groups.items():
+        self.algorithms = make_groups(
+            config, env.groups, torch.device(machine.train_device), storage
+        )
+        self.collector = Collector(env, self.algorithms)
+        for name, group in self.algorithms.items():
             accelerate(group, machine, self.notices.append)
             group.rehearse(self.collector.view_of(name))
-        views = {name: self.collector.view_of(name) for name in self.groups}
+        views = {name: self.collector.view_of(name) for name in self.algorithms}
         self.forecaster = Forecaster(place(config), env.groups, views, base)
 
     @property
@@ -86,9 +86,9 @@ class Trainer:
             batch = self._collect(safe_point)
         metrics: dict[str, float] = {}
         training = GroupTraining(
-            self.config, self.incidents, self.randomness, safe_point, watch, self.patiently
+            self.config, self.incidents, self.randomness, safe_point, watch, self.retry_on_disk_full
         )
-        for name, group in self.groups.items():
+        for name, group in self.algorithms.items():
             metrics |= return_metrics(group.spec, batch.returns[name])
             if (latest := metrics.get(f"return/{name}")) is not None:
                 self.last_returns[name] = latest
@@ -105,7 +105,7 @@ class Trainer:
                 metrics |= self._evaluate(safe_point)
         self.seconds += watch.elapsed
         counters = {"frames": self.frames, "time": self.seconds, "fps": fps} | watch.metrics
-        memory = memory_metrics(self.machine, sum(g.replay_bytes for g in self.groups.values()))
+        memory = memory_metrics(self.machine, sum(g.replay_bytes for g in self.algorithms.values()))
         return counters | metrics | self.incidents.end_iteration() | memory
 
     def check_finite(self) -> None:
@@ -129,14 +129,14 @@ class Trainer:
 
     def configure(self, config: Config) -> None:
         self.config, self.experiment = config, config.experiment
-        for name, group in self.groups.items():
+        for name, group in self.algorithms.items():
             group.configure(config.for_group(name))
 
     def adopt(
         self, name: str, sharing: Sharing, policy: Trainable[Any], altered: list[int]
     ) -> None:
         """Swap in a group's new policy. `altered` are the agents whose weights it changes."""
-        group = self.groups[name]
+        group = self.algorithms[name]
         group.sharing, group.modules["policy"] = sharing, policy
         group.forget(altered)
         self.collector.forget(name, altered)
@@ -144,24 +144,24 @@ class Trainer:
         self.configure(self.config_with_sharing({}))
 
     def config_with_sharing(self, changed: dict[str, Sharing]) -> Config:
-        by_group = {name: group.sharing for name, group in self.groups.items()}
+        by_group = {name: group.sharing for name, group in self.algorithms.items()}
         return self.config.with_experiment(share_policy_params=by_group | changed)
 
     def recent(self, name: str) -> Rows:
         """Before the first iteration, what the agents see now stands in."""
-        group = self.groups[name]
+        group = self.algorithms[name]
         if group.recent is not None:
             return group.recent
         view = move(self.collector.view_of(name), group.device)
         zeros = torch.zeros_like(view.alive, dtype=torch.float)
-        memory = zeros.new_zeros(*zeros.shape, group.policy.network.memory_size)
-        decision, _ = detached(group.act(view, memory, "greedy"))
+        rnn_state = zeros.new_zeros(*zeros.shape, group.policy.network.rnn_state_size)
+        decision, _ = detached(group.act(view, rnn_state, "greedy"))
         rows = Rows(view, decision, zeros, zeros.bool(), torch.ones_like(view.alive[:, 0]))
         return take(rows, (slice(None), None))
 
     def distances(self, name: str) -> Tensor:
         if name not in self._distances:
-            group = self.groups[name]
+            group = self.algorithms[name]
             self._distances[name] = distances(group, frames_to_compare(self.config, group))
         return self._distances[name]
 
@@ -172,7 +172,7 @@ class Trainer:
             "seconds": self.seconds,
             "last_returns": self.last_returns,
             "incidents_in_a_row": self.incidents.in_a_row,
-            "groups": {name: group.state_dict() for name, group in self.groups.items()},
+            "groups": {name: group.state_dict() for name, group in self.algorithms.items()},
             "collector": self.collector.state_dict(),
             "random": self.randomness.state_dict(),
         }
@@ -183,7 +183,7 @@ class Trainer:
         self.iteration, self.frames = state["iteration"], state["frames"]
         self.seconds, self.last_returns = state["seconds"], dict(state["last_returns"])
         self.incidents.in_a_row = state.get("incidents_in_a_row", 0)
-        for name, group in self.groups.items():
+        for name, group in self.algorithms.items():
             try:
                 group.load_state_dict(state["groups"][name])
             except (KeyError, RuntimeError, ValueError) as error:
@@ -195,7 +195,7 @@ class Trainer:
             self.collector.load_state_dict(state["collector"])
         else:  # new episodes, which aren't the run's first ones over again
             self.close()
-            self.collector = Collector(self._make_env(), self.groups)
+            self.collector = Collector(self._make_env(), self.algorithms)
         if same_episodes:
             self.randomness.load_state_dict(state["random"])
         else:
@@ -207,7 +207,7 @@ class Trainer:
     def _broken_modules(self) -> list[str]:
         return [
             f"{name}'s {part}"
-            for name, group in self.groups.items()
+            for name, group in self.algorithms.items()
             for part, module in group.modules.items()
             if not module.is_finite()
         ]
@@ -216,14 +216,14 @@ class Trainer:
         seed = seed_at(self.config, self.iteration)
         episodes, device = self.experiment.evaluation_episodes, self.collector.env.device
         try:
-            scores = evaluate(self.config, self.groups, episodes, seed, device, safe_point)
+            scores = evaluate(self.config, self.algorithms, episodes, seed, device, safe_point)
         except NonFiniteError as error:
             self.incidents.add(error, "That evaluation was dropped.")
             return {}
         self.evaluated = scores
         metrics: dict[str, float] = {}
         for name, returns in scores.items():
-            metrics |= by_agent("eval_return", self.groups[name].spec, returns)
+            metrics |= by_agent("eval_return", self.algorithms[name].spec, returns)
         return metrics
 
     def _make_env(self) -> GroupedEnv:

@@ -27,7 +27,7 @@ from marltui.supervisor.attempt import Attempt
 from marltui.supervisor.supervisor import MOST_RESTARTS, Supervisor
 
 
-def run_job(run: Run, job: str) -> None:
+def supervise_job(run: Run, job: str) -> None:
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # until there is a supervisor to hear it
     os.umask(umask_for(run.path))
     if not _is_expected(run, job) or (lock := take_lock(run.lock_path, SILENCE_SECONDS)) is None:
@@ -154,4 +154,4 @@ if __name__ == "__main__":
         index = os.environ["SLURM_ARRAY_TASK_ID"]
         folder = folder.with_name(f"{sweep}-{index.zfill(len(zeros))}")
         job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{index}"
-    run_job(Run(folder), job)
+    supervise_job(Run(folder), job)

@@ -33,7 +33,7 @@ def bidder(tmp_path, monkeypatch, pytestconfig):
     def make(name, bid, *overrides):
         task = ["task=pettingzoo/custom", f"task.env={tmp_path}/bids.py:Bids"]
         with closing(make_trainer(*task, *overrides)) as trainer:
-            for group in trainer.groups.values():
+            for group in trainer.algorithms.values():
                 group.policy.weights[-1][:, bid] = 100  # the last layer's bias
             return checkpointed(name, trainer)
 

@@ -94,12 +94,12 @@ def test_a_fault_that_shows_only_in_one_runs_env_starts_none(home):
 
 
 def test_one_config_is_planned_for_all_that_build_the_same(monkeypatch):
-    def ask(_module, given):
+    def survey(_name, configs):
         machine = {"train_device": "cpu", "sampling_device": "cpu", "precision": "fp32"}
-        sizes = [{"machine": machine | {"threads": n}, "memory": None} for n in range(len(given))]
+        sizes = [{"machine": machine | {"threads": n}, "memory": None} for n in range(len(configs))]
         return {"sizes": sizes, "fault": None}
 
-    monkeypatch.setattr(claims, "ask", ask)
+    monkeypatch.setattr(claims, "run_job", survey)
     variants = expand(["model.num_cells=[8],[9]", "seed=0,1", "experiment.lr=0.1,0.2"])
     assert [size.machine.threads for size in claims.sizes_of(variants)] == [0] * 4 + [1] * 4
 

@@ -11,11 +11,11 @@ import torch
 from marltui.config.compose import compose
 from marltui.config.extras import extra_for
 from marltui.learner.algorithms.off_policy import Transitions
-from marltui.learner.changing import prepare
 from marltui.learner.checkpoints.serialization import load_state, save_state
-from marltui.learner.experience import windows
+from marltui.learner.data.experience import windows
+from marltui.learner.data.replay import Sample
 from marltui.learner.machine import choose_machine, configure_torch
-from marltui.learner.replay import Sample
+from marltui.learner.runtime.changes import prepare
 from marltui.learner.tensors import take
 from marltui.learner.trainer import Trainer
 from marltui.runs.commands import Share
@@ -66,7 +66,7 @@ def steps_of(trainer, group, steps=4):
 def transitions_of(trainer, group, steps=4):
     """Every step of a fresh batch, as replay would give them."""
     rows, grid = collect(trainer, steps).experience[group]
-    starts, recurrent = grid.flatten(), trainer.groups[group].recurrent
+    starts, recurrent = grid.flatten(), trainer.algorithms[group].recurrent
     sample = Sample(windows(rows, starts, 4 if recurrent else 2), torch.ones(len(starts)))
     return Transitions.of(sample, recurrent)
 

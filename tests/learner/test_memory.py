@@ -39,7 +39,7 @@ def test_the_forecast_has_the_real_sizes_and_allocates_no_network(overrides, mon
     monkeypatch.setattr(
         needs, "make_groups", lambda *a: devices.append(a[2].type) or make_groups(*a)
     )
-    plan, group = trainer.forecaster.plan(trainer.config), trainer.groups["agent"]
+    plan, group = trainer.forecaster.plan(trainer.config), trainer.algorithms["agent"]
     assert set(devices) == {"meta"}
     assert plan.groups["agent"].policy_parameters == group.policy.n_parameters
     assert plan.shared.host["weights"] < plan.unshared.host["weights"]

@@ -79,7 +79,7 @@ def test_static_evaluation_plays_the_same_episodes(static):
 def test_unsharing_copies_weights_and_optimizer_moments():
     trainer = make_trainer()
     iterate(trainer)
-    group, view = trainer.groups["adversary"], steps_of(trainer, "adversary").view
+    group, view = trainer.algorithms["adversary"], steps_of(trainer, "adversary").view
     before, outputs = copy.deepcopy(group.policy.state_dict()), group.policy.network(view)
 
     share(trainer, False, "adversary")
@@ -108,8 +108,8 @@ def test_a_checkpoint_carries_a_switch_and_takes_a_new_learning_rate(tmp_path):
     resumed = make_trainer("experiment.lr=0")
     resumed.load_state_dict(saved_and_loaded(trainer, tmp_path))
     iterate(resumed)
-    assert resumed.groups["adversary"].sharing == blocks
-    assert_identical(*(each.groups["adversary"].policy.weights for each in (resumed, trainer)))
+    assert resumed.algorithms["adversary"].sharing == blocks
+    assert_identical(*(each.algorithms["adversary"].policy.weights for each in (resumed, trainer)))
 
 
 @pytest.mark.gpu
@@ -129,8 +129,8 @@ def test_a_gpu_trains_switches_and_hands_over_to_a_cpu(sampling, algorithm, tmp_
 
     on_cpu = make_trainer(choice)
     on_cpu.load_state_dict(saved_and_loaded(trainer, tmp_path))
-    weights = [weight.cpu() for weight in trainer.groups["adversary"].policy.weights]
-    assert_identical(on_cpu.groups["adversary"].policy.weights, weights)
+    weights = [weight.cpu() for weight in trainer.algorithms["adversary"].policy.weights]
+    assert_identical(on_cpu.algorithms["adversary"].policy.weights, weights)
     iterate(on_cpu)
     trainer.load_state_dict(saved_and_loaded(on_cpu, tmp_path))
     assert iterate(trainer)[0]["frames"] == 64

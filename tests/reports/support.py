@@ -52,7 +52,7 @@ def checkpointed(name, trainer):
         save_state(trainer.state_dict(), folder)
         write_record(folder / STEERING, Steering(config=trainer.config.plain(), changes=[]))
 
-    run = stored_run(name, groups={n: list(g.spec.agents) for n, g in trainer.groups.items()})
+    run = stored_run(name, groups={n: list(g.spec.agents) for n, g in trainer.algorithms.items()})
     configure(run, trainer.config)
     run.checkpoints.add(write, iteration=0, frames=0, reason="manual", metrics_segment=0)
     return run

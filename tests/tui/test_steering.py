@@ -5,8 +5,8 @@ import torch
 from PIL import Image, ImageSequence
 
 from marltui.config.compose import amend
-from marltui.learner.answers.playback import STEP_MILLISECONDS
 from marltui.learner.checkpoints.serialization import load_state
+from marltui.learner.jobs.playback import STEP_MILLISECONDS
 from marltui.runs.home import find_run
 from tests.learner.support import assert_identical, steps_of, trainer_for
 from tests.support import until

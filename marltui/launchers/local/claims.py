@@ -7,7 +7,7 @@ from typing import Any
 from marltui.config.schema import Config
 from marltui.config.sweep import Variant, refusal
 from marltui.hardware.cores import allowed_cores
-from marltui.processes import ask
+from marltui.processes import run_job
 from marltui.runs.files import Record
 from marltui.runs.forecast import Forecast
 from marltui.runs.records import Claim, Machine, Progress
@@ -64,7 +64,7 @@ def sizes_of(variants: Sequence[Variant]) -> list[Size]:
     distinct: dict[str, Variant] = {}
     for build, variant in zip(builds, variants, strict=True):
         distinct.setdefault(build, variant)
-    found = ask("sizing", given=[each.config.plain() for each in distinct.values()])
+    found = run_job("plan:survey", configs=[each.config.plain() for each in distinct.values()])
     if found["fault"]:
         raise refusal(list(distinct.values())[len(found["sizes"])].swept, found["fault"])
     sizes = dict(zip(distinct, map(Size.model_validate, found["sizes"]), strict=True))

@@ -13,7 +13,7 @@ from marltui.launchers.local.capacity import Capacity, Occupant
 from marltui.launchers.local.queue import turn
 from marltui.launchers.local.scanner import RunScanner
 from marltui.launchers.local.start import start_supervisor
-from marltui.processes import ask
+from marltui.processes import run_job
 from marltui.runs.events import Event
 from marltui.runs.handover import leave_queue
 from marltui.runs.lock import take_lock
@@ -71,7 +71,7 @@ class Dispatcher:
     @cached_property
     def gpus(self) -> list[str]:
         """Only CUDA knows which ones CUDA_VISIBLE_DEVICES leaves, and in what order."""
-        return list(ask("sizing", given=[])["gpus"])
+        return list(run_job("plan:survey", configs=[])["gpus"])
 
     def _is_mine(self, lifecycle: Lifecycle) -> bool:
         return lifecycle.queued and not lifecycle.ending and lifecycle.dispatcher == self._name

@@ -17,13 +17,13 @@ from marltui.learner.models.stacked import is_opaque
 class FastGru(GruCell):
     onednn: bool
 
-    def forward(self, sequence: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, sequence: Tensor, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         if sequence.shape[1] == 1 or not is_opaque(sequence):
-            return super().forward(sequence, memory)
+            return super().forward(sequence, rnn_state)
         weight, bias = self.from_hidden.weight, self.from_hidden.bias
         bias = weight.new_zeros(len(weight)) if bias is None else bias
         given = self.from_input(sequence.transpose(0, 1))
-        states = _Unrolled.apply(given, memory, weight, bias, self.onednn)  # type: ignore[no-untyped-call]
+        states = _Unrolled.apply(given, rnn_state, weight, bias, self.onednn)  # type: ignore[no-untyped-call]
         return states.transpose(0, 1), states[-1]
 
 

@@ -11,7 +11,7 @@ from typing import cast
 import torch
 from torch import nn
 
-from marltui.learner.acceleration.capturing import Capturer
+from marltui.learner.acceleration.capture import Capturer
 from marltui.learner.acceleration.dense import FastMlp, FastTanh
 from marltui.learner.acceleration.gru import FastGru
 from marltui.learner.acceleration.precision import Bf16Conv2d, Bf16Linear
@@ -80,9 +80,9 @@ def _capture_steps(group: Algorithm, notify: Callable[[str], None]) -> None:
         group.updater.clear_gradients()
         notify(f"Group {group.spec.name}'s {step} can't be captured, so it runs slower: {cause}")
 
-    group.updater.perform = Capturer(group.device, layout, partial(give_up, "update"))
+    group.updater.run_step = Capturer(group.device, layout, partial(give_up, "update"))
     if not group.experiment.collect_with_grad:
-        group.perform = Capturer(group.device, layout, partial(give_up, "policy step"))
+        group.run_step = Capturer(group.device, layout, partial(give_up, "policy step"))
 
 
 def _has_foreign_layers(group: Algorithm) -> bool:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,22 +13,20 @@ from marltui.config.schema import Config
 from marltui.config.sharing import Sharing, block_of_each
 from marltui.errors import UsageError
 from marltui.learner.algorithms.range_keeper import RangeKeeper
+from marltui.learner.data.collection import Acting
+from marltui.learner.data.experience import Decision, Experience, Rows, empty_rows, recent_part
+from marltui.learner.data.replay import Storage
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.experience import Decision, Experience, Rows, empty_rows, recent_part
-from marltui.learner.gauges import Gauges, Readings
 from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.dico import Dico
 from marltui.learner.models.network import Network
 from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
-from marltui.learner.non_finite import require_finite
-from marltui.learner.replay import Storage
+from marltui.learner.optim.gauges import Gauges, Readings
+from marltui.learner.optim.non_finite import require_finite
+from marltui.learner.optim.trainable import Trainable
+from marltui.learner.optim.updates import Objective, Updater
 from marltui.learner.tensors import Tensors, directly, leaves, move, restructure, take
-from marltui.learner.trainable import Trainable
-from marltui.learner.updates import Minibatch, Objective, Updater
-
-Acting = Literal["explore", "sample", "greedy"]
-"""As in training; from the policy without exploration noise; or its most likely action."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Algorithm(ABC):
         self.actions = ActionSpace(self.spec, self.device)
         self.modules: dict[str, Trainable[Any]] = {}
         self.gauges = Gauges()
-        self.updater, self.perform = Updater(self.spec.name, self.modules, self.gauges), directly
+        self.updater, self.run_step = Updater(self.spec.name, self.modules, self.gauges), directly
         self.frozen = False
         self.recent: Rows | None = None
         """Some of the last batch, as `[batch, time, ...]`, to compare and merge networks on."""
@@ -94,9 +92,9 @@ class Algorithm(ABC):
             self.policy.network.calibrate(move(self.recent.view, self.device))
 
     def forget(self, agents: list[int]) -> None:
-        """Drop the stored memories of agents whose networks can no longer read them."""
+        """Drop the stored RNN states of agents whose networks can no longer read them."""
         if self.recent is not None:
-            self.recent.decision.memory[:, :, agents] = 0
+            self.recent.decision.rnn_state[:, :, agents] = 0
 
     @property
     def policy(self) -> Trainable[Network]:
@@ -112,26 +110,30 @@ class Algorithm(ABC):
         return 0
 
     @property
+    def rnn_state_size(self) -> int:
+        return self.policy.network.rnn_state_size
+
+    @property
     def recurrent(self) -> bool:
-        return any(network.memory_size for network in self.networks)
+        return any(network.rnn_state_size for network in self.networks)
 
     def rehearse(self, view: View) -> None:
         for network in self.networks:
             n_envs = None if isinstance(network, Dico) else 1  # it also makes its first estimate
             network.rehearse(move(take(view, (slice(n_envs), None)), self.device))
 
-    def act(self, view: View, memory: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
-        """One step, on `[envs, agents, ...]`. Also returns the memory after it."""
-        action, log_prob, after, outputs = self.perform(self._decide, (view, memory), acting)
+    def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
+        """One step, on `[envs, agents, ...]`. Also returns the RNN state after it."""
+        action, log_prob, after, outputs = self.run_step(self._decide, (view, rnn_state), acting)
         require_finite(self.spec, {self.output_name: outputs}, view)
-        return Decision(action, log_prob, memory), after
+        return Decision(action, log_prob, rnn_state), after
 
     def _decide(
         self, given: tuple[View, Tensor], acting: Acting
     ) -> tuple[Tensors, Tensor, Tensor, Tensor]:
-        view, memory = given
+        view, rnn_state = given
         with evaluating(self.policy.network) as network:
-            sequence, after = network.advance(take(view, (slice(None), None)), memory)
+            sequence, after = network.advance(take(view, (slice(None), None)), rnn_state)
         action, log_prob = self.choose(outputs := sequence[:, 0], view, acting)
         log_prob = torch.zeros_like(outputs[..., 0]) if log_prob is None else log_prob
         return {name: action[name] for name in self.spec.action}, log_prob, after, outputs
@@ -173,9 +175,11 @@ class Algorithm(ABC):
 
     def minimise(self, gather: Callable[[], Any], losses: Callable[[Any], Tensors]) -> Readings:
         """One optimizer step of every module, on the sum of a minibatch's loss terms."""
-        return self.updater.step(Objective(gather, losses, self.counted, self._keep_in_range))
+        return self.updater.step(
+            Objective(gather, losses, lambda batch: self.counted(batch.now), self._keep_in_range)
+        )
 
-    def _keep_in_range(self, batch: Minibatch) -> Tensors:
+    def _keep_in_range(self, batch: Any) -> Tensors:
         return {"range": self._range_keeper.step(batch.now.view)} if self._range_keeper else {}
 
     def state_dict(self) -> dict[str, Any]:

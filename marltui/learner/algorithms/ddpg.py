@@ -6,13 +6,14 @@ from torchrl.objectives import distance_loss
 
 from marltui.config.algorithms import DdpgConfig
 from marltui.config.sharing import block_of_each
-from marltui.learner.algorithms.base import Acting, Setup
+from marltui.learner.algorithms.base import Setup
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
+from marltui.learner.data.collection import Acting
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.dico import Dico
 from marltui.learner.models.network import Network
+from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import Tensors
-from marltui.learner.trainable import Trainable
 
 
 class Ddpg(OffPolicy):
@@ -59,17 +60,17 @@ class Ddpg(OffPolicy):
             )
         return (student - teacher).square().sum(-1)
 
-    def mu(self, view: View, memory: Tensor) -> Tensor:
-        return self.actions.vector(self.within_bounds(self.policy.network(view, memory)))
+    def mu(self, view: View, rnn_state: Tensor) -> Tensor:
+        return self.actions.vector(self.within_bounds(self.policy.network(view, rnn_state)))
 
     def losses(self, batch: Transitions) -> tuple[Tensors, Tensor]:
-        now, ahead, memory = batch.now, batch.ahead, batch.now.first_memory
+        now, ahead, rnn_state = batch.now, batch.ahead, batch.now.first_rnn_state
         with torch.no_grad():
-            next_q = self.critic.target(ahead, action=self.mu(ahead, memory))
+            next_q = self.critic.target(ahead, action=self.mu(ahead, rnn_state))
             target = self.target(batch, next_q.squeeze(-1))
         q = self.critic_outputs(self.critic.network, now).squeeze(-1)
-        with self.critic.held() as critic:
-            policy_q = critic(now.view, action=self.mu(now.view, memory)).squeeze(-1)
+        with self.critic.without_gradients() as critic:
+            policy_q = critic(now.view, action=self.mu(now.view, rnn_state)).squeeze(-1)
 
         self.gauges.note(now.live, q_value=q, q_target=target)
         losses = {

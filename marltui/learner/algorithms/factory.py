@@ -13,8 +13,8 @@ from marltui.learner.algorithms.ddpg import Ddpg
 from marltui.learner.algorithms.ppo import Ppo
 from marltui.learner.algorithms.qlearning import QLearning
 from marltui.learner.algorithms.sac import Sac
+from marltui.learner.data.replay import Storage
 from marltui.learner.envs.spec import Box, GroupSpec
-from marltui.learner.replay import Storage
 
 
 def make_groups(

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from marltui.learner.algorithms.base import Acting, Algorithm, Setup
+from marltui.learner.algorithms.base import Algorithm, Setup
+from marltui.learner.data.collection import Acting
+from marltui.learner.data.experience import Decision, Experience, Rows, empty_rows
+from marltui.learner.data.replay import Replay, Sample
 from marltui.learner.envs.grouped import View
-from marltui.learner.experience import Decision, Experience, Rows, empty_rows
-from marltui.learner.replay import Replay, Sample
 from marltui.learner.tensors import Tensors, masked_mean, send, take
 
 
@@ -57,14 +58,14 @@ class OffPolicy(Algorithm):
     def replay_bytes(self) -> int:
         return self.replay.n_bytes
 
-    def act(self, view: View, memory: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
+    def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         first, last = self.experiment.exploration_eps_init, self.experiment.exploration_eps_end
         span = self.experiment.exploration_anneal_frames or self._first_third
         self.exploration.fill_(first + (last - first) * min(self.frames / span, 1))
-        decision, memory = super().act(view, memory, acting)
+        decision, rnn_state = super().act(view, rnn_state, acting)
         if acting == "explore" and self.frames < self.experiment.off_policy_init_random_frames:
             decision.action.update(self.actions.random(view.action_mask))
-        return decision, memory
+        return decision, rnn_state
 
     def target(self, batch: Transitions, values_ahead: Tensor) -> Tensor:
         """r + γ V(s'), with no V after a termination."""

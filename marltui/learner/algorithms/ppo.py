@@ -12,15 +12,16 @@ from torchrl.objectives.value.functional import generalized_advantage_estimate
 from marltui.config.algorithms import PpoConfig
 from marltui.config.schema import Config
 from marltui.config.sharing import block_of_each
-from marltui.learner.algorithms.base import Acting, Setup
+from marltui.learner.algorithms.base import Setup
 from marltui.learner.algorithms.stochastic import Stochastic
 from marltui.learner.algorithms.value_scale import ValueScale
+from marltui.learner.data.collection import Acting
+from marltui.learner.data.experience import Experience, Rows, minibatches, rows_at
 from marltui.learner.envs.grouped import View
-from marltui.learner.experience import Experience, Rows, minibatches, rows_at
 from marltui.learner.models.heads import ActionDistribution, StochasticHeads
 from marltui.learner.models.network import Network
+from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import Tensors, masked_mean, move
-from marltui.learner.trainable import Trainable
 
 
 class Minibatch(NamedTuple):
@@ -62,7 +63,7 @@ class Ppo(Stochastic):
         return action, distribution.log_prob(action)
 
     def distribution(self, batch: Rows) -> ActionDistribution:
-        outputs = self.policy.network(batch.view, batch.first_memory)
+        outputs = self.policy.network(batch.view, batch.first_rnn_state)
         return self.heads.distribution(outputs, batch.view.action_mask)
 
     def value(self, batch: Rows) -> Tensor:

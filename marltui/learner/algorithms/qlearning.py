@@ -12,10 +12,11 @@ from torchrl.modules import QMixer
 from torchrl.objectives import distance_loss
 
 from marltui.config.algorithms import QLearningConfig, QmixConfig
-from marltui.learner.algorithms.base import Acting, Setup
+from marltui.learner.algorithms.base import Setup
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
+from marltui.learner.data.collection import Acting
+from marltui.learner.data.experience import Rows
 from marltui.learner.envs.grouped import View
-from marltui.learner.experience import Rows
 from marltui.learner.models.mlp import features, n_features
 from marltui.learner.models.network import join_agents
 from marltui.learner.tensors import Tensors, masked_mean
@@ -68,11 +69,11 @@ class QLearning(OffPolicy):
         return batch.live if self.config.name == "iql" else batch.live.any(-1, keepdim=True)
 
     def losses(self, batch: Transitions) -> tuple[Tensors, Tensor]:
-        now, ahead, memory = batch.now, batch.ahead, batch.now.first_memory
+        now, ahead, rnn_state = batch.now, batch.ahead, batch.now.first_rnn_state
         taken = self.actions.combination(now.decision.action)[..., None]
-        q = self.policy.network(now.view, memory).gather(-1, taken).squeeze(-1)
+        q = self.policy.network(now.view, rnn_state).gather(-1, taken).squeeze(-1)
         with torch.no_grad():
-            best = self.among_allowed(self.policy.target(ahead, memory), ahead).amax(-1)
+            best = self.among_allowed(self.policy.target(ahead, rnn_state), ahead).amax(-1)
         self.gauges.note(now.live, q_value=q)
 
         if self.config.name == "iql":

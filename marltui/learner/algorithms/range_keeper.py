@@ -10,8 +10,8 @@ from marltui.learner.envs.grouped import View
 from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.dico import Dico
 from marltui.learner.models.stacked import evaluating
+from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import masked_mean
-from marltui.learner.trainable import Trainable
 
 
 class RangeKeeper:

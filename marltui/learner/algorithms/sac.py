@@ -14,15 +14,16 @@ from torchrl.objectives import distance_loss
 from marltui.config.algorithms import MasacConfig, SacConfig
 from marltui.config.schema import Config
 from marltui.config.sharing import block_of_each
-from marltui.learner.algorithms.base import Acting, Setup
+from marltui.learner.algorithms.base import Setup
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.algorithms.stochastic import Stochastic
+from marltui.learner.data.collection import Acting
+from marltui.learner.data.experience import Rows
 from marltui.learner.envs.grouped import View
-from marltui.learner.experience import Rows
 from marltui.learner.models.heads import StochasticHeads
 from marltui.learner.models.network import Ensemble, join_agents
+from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import Tensors, masked_mean
-from marltui.learner.trainable import Trainable
 
 
 class Sac(Stochastic, OffPolicy):
@@ -92,9 +93,9 @@ class Sac(Stochastic, OffPolicy):
             values = by_agent.diagonal(dim1=-3, dim2=-2).transpose(-1, -2)
         return values
 
-    def soft_value(self, critics: Ensemble, view: View, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def soft_value(self, critics: Ensemble, view: View, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         """V(s) = E[min Q(s, a) - α log π(a|s)], and the entropy -E[log π(a|s)]."""
-        policy = self.heads.distribution(self.policy.network(view, memory), view.action_mask)
+        policy = self.heads.distribution(self.policy.network(view, rnn_state), view.action_mask)
         action, log_probs = policy.draw()
         probs = policy.choice_log_probs().exp()
         entropy = -(probs * log_probs).sum(-1)
@@ -102,18 +103,18 @@ class Sac(Stochastic, OffPolicy):
         return expected_q + self.log_alpha.detach().exp() * entropy, entropy
 
     def losses(self, batch: Transitions) -> tuple[Tensors, Tensor]:
-        now, memory, config = batch.now, batch.now.first_memory, self.config
+        now, rnn_state, config = batch.now, batch.now.first_rnn_state, self.config
         with torch.no_grad():
             least, most = config.min_alpha or 1e-30, config.max_alpha or 1e30
             self.log_alpha.clamp_(math.log(least), math.log(most))
             target = self.target(
-                batch, self.soft_value(self.critics.target, batch.ahead, memory)[0]
+                batch, self.soft_value(self.critics.target, batch.ahead, rnn_state)[0]
             )
         values = self.q(self.critics.network, now.view, now.decision.action)
         taken = self.actions.combination(now.decision.action).expand(values.shape[:-1])
         q = values.gather(-1, taken[..., None]).squeeze(-1)
-        with self.critics.held() as critics:
-            value, entropy = self.soft_value(critics, now.view, memory)
+        with self.critics.without_gradients() as critics:
+            value, entropy = self.soft_value(critics, now.view, rnn_state)
 
         self.gauges.note(now.live, q_value=q.amin(0), q_target=target, entropy=entropy)
         losses = {

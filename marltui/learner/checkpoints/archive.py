@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from marltui.learner.checkpoints.serialization import load_columns, save_columns
-from marltui.learner.replay import Replay
+from marltui.learner.data.replay import Replay
 from marltui.runs.checkpoints import REPLAY_PREFIX, SavedCheckpoint, checksum
 from marltui.runs.files import link_or_copy, mode_in, sync
 

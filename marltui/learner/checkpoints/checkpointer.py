@@ -19,7 +19,7 @@ class Checkpointer:
         self._saved_at = time.monotonic()
         self._replaying = {
             name: (group, ReplayArchive(store.folder / ".replay" / str(position)))
-            for position, (name, group) in enumerate(trainer.groups.items())
+            for position, (name, group) in enumerate(trainer.algorithms.items())
             if isinstance(group, OffPolicy)
         }
 

@@ -4,13 +4,13 @@ import torch
 
 from marltui.config.schema import Config
 from marltui.hardware.cores import allowed_cores
-from marltui.learner.envs.grouped import EnvOrder, GroupedEnv
+from marltui.learner.envs.grouped import EnvSettings, GroupedEnv
 
 
 def make_env(
     config: Config, n_envs: int, seed: int, device: torch.device, *, training: bool
 ) -> GroupedEnv:
-    order = EnvOrder(
+    settings = EnvSettings(
         task=config.task,
         n_envs=n_envs,
         seed=seed,
@@ -25,14 +25,14 @@ def make_env(
     if config.task.family == "vmas":
         from marltui.learner.envs.vmas import VmasEnvs
 
-        return VmasEnvs(order)
+        return VmasEnvs(settings)
     if config.task.family == "torchrl":
         from marltui.learner.envs.torchrl import TorchRlEnvs
 
-        return TorchRlEnvs(order)
+        return TorchRlEnvs(settings)
     from marltui.learner.envs.python.batch import PythonEnvs
 
-    return PythonEnvs(order)
+    return PythonEnvs(settings)
 
 
 def count_workers(config: Config, threads: int) -> int:

@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class EnvOrder:
+class EnvSettings:
     """Everything that an adapter is built from."""
 
     task: TaskConfig
@@ -55,8 +55,8 @@ class GroupedEnv(ABC):
 
     groups: dict[str, GroupSpec]
 
-    def __init__(self, order: EnvOrder) -> None:
-        self.n_envs, self.device = order.n_envs, order.device
+    def __init__(self, settings: EnvSettings) -> None:
+        self.n_envs, self.device = settings.n_envs, settings.device
 
     @abstractmethod
     def reset(self, which: Tensor) -> dict[str, View]:

@@ -12,7 +12,7 @@ from torchrl.envs import EnvBase, ParallelEnv, SerialEnv
 
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
-from marltui.learner.envs.grouped import EnvOrder, GroupedEnv, Outcome, View
+from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
 from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.spec import AgentSpec, GroupMap, make_groups
 from marltui.learner.envs.torchrl_specs import as_action, as_observation, flat, heads_of, shapes_of
@@ -23,11 +23,11 @@ _NOT_OBSERVED = ("info", "action_mask", "mask", "episode_reward")
 
 
 class TorchRlEnvs(GroupedEnv):
-    def __init__(self, order: EnvOrder) -> None:
-        super().__init__(order)
-        self._env, self._own_groups = _make_batch(order)
-        self._env.set_seed(order.seed)
-        self._max_steps = order.task.max_steps or float("inf")
+    def __init__(self, settings: EnvSettings) -> None:
+        super().__init__(settings)
+        self._env, self._own_groups = _make_batch(settings)
+        self._env.set_seed(settings.seed)
+        self._max_steps = settings.task.max_steps or float("inf")
         self._steps = torch.zeros(self.n_envs, dtype=torch.long, device=self.device)
         self._carried: TensorDictBase | None = None
         # Each agent's place in the env's own grouping, which task.group_map may overrule.
@@ -49,8 +49,8 @@ class TorchRlEnvs(GroupedEnv):
             )
             for agent, (group, position) in self._places.items()
         }
-        state = shapes_of(_state(flat(observed))) if order.with_state else {}
-        self.groups = make_groups(agents, order.task.group_map or self._own_groups, state)
+        state = shapes_of(_state(flat(observed))) if settings.with_state else {}
+        self.groups = make_groups(agents, settings.task.group_map or self._own_groups, state)
 
     def reset(self, which: Tensor) -> dict[str, View]:
         self._steps[which] = 0
@@ -146,11 +146,11 @@ def _make_one(reference: str, arguments: dict[str, Any]) -> EnvBase:
     return env
 
 
-def _make_batch(order: EnvOrder) -> tuple[EnvBase, GroupMap]:
+def _make_batch(settings: EnvSettings) -> tuple[EnvBase, GroupMap]:
     """A factory that takes `num_envs` makes the whole batch. Any other is called once an env."""
-    task = order.task
+    task = settings.task
     assert isinstance(task, CustomTaskConfig)
-    offered = {"num_envs": order.n_envs, "device": order.device}
+    offered = {"num_envs": settings.n_envs, "device": settings.device}
     taken = inspect.signature(load(task.env)).parameters
     arguments = {key: value for key, value in offered.items() if key in taken} | task.arguments
     make = partial(_make_one, task.env, arguments)
@@ -158,11 +158,11 @@ def _make_batch(order: EnvOrder) -> tuple[EnvBase, GroupMap]:
     groups = _groups_of(env)
     if not env.batch_size:
         env.close(raise_if_closed=False)
-        env = (ParallelEnv if order.workers else SerialEnv)(order.n_envs, make)
+        env = (ParallelEnv if settings.workers else SerialEnv)(settings.n_envs, make)
         env._allow_done_after_reset = True
-    if tuple(env.batch_size) != (order.n_envs,):
+    if tuple(env.batch_size) != (settings.n_envs,):
         raise UsageError(
-            f"{task.env} has batch size {list(env.batch_size)}, not [{order.n_envs}]. Give the "
+            f"{task.env} has batch size {list(env.batch_size)}, not [{settings.n_envs}]. Give the "
             "factory a `num_envs` argument."
         )
     return env, groups

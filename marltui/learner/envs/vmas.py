@@ -15,7 +15,7 @@ from vmas.simulator.environment import Environment
 from marltui.config.sharing import check_partition
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
-from marltui.learner.envs.grouped import EnvOrder, GroupedEnv, Outcome, View
+from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.spec import AgentSpec, make_groups
 from marltui.learner.envs.torchrl_specs import as_observation, flat, heads_of, shapes_of
@@ -26,14 +26,14 @@ from marltui.learner.user_code import load
 
 
 class VmasEnvs(GroupedEnv):
-    def __init__(self, order: EnvOrder) -> None:
-        super().__init__(order)
-        self._max_steps = order.task.max_steps or float("inf")
+    def __init__(self, settings: EnvSettings) -> None:
+        super().__init__(settings)
+        self._max_steps = settings.task.max_steps or float("inf")
         self._camera = Camera()
         self._random_state = copy.deepcopy(Environment.vmas_random_state)
         with self._own_random_state():
-            self._simulator = _make_simulator(order)
-            if (group_map := order.task.group_map) is not None:
+            self._simulator = _make_simulator(settings)
+            if (group_map := settings.task.group_map) is not None:
                 names = [agent.name for agent in self._simulator.agents]
                 check_partition(list(group_map.values()), names, "task.group_map")
             self._env = VmasWrapper(self._simulator, group_map=group_map)
@@ -46,8 +46,8 @@ class VmasEnvs(GroupedEnv):
         order_of = [agent.name for agent in self._simulator.agents].index
         self._places = {name: [*map(order_of, each.agents)] for name, each in self.groups.items()}
         # A step is hundreds of tiny operations. A user's scenario may need autograd inside.
-        built_in = not isinstance(order.task, CustomTaskConfig)
-        quick = built_in and not order.with_grad
+        built_in = not isinstance(settings.task, CustomTaskConfig)
+        quick = built_in and not settings.with_grad
         self._without_bookkeeping = torch.inference_mode if quick else nullcontext
 
     def reset(self, which: Tensor) -> dict[str, View]:
@@ -126,20 +126,20 @@ def _observed(entries: Any) -> dict[str, Any]:
     return {path: leaf for path, leaf in flat(entries).items() if path.startswith("observation")}
 
 
-def _make_simulator(order: EnvOrder) -> Environment:
-    task = order.task
+def _make_simulator(settings: EnvSettings) -> Environment:
+    task = settings.task
     scenario = load(task.env, "Scenario")() if isinstance(task, CustomTaskConfig) else task.scenario
     with warnings.catch_warnings():
         warnings.filterwarnings("error", message="Scenario kwargs: .* not used")
         try:
             return vmas.make_env(
                 scenario,
-                num_envs=order.n_envs,
-                device=order.device,
-                continuous_actions=order.continuous,
-                seed=order.seed,
+                num_envs=settings.n_envs,
+                device=settings.device,
+                continuous_actions=settings.continuous,
+                seed=settings.seed,
                 clamp_actions=True,
-                grad_enabled=order.with_grad,
+                grad_enabled=settings.with_grad,
                 **task.arguments,
             )
         except UserWarning as warning:

@@ -12,13 +12,13 @@ from marltui.errors import MarltuiError
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.factory import make_groups
 from marltui.learner.algorithms.off_policy import OffPolicy
-from marltui.learner.diversity import frames_to_compare
+from marltui.learner.data.experience import MOST_RECENT_BYTES, MOST_RECENT_FRAMES, Decision, Rows
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import Box, GroupSpec
-from marltui.learner.experience import MOST_RECENT_BYTES, MOST_RECENT_FRAMES, Decision, Rows
 from marltui.learner.memory.ledger import peak_bytes
 from marltui.learner.models.stacked import evaluating
 from marltui.learner.randomness import Randomness
+from marltui.learner.sharing.diversity import frames_to_compare
 from marltui.learner.tensors import leaves, map_tensors
 from marltui.runs.forecast import GroupPlan
 
@@ -125,8 +125,8 @@ def _blank_rows(group: Algorithm, view: View, n_frames: int) -> Rows:
         name: torch.zeros(*zeros.shape, head.size) if isinstance(head, Box) else zeros.long()
         for name, head in group.spec.action.items()
     }
-    memory = torch.zeros(*zeros.shape, group.policy.network.memory_size)
-    return Rows(seen, Decision(action, zeros, memory), zeros, zeros.bool(), seen.alive[..., 0])
+    rnn_state = torch.zeros(*zeros.shape, group.rnn_state_size)
+    return Rows(seen, Decision(action, zeros, rnn_state), zeros, zeros.bool(), seen.alive[..., 0])
 
 
 def _plan_of(config: Config, group: Algorithm) -> GroupPlan:

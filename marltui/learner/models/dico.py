@@ -31,8 +31,10 @@ class Dico(Network):
         self.register_buffer("desired", torch.tensor(config.desired_snd), persistent=False)
         self.register_buffer("means", torch.tensor(means), persistent=False)
 
-    def advance(self, view: View, memory: Tensor | None, **given: Tensor) -> tuple[Tensor, Tensor]:
-        shared, memory = super().advance(view, memory)
+    def advance(
+        self, view: View, rnn_state: Tensor | None, **given: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        shared, rnn_state = super().advance(view, rnn_state)
         estimate = self.estimate
         if self.training and torch.is_grad_enabled():
             everyones = self._on_all_observations(view)
@@ -43,7 +45,7 @@ class Dico(Network):
             deviation = self.deviation(view)
         is_free = (self.desired < 0) | (estimate <= 0)
         scale = torch.where(is_free, 1, self.desired / estimate.clamp_min(1e-12))
-        return shared.index_add(-1, self.means, scale * deviation), memory
+        return shared.index_add(-1, self.means, scale * deviation), rnn_state
 
     @torch.no_grad()
     def calibrate(self, view: View) -> None:

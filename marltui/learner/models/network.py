@@ -53,24 +53,28 @@ class Network(nn.Module):
             self._stages.append(made)
             self.add_module(f"l{len(self._stages)}", made)
             shapes, centralised = {"features": (width,)}, False
-        self.memory_size = sum(stage.memory_size for stage in self._stages)
+        self.rnn_state_size = sum(stage.rnn_state_size for stage in self._stages)
 
-    def forward(self, view: View, memory: Tensor | None = None, **given: Tensor) -> Tensor:
-        return self.advance(view, memory, **given)[0]
+    def forward(self, view: View, rnn_state: Tensor | None = None, **given: Tensor) -> Tensor:
+        return self.advance(view, rnn_state, **given)[0]
 
-    def advance(self, view: View, memory: Tensor | None, **given: Tensor) -> tuple[Tensor, Tensor]:
-        """Also returns the memory after the last step. It is `[batch, agents, memory_size]`."""
+    def advance(
+        self, view: View, rnn_state: Tensor | None, **given: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Also returns the RNN state after the last step: `[batch, agents, rnn_state_size]`."""
         inputs = self._inputs(view, {name: x for name, x in given.items() if x.shape[-1]})
-        if memory is None:
+        if rnn_state is None:
             # Not `len`, which would fix an exported policy's batch size.
-            memory = torch.zeros(view.alive.shape[0], 1, self.memory_size, device=view.alive.device)
-        memories = list(memory.split([stage.memory_size for stage in self._stages], -1))
+            rnn_state = torch.zeros(
+                view.alive.shape[0], 1, self.rnn_state_size, device=view.alive.device
+            )
+        rnn_states = list(rnn_state.split([stage.rnn_state_size for stage in self._stages], -1))
         for position, stage in enumerate(self._stages):
-            outputs, memories[position] = stage(inputs, view, memories[position])
+            outputs, rnn_states[position] = stage(inputs, view, rnn_states[position])
             inputs = {"features": outputs}
         n_agents = view.alive.shape[-1]
-        memory = torch.cat([each.expand(-1, n_agents, -1) for each in memories], -1)
-        return outputs.expand(-1, -1, n_agents, -1), memory
+        rnn_state = torch.cat([each.expand(-1, n_agents, -1) for each in rnn_states], -1)
+        return outputs.expand(-1, -1, n_agents, -1), rnn_state
 
     @torch.no_grad()
     def scale_outputs(self, factor: float) -> None:

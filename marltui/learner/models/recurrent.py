@@ -23,8 +23,8 @@ class _Cell(nn.Module):
         for weight in self.parameters():
             nn.init.uniform_(weight, -(width**-0.5), width**-0.5)
 
-    def forward(self, sequence: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        state, outputs = memory.chunk(self.n_states, -1), []
+    def forward(self, sequence: Tensor, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
+        state, outputs = rnn_state.chunk(self.n_states, -1), []
         for gates in self.from_input(sequence).unbind(1):
             state = self.advance(gates, *state)
             outputs.append(state[0])
@@ -58,7 +58,7 @@ class LstmCell(_Cell):
 _CELLS: dict[str, type[_Cell]] = {"gru": GruCell, "lstm": LstmCell}
 
 
-def memory_size(config: RecurrentConfig) -> int:
+def rnn_state_size(config: RecurrentConfig) -> int:
     return config.n_layers * config.hidden_size * _CELLS[config.name].n_states
 
 
@@ -72,11 +72,11 @@ class Recurrent(nn.Module):
         self.head = make_mlp(config.head, config.hidden_size, n_outputs)
 
     def forward(self, inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        """From `[batch, time, features]` and the memory before, to outputs and the memory after."""
-        sequence, memory = inputs
-        memories = list(memory.chunk(len(self.core), -1))
+        """From `[batch, time, features]` and an RNN state, to outputs and the state after them."""
+        sequence, rnn_state = inputs
+        rnn_states = list(rnn_state.chunk(len(self.core), -1))
         for depth, cell in enumerate(self.core):
             given = self.dropout(sequence) if depth else sequence
-            sequence, memories[depth] = cell(given, memories[depth])
+            sequence, rnn_states[depth] = cell(given, rnn_states[depth])
         outputs = self.head(sequence.flatten(0, 1)).unflatten(0, sequence.shape[:2])
-        return outputs, torch.cat(memories, -1)
+        return outputs, torch.cat(rnn_states, -1)

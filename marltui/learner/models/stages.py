@@ -14,7 +14,7 @@ from marltui.learner.models.cnn import Cnn
 from marltui.learner.models.custom import Custom
 from marltui.learner.models.gnn import Gnn
 from marltui.learner.models.mlp import Mlp, features
-from marltui.learner.models.recurrent import Recurrent, memory_size
+from marltui.learner.models.recurrent import Recurrent, rnn_state_size
 from marltui.learner.models.stacked import Blocks, Stacked
 from marltui.learner.tensors import Tensors, map_tensors, only_where
 
@@ -22,7 +22,7 @@ from marltui.learner.tensors import Tensors, map_tensors, only_where
 class Stage(nn.Module):
     """Each agent on its own, a step at a time."""
 
-    memory_size = 0
+    rnn_state_size = 0
 
     def __init__(
         self, make: Callable[[], nn.Module], blocks: Blocks, vectorise: bool = False
@@ -30,26 +30,26 @@ class Stage(nn.Module):
         super().__init__()
         self.stacked = Stacked(make, blocks, vectorise=vectorise)
 
-    def forward(self, inputs: Tensors, view: View, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: Tensors, view: View, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.stacked(map_tensors(lambda x: x.flatten(0, 1), inputs))
-        return outputs.unflatten(0, view.alive.shape[:2]), memory
+        return outputs.unflatten(0, view.alive.shape[:2]), rnn_state
 
 
 class RecurrentStage(Stage):
     """Each agent on its own, along time."""
 
-    def __init__(self, make: Callable[[], nn.Module], blocks: Blocks, memory_size: int) -> None:
+    def __init__(self, make: Callable[[], nn.Module], blocks: Blocks, rnn_state_size: int) -> None:
         super().__init__(make, blocks, vectorise=True)
-        self.memory_size = memory_size
+        self.rnn_state_size = rnn_state_size
 
-    def forward(self, inputs: Tensors, view: View, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: Tensors, view: View, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         n_agents = max(tensor.shape[2] for tensor in inputs.values())
         each = (x.expand(-1, -1, n_agents, *x.shape[3:]) for x in inputs.values())
         sequence = features(each, n_leading=3)
         if n_agents == view.alive.shape[2]:  # an agent that joins late must not remember padding
             sequence = only_where(view.alive.cumsum(1) > 0, sequence)
-        outputs, memory = self.stacked((sequence.transpose(1, 2), memory))
-        return outputs.transpose(1, 2), memory
+        outputs, rnn_state = self.stacked((sequence.transpose(1, 2), rnn_state))
+        return outputs.transpose(1, 2), rnn_state
 
 
 class GroupStage(Stage):
@@ -59,7 +59,7 @@ class GroupStage(Stage):
         super().__init__(make, blocks)
         self._pooled = pooled
 
-    def forward(self, inputs: Tensors, view: View, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: Tensors, view: View, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         alive = view.alive
         each = {name: x.expand(*alive.shape, *x.shape[3:]) for name, x in inputs.items()}
         given = (each, alive, view.observation)
@@ -70,7 +70,7 @@ class GroupStage(Stage):
         elif outputs.ndim == 5:
             square = outputs.expand(-1, -1, alive.shape[2], -1, -1)
             outputs = torch.diagonal(square, dim1=2, dim2=3).transpose(2, 3)
-        return outputs, memory
+        return outputs, rnn_state
 
 
 def sees_whole_group(config: models.ModelConfig) -> bool:
@@ -95,7 +95,7 @@ def make_stage(
             return Stage(partial(Custom, config, shapes, n_outputs), blocks)
         case models.RecurrentConfig():
             recurrent = partial(Recurrent, config, shapes, n_outputs)
-            return RecurrentStage(recurrent, blocks, memory_size(config))
+            return RecurrentStage(recurrent, blocks, rnn_state_size(config))
         case models.GnnConfig():
             return GroupStage(
                 partial(Gnn, config, shapes, observed, n_outputs), blocks, centralised

@@ -6,8 +6,8 @@ from torch import Tensor
 from marltui.config.models import CnnConfig
 from marltui.config.schema import Config
 from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.data.experience import Rows
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.experience import Rows
 from marltui.learner.models.mlp import as_float
 
 # An action counts as at its bound within this share of the range.

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.stochastic import Stochastic
-from marltui.learner.experience import Rows
+from marltui.learner.data.experience import Rows
 from marltui.learner.probes.activations import watch_activations
 from marltui.learner.probes.layers import untrained_weights
 
@@ -14,7 +14,7 @@ from marltui.learner.probes.layers import untrained_weights
 def network_metrics(group: Algorithm, sample: Rows) -> dict[str, float]:
     name, policy = group.spec.name, group.policy.network
     outputs, by_layer = watch_activations(
-        "policy", policy, partial(policy, sample.view, sample.first_memory)
+        "policy", policy, partial(policy, sample.view, sample.first_rnn_state)
     )
     if "critic" in group.modules:
         critic = group.modules["critic"].network

@@ -39,7 +39,7 @@ class EpisodeFeed:
 
     @property
     def step(self) -> int:
-        return self._recording.step if self._recording else 0
+        return self._recording.progress if self._recording else 0
 
     def fetch(self) -> Episode:
         run = self._run
@@ -48,7 +48,7 @@ class EpisodeFeed:
             self._recording = Recording(run, saved.path, self._seed, out)
             if self._cancelled:
                 self.cancel()
-            returns, gif = self._recording.wait()["returns"], out.read_bytes()
+            returns, gif = self._recording.result()["returns"], out.read_bytes()
         name = f"{run.id}-{saved.id}-seed{self._seed}"
         return Episode(name, saved.id, returns, gif, _pictures(gif))
 

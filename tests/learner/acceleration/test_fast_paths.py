@@ -45,7 +45,7 @@ def nodes_behind(tensor):
 def test_losses_and_gradients_are_those_of_the_plain_path(overrides, kernels):
     def trained(kernels):
         trainer, gradients = make_trainer(*LARGE, *overrides, f"experiment.kernels={kernels}"), []
-        group = trainer.groups["agents"]
+        group = trainer.algorithms["agents"]
         for module in group.modules.values():
             module.optimizer.register_step_pre_hook(
                 lambda *_, module=module: gradients.append([w.grad.clone() for w in module.weights])
@@ -89,9 +89,9 @@ def test_the_unrolled_gru_equals_the_cell_in_value_and_gradient(bias):
     weights = torch.randn(4, 7, 5, dtype=torch.double)
 
     def results(cell):
-        outputs, memory = cell(*given)
-        loss = (outputs * weights).sum() + memory.square().sum()
-        return outputs, memory, torch.autograd.grad(loss, [*given, *cell.parameters()])
+        outputs, rnn_state = cell(*given)
+        loss = (outputs * weights).sum() + rnn_state.square().sum()
+        return outputs, rnn_state, torch.autograd.grad(loss, [*given, *cell.parameters()])
 
     assert "_UnrolledBackward" in nodes_behind(fast(*given)[0])
     torch.testing.assert_close(results(fast), results(plain))

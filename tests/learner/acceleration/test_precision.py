@@ -19,7 +19,7 @@ WIDE = [
 
 def first_step(trainer):
     """Its losses, and all its gradients in a row."""
-    [group], gradients = trainer.groups.values(), []
+    [group], gradients = trainer.algorithms.values(), []
     for module in group.modules.values():
         module.optimizer.register_step_pre_hook(
             lambda *_, module=module: gradients.extend(w.grad.flatten() for w in module.weights)

@@ -21,7 +21,7 @@ from tests.learner.support import (
 
 
 def assert_every_weight_gets_a_gradient(trainer):
-    gradients, weights = {}, weights_of(trainer.groups["agent"])
+    gradients, weights = {}, weights_of(trainer.algorithms["agent"])
     for weight in weights:
         weight.register_hook(partial(gradients.__setitem__, id(weight)))
     iterate(trainer)
@@ -54,7 +54,7 @@ def test_on_a_gpu_too(algorithm, model):
 @pytest.mark.parametrize("algorithm", ["mappo", "maddpg", "masac", "qmix"])
 def test_with_a_global_state_too(algorithm, model):
     trainer = make(algorithm, model, SUPPORTED[algorithm][-1], shared=False, has_state=True)
-    assert trainer.groups["agent"].spec.state == {"state": (2,)}
+    assert trainer.algorithms["agent"].spec.state == {"state": (2,)}
     assert_every_weight_gets_a_gradient(trainer)
 
 
@@ -71,7 +71,7 @@ def test_the_other_kinds_of_action_are_refused_by_name(algorithm):
             UsageError, match=rf"{algorithm} takes only \w+ actions, and group agent"
         ):
             make(algorithm, "mlp", actions, shared=True)
-    assert make(algorithm, "mlp", SUPPORTED[algorithm][0], shared=True).groups
+    assert make(algorithm, "mlp", SUPPORTED[algorithm][0], shared=True).algorithms
 
 
 def test_a_pooling_critic_is_refused_its_partners_choices():
@@ -86,7 +86,7 @@ def test_any_model_is_split_and_restored_without_a_change_in_its_outputs(model, 
     view = steps_of(trainer, "agent").view
 
     def outputs(trainer):
-        policy = trainer.groups["agent"].policy
+        policy = trainer.algorithms["agent"].policy
         return policy.network.eval()(view), policy.target(view)
 
     before = outputs(trainer)
@@ -102,7 +102,7 @@ def test_any_model_is_split_and_restored_without_a_change_in_its_outputs(model, 
 def test_in_each_family_a_split_changes_no_output_and_merging_back_no_weight(algorithm, model):
     trainer = make(algorithm, model, SUPPORTED[algorithm][0], shared=True)
     iterate(trainer)
-    group, view = trainer.groups["agent"], steps_of(trainer, "agent").view
+    group, view = trainer.algorithms["agent"], steps_of(trainer, "agent").view
     state, outputs = copy.deepcopy(group.policy.state_dict()), group.policy.network(view)
 
     share(trainer, False)
@@ -125,7 +125,7 @@ def test_ppo_starts_with_smaller_outputs_where_the_last_layer_is_marltuis(model)
         trainer = make(
             "mappo", model, "box", False, experiment={"on_policy_output_init_scale": scale}
         )
-        [(name, group)] = trainer.groups.items()
+        [(name, group)] = trainer.algorithms.items()
         view = take(trainer.collector.view_of(name), (slice(None), None))
         return [network.eval()(view) for network in group.networks]
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from marltui.config.algorithms import ALGORITHMS
-from marltui.learner.evaluation import evaluate
+from marltui.learner.data.evaluation import evaluate
 from tests.learner.support import iterate, make_trainer
 from tests.support import game
 
@@ -25,7 +25,7 @@ BRISK = [
 def greedy_return(overrides, iterations):
     trainer = make_trainer(*BRISK, *overrides)
     iterate(trainer, iterations)
-    [returns] = evaluate(trainer.config, trainer.groups, 32, 0, torch.device("cpu")).values()
+    [returns] = evaluate(trainer.config, trainer.algorithms, 32, 0, torch.device("cpu")).values()
     return returns.mean().item()
 
 

@@ -22,7 +22,7 @@ from tests.support import game
 def test_only_a_termination_drops_the_last_value(limit, target):
     trainer = make_trainer("algorithm=iql", *game("Rivals"), f"task.max_steps={limit}")
     batch = transitions_of(trainer, "early", steps=2)
-    targets = trainer.groups["early"].target(batch, torch.full_like(batch.now.reward, 20))
+    targets = trainer.algorithms["early"].target(batch, torch.full_like(batch.now.reward, 20))
     assert targets[1::2].unique().tolist() == [target]
 
 
@@ -39,7 +39,7 @@ def test_a_masked_action_is_never_chosen(algorithm):
 @pytest.mark.parametrize("algorithm", ["iql", "isac"])
 def test_a_masked_action_is_left_out_of_the_target(algorithm):
     trainer = make_trainer(f"algorithm={algorithm}", *game("Masked"))
-    group, batch = trainer.groups["agent"], transitions_of(trainer, "agent")
+    group, batch = trainer.algorithms["agent"], transitions_of(trainer, "agent")
     _, before = group.losses(batch)
     targets = [group.policy.target] if algorithm == "iql" else group.critics.target
     for target in targets:
@@ -56,7 +56,7 @@ def test_targets_follow_softly_or_in_jumps(soft):
         "experiment.hard_target_update_frequency=2",
         "experiment.off_policy_n_optimizer_steps=1",
     )
-    policy = trainer.groups["agent"].policy
+    policy = trainer.algorithms["agent"].policy
     for update in (1, 2):
         before = copy.deepcopy([*policy.target.parameters()])
         iterate(trainer)
@@ -78,7 +78,7 @@ def test_exploration_anneals_over_its_frames_or_a_third_of_the_run(length):
     seen = []
     for _ in range(4):
         iterate(trainer)
-        seen.append(trainer.groups["agent"].exploration.item())
+        seen.append(trainer.algorithms["agent"].exploration.item())
     assert seen == pytest.approx([0.8, 0.5, 0.2, 0.2])
 
 
@@ -86,7 +86,7 @@ def test_alpha_stays_fixed_or_within_its_bounds():
     for option, expected in (("fixed_alpha=true", 1.0), ("min_alpha=0.9", 0.9)):
         trainer = make_trainer("algorithm=isac", f"algorithm.{option}", "experiment.lr=0.1")
         iterate(trainer, 2)
-        sac = trainer.groups["agent"]
+        sac = trainer.algorithms["agent"]
         sac.losses(transitions_of(trainer, "agent"))
         assert sac.log_alpha.exp().item() == pytest.approx(expected)
 
@@ -102,7 +102,7 @@ def test_a_decoupled_critics_q_depends_on_the_partners_action():
         "experiment.off_policy_train_batch_size=32",
     )
     iterate(trainer, 4)
-    sac, view = trainer.groups["agent"], steps_of(trainer, "agent").view
+    sac, view = trainer.algorithms["agent"], steps_of(trainer, "agent").view
     payoffs = [
         sac.q(sac.critics.network, view, {"action": torch.full((16, 1, 2), partners)})[0, 0, 0, 0]
         for partners in (0, 1)
@@ -143,5 +143,5 @@ def test_the_buffer_can_be_left_out_of_a_checkpoint(tmp_path):
 def test_an_actor_takes_its_share_of_the_learning_rate_also_once_that_is_set(algorithm, scale):
     trainer = make_trainer(f"algorithm={algorithm}", "experiment.off_policy_actor_lr_scale=0.25")
     change(trainer, Set(values={"experiment.lr": 0.5}))
-    rates = {name: module.lr.item() for name, module in trainer.groups["agent"].modules.items()}
+    rates = {name: module.lr.item() for name, module in trainer.algorithms["agent"].modules.items()}
     assert rates == dict.fromkeys(rates, 0.5) | {"policy": 0.5 * scale}

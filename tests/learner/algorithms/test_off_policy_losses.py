@@ -42,7 +42,7 @@ def prepare(*overrides):
     """A group whose targets lag, and some of its transitions in our form and in TorchRL's."""
     trainer = make_trainer("experiment.lr=1e-2", "experiment.share_policy_params=false", *overrides)
     iterate(trainer)
-    group, batch = trainer.groups["adversary"], transitions_of(trainer, "adversary")
+    group, batch = trainer.algorithms["adversary"], transitions_of(trainer, "adversary")
     batch.now.reward.copy_(torch.randn(batch.now.reward.shape))
     batch.now.terminated[::3] = True
     done = batch.now.terminated[..., None]

@@ -9,7 +9,7 @@ from torchrl.objectives import ClipPPOLoss
 
 from marltui.learner.algorithms.ppo import standardised
 from marltui.learner.algorithms.value_scale import ValueScale
-from marltui.learner.experience import Experience
+from marltui.learner.data.experience import Experience
 from tests.learner.support import (
     collect,
     iterate,
@@ -74,7 +74,7 @@ def torchrl_losses(ppo, distribution, batch, advantage, value_target):
 )
 def test_the_losses_equal_torchrls_in_value_and_gradient(overrides, distribution):
     trainer = make_trainer(*overrides, "algorithm.entropy_coef=0.1", "algorithm.critic_coef=0.5")
-    ppo, batch = trainer.groups["adversary"], batch_of(trainer)
+    ppo, batch = trainer.algorithms["adversary"], batch_of(trainer)
     results = []
     for compute in (lambda: ppo.losses(*batch), lambda: torchrl_losses(ppo, distribution, *batch)):
         torch.manual_seed(0)  # the squashed Gaussian's entropy is sampled
@@ -89,14 +89,14 @@ def test_only_a_termination_drops_the_last_value(terminated, target):
     assert not rows.terminated.any()
     rows = rows._replace(reward=rows.reward * 0 + 1, terminated=rows.terminated | terminated)
     values = torch.where(rows.is_step, 5.0, 20.0)[:, None].expand_as(rows.reward)
-    _, targets = trainer.groups["adversary"].advantages(Experience(rows, grid), values)
+    _, targets = trainer.algorithms["adversary"].advantages(Experience(rows, grid), values)
     torch.testing.assert_close(targets[grid], torch.full((4, 2, 3), target))
 
 
 @pytest.mark.parametrize(("algorithm", "sees_partners"), [("mappo", True), ("ippo", False)])
 def test_only_a_centralised_critic_sees_an_agents_partners(algorithm, sees_partners):
     trainer = make_trainer(f"algorithm={algorithm}")
-    ppo, batch = trainer.groups["adversary"], steps_of(trainer, "adversary")
+    ppo, batch = trainer.algorithms["adversary"], steps_of(trainer, "adversary")
     before = ppo.value(batch)[..., 0]
     batch.view.observation["observation"][:, :, 1] += 1
     assert torch.equal(ppo.value(batch)[..., 0], before) != sees_partners
@@ -104,7 +104,7 @@ def test_only_a_centralised_critic_sees_an_agents_partners(algorithm, sees_partn
 
 def test_the_joint_ratio_is_clipped_rather_than_each_heads():
     trainer = make_trainer(*game("Everything"), "task.kwargs.actions=multi")
-    ppo, batch = trainer.groups["agent"], steps_of(trainer, "agent")
+    ppo, batch = trainer.algorithms["agent"], steps_of(trainer, "agent")
     older = batch.decision.log_prob - 2 * math.log(1.15)
     batch = batch._replace(decision=batch.decision._replace(log_prob=older))
     losses = ppo.losses(batch, torch.ones_like(older), torch.ones_like(older))
@@ -121,7 +121,7 @@ def test_advantages_are_normalised_for_each_agent():
 @pytest.mark.parametrize("actions", ["five", "dict", "tuple"])
 def test_with_several_heads_the_first_ratio_is_1_and_each_head_gets_a_gradient(actions):
     trainer = make_trainer(*game("Everything"), f"task.kwargs.actions={actions}")
-    ppo, batch = trainer.groups["agent"], steps_of(trainer, "agent")
+    ppo, batch = trainer.algorithms["agent"], steps_of(trainer, "agent")
     log_prob = ppo.distribution(batch).log_prob(batch.decision.action)
     assert log_prob.shape == (16, 1, 3)
     torch.testing.assert_close((log_prob - batch.decision.log_prob).exp(), torch.ones(16, 1, 3))
@@ -151,7 +151,7 @@ def test_the_scale_shrinks_only_large_values_and_leaves_out_absent_agents(values
 def test_a_large_reward_is_learned_with_small_outputs_if_values_are_scaled(scaled):
     trainer = make_trainer(*game("Rich"), f"experiment.on_policy_scale_values={scaled}")
     iterate(trainer, 30)
-    ppo = trainer.groups["agent"]
+    ppo = trainer.algorithms["agent"]
     outputs = ppo.value(steps_of(trainer, "agent")).detach()
     if scaled:
         assert outputs.abs().max() < 3
@@ -164,4 +164,4 @@ def test_a_checkpoint_keeps_the_scale(tmp_path):
     trainer, resumed = make_trainer(*game("Rich")), make_trainer(*game("Rich"))
     iterate(trainer)
     resumed.load_state_dict(saved_and_loaded(trainer, tmp_path))
-    assert resumed.groups["agent"].scale.values(torch.zeros(())) == pytest.approx(0.3 * 99.75)
+    assert resumed.algorithms["agent"].scale.values(torch.zeros(())) == pytest.approx(0.3 * 99.75)

@@ -27,7 +27,7 @@ def test_a_built_in_task_trains(task):
     trainer = make_trainer(f"task={task}", *TWO_ENVS)
     [row] = iterate(trainer)
     assert all(map(math.isfinite, row.values()))
-    assert all(f"return/{name}" in row for name in trainer.groups)
+    assert all(f"return/{name}" in row for name in trainer.algorithms)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_wrong_group_map_says_what_is_wrong(group_map, message):
 def test_groups_that_end_at_different_times_or_are_opposed_keep_their_own_returns():
     trainer = make_trainer(*game("Rivals"), "experiment.on_policy_collected_frames_per_batch=20")
     returns = returns_of(iterate(trainer)[0])
-    assert {name: returns[name] for name in trainer.groups} == {
+    assert {name: returns[name] for name in trainer.algorithms} == {
         "early": 2,
         "late": 5,
         "loser": -2,
@@ -169,7 +169,7 @@ def test_a_batched_torchrl_env_resets_only_the_episodes_that_end():
 def test_a_users_vmas_scenario():
     task, reference = game("Scenario", "vmas")
     trainer = make_trainer(task, reference.removesuffix(":Scenario"), "task.kwargs.wage=2")
-    assert trainer.groups["worker"].spec.observation == {
+    assert trainer.algorithms["worker"].spec.observation == {
         "observation.pos": (2,),
         "observation.vel": (2,),
     }

@@ -13,10 +13,10 @@ import pytest
 from marltui.config import extras
 from marltui.config.compose import compose
 from marltui.errors import UsageError
-from marltui.learner.live.recorder import Recorder
-from marltui.learner.live.reporter import Reporter
 from marltui.learner.loggers import follower, outputs
 from marltui.learner.loggers.csv import CsvLogger
+from marltui.learner.runtime.recorder import Recorder
+from marltui.learner.runtime.reporter import Reporter
 from marltui.runs.home import find_run
 from marltui.runs.metrics import MetricReader
 from tests.learner.support import make_trainer

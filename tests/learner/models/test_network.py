@@ -6,9 +6,9 @@ from torch import nn
 
 from marltui.config.compose import compose
 from marltui.errors import UsageError
-from marltui.learner.experience import minibatches
+from marltui.learner.data.experience import minibatches
 from marltui.learner.models.cnn import Cnn
-from marltui.learner.models.recurrent import Recurrent, memory_size
+from marltui.learner.models.recurrent import Recurrent, rnn_state_size
 from marltui.learner.tensors import map_tensors, only_where, take
 from tests.learner.support import (
     assert_identical,
@@ -34,7 +34,7 @@ def test_the_recurrent_cells_equal_torchs(name, fused):
             layer.weight = getattr(theirs, f"weight_{side}_l{depth}")
             layer.bias = getattr(theirs, f"bias_{side}_l{depth}")
     sequence = torch.randn(2, 5, 3)
-    outputs, _ = ours((sequence, torch.zeros(2, memory_size(config))))
+    outputs, _ = ours((sequence, torch.zeros(2, rnn_state_size(config))))
     torch.testing.assert_close(outputs, ours.head(theirs(sequence)[0]))
 
 
@@ -47,12 +47,12 @@ def test_the_sequence_pass_equals_stepping_across_resets_and_batches(parallel):
         "experiment.share_policy_params=false",
         f"experiment.parallel_collection={parallel}",
     )
-    ppo = trainer.groups["agent"]
+    ppo = trainer.algorithms["agent"]
     for began_mid_episode in (False, True):
         rows = collect(trainer, steps=5).experience["agent"].rows
         [(places, own)] = minibatches(rows, 20, whole_trajectories=True)
         batch = take(rows, places)._replace(is_step=own)
-        assert (own.sum(), batch.first_memory.any()) == (20, began_mid_episode)
+        assert (own.sum(), batch.first_rnn_state.any()) == (20, began_mid_episode)
         log_prob = ppo.distribution(batch).log_prob(batch.decision.action)
         torch.testing.assert_close(log_prob[batch.live], batch.decision.log_prob[batch.live])
     trainer.close()
@@ -64,7 +64,7 @@ def test_an_absent_agents_padding_changes_no_loss_or_gradient(algorithm, model):
     actions = "box" if algorithm == "maddpg" else "discrete"
     choices = [f"algorithm={algorithm}", f"model={model}", f"critic_model={model}"]
     trainer = make_trainer(*choices, *game("Everything"), f"task.kwargs.actions={actions}")
-    group, batch = trainer.groups["agent"], transitions_of(trainer, "agent")
+    group, batch = trainer.algorithms["agent"], transitions_of(trainer, "agent")
     assert batch.now.view.alive[:4, 0].tolist() == [[1, 1, 0], [1, 1, 1], [1, 0, 1], [1, 0, 1]]
 
     def result(batch):
@@ -106,7 +106,7 @@ def test_an_agent_with_no_neighbour_hears_nobody_and_gives_a_finite_loss(layer):
         "critic_model=gnn",
         *(f"critic_model.{x}" for x in graph),
     )
-    ppo, batch = trainer.groups["agent"], steps_of(trainer, "agent")
+    ppo, batch = trainer.algorithms["agent"], steps_of(trainer, "agent")
     batch.view.alive[:] = True
     batch.view.observation["observation.position"][:] = torch.tensor([[0, 0], [0, 0.4], [5, 5]])
     before = ppo.value(batch)
@@ -120,7 +120,7 @@ def test_an_agent_with_no_neighbour_hears_nobody_and_gives_a_finite_loss(layer):
 
 def test_deepsets_ignores_the_order_of_items_and_of_agents():
     trainer = make_trainer(*game("Everything"), "critic_model=deepsets")
-    ppo, batch = trainer.groups["agent"], steps_of(trainer, "agent")
+    ppo, batch = trainer.algorithms["agent"], steps_of(trainer, "agent")
     observation = dict(batch.view.observation)
     observation["observation.things"] = observation["observation.things"].flip(-2)
     shuffled = map_tensors(lambda x: x.flip(2), batch.view._replace(observation=observation))

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from marltui.learner.live.monitor import Trend
 from marltui.learner.probes.layers import layer_names
+from marltui.learner.runtime.monitor import Trend
 from tests.learner.support import assert_identical, iterate, make_trainer, weights_of
 from tests.support import game
 
@@ -29,7 +29,7 @@ def test_layers_add_up_to_their_module():
     trainer = make_trainer(
         "experiment.on_policy_n_minibatch_iters=1", "experiment.on_policy_minibatch_size=16"
     )
-    policy = trainer.groups["agent"].policy
+    policy = trainer.algorithms["agent"].policy
     before = [weight.detach().clone() for weight in policy.weights[:2]]
     [row] = iterate(trainer)
     norms = [row[f"layer/agent/policy.mlp.{n}/grad_norm"] for n in (0, 2)]
@@ -43,7 +43,7 @@ def test_layers_add_up_to_their_module():
 
 def test_a_policy_that_stands_still_agrees_with_itself():
     trainer = make_trainer(*game("Poisoned"), "experiment.lr=0")
-    for weight in trainer.groups["agent"].policy.weights:
+    for weight in trainer.algorithms["agent"].policy.weights:
         weight.data.zero_()
     [row] = iterate(trainer)
     expected = {"first_ratio": 1, "first_ratio_error": 0, "kl": 0, "clip_fraction": 0}
@@ -78,7 +78,7 @@ def test_actions_at_their_bounds_and_the_size_of_q():
     trainer = make_trainer(
         "algorithm=iddpg", "experiment.lr=0", "experiment.exploration_eps_init=0"
     )
-    group = trainer.groups["agent"]
+    group = trainer.algorithms["agent"]
     for network in (group.policy.network, group.critic.network, group.critic.target):
         *_, weight, bias = network.parameters()
         weight.data.zero_()
@@ -95,7 +95,7 @@ def test_looking_inside_changes_no_training(monkeypatch):
     monkeypatch.setattr("marltui.learner.probes.networks.watch_activations", lambda *_: (None, {}))
     monkeypatch.setattr("marltui.learner.probes.networks._randomness", lambda *_: {})
     iterate(plain := make_trainer(*overrides), 2)
-    assert_identical(*(weights_of(each.groups["adversary"]) for each in (probed, plain)))
+    assert_identical(*(weights_of(each.algorithms["adversary"]) for each in (probed, plain)))
 
 
 def test_layer_names():

@@ -8,22 +8,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marltui.learner.envs.grouped import EnvOrder, GroupedEnv, Outcome, View
+from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
 from marltui.learner.envs.picture import Picture
-from marltui.learner.envs.python.workers import LocalWorker, ProcessWorker, Recipe
+from marltui.learner.envs.python.workers import LocalWorker, ProcessWorker, WorkerSettings
 from marltui.learner.randomness import derive_seed
 from marltui.learner.tensors import Tensors, map_tensors, take
 
 
 class PythonEnvs(GroupedEnv):
-    def __init__(self, order: EnvOrder) -> None:
-        super().__init__(order)
+    def __init__(self, settings: EnvSettings) -> None:
+        super().__init__(settings)
         # Some simulators pass their seed on as a signed 32-bit number.
-        seeds = [derive_seed(order.seed, "copy", number) % 2**31 for number in range(self.n_envs)]
-        n_workers = min(order.workers, self.n_envs) or 1
-        kind = ProcessWorker if order.workers else LocalWorker
+        seeds = [
+            derive_seed(settings.seed, "copy", number) % 2**31 for number in range(self.n_envs)
+        ]
+        n_workers = min(settings.workers, self.n_envs) or 1
+        kind = ProcessWorker if settings.workers else LocalWorker
         self._workers = [
-            kind(Recipe(order.task.model_dump(), order.continuous, order.with_state, part.tolist()))
+            kind(
+                WorkerSettings(
+                    settings.task.model_dump(),
+                    settings.continuous,
+                    settings.with_state,
+                    part.tolist(),
+                )
+            )
             for part in np.array_split(seeds, n_workers)
         ]
         self.groups = self._answers()[0]

@@ -15,11 +15,11 @@ import numpy as np
 from marltui.config.tasks import task_schema
 from marltui.errors import MarltuiError, PassingError, one_line
 from marltui.learner.envs.python.episodes import Episodes, Frame
-from marltui.learner.envs.python.shelf import Parcel, Shelf
+from marltui.learner.envs.python.shared_buffer import Message, SharedBuffer
 
 
 @dataclass(frozen=True)
-class Recipe:
+class WorkerSettings:
     task: dict[str, Any]
     continuous: bool
     with_state: bool
@@ -30,10 +30,12 @@ class Recipe:
 class LocalWorker:
     """`ask` takes a call for each env, or None to skip it; `answers` gives their results."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        task = task_schema(recipe.task["name"]).model_validate(recipe.task)
-        self.size = len(recipe.seeds)
-        self._envs = [Episodes(task, recipe.continuous, recipe.with_state, s) for s in recipe.seeds]
+    def __init__(self, settings: WorkerSettings) -> None:
+        task = task_schema(settings.task["name"]).model_validate(settings.task)
+        self.size = len(settings.seeds)
+        self._envs = [
+            Episodes(task, settings.continuous, settings.with_state, s) for s in settings.seeds
+        ]
         self._answers: list[Any] = [env.groups for env in self._envs]
 
     def ask(self, calls: Sequence[tuple[Any, ...] | None]) -> None:
@@ -52,12 +54,12 @@ class LocalWorker:
 class ProcessWorker:
     """The same, but `ask` returns at once, so that several workers step side by side."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         context = multiprocessing.get_context("spawn")  # a fork would copy CUDA and torch's threads
-        self.size = len(recipe.seeds)
+        self.size = len(settings.seeds)
         self._pipe, far_end = context.Pipe()
-        self._shelf = Shelf(self.size)
-        given = (recipe, far_end, self._shelf)
+        self._buffer = SharedBuffer(self.size)
+        given = (settings, far_end, self._buffer)
         self._process = context.Process(target=_serve, args=given, daemon=True)
         self._process.start()
         far_end.close()
@@ -76,7 +78,7 @@ class ProcessWorker:
             ) from None
         if isinstance(answers, str):
             raise MarltuiError(answers)
-        return [self._shelf.get(each) if isinstance(each, Parcel) else each for each in answers]
+        return [self._buffer.get(each) if isinstance(each, Message) else each for each in answers]
 
     def close(self) -> None:
         self._pipe.close()
@@ -84,17 +86,17 @@ class ProcessWorker:
         self._process.kill()
 
 
-def _serve(recipe: Recipe, pipe: Connection, shelf: Shelf) -> None:
+def _serve(settings: WorkerSettings, pipe: Connection, buffer: SharedBuffer) -> None:
     for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(each, signal.SIG_IGN)  # the learner still needs it, to finish its iteration
-    random.seed(recipe.seeds[0])  # for envs that draw from the global generators
-    np.random.seed(recipe.seeds[0])
+    random.seed(settings.seeds[0])  # for envs that draw from the global generators
+    np.random.seed(settings.seeds[0])
     try:
-        worker = LocalWorker(recipe)
+        worker = LocalWorker(settings)
         while True:
             try:
                 answers = enumerate(worker.answers())
-                pipe.send([shelf.put(n, x) if isinstance(x, Frame) else x for n, x in answers])
+                pipe.send([buffer.put(n, x) if isinstance(x, Frame) else x for n, x in answers])
                 calls = pipe.recv()
             except (EOFError, OSError):  # the learner has closed its end, or died
                 worker.close()

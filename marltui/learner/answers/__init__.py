@@ -1,1 +1,0 @@
-"""Short-lived processes that answer what a viewer can't work out without torch."""

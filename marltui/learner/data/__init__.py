@@ -1,0 +1,1 @@
+"""Playing the envs, and keeping what came of it."""

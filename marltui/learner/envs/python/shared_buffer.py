@@ -1,0 +1,40 @@
+"""Memory that a worker shares with the learner, so that images don't go through a pipe."""
+
+import pickle
+from multiprocessing.heap import Arena
+from typing import Any, NamedTuple
+
+# Only what is written takes memory. Arrays that don't fit travel with the rest of their frame.
+SLOT_BYTES = 4 * 2**20
+LEAST_BYTES = 4096
+
+
+class Message(NamedTuple):
+    rest: bytes
+    spans: list[slice]
+
+
+class SharedBuffer:
+    """A slot for each env. Its file has no name, and so goes with the processes."""
+
+    def __init__(self, n_slots: int) -> None:
+        self._arena = Arena(n_slots * SLOT_BYTES)
+
+    def put(self, slot: int, frame: Any) -> Message:
+        spans: list[slice] = []
+
+        def stays_in_message(buffer: pickle.PickleBuffer) -> bool:
+            values, start = buffer.raw(), spans[-1].stop if spans else slot * SLOT_BYTES
+            start += -start % 64
+            if not LEAST_BYTES <= len(values) <= (slot + 1) * SLOT_BYTES - start:
+                return True
+            spans.append(slice(start, start + len(values)))
+            self._arena.buffer[spans[-1]] = values
+            return False
+
+        return Message(pickle.dumps(frame, protocol=5, buffer_callback=stays_in_message), spans)
+
+    def get(self, message: Message) -> Any:
+        """Its large arrays hold only until the next `put` in their slot."""
+        memory = memoryview(self._arena.buffer)
+        return pickle.loads(message.rest, buffers=[memory[span] for span in message.spans])

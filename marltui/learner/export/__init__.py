@@ -1,1 +1,0 @@
-"""Policies as programs that run without marltui."""

@@ -1,0 +1,1 @@
+"""Short-lived processes that work out what a viewer can't without torch."""

@@ -1,0 +1,37 @@
+"""`python -m marltui.learner.jobs MODULE:FUNCTION`, with the function's arguments as JSON on stdin.
+
+Prints a JSON object a line: any `progress`, and last the `result` or an `error`.
+"""
+
+import inspect
+import json
+import os
+import pkgutil
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any
+
+from marltui.errors import one_line
+
+
+def main(name: str) -> None:
+    own_stdout = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a simulator prints must stay out of the answers
+
+    def tell(**values: Any) -> None:
+        with suppress(BrokenPipeError):  # a run that has ended still gets its last episode
+            print(json.dumps(values), file=own_stdout)
+
+    try:
+        arguments, job = json.load(sys.stdin), pkgutil.resolve_name(f"marltui.learner.jobs.{name}")
+        if "progress" in inspect.signature(job).parameters:
+            arguments["progress"] = lambda count: tell(progress=count)
+        tell(result=job(**arguments))
+    except Exception as error:
+        traceback.print_exc()
+        tell(error=one_line(error))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

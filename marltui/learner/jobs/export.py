@@ -1,0 +1,166 @@
+"""A checkpoint's greedy policies, traced and saved for torch or for ONNX Runtime."""
+
+import copy
+import io
+import json
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from marltui.errors import UsageError
+from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.checkpoints.loader import CPU, load_groups
+from marltui.learner.envs.factory import make_env
+from marltui.learner.envs.grouped import View
+from marltui.learner.models.stacked import Stacked, block_by_block
+from marltui.learner.models.stages import GroupStage
+from marltui.learner.tensors import Tensors, take
+from marltui.runs.run import Run
+
+ABOUT = "policy.json"
+# Tracing would take a size of 1 for a constant.
+EXAMPLE_BATCH = 2
+
+
+def export(
+    folder: str, checkpoint: str, group: str | None, agent: str | None, out: str, onnx: bool
+) -> dict[str, Any]:
+    """One agent, one group, or else every group. Returns what the file says about itself."""
+    torch.distributions.Distribution.set_default_validate_args(False)  # those branch on the data
+    config, groups = load_groups(run := Run(Path(folder)), checkpoint)
+    with closing(make_env(config, EXAMPLE_BATCH, 0, CPU, training=False)) as env:
+        views = env.reset_all()
+    chosen = {name: each for name, each in groups.items() if group in (None, name)}
+    program = Program(
+        {
+            f"{name}." if len(chosen) > 1 else "": (
+                AgentActor(each, views[name], agent) if agent else GroupActor(each, views[name])
+            )
+            for name, each in chosen.items()
+        }
+    )
+    example = tuple(program.example.values())
+    about = {
+        "run": run.id,
+        "checkpoint": checkpoint,
+        "agents": {name: [agent] if agent else list(x.spec.agents) for name, x in chosen.items()},
+        "inputs": _described(program.example),
+        "outputs": _described(program.named_outputs(*example)),
+    }
+    batches = tuple({0: Dim.DYNAMIC} for _ in example)
+    traced = torch.export.export(program, example, dynamic_shapes=(batches,))
+    Path(out).write_bytes(_as_onnx(traced, about) if onnx else _as_archive(traced, about))
+    return about
+
+
+def _described(tensors: Tensors) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "shape": ["batch", *x.shape[1:]], "dtype": str(x.dtype).split(".")[1]}
+        for name, x in tensors.items()
+    ]
+
+
+def _as_archive(traced: ExportedProgram, about: dict[str, Any]) -> bytes:
+    torch.export.save(traced, archive := io.BytesIO(), extra_files={ABOUT: json.dumps(about)})
+    return archive.getvalue()
+
+
+def _as_onnx(traced: ExportedProgram, about: dict[str, Any]) -> bytes:
+    inputs, outputs = ([each["name"] for each in about[side]] for side in ("inputs", "outputs"))
+    converted = torch.onnx.export(traced, input_names=inputs, output_names=outputs, verbose=False)
+    assert converted is not None, "only the older exporter returns nothing"
+    converted.rename_axes(
+        {str(x.shape[0]): "batch" for x in converted.model.graph.inputs if x.shape}
+    )
+    converted.model.metadata_props[ABOUT] = json.dumps(about)
+    return bytes(converted.model_proto.SerializeToString())
+
+
+class GroupActor(nn.Module):
+    """Tensors are `[batch, agents, ...]`."""
+
+    def __init__(self, group: Algorithm, view: View) -> None:
+        """`view` shows what the env gives: its types, and whether it masks."""
+        super().__init__()
+        self._group, self.network = group, copy.deepcopy(group.policy.network)
+        self._entries = _names("observation", group.spec.observation)
+        self.example = {name: view.observation[entry] for entry, name in self._entries.items()}
+        if view.action_mask.shape[-1]:
+            self.example["action_mask"] = view.action_mask
+        if any(isinstance(part, GroupStage) for part in self.network.modules()):
+            self.example["alive"] = view.alive
+        if self.network.rnn_state_size:
+            self.example["memory"] = torch.zeros(*view.alive.shape, self.network.rnn_state_size)
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        observation = {entry: inputs[name] for entry, name in self._entries.items()}
+        shape = next(iter(observation.values())).shape[:2]
+        alive = inputs.get("alive", torch.ones(shape, dtype=torch.bool))
+        view = View(observation, alive, inputs.get("action_mask", alive.new_zeros(*shape, 0)), {})
+        rnn_state = inputs.get("memory", torch.zeros(*shape, 0))
+        with block_by_block(self.network):  # or the batch size would choose the kernels
+            outputs, rnn_state = self.network.advance(take(view, (slice(None), None)), rnn_state)
+
+        group = self._group
+        outputs = outputs[:, 0].expand(-1, len(group.spec.agents), -1)
+        action, _ = group.choose(outputs, view, "greedy")
+        for head, box in group.actions.boxes.items():  # as the env's adapter does in training
+            action[head] = action[head].clamp(box.low, box.high)
+        decided = {name: action[head] for head, name in _names("action", group.spec.action).items()}
+        return decided | ({"next_memory": rnn_state} if "memory" in inputs else {})
+
+
+class AgentActor(GroupActor):
+    """Tensors are `[batch, ...]`. It holds no other agent's weights."""
+
+    def __init__(self, group: Algorithm, view: View, agent: str) -> None:
+        super().__init__(group, view)
+        if "alive" in self.example:
+            raise UsageError(f"{agent}'s GNN needs its whole group. Use --group {group.spec.name}.")
+        self._place = group.spec.agents.index(agent)
+        self.example = take(self.example, (slice(None), self._place))
+        for part in self.network.modules():
+            if isinstance(part, Stacked):
+                part.repartition((0,), (part.blocks[self._place],))
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        # The network runs once, but an action comes for every agent, each within its own bounds.
+        decided = super().forward(take(inputs, (slice(None), None)))
+        return {name: x[:, self._place if x.shape[1] > 1 else 0] for name, x in decided.items()}
+
+
+class Program(nn.Module):
+    """Actors side by side, with their tensors in a row. Each one's names begin with its prefix."""
+
+    def __init__(self, actors: Mapping[str, GroupActor]) -> None:
+        super().__init__()
+        self.actors = nn.ModuleList(actors.values())
+        self._inputs = {prefix: list(actor.example) for prefix, actor in actors.items()}
+        self.example = {
+            prefix + name: tensor.clone(memory_format=torch.contiguous_format)
+            for prefix, actor in actors.items()
+            for name, tensor in actor.example.items()
+        }
+        self.eval().requires_grad_(False)
+
+    def named_outputs(self, *tensors: Tensor) -> Tensors:
+        remaining = iter(tensors)
+        outputs: Tensors = {}
+        for actor, (prefix, names) in zip(self.actors, self._inputs.items(), strict=True):
+            decided = actor({name: next(remaining) for name in names})
+            outputs |= {prefix + name: tensor for name, tensor in decided.items()}
+        return outputs
+
+    def forward(self, *tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
+        outputs = tuple(self.named_outputs(*tensors).values())
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _names(kind: str, entries: Mapping[str, object]) -> dict[str, str]:
+    """From each entry to its name in the program."""
+    return {entry: kind if len(entries) == 1 else f"{kind}.{entry}" for entry in entries}

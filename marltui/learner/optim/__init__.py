@@ -1,0 +1,1 @@
+"""Networks with their optimizers, the update step, and values that aren't finite."""

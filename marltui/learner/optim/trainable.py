@@ -1,0 +1,150 @@
+"""A network with its optimizer and its target copy, which must change partition as one."""
+
+import copy
+import math
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Self
+
+import torch
+from torch import Tensor, nn
+
+from marltui.config.experiment import ExperimentConfig
+from marltui.learner.models.stacked import Blocks, ModuleT, regroup, repartitioned
+from marltui.learner.tensors import map_tensors
+
+
+class Trainable(Generic[ModuleT]):
+    def __init__(
+        self, network: ModuleT, blocks: Blocks, experiment: ExperimentConfig, delayed: bool = False
+    ) -> None:
+        self.network = network
+        self.target = copy.deepcopy(network).requires_grad_(False).eval() if delayed else network
+        """What values are bootstrapped from: a delayed copy, or the network itself."""
+        self.blocks, self._lr_scale = blocks, 1.0
+        self._experiment = experiment
+        device = next(network.parameters()).device
+        self.lr = torch.tensor(experiment.lr, device=device)
+        self._limit = torch.tensor(experiment.clip_grad_val or math.inf, device=device)
+        self._attach_optimizer()
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(weight.numel() for weight in self.network.parameters())
+
+    @property
+    def n_bytes(self) -> int:
+        """Weights, gradients, Adam's two moments, and the target."""
+        copies = 4 if self.target is self.network else 5
+        return copies * sum(weight.nbytes for weight in self.network.parameters())
+
+    @property
+    def layout(self) -> Hashable:
+        """Differs once a step would take other tensors, or do other things with them."""
+        return self._tensors, self._experiment.clip_grad_norm
+
+    def configure(self, experiment: ExperimentConfig) -> None:
+        self._experiment = experiment
+        self.lr.fill_(experiment.lr * self._lr_scale)
+        self._limit.fill_(experiment.clip_grad_val or math.inf)
+
+    def slow_down(self, lr_scale: float) -> None:
+        self._lr_scale = lr_scale
+        self.configure(self._experiment)
+
+    def gradient_norms(self) -> Tensor:
+        gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]
+        return torch.stack(torch._foreach_norm(gradients))
+
+    def step(self, norms: Tensor, skipped: Tensor) -> None:
+        """Clip, apply and clear the gradients, whose norms these are."""
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        if not self._experiment.clip_grad_norm:
+            for gradient in gradients:
+                gradient.clamp_(-self._limit, self._limit)
+        elif gradients:
+            torch._foreach_mul_(gradients, (self._limit / (norms.norm() + 1e-6)).clamp_max(1))
+        if self.optimizer.defaults["fused"]:  # its kernel can skip without the host knowing
+            self.optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
+        if self.optimizer.defaults["fused"] or not skipped:
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def is_finite(self) -> bool:
+        moments = [x for state in self.optimizer.state.values() for x in state.values()]
+        tensors = [x for x in (*self.weights, *self.buffers, *moments) if x.is_floating_point()]
+        # A sum is finite only if its terms are, and costs no copy.
+        suspects = torch.stack([x.detach().sum() for x in tensors]).isfinite().logical_not()
+        return all(tensors[n].isfinite().all() for n in suspects.nonzero().flatten().tolist())
+
+    @contextmanager
+    def without_gradients(self) -> Iterator[ModuleT]:
+        """The network, for a loss whose gradient passes through it but must not train it."""
+        for weight in self.weights:
+            weight.requires_grad_(False)
+        try:
+            yield self.network
+        finally:
+            for weight in self.weights:
+                weight.requires_grad_(True)
+
+    @torch.no_grad()
+    def move_target(self, fraction: float) -> None:
+        if self.target is not self.network:
+            torch._foreach_lerp_(*self._delayed_and_current, fraction)
+            for delayed, current in zip(self._delayed_buffers, self.buffers, strict=True):
+                delayed.copy_(current)
+
+    def repartitioned(self, blocks: Blocks, sources: Blocks | None = None) -> Self:
+        """A copy under another partition, whose target and optimizer moments follow the weights."""
+        moved = copy.copy(self)
+        moved.network, moved.blocks = repartitioned(self.network, blocks, sources), blocks
+        is_delayed = self.target is not self.network
+        moved.target = repartitioned(self.target, blocks, sources) if is_delayed else moved.network
+        moved._attach_optimizer()
+        for old, new in zip(self.weights, moved.weights, strict=True):
+            for name, value in self.optimizer.state.get(old, {}).items():
+                moment = (
+                    value.clone()
+                    if name == "step"
+                    else regroup(value, sources or self.blocks, blocks)
+                )
+                moved.optimizer.state[new][name] = moment
+        return moved
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = self.optimizer.state_dict()["state"]
+        return {
+            "blocks": self.blocks,
+            "weights": dict(self.network.state_dict()),
+            "target": {} if self.target is self.network else dict(self.target.state_dict()),
+            "optimizer": {self.names[index]: state for index, state in moments.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The optimizer's settings stay those of the config, so that a resume can change them."""
+        self.network.load_state_dict(state["weights"])
+        if self.target is not self.network:
+            self.target.load_state_dict(state["target"])
+        stored = map_tensors(torch.clone, state["optimizer"])
+        moments = {self.names.index(name): moment for name, moment in stored.items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.optimizer.param_groups[0]["lr"] = self.lr  # loading made a copy of it
+        self._tensors = object()
+
+    def _attach_optimizer(self) -> None:
+        trained = {name: w for name, w in self.network.named_parameters() if w.requires_grad}
+        self.names: list[str] = list(trained)
+        self.weights: list[nn.Parameter] = list(trained.values())
+        self.buffers: list[Tensor] = list(self.network.buffers())
+        self._delayed_buffers = list(self.target.buffers())
+        self._delayed_and_current: tuple[list[Tensor], list[Tensor]]
+        self._delayed_and_current = [*self.target.parameters()], [*self.network.parameters()]
+        self._tensors = object()
+        extra = self._experiment.adam_extra_kwargs
+        options: dict[str, Any] = {"eps": self._experiment.adam_eps, "fused": True} | extra
+        self.optimizer: torch.optim.Adam = torch.optim.Adam(self.weights, **options)
+        self.optimizer.param_groups[0]["lr"] = self.lr
+        if self.lr.is_cuda and options["fused"]:  # its kernel is the same, captured or not
+            self.optimizer.param_groups[0]["capturable"] = True
+            self.optimizer._warned_capturable_if_run_uncaptured = True

@@ -1,0 +1,153 @@
+"""One optimizer step of a group: in pieces if memory is short, and skipped if it isn't finite.
+
+Whether to skip is decided on the device. What happened is read from the log, after the iteration.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from marltui.errors import MarltuiError
+from marltui.learner.models.network import Network
+from marltui.learner.optim.gauges import Gauges, Readings
+from marltui.learner.optim.trainable import Trainable
+from marltui.learner.tensors import Tensors, directly, leaves, take
+
+ResultT = TypeVar("ResultT")
+
+
+class Objective(NamedTuple):
+    gather: Callable[[], Any]
+    """Gives the minibatch, a nest of tensors with the samples in front. The log needn't hold it."""
+    losses: Callable[[Any], Tensors]
+    counted: Callable[[Any], Tensor]
+    """The mask over which the loss terms are means."""
+    afterwards: Callable[[Any], Tensors]
+    """Follows the step, and gives any loss terms of its own."""
+
+
+class Report(NamedTuple):
+    losses: Tensors
+    norms: Tensors
+    """By module, each weight's gradient norm before clipping."""
+    outputs: Tensors
+    """By module, a sum of each agent's outputs, which is finite only if they all are."""
+    skipped: Tensor
+
+
+class Update(NamedTuple):
+    objective: Objective
+    report: Report
+
+
+class Updater:
+    def __init__(self, group: str, modules: Mapping[str, Trainable[Any]], gauges: Gauges) -> None:
+        self._group, self._modules, self._gauges = group, modules, gauges
+        self._outputs: Tensors = {}
+        self.log: list[Update] = []
+        self.pieces = 1
+        self.run_step = directly
+
+    def step(self, objective: Objective) -> Readings:
+        """Returns what the losses noted on the gauges, piece by piece."""
+        report, readings = self.run_step(partial(self._update, objective), objective.gather())
+        self.log.append(Update(objective, report))
+        self._gauges.keep(readings)
+        return readings
+
+    def _update(self, objective: Objective, batch: Any) -> tuple[Report, Readings]:
+        self._outputs = {}
+        restore = self.keep_buffers()
+        losses = self.gradients(objective, batch, restore)
+        norms = {name: module.gradient_norms() for name, module in self._modules.items()}
+        size = torch.cat(list(norms.values())).norm()
+        skipped = ~torch.stack([*losses.values(), size]).isfinite().all()
+        for name, module in self._modules.items():
+            module.step(norms[name], skipped)
+        restore(skipped)
+        losses |= objective.afterwards(batch)
+        return Report(losses, norms, self._outputs, skipped), self._gauges.take()
+
+    def gradients(self, objective: Objective, batch: Any, restore: Callable[[], None]) -> Tensors:
+        """Accumulate them in the weights. Returns the loss terms."""
+
+        def backward(part: slice) -> Tensors:
+            if self.pieces == 1:
+                terms = objective.losses(batch)
+            else:
+                piece, total = take(batch, part), objective.counted(batch).sum().clamp_min(1)
+                share = objective.counted(piece).sum() / total
+                terms = {name: share * term for name, term in objective.losses(piece).items()}
+            torch.stack(list(terms.values())).sum().backward()
+            return {name: term.detach() for name, term in terms.items()}
+
+        def start_over() -> None:
+            self.clear_gradients()
+            self._gauges.take()
+            restore()
+
+        self._gauges.take()
+        first, *others = self.in_pieces(len(leaves(batch)[0]), backward, start_over)
+        return {name: sum((each[name] for each in others), term) for name, term in first.items()}
+
+    def in_pieces(
+        self,
+        n_samples: int,
+        work: Callable[[slice], ResultT],
+        start_over: Callable[[], None] = lambda: None,
+    ) -> list[ResultT]:
+        """Halves the pieces each time that the device runs out, and keeps to that size."""
+        while True:
+            size = math.ceil(n_samples / self.pieces)
+            try:
+                return [work(slice(at, at + size)) for at in range(0, n_samples, size)]
+            except torch.OutOfMemoryError as error:
+                if size == 1:
+                    raise MarltuiError(
+                        f"The GPU has no room to train group {self._group}, even on one sample at "
+                        "a time. `marltui plan` shows what takes the memory."
+                    ) from error
+            # Out here, the traceback has let go of the failed pass's tensors.
+            start_over()
+            torch.cuda.empty_cache()
+            self.pieces *= 2
+
+    def clear_gradients(self) -> None:
+        for module in self._modules.values():
+            module.optimizer.zero_grad()
+
+    def keep_buffers(self) -> Callable[..., None]:
+        """Returns a way to put running statistics back, since a forward pass writes to them."""
+        buffers = [buffer for module in self._modules.values() for buffer in module.buffers]
+        before = [buffer.clone() for buffer in buffers]
+
+        def restore(only_if: Tensor | None = None) -> None:
+            for buffer, old in zip(buffers, before, strict=True):
+                buffer.copy_(old if only_if is None else torch.where(only_if, old, buffer))
+
+        return restore
+
+    @contextmanager
+    def logging(self) -> Iterator[None]:
+        """Around an iteration's updates."""
+        self.log.clear()
+        hooks = [
+            network.register_forward_hook(partial(self._note_outputs, name))
+            for name, module in self._modules.items()
+            for network in module.network.modules()
+            if isinstance(network, Network)
+        ]
+        try:
+            yield
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def _note_outputs(self, module: str, _network: Network, _inputs: Any, outputs: Tensor) -> None:
+        total = outputs.detach().sum((0, 1, 3))
+        self._outputs[module] = self._outputs[module] + total if module in self._outputs else total

@@ -1,0 +1,156 @@
+"""Live changes. Each is prepared on copies and then swapped in, so it is all or nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from marltui import formatting
+from marltui.config.compose import amend, with_settings
+from marltui.config.schema import Config
+from marltui.config.sharing import block_of_each, check_group, groups_to_switch, merging_agent
+from marltui.errors import MarltuiError
+from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.models.dico import Dico
+from marltui.learner.models.stacked import Blocks, evaluating
+from marltui.learner.optim.trainable import Trainable
+from marltui.learner.randomness import derive_seed
+from marltui.learner.sharing import merging
+from marltui.learner.sharing.diversity import MOST_FRAMES, some_of
+from marltui.learner.tensors import masked_mean, move
+from marltui.learner.trainer import Trainer
+from marltui.runs.commands import Command, Freeze, Resume, Set, Share
+
+Report = Callable[[float], None]
+"""Called with the share of a long preparation that is done."""
+
+
+@dataclass
+class Prepared:
+    outcome: str
+    steps: list[Callable[[], None]] = field(default_factory=list)
+    """Empty if the run is already as asked. They only swap, and can't fail."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def commit(self) -> None:
+        for step in self.steps:
+            step()
+
+
+def prepare(trainer: Trainer, command: Command, report: Report = lambda done: None) -> Prepared:
+    """Changes nothing, not even the random state."""
+    seed = derive_seed(trainer.config.seed, "change", trainer.iteration)
+    with trainer.randomness.set_aside(seed):
+        match command:
+            case Share():
+                return _share(trainer, command, report)
+            case Freeze(group=name):
+                check_group(name, list(trainer.algorithms))
+                group, word = trainer.algorithms[name], "frozen" if command.frozen else "learning"
+                if group.frozen == command.frozen:
+                    return Prepared(f"already {word}")
+                return Prepared(f"now {word}", [partial(setattr, group, "frozen", command.frozen)])
+            case Set(values=values, group=name):
+                if name is not None:
+                    check_group(name, list(trainer.algorithms))
+                config = with_settings(trainer.config.plain(), values, name)
+                return _reconfigure(trainer, config, report)
+            case Resume(overrides=overrides):
+                config = amend(trainer.config.plain(), overrides, forking=True)
+                return _reconfigure(trainer, config, report)
+    raise MarltuiError(f"This learner can't apply {command.name}.")
+
+
+def _share(trainer: Trainer, command: Share, report: Report) -> Prepared:
+    agents = {name: group.spec.agents for name, group in trainer.algorithms.items()}
+    switching = groups_to_switch(command.sharing, command.group, agents)
+    leader = merging_agent(command.merge, [agent for name in switching for agent in agents[name]])
+    setting, moved = formatting.sharing(command.sharing), {}
+    steps: list[Callable[[], None]] = []
+    config = trainer.config_with_sharing(dict.fromkeys(switching, command.sharing))
+    _, warnings = trainer.forecaster.consult(config)
+    for name in switching:
+        group = trainer.algorithms[name]
+        if isinstance(group.policy.network, Dico):
+            raise MarltuiError(
+                f"Group {name} uses dico, which always has a deviation for each agent. Change its "
+                "diversity with `marltui set RUN model.desired_snd=0`."
+            )
+        if group.sharing != command.sharing:
+            blocks = block_of_each(command.sharing, agents[name])
+            policy = _switched(trainer, group, "policy", blocks, command.merge, leader, report)
+            merged = merging.merged_blocks(group.policy, blocks)
+            moved[name] = (
+                _moved(trainer, group, policy) if merged else dict.fromkeys(agents[name], 0.0)
+            )
+            altered = [agent for agent, block in enumerate(blocks) if block in merged]
+            steps.append(partial(trainer.adopt, name, command.sharing, policy, altered))
+    if not steps:
+        return Prepared(f"already {setting}")
+    shifts = [
+        f"{a} {formatting.number(x)}" for each in moved.values() for a, x in each.items() if x
+    ]
+    effect = f"behaviour moved by {', '.join(shifts)}" if shifts else "behaviour unchanged"
+    outcome = ". ".join([f"{', '.join(moved)} now {setting}; {effect}", *warnings])
+    return Prepared(outcome, steps, {"moved": moved, "warnings": warnings})
+
+
+def _reconfigure(trainer: Trainer, config: Config, report: Report) -> Prepared:
+    steps: list[Callable[[], None]] = []
+    for name in config.groups:
+        check_group(name, list(trainer.algorithms))
+    for name, group in trainer.algorithms.items():
+        shared = getattr(config.for_group(name).algorithm, "share_param_critic", None)
+        if shared is not None:
+            blocks = block_of_each(shared, group.spec.agents)
+            if blocks != group.modules["critic"].blocks:
+                critic = _switched(trainer, group, "critic", blocks, "distill", None, report)
+                steps.append(partial(group.modules.__setitem__, "critic", critic))
+    if not steps and config.plain() == trainer.config.plain():
+        return Prepared("already so")
+    return Prepared("changed", [*steps, partial(trainer.configure, config)])
+
+
+def _switched(
+    trainer: Trainer,
+    group: Algorithm,
+    part: str,
+    blocks: Blocks,
+    merge: str,
+    leader: str | None,
+    report: Report,
+) -> Trainable[Any]:
+    module, agents = group.modules[part], group.spec.agents
+    if merge == "mean":
+        return merging.by_mean(module, blocks)
+    if leader in agents:
+        return merging.by_agent(module, blocks, agents.index(leader))
+    recent, n_steps = trainer.recent(group.spec.name), trainer.experiment.distill_steps
+    if part == "policy":
+        imitation = merging.Imitation(
+            recent,
+            lambda network, batch: network(batch.view),
+            lambda student, teacher, batch: group.imitation_loss(student, teacher, batch.view),
+            n_steps,
+            report,
+        )
+    else:
+        imitation = merging.Imitation(
+            recent, group.critic_outputs, lambda a, b, _: (a - b).square().mean(-1), n_steps, report
+        )
+    student = merging.by_distilling(module, blocks, imitation)
+    if not all(weight.isfinite().all() for weight in student.weights):
+        raise MarltuiError("Distilling gave weights that aren't finite. Try --merge mean.")
+    return student
+
+
+@torch.no_grad()
+def _moved(trainer: Trainer, group: Algorithm, policy: Trainable[Any]) -> dict[str, float]:
+    """How far each agent's new behaviour is from its old, on its own recent observations."""
+    batch = move(some_of(trainer.recent(group.spec.name), MOST_FRAMES), group.device)
+    with evaluating(group.policy.network) as old, evaluating(policy.network) as new:
+        gaps = group.distance(new(batch.view), old(batch.view), batch.view)
+    means = masked_mean(gaps, batch.live, dim=(0, 1)).tolist()
+    return dict(zip(group.spec.agents, means, strict=True))

@@ -1,0 +1,132 @@
+"""A run's changes in order: commands, the schedule, and undoing them by going back."""
+
+import traceback
+from collections.abc import Callable
+
+from marltui.config.schedule import ScheduleEntry
+from marltui.config.sharing import check_group
+from marltui.config.validation import validate
+from marltui.errors import MarltuiError, one_line
+from marltui.learner.runtime.changes import prepare
+from marltui.learner.runtime.recorder import Recorder
+from marltui.learner.runtime.reporter import Reporter
+from marltui.learner.trainer import Trainer
+from marltui.runs.changes import Change
+from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.runs.commands import Checkpoint, Command, Freeze, Rollback, Set, Share
+from marltui.runs.mailbox import CommandRequest
+
+
+class Executor:
+    def __init__(self, trainer: Trainer, recorder: Recorder, reporter: Reporter) -> None:
+        self._trainer, self._recorder, self._reporter = trainer, recorder, reporter
+        self.safe_point: Callable[[], None] = lambda: None
+        for entry in trainer.config.schedule:
+            if entry.group is not None:
+                check_group(entry.group, list(trainer.algorithms))
+
+    def execute(self, request: CommandRequest, scheduled: int | None = None) -> bool:
+        """Apply a command and answer it. Whatever goes wrong before its commit is a refusal."""
+        command, recorder = request.command, self._recorder
+        if isinstance(command, Rollback):
+            return self._roll_back(request, command)
+        try:
+            if isinstance(command, Checkpoint):
+                saved = recorder.checkpoint("manual", request.id, patient=False)
+                self._reporter.answer(request, f"saved {saved}", details={"checkpoint": saved})
+                return True
+            prepared = prepare(self._trainer, command, self._report_progress)
+            patient = scheduled is not None  # nobody is there to send it again
+            undo = recorder.checkpoint("change", patient=patient) if prepared.steps else None
+        except Exception as error:
+            self._refuse(request, error)
+            return False
+        finally:
+            self._reporter.publish(activity=None)
+        if undo is not None:
+            prepared.commit()
+            iteration = self._trainer.iteration
+            recorder.changes.append(
+                Change(
+                    iteration=iteration,
+                    command=command,
+                    undo=undo,
+                    scheduled=scheduled,
+                    command_id=request.id,
+                )
+            )
+            recorder.publish_steering()
+        self._reporter.answer(request, prepared.outcome, details=prepared.details | {"undo": undo})
+        return True
+
+    def follow_schedule(self) -> None:
+        for place in self._due():
+            command = command_of(self._trainer.config.schedule[place])
+            self.execute(CommandRequest(id=f"schedule-{place}", command=command), scheduled=place)
+            if place in self._due():  # refused, or had nothing to change
+                self._recorder.skipped.append(place)
+
+    def redo(self, changes: list[Change]) -> None:
+        """Changes that were made after the checkpoint, which they directly follow."""
+        for change in changes:
+            prepare(self._trainer, change.command).commit()
+            at = {"iteration": self._trainer.iteration}
+            self._recorder.changes.append(change.model_copy(update=at))
+
+    def _due(self) -> list[int]:
+        done = {*self._recorder.skipped, *(change.scheduled for change in self._recorder.changes)}
+        entries = enumerate(self._trainer.config.schedule)
+        return [n for n, e in entries if e.iteration == self._trainer.iteration and n not in done]
+
+    def _roll_back(self, request: CommandRequest, command: Rollback) -> bool:
+        recorder, checkpoints = self._recorder, self._recorder.run.checkpoints
+        left = None
+        try:
+            undo = next((change.undo for change in reversed(recorder.changes) if change.undo), None)
+            if command.to is None and undo is None:
+                raise MarltuiError("There is no live change to undo. Name a checkpoint with --to.")
+            target = checkpoints.find(command.to or undo)
+            target.verify()
+            left = recorder.checkpoint("change", patient=False)
+            self._go_to(target)
+            # Or a resume would go on from the abandoned stretch.
+            recorder.checkpoint("rollback", request.id)
+        except Exception as error:
+            if left is not None:
+                self._go_to(checkpoints.find(left))
+            self._refuse(request, error)
+            return False
+        recorder.publish_steering()
+        outcome = f"back at {target.id}{recorder.afresh}; what was left is in {left}"
+        self._reporter.answer(request, outcome, details={"undo": left})
+        return True
+
+    def _go_to(self, target: SavedCheckpoint) -> None:
+        recorder, changes = self._recorder, self._recorder.changes
+        steering = recorder.restore(target)
+        self._trainer.configure(validate(steering.config))
+        # What a resume or a fork set, such as a longer run or another device, isn't being undone.
+        known = [change.command for change in steering.changes]
+        self.redo([each for each in changes if each.undo is None and each.command not in known])
+        if any(each.undo == target.id and each.scheduled is not None for each in changes):
+            recorder.skipped += self._due()  # or the schedule would at once do it again
+        recorder.branch()
+
+    def _refuse(self, request: CommandRequest, error: Exception) -> None:
+        if not isinstance(error, MarltuiError):
+            traceback.print_exception(error)
+        self._reporter.answer(request, f"{one_line(error)} Nothing was changed.", applied=False)
+
+    def _report_progress(self, done: float) -> None:
+        self.safe_point()
+        activity = f"distilling, {int(done * 20) * 5}%"
+        if activity != self._reporter.progress.activity:
+            self._reporter.publish(activity=activity)
+
+
+def command_of(entry: ScheduleEntry) -> Command:
+    if entry.share is not None:
+        return Share(sharing=entry.share, group=entry.group, merge=entry.merge)
+    if entry.set is not None:
+        return Set(values=entry.set, group=entry.group)
+    return Freeze(group=entry.group or "", frozen=bool(entry.freeze))

@@ -1,0 +1,151 @@
+"""The learner's life: build or restore a trainer, then iterate, report and obey until the end."""
+
+from contextlib import closing
+from functools import partial
+
+from marltui.config.compose import amend
+from marltui.config.notices import notices
+from marltui.config.validation import validate
+from marltui.learner.machine import choose_machine, configure_torch
+from marltui.learner.optim.non_finite import KeptComingError
+from marltui.learner.runtime.controls import Controls
+from marltui.learner.runtime.executor import Executor
+from marltui.learner.runtime.recorder import Recorder
+from marltui.learner.runtime.renderer import Renderer
+from marltui.learner.runtime.reporter import Reporter
+from marltui.learner.runtime.supervisor_link import SupervisorLink
+from marltui.learner.trainer import Trainer
+from marltui.learner.user_code import allow_imports_from
+from marltui.runs.changes import Change
+from marltui.runs.commands import Kill, Pause, Resume, Stop
+from marltui.runs.records import Ending, State
+from marltui.runs.run import Run
+
+# How long a run that has finished waits for the episode that is being drawn.
+LAST_EPISODE_SECONDS = 45
+
+
+def train(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
+    learner = _Learner(run, reporter, supervisor)
+    with closing(learner.trainer):
+        try:
+            ending = learner.apply_only() if run.lifecycle().errand else learner.train()
+        finally:
+            learner.outputs.close(while_waiting=supervisor.beat)
+        learner.renderer.close(LAST_EPISODE_SECONDS if ending.state is State.FINISHED else 0)
+        reporter.publish(ending=ending)  # before closing, in case a simulator hangs in that
+
+
+class _Learner:
+    def __init__(self, run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
+        """Where the run was: at its newest checkpoint, with the changes that were made since."""
+        self._run, self._reporter, self._supervisor = run, reporter, supervisor
+        allow_imports_from(run.manifest().working_directory)
+        origin, self._damaged = run.checkpoints.newest_whole()
+        since = reporter.progress.changes_since(origin)
+        requests = run.mailbox.pending() if reporter.progress.attempt > 1 else []
+        self._resume = next((each for each in requests if isinstance(each.command, Resume)), None)
+        if (resume := self._resume) is not None and resume.command != Resume():
+            since.append(Change(iteration=0, command=resume.command, command_id=resume.id))
+
+        # Overrides may name a device or a batch size, so the trainer is built with them.
+        config = validate(origin.steering().config if origin else run.launch_config())
+        for change in since:
+            if isinstance(change.command, Resume):
+                config = amend(config.plain(), change.command.overrides, forking=True)
+        self._machine = choose_machine(config, earlier=reporter.progress.machine)
+        configure_torch(self._machine)
+        supervisor.beat()
+        self.trainer = Trainer(config, self._machine, scratch=run.path)
+        self.trainer.retry_on_disk_full = reporter.disk.retry_on_disk_full
+        self.renderer = Renderer(run, partial(reporter.event, "notice"))
+        self._recorder = Recorder(run, reporter, self.trainer)
+        self.outputs = self._recorder.outputs
+        self._executor = Executor(self.trainer, self._recorder, reporter)
+        self._executor.safe_point = supervisor.beat
+        if origin is not None:
+            self._recorder.restore(origin)
+        self._executor.redo(since)
+        self._origin = (f"checkpoint {origin.id}" if origin else "scratch") + self._recorder.afresh
+
+    def apply_only(self) -> Ending:
+        """Change a run that has ended or let go of its learner, and leave it so."""
+        self._set_damage_aside()
+        lifecycle = self._run.lifecycle()
+        pending = self._run.mailbox.pending()
+        requests = [x for x in pending if not isinstance(x.command, Kill | Stop | Pause | Resume)]
+        applied = [request for request in requests if self._executor.execute(request)]
+        if not applied and not lifecycle.released and lifecycle.earlier_ending is not None:
+            return lifecycle.earlier_ending
+        if self._recorder.changes != self._saved_changes():
+            self._recorder.checkpoint("stop")
+        return Ending(state=State.PAUSED) if lifecycle.released else self._stopped()
+
+    def train(self) -> Ending:
+        trainer, recorder, reporter = self.trainer, self._recorder, self._reporter
+        self._announce()
+        controls = Controls(self._run.mailbox, reporter, self._supervisor)
+        self._executor.safe_point = controls.safe_point
+        while True:
+            self._executor.follow_schedule()
+            for request in controls.between_iterations():
+                # The supervisor answers these two, once the learner's memory is free.
+                if isinstance(request.command, Stop):
+                    recorder.checkpoint("stop")
+                    return self._stopped()
+                if isinstance(request.command, Pause):
+                    recorder.checkpoint("pause")
+                    return Ending(state=State.PAUSED)
+                self._executor.execute(request)
+
+            if not trainer.iterations_left:
+                reporter.event("checkpoint", f"saved {recorder.checkpoint('finish')}")
+                return Ending(state=State.FINISHED)
+            if cause := self._supervisor.reason_to_stop():
+                saved = recorder.checkpoint("stop")
+                reporter.event("checkpoint", f"{cause}: saved {saved}")
+                return self._supervisor.ending(saved)
+            self._iterate(controls)
+
+    def _iterate(self, controls: Controls) -> None:
+        trainer, recorder = self.trainer, self._recorder
+        try:
+            recorder.record(trainer.iterate(controls.safe_point, controls.clock))
+        except KeptComingError:
+            recorder.record_giving_up()
+            raise
+        trainer.check_finite()  # after recording, so that the charts show what went wrong
+        if trainer.evaluates_now:
+            self.renderer.render(trainer)
+        # Weights that have just given a NaN must not push out the last good checkpoint.
+        if trainer.iterations_left and recorder.checkpointer.due and not trainer.incidents.latest:
+            self._reporter.event("checkpoint", f"saved {recorder.checkpoint('interval')}")
+
+    def _announce(self) -> None:
+        """Only now is anything written, so that a start that fails leaves no trace."""
+        reporter = self._reporter
+        self._set_damage_aside()
+        self._recorder.branch()
+        self._recorder.publish_steering()
+        reporter.event("started", f"training on {self._machine.train_device}, from {self._origin}")
+        said = {event.message for event in self._run.events.read() if event.kind == "notice"}
+        for notice in (*notices(self.trainer.config), *self._recorder.overfull):
+            if notice not in said:
+                reporter.event("notice", notice)
+        paused = reporter.progress.paused and self._resume is None
+        reporter.publish(ready=True, paused=paused, machine=self._machine)
+        if self._resume is not None:
+            reporter.answer(self._resume, f"running from {self._origin}")
+
+    def _set_damage_aside(self) -> None:
+        for file in self._damaged:
+            damage = f"{file.name} of checkpoint {file.parent.name} is damaged"
+            self._reporter.event("notice", f"{damage}, so the run goes on from {self._origin}.")
+            self._run.checkpoints.set_aside(file)
+
+    def _stopped(self) -> Ending:
+        return Ending(state=State.STOPPED if self.trainer.iterations_left else State.FINISHED)
+
+    def _saved_changes(self) -> list[Change]:
+        newest = self._run.checkpoints.newest()
+        return newest.steering().changes if newest else []

@@ -1,0 +1,153 @@
+"""Writes a trainer's history, progress and checkpoints into the run folder, and reads them back."""
+
+from collections import deque
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from marltui.config.validation import validate
+from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.checkpoints.checkpointer import Checkpointer
+from marltui.learner.loggers.base import Row
+from marltui.learner.loggers.follower import Position
+from marltui.learner.loggers.outputs import Outputs
+from marltui.learner.models.dico import Dico
+from marltui.learner.runtime.monitor import Monitor
+from marltui.learner.runtime.reporter import Reporter
+from marltui.learner.sharing.diversity import snd
+from marltui.learner.trainer import Trainer
+from marltui.runs.changes import Change, Steering
+from marltui.runs.checkpoints import Reason, SavedCheckpoint
+from marltui.runs.metrics import MetricReader, MetricWriter
+from marltui.runs.records import GroupProgress
+from marltui.runs.run import Run
+
+
+class Recorder:
+    def __init__(self, run: Run, reporter: Reporter, trainer: Trainer) -> None:
+        self.run, self._reporter, self._trainer = run, reporter, trainer
+        self.changes: list[Change] = []
+        self.skipped: list[int] = []
+        self.afresh = ""
+        """Words for what the checkpoint that was restored didn't hold."""
+        self.overfull: list[str] = []
+        """A warning for each device on which the run, as it now is, won't fit."""
+        self.checkpointer = Checkpointer(run.checkpoints, trainer)
+        self._saved_id: str | None = None
+        self._segment: int | None = None
+        self._metrics: MetricWriter | None = None
+        self.outputs = Outputs(run, trainer.config, partial(reporter.event, "notice"))
+        self._monitor = Monitor(run, reporter, trainer)
+        self._saved_iteration = 0
+        self._recent_fps: deque[float] = deque(maxlen=20)
+
+    def restore(self, origin: SavedCheckpoint) -> Steering:
+        steering = origin.steering()
+        saved = validate(steering.config)
+        same_episodes = saved.episode_settings == self._trainer.config.episode_settings
+        self.afresh = self.checkpointer.load(origin, same_episodes)
+        self._saved_id, self._saved_iteration = origin.id, origin.iteration
+        self._segment, self._metrics = origin.metrics_segment, None
+        self.changes, self.skipped = list(steering.changes), list(steering.skipped)
+        return steering
+
+    def branch(self) -> MetricWriter:
+        """Cut the history at the checkpoint that was restored, and go on from there."""
+        writer = self._reporter.write(partial(self._branch, self._trainer.iteration))
+        self.outputs.move_to(Position(writer.segment, self._trainer.iteration))
+        self._monitor.start_from(MetricReader(self.run.metrics_path).read())
+        self._monitor.examine()
+        return writer
+
+    def record(self, metrics: dict[str, float]) -> None:
+        iteration = self._trainer.iteration
+
+        def append(writer: MetricWriter) -> Position:
+            writer.append(iteration, metrics)
+            return Position(writer.segment, iteration)
+
+        self._reporter.check_ownership()
+        position = self._reporter.disk.retry_on_disk_full(
+            partial(append, self._metrics or self.branch()),
+            again=lambda: append(self._branch(iteration - 1)),  # which cuts off the broken row
+        )
+        episodes = {g: x.double().mean(1).tolist() for g, x in self._trainer.evaluated.items()}
+        self.outputs.move_to(position, Row(iteration, metrics, episodes))
+        self._reporter.write(self.checkpointer.keep_up)
+        self._recent_fps.append(metrics["fps"])
+        self._monitor.add(iteration, metrics)
+        self._monitor.examine()
+        self.publish()
+
+    def record_giving_up(self) -> None:
+        row = self._trainer.incidents.end_iteration()
+        self._monitor.add(self._trainer.iteration + 1, row)
+        self._monitor.examine()
+        self.publish(unfinished_row=row)
+
+    def publish_steering(self) -> None:
+        trainer = self._trainer
+        self._reporter.write(partial(self.run.write_config, trainer.config.plain()))
+        memory, self.overfull = trainer.forecaster.consult(trainer.config_with_sharing({}))
+        self.publish(memory=memory)
+
+    def publish(self, **more: Any) -> None:
+        trainer = self._trainer
+        fps = fmean(self._recent_fps) if self._recent_fps else None
+        frames_left = trainer.iterations_left * trainer.config.frames_per_iteration
+        self._reporter.publish(
+            iteration=trainer.iteration,
+            total_iterations=trainer.iteration + trainer.iterations_left,
+            saved_iteration=self._saved_iteration,
+            checkpoint=self._saved_id,
+            frames=trainer.frames,
+            fps=fps,
+            seconds_left=frames_left / fps if fps else None,
+            groups={name: self._progress_of(group) for name, group in trainer.algorithms.items()},
+            changes=list(self.changes),
+            findings=self._monitor.findings,
+            **more,
+        )
+
+    def checkpoint(
+        self, reason: Reason, command_id: str | None = None, *, patient: bool = True
+    ) -> str:
+        """Unless it is `patient`, it fails on a full disk rather than wait for room."""
+        trainer, metrics = self._trainer, self._metrics or self.branch()
+        steering = Steering(
+            config=trainer.config.plain(), changes=self.changes, skipped=self.skipped
+        )
+        about = {"reason": reason, "command_id": command_id, "returns": self._monitor.returns}
+
+        def save() -> str:
+            metrics.sync()
+            return self.checkpointer.save(steering, metrics_segment=metrics.segment, **about)
+
+        self._reporter.check_ownership()
+        saved = self._reporter.write(save) if patient else save()
+        self._saved_id, self._saved_iteration = saved, trainer.iteration
+        self.publish()
+        # Not before a change, which may be a rollback to the very one that would go.
+        if (keep := trainer.experiment.keep_checkpoints_num) is not None and reason != "change":
+            self.run.checkpoints.prune(keep)
+        return saved
+
+    def _branch(self, iteration: int) -> MetricWriter:
+        self._metrics = MetricWriter(self.run.metrics_path, self._segment, iteration)
+        self._segment = self._metrics.segment
+        return self._metrics
+
+    def _progress_of(self, group: Algorithm) -> GroupProgress:
+        matrix = self._trainer.distances(group.spec.name)
+        return GroupProgress(
+            agents=list(group.spec.agents),
+            share_policy_params=group.sharing,
+            policy_parameters=group.policy.n_parameters,
+            policy_bytes=group.policy.n_bytes,
+            last_return=self._trainer.last_returns.get(group.spec.name),
+            return_trend=self._monitor.trends[group.spec.name].means,
+            frozen=group.frozen,
+            switchable=not isinstance(group.policy.network, Dico),
+            snd=snd(matrix),
+            distances=matrix.double().round(decimals=4).tolist() if matrix.any() else None,
+        )

@@ -1,0 +1,70 @@
+"""The learner's voice: its progress file, its events and its answers."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from marltui.learner.runtime.disk import DiskGuard
+from marltui.runs.events import Event, EventKind
+from marltui.runs.mailbox import CommandRequest
+from marltui.runs.run import Run
+
+ResultT = TypeVar("ResultT")
+
+
+class Reporter:
+    def __init__(
+        self,
+        run: Run,
+        disk: DiskGuard | None = None,
+        check_ownership: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._run, self.disk, self.check_ownership = run, disk or DiskGuard(run), check_ownership
+        self.disk.on_release = partial(self.event, "notice")
+        lifecycle, earlier = run.lifecycle(), run.progress()
+        fresh: dict[str, Any] = {
+            "attempt": lifecycle.attempt,
+            "ready": False,
+            "paused": earlier.paused and lifecycle.restarted,
+            "ending": None,
+            "activity": None,
+            "unfinished_row": {},
+        }
+        self.progress = earlier.model_copy(update=fresh)
+
+    def publish(self, **changes: Any) -> None:
+        self.progress = self.progress.model_copy(update=changes)
+        self.write(partial(self._run.write_progress, self.progress))
+
+    def write(self, action: Callable[[], ResultT]) -> ResultT:
+        self.check_ownership()
+        return self.disk.retry_on_disk_full(action)
+
+    def event(
+        self,
+        kind: EventKind,
+        message: str,
+        details: dict[str, Any] | None = None,
+        *,
+        iteration: int | None = None,
+    ) -> None:
+        at = self.progress.iteration if iteration is None else iteration
+        event = Event(iteration=at, kind=kind, message=message, details=details)
+        self.write(partial(self._run.events.append, event))
+        self._log(kind, message)
+
+    def answer(
+        self,
+        request: CommandRequest,
+        message: str,
+        *,
+        applied: bool = True,
+        details: dict[str, Any] | None = None,
+    ) -> None:
+        answer = partial(self._run.mailbox.answer, request, self.progress.iteration, message)
+        self.write(partial(answer, applied=applied, details=details))
+        self._log("applied" if applied else "refused", f"{request.command}: {message}")
+
+    def _log(self, kind: EventKind, message: str) -> None:
+        print(time.strftime("%F %T"), kind, message)

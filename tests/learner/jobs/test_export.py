@@ -1,0 +1,142 @@
+"""An exported policy acts as the learner does, in a process that has nothing of ours."""
+
+import json
+import pickle
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+import torch
+
+from marltui.errors import UsageError
+from marltui.learner.jobs.export import export
+from marltui.learner.tensors import take
+from tests.learner.support import make_trainer
+from tests.reports.support import checkpointed
+from tests.support import EXAMPLES, game, marltui, marltui_json
+
+STEPS = 3
+UNSHARED = "experiment.share_policy_params=false"
+BLOCKS = "experiment.share_policy_params={agent:[[agent_0,agent_2],[agent_1]]}"
+EVERYTHING = [*game("Everything"), "task.kwargs.actions=tuple"]
+GRU, LSTM = (["model.hidden_size=8", f"model={name}"] for name in ("gru", "lstm"))
+CNN = ["model=cnn", "model.cnn_num_cells=[4]", "model.cnn_kernel_sizes=3", "model.cnn_strides=1"]
+BEACONS = ["task=pettingzoo/custom", f"task.env={EXAMPLES}/beacons.py:Beacons", "algorithm=qmix"]
+NAVIGATION = ["task=vmas/navigation", "task.n_agents=2"]
+
+# Overrides, the agent to export, and the formats.
+CASES = {
+    "two-groups": ([], None, ["pt2"]),
+    "one-agent": ([UNSHARED, "algorithm=iddpg", *LSTM], "adversary_1", ["pt2", "onnx"]),
+    "recurrent": ([*NAVIGATION, UNSHARED, "algorithm=qmix", *GRU], None, ["pt2", "onnx"]),
+    "pixels": ([*EVERYTHING, BLOCKS, "algorithm=ippo", *CNN], None, ["pt2", "onnx"]),
+    "masked": ([*game("Masked"), "algorithm=isac", "seed=1"], "agent_1", ["pt2", "onnx"]),
+    "dico": ([*NAVIGATION, "model=dico", "model.num_cells=[8]"], "agent_1", ["pt2"]),
+    "own-model": ([*BEACONS, f"model={EXAMPLES}/beacons.py:Looker", UNSHARED], None, ["pt2"]),
+    "gnn": ([*NAVIGATION, UNSHARED, "model=gnn"], None, ["pt2"]),
+}
+
+OUTSIDER = """
+import pickle, sys
+sys.modules |= dict.fromkeys(["marltui", "torchrl", "tensordict", "vmas", "torch_geometric"])
+import onnxruntime, torch
+
+def load(path, names):
+    if path.endswith(".onnx"):
+        session = onnxruntime.InferenceSession(path)
+        return lambda *inputs: session.run(None, dict(zip(names, inputs)))
+    module = torch.export.load(path).module()
+    def call(*inputs):
+        outputs = module(*map(torch.from_numpy, inputs))
+        return [x.numpy() for x in (outputs if isinstance(outputs, tuple) else [outputs])]
+    return call
+
+results = {}
+for path, (about, steps) in pickle.load(sys.stdin.buffer).items():
+    takes, gives = ([x["name"] for x in about[side]] for side in ("inputs", "outputs"))
+    policy, carried, results[path] = load(path, takes), {}, []
+    for step in steps:
+        outputs = dict(zip(gives, policy(*((step | carried)[name] for name in takes))))
+        carried = {k.replace("next_", ""): x for k, x in outputs.items() if "next_" in k}
+        results[path].append(outputs)
+pickle.dump(results, sys.stdout.buffer)
+"""
+
+
+def named(kind, entries):
+    return {kind if len(entries) == 1 else f"{kind}.{k}": x for k, x in entries.items()}
+
+
+@torch.no_grad()
+def played(trainer, agent, batch):
+    """What the agents see in a few steps, and what the learner does then, by the file's names."""
+    groups = {
+        n: g for n, g in trainer.algorithms.items() if agent is None or agent in g.spec.agents
+    }
+    rnn_states, given, expected = {}, [], []
+    for _ in range(STEPS):
+        given.append({})
+        expected.append({})
+        for name, group in groups.items():
+            view = take(trainer.collector.view_of(name), slice(batch))
+            blank = torch.zeros(*view.alive.shape, group.policy.network.rnn_state_size)
+            decision, rnn_states[name] = group.act(view, rnn_states.get(name, blank), "greedy")
+            inputs = named("observation", view.observation)
+            inputs |= {"action_mask": view.action_mask, "alive": view.alive, "memory": blank}
+            outputs = named("action", decision.action)
+            outputs |= {"next_memory": rnn_states[name]} if blank.numel() else {}
+            place = slice(None) if agent is None else group.spec.agents.index(agent)
+            prefix = f"{name}." if len(groups) > 1 else ""
+            for step, tensors in ((given[-1], inputs), (expected[-1], outputs)):
+                step |= {prefix + k: x[:, place].numpy().copy() for k, x in tensors.items()}
+        trainer.collector.play("explore")
+    return given, expected
+
+
+def test_an_exported_policy_acts_the_same_without_marltui_or_torchrl(tmp_path):
+    jobs, expected = {}, {}
+    for number, (case, (overrides, agent, formats)) in enumerate(CASES.items()):
+        with closing(make_trainer(*overrides)) as trainer:
+            run = checkpointed(case, trainer)
+            group = next((n for n, g in trainer.algorithms.items() if agent in g.spec.agents), None)
+            steps, actions = played(trainer, agent, batch=(1, 4)[number % 2])  # traced with 2
+        for suffix in formats:
+            path = tmp_path / f"{case}.{suffix}"
+            about = export(run, "0001-i0", group, agent, path, onnx=suffix == "onnx")
+            jobs[str(path)], expected[str(path)] = (about, steps), actions
+
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", OUTSIDER], input=pickle.dumps(jobs), capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    torch.testing.assert_close(pickle.loads(done.stdout), expected, rtol=0, atol=1e-5)
+
+
+def test_the_command_saves_one_agents_weights_and_says_what_the_file_takes(tmp_path):
+    with closing(make_trainer(UNSHARED)) as trainer:
+        checkpointed("tag", trainer)
+        group_size = trainer.algorithms["adversary"].policy.n_parameters
+    out = tmp_path / "hunter.pt2"
+    about = marltui_json("export", "tag", "--agent", "adversary_2", "--out", out)
+    assert about["agents"] == {"adversary": ["adversary_2"]}
+    assert about["inputs"] == [{"name": "observation", "shape": ["batch", 16], "dtype": "float32"}]
+    assert about["outputs"] == [{"name": "action", "shape": ["batch", 2], "dtype": "float32"}]
+    program = torch.export.load(out, extra_files=(inside := {"policy.json": ""}))
+    assert json.loads(inside["policy.json"]).items() < about.items()
+    assert sum(weight.numel() for weight in program.parameters()) == group_size / 3
+    assert [path.name for path in tmp_path.iterdir() if path.name != "runs"] == ["hunter.pt2"]
+
+    for wrong, words in (
+        (["--group", "adversery", "--out", out], "Did you mean adversary?"),
+        (["--group", "agent", "--agent", "adversary_0", "--out", out], "There is no agent"),
+        (["--out", tmp_path / "missing" / "a.pt2"], "a folder that exists"),
+    ):
+        assert words in marltui("export", "tag", *wrong, expect=2).stderr
+
+
+def test_an_agent_whose_gnn_needs_the_others_cant_be_exported_alone(tmp_path):
+    with closing(make_trainer(*NAVIGATION, "model=gnn")) as trainer:
+        run = checkpointed("a", trainer)
+    with pytest.raises(UsageError, match="needs its whole group"):
+        export(run, "0001-i0", "agents", "agent_0", tmp_path / "a.pt2", onnx=False)
