@@ -3,7 +3,7 @@
 import os
 import sys
 
-from marltui.importing import without_collections
+from marltui.startup import without_collections
 
 
 def main() -> None:
@@ -12,8 +12,8 @@ def main() -> None:
         sys.exit("marltui runs on Linux and macOS. On Windows, install it inside WSL.")
 
     with without_collections():
+        from marltui.cli.dashboard import open_dashboard
         from marltui.cli.output import has_terminal
-        from marltui.cli.viewing import open_dashboard
 
     if not sys.argv[1:] and has_terminal():
         open_dashboard(None)

@@ -29,7 +29,7 @@ def test_the_command_line_loads_neither_torch_nor_textual(command, exit_code):
 
 
 def test_the_first_screen_waits_for_no_library_that_it_doesnt_use():
-    script = "import sys, marltui.cli.viewing, marltui.tui.app; print(*sys.modules)"
+    script = "import sys, marltui.cli.dashboard, marltui.tui.app; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "textual" in modules
     assert not modules & {"numpy", "hydra", "PIL", "psutil", "pynvml", "typer", "torch"}

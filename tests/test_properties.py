@@ -79,7 +79,7 @@ def test_any_sequence_of_commands_leaves_a_run_that_can_go_on(monkeypatch, comma
     progress, newest = run.progress(), run.checkpoints.newest_whole()[0]
     assert progress.ending.state is State.STOPPED
     answers = Counter(event.command_id for event in run.events.read() if event.command_id)
-    assert answers == Counter(letter.id for letter in sender.sent[:-1])
+    assert answers == Counter(request.id for request in sender.sent[:-1])
     assert "Traceback" not in "".join(event.message for event in run.events.read())
     rows = list(MetricReader(run.metrics_path).rows())
     assert [row["iteration"] for row in rows] == list(range(1, progress.iteration + 1))

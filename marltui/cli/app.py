@@ -8,20 +8,18 @@ import typer
 
 from marltui import __version__
 from marltui.cli import (
-    attaching,
-    changing,
-    comparing,
+    changes,
+    comparison,
     completion,
     control,
+    dashboard,
     diagnosis,
     evaluation,
-    exchanging,
+    exchange,
     inspection,
     launch,
-    playing,
+    progress,
     tasks,
-    viewing,
-    waiting,
 )
 from marltui.errors import MarltuiError
 
@@ -48,7 +46,7 @@ app = typer.Typer(
 
 for command in (
     launch.launch,
-    attaching.attach,
+    inspection.attach,
     inspection.ls,
     inspection.status,
     inspection.events,
@@ -56,26 +54,26 @@ for command in (
     inspection.metrics,
     diagnosis.doctor,
     diagnosis.plan,
-    waiting.wait,
+    progress.wait,
     control.pause,
     control.resume,
     control.checkpoint,
-    changing.share,
-    changing.set_values,
-    changing.freeze,
-    changing.unfreeze,
-    changing.rollback,
+    changes.share,
+    changes.set_values,
+    changes.freeze,
+    changes.unfreeze,
+    changes.rollback,
     launch.fork,
-    changing.config,
+    changes.config,
     control.stop,
     control.kill,
     control.rm,
     evaluation.evaluate,
-    playing.gif,
-    comparing.compare,
-    comparing.crossplay,
-    exchanging.import_runs,
-    exchanging.export,
+    evaluation.gif,
+    comparison.compare,
+    comparison.crossplay,
+    exchange.import_runs,
+    exchange.export,
     tasks.tasks,
     tasks.setup,
     completion.completion,
@@ -94,7 +92,7 @@ def _without_a_command(
         print(__version__)
         raise typer.Exit
     if context.invoked_subcommand is None:
-        viewing.open_dashboard(None)
+        dashboard.open_dashboard(None)
 
 
 def run_cli() -> None:

@@ -10,6 +10,7 @@ import typer
 
 from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunArgument, RunOrSweepArgument
+from marltui.cli.dashboard import open_dashboard, open_sweep
 from marltui.cli.output import as_text, print_json, print_table, say
 from marltui.errors import suggest
 from marltui.runs.files import LineTail
@@ -203,3 +204,21 @@ def _printed(row: dict[str, float]) -> dict[str, Any]:
         else row[key]
         for key in sorted(row, key=_column_order)
     }
+
+
+def attach(
+    reference: RunOrSweepArgument,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Turn off keys that act.")] = False,
+) -> None:
+    """Open the dashboard on one run, live or ended, or on a sweep.
+
+    \b
+    Examples:
+      marltui attach last
+      marltui attach /shared/ada/runs/calm-otter --read-only
+    """
+    if sweep := find_sweep(reference):
+        open_sweep(sweep, read_only=read_only)
+    run = find_run(reference)
+    run.manifest()  # refuses a newer format
+    open_dashboard(run, read_only=read_only)

@@ -9,9 +9,9 @@ import typer
 
 from marltui import formatting
 from marltui.cli.arguments import AtOption, ConfigOption, JsonOption, OverridesArgument, RunArgument
-from marltui.cli.following import follow_run, follow_sweep
+from marltui.cli.dashboard import open_dashboard, open_sweep
 from marltui.cli.output import has_terminal, print_json, say
-from marltui.cli.viewing import open_dashboard, open_sweep
+from marltui.cli.progress import follow_run, follow_sweep
 from marltui.errors import UsageError
 from marltui.runs.home import find_run
 from marltui.runs.run import Run

@@ -6,12 +6,12 @@ import traceback
 from pathlib import Path
 
 from marltui.errors import PassingError, one_line
-from marltui.importing import without_collections
 from marltui.learner.runtime.disk import DiskGuard, lossy_stream
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.runtime.supervisor_link import SupervisorLink
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
+from marltui.startup import without_collections
 
 
 def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:

@@ -7,9 +7,9 @@ import sys
 from textual import events
 from textual.app import App, ComposeResult
 
-from marltui.importing import without_collections
 from marltui.runs.home import home
 from marltui.runs.run import Run
+from marltui.startup import without_collections
 from marltui.tui.draw.theme import themes_for
 from marltui.tui.screens.runs import RunsScreen
 from marltui.tui.session import Session
@@ -18,7 +18,7 @@ from marltui.tui.threads import in_thread
 READING_SECONDS = 3.0
 _LOADED_AHEAD = (
     *("screens.run", "screens.overlay"),
-    *(f"dialogs.{name}" for name in ("help", "sharing", "editing", "checkpoints", "new_run")),
+    *(f"dialogs.{name}" for name in ("help", "sharing", "edit", "checkpoints", "new_run")),
 )
 
 

@@ -109,7 +109,7 @@ SECTIONS = {
         Key("shift+right", "cursor", "cursor forward ten steps", arguments=(10,)),
     ),
     "An episode": (
-        Key("space", "hold", "hold or play", "hold"),
+        Key("space", "play", "hold or play", "hold"),
         Key("right", "step", "a step forward", "step", (1,)),
         Key("left", "step", "a step back", arguments=(-1,)),
         Key("+ =", "speed", "faster", "faster", (2.0,)),

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from marltui.hardware.readings import Readings
 
 PATIENCE_SECONDS = 0.04
-ERRAND_SECONDS = 10
+PROTECTED_SECONDS = 10
 
 T = TypeVar("T")
 Action = Callable[[], None]
@@ -43,7 +43,7 @@ class Session:
         """This machine's."""
         self.filled = asyncio.Event()
         """Set once the first screen has all that it shows."""
-        self._errands: set[asyncio.Task[Any]] = set()
+        self._protected: set[asyncio.Task[Any]] = set()
         self._quitting = False
         self._kept_keys: list[str] = []
         self._paint_is_due = False
@@ -71,16 +71,16 @@ class Session:
 
     def quit(self) -> None:
         """`p` and then `q` at once must still pause. Quitting again doesn't wait."""
-        if self._errands and not self._quitting:
+        if self._protected and not self._quitting:
             self._quitting = True
             self.start(self._quit_soon)
         else:
             self._app.exit()
 
-    def errand(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def start_protected(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start something that changes a run, which quitting lets finish."""
-        self._errands.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._errands.discard)
+        self._protected.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._protected.discard)
         return task
 
     def tell(self, kind: str, message: str) -> None:
@@ -158,8 +158,8 @@ class Session:
         return self.surface.show(frame, self.themes[0])
 
     async def _quit_soon(self) -> None:
-        if self._errands:
-            await asyncio.wait(self._errands, timeout=ERRAND_SECONDS)
+        if self._protected:
+            await asyncio.wait(self._protected, timeout=PROTECTED_SECONDS)
         self._app.exit()
 
     def _turn_to_top(self) -> None:

@@ -159,7 +159,7 @@ async def test_the_checkpoint_under_the_cursor_is_the_one_forked_or_rolled_back_
         assert "› 0001-i30" in await after(app, "j", "f")
         await after(app, "escape", "k", "u", "enter")
         await until(run.mailbox.pending)
-    assert [letter.command.to for letter in run.mailbox.pending()] == ["0002-i60"]
+    assert [request.command.to for request in run.mailbox.pending()] == ["0002-i60"]
 
 
 async def test_resuming_asks_first_when_it_would_drop_iterations():

@@ -29,7 +29,7 @@ def listed(text):
 
 
 def pending(name):
-    return [letter.command for letter in find_run(name).mailbox.pending()]
+    return [request.command for request in find_run(name).mailbox.pending()]
 
 
 async def test_an_empty_list_says_what_to_press_and_takes_up_new_runs():

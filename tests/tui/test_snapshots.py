@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from marltui.hardware.readings import Sensor
 from marltui.runs.forecast import Forecast, GroupPlan, Plan
-from marltui.tui import checking
+from marltui.tui import checker
 from marltui.tui.feeds.episode import Episode, EpisodeFeed
 from tests.tui.support import GIB, after, dashboard, readings_of, resize, see
 
@@ -71,7 +71,7 @@ def same_everywhere(monkeypatch):
         warnings=["Lower experiment.on_policy_minibatch_size."],
     )
     monkeypatch.setattr(EpisodeFeed, "fetch", lambda self: episode)
-    monkeypatch.setattr(checking, "_plan", lambda config: plan)
+    monkeypatch.setattr(checker, "_plan", lambda config: plan)
     monkeypatch.setattr(Sensor, "read", lambda self: readings_of("login"))
     with monkeypatch.context() as zone:
         zone.setenv("TZ", "UTC")

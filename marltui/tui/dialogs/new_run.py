@@ -7,7 +7,7 @@ from marltui import formatting
 from marltui.errors import MarltuiError
 from marltui.runs.forecast import Plan
 from marltui.runs.run import Run
-from marltui.tui import checking, draft
+from marltui.tui import checker, draft
 from marltui.tui.controls import Cursor, Field
 from marltui.tui.dialogs.base import Dialog
 from marltui.tui.draft import Completion, Draft
@@ -31,7 +31,7 @@ class NewRunDialog(Dialog):
         self._launching = False
         self.do_move(0)
         self.load(draft.read_options, self._options.update)
-        self._checker = checking.Checker(session, self._to_check)
+        self._checker = checker.Checker(session, self._to_check)
 
     @property
     def typed(self) -> Draft:
@@ -60,7 +60,7 @@ class NewRunDialog(Dialog):
     def do_open(self) -> None:
         self._launching = True
         self.session.start(
-            self._follow, self.session.errand(or_why_not(checking.launch_draft, self.typed))
+            self._follow, self.session.start_protected(or_why_not(checker.launch_draft, self.typed))
         )
 
     def body(self, width: int, height: int) -> Block:
@@ -138,7 +138,7 @@ class NewRunDialog(Dialog):
 
     async def _follow(self, launch: Awaitable[Run | str]) -> None:
         if not isinstance(run := await launch, str):
-            run = await or_why_not(checking.started, run)
+            run = await or_why_not(checker.started, run)
         self._launching = False
         if self.session.dialog is not self:  # Esc only stops the waiting
             outcome = ("refused", run) if isinstance(run, str) else ("applied", f"launch: {run.id}")

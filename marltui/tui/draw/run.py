@@ -70,7 +70,7 @@ def finding_block(finding: Finding, width: int) -> Block:
 
 
 def event_parts(event: Event | CommandRequest) -> tuple[Line, str]:
-    """The columns before the message, and the message. A letter is a command that is pending."""
+    """The columns before the message, and the message. A request is pending."""
     if isinstance(event, CommandRequest):
         return [(" " * 15, ""), ("pending    ", marks.kind_role("pending"))], str(event.command)
     when = f"{time.strftime('%T', time.localtime(event.time))} {f'i{event.iteration}':<5} "

@@ -98,7 +98,7 @@ class RunFeed:
         return replace(
             earlier,
             events=[*earlier.events, *events] if events else earlier.events,
-            pending=[letter for letter in pending if letter.id not in answered],
+            pending=[request for request in pending if request.id not in answered],
         )
 
     def _with_topics(self, snapshot: Snapshot) -> Snapshot:

@@ -7,7 +7,7 @@ from marltui.runs.status import Status
 from marltui.tui.browser import MetricBrowser
 from marltui.tui.dialogs.base import FilterPrompt
 from marltui.tui.draw.text import Block, banner, indented, notice
-from marltui.tui.overlaid import OverlaidRuns
+from marltui.tui.run_overlay import OverlaidRuns
 from marltui.tui.screens.statistics import StatisticsScreen
 from marltui.tui.session import Session
 from marltui.tui.views import Screen

@@ -40,7 +40,7 @@ class PlayerScreen(Screen):
     @property
     def hints(self) -> Sequence[str]:
         playable = isinstance(self._episode, Episode)
-        return ("hold", "step", "save", "another", "speed") if playable else ()
+        return ("play", "step", "save", "another", "speed") if playable else ()
 
     async def refresh(self) -> bool:
         earlier, self._clock = self._clock, time.monotonic()
@@ -52,7 +52,7 @@ class PlayerScreen(Screen):
     def close(self) -> None:
         self._feed.cancel()
 
-    def do_hold(self) -> None:
+    def do_play(self) -> None:
         self._playing = not self._playing and isinstance(self._episode, Episode)
 
     def do_step(self, step: int) -> None:

@@ -7,6 +7,7 @@ from marltui import formatting
 from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.status import Status
+from marltui.tui.actions import RunActions, Selection
 from marltui.tui.controls import Cursor
 from marltui.tui.dialogs.base import FilterPrompt
 from marltui.tui.draw import marks
@@ -23,7 +24,6 @@ from marltui.tui.draw.text import (
 from marltui.tui.feeds.run import RunFeed, Snapshot
 from marltui.tui.feeds.runs import Entry, is_elsewhere
 from marltui.tui.session import Session
-from marltui.tui.steering import Selection, Steering
 from marltui.tui.tabs.agents import AgentsTab
 from marltui.tui.tabs.base import Shown, Tab
 from marltui.tui.tabs.checkpoints import CheckpointsTab
@@ -62,7 +62,7 @@ class RunScreen(Screen):
         }
         self._names = Cursor(list(self._tabs))
         self._names.select(tab)
-        self._steering = Steering(session, self._selection)
+        self._actions = RunActions(session, self._selection)
 
     @property
     def tab(self) -> Tab:
@@ -70,7 +70,7 @@ class RunScreen(Screen):
 
     @property
     def handlers(self) -> Sequence[object]:
-        return [*self.tab.handlers, self, self._steering]
+        return [*self.tab.handlers, self, self._actions]
 
     @property
     def hints(self) -> Sequence[str]:

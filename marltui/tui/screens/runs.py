@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from marltui.runs.home import home
 from marltui.runs.run import Run
 from marltui.runs.status import Status
+from marltui.tui.actions import RunActions, Selection
 from marltui.tui.controls import Cursor, matches, words_of
 from marltui.tui.dialogs.base import FilterPrompt
 from marltui.tui.draw import listing
@@ -25,12 +26,11 @@ from marltui.tui.draw.text import (
 from marltui.tui.feeds.folds import Fold, fold_sweeps
 from marltui.tui.feeds.runs import Entry, RunsFeed
 from marltui.tui.session import Session
-from marltui.tui.steering import Selection, Steering
 from marltui.tui.threads import in_thread
 from marltui.tui.views import Choice, Screen
 
 if TYPE_CHECKING:
-    from marltui.tui.overlaid import OverlaidRuns
+    from marltui.tui.run_overlay import OverlaidRuns
 
 
 class RunsScreen(Screen):
@@ -44,7 +44,7 @@ class RunsScreen(Screen):
         self._session, self._sweep, self._feed = session, sweep, feed or RunsFeed()
         self._folds: dict[str, Fold] = {}
         self._entries: dict[str, Entry] | None = None
-        self._cursor, self._steering = Cursor(), Steering(session, self._selection)
+        self._cursor, self._actions = Cursor(), RunActions(session, self._selection)
         self._order, self._reversed = Cursor(list(listing.ORDERS)), False
         self._query = ""
         self._live = self._urgent = 0
@@ -53,7 +53,7 @@ class RunsScreen(Screen):
 
     @property
     def handlers(self) -> Sequence[object]:
-        return [self, self._cursor, self._steering]
+        return [self, self._cursor, self._actions]
 
     @property
     def hints(self) -> Sequence[str]:
@@ -96,13 +96,13 @@ class RunsScreen(Screen):
             self._open(run)
 
     def do_tab(self, name: str) -> None:
-        if (run := self._steering.one_run()) is not None:
+        if (run := self._actions.one_run()) is not None:
             self._open(run, name)
 
     def do_watch(self) -> None:
         from marltui.tui.screens.player import PlayerScreen
 
-        if (run := self._steering.one_run()) is not None:
+        if (run := self._actions.one_run()) is not None:
             self._session.push(PlayerScreen(self._session, Run(run.path)))
 
     def do_filter(self) -> None:
@@ -195,7 +195,7 @@ class RunsScreen(Screen):
 
     def _mark(self, names: list[str]) -> None:
         if names != self._marked:
-            from marltui.tui.overlaid import OverlaidRuns
+            from marltui.tui.run_overlay import OverlaidRuns
 
             self._marked = names
             marked = self._selection().marked if self._entries and len(names) > 1 else ()

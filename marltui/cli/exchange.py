@@ -28,7 +28,7 @@ def import_runs(
       marltui import outputs/2026-03-01/09-30-00 --name baseline
       marltui compare $(marltui import multirun/2026-03-02)
     """
-    from marltui.reports import benchmarl, importing
+    from marltui.reports import benchmarl, imported_runs
 
     found = benchmarl.find(folder)
     if name is not None and len(found) > 1:
@@ -37,7 +37,7 @@ def import_runs(
     for scalars in found:
         try:
             experiment = benchmarl.read(scalars)
-            run, is_new = importing.import_run(experiment, name)
+            run, is_new = imported_runs.import_run(experiment, name)
         except UsageError as error:
             if len(found) == 1:
                 raise

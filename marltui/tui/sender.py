@@ -13,17 +13,19 @@ from marltui.tui.frame import Outcome
 from marltui.tui.session import Session
 from marltui.tui.threads import or_why_not
 
-Order = Command | Callable[[Run], Command]
+CommandSource = Command | Callable[[Run], Command]
 """A command, or the way to work one out from the run's files."""
 
 
-class Courier:
+class CommandSender:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._turns: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def send(self, runs: Sequence[Run], order: Order, subject: str) -> None:
-        sent = [self._session.errand(self._hand_over(run, order, subject)) for run in runs]
+    def send(self, runs: Sequence[Run], source: CommandSource, subject: str) -> None:
+        sent = [
+            self._session.start_protected(self._hand_over(run, source, subject)) for run in runs
+        ]
         self._session.start(self._report, runs, sent, subject)
 
     def fork(self, parent: Run, at: str, overrides: list[str]) -> None:
@@ -33,13 +35,15 @@ class Courier:
             return fork(parent, at, overrides, name=None)
 
         self._session.tell("pending", f"fork, of {parent.id} at {at}")
-        forking = self._session.errand(or_why_not(start))
+        forking = self._session.start_protected(or_why_not(start))
         self._session.start(self._open_fork, forking, self._session.presses)
 
-    async def _hand_over(self, run: Run, order: Order, subject: str) -> PendingCommand | str:
+    async def _hand_over(
+        self, run: Run, source: CommandSource, subject: str
+    ) -> PendingCommand | str:
         # A run's commands keep the order of their keys, but a kill waits for none that hangs.
-        async with asyncio.Lock() if isinstance(order, Kill) else self._turns[run.path]:
-            command = await or_why_not(order, run) if callable(order) else order
+        async with asyncio.Lock() if isinstance(source, Kill) else self._turns[run.path]:
+            command = await or_why_not(source, run) if callable(source) else source
             if isinstance(command, str):
                 return command
             self._session.tell("pending", f"{command}, on {subject}")

@@ -11,8 +11,8 @@ from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Pause, Resu
 from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
-from marltui.tui.courier import Courier, Order
 from marltui.tui.dialogs.base import Confirmation
+from marltui.tui.sender import CommandSender, CommandSource
 from marltui.tui.session import Session
 
 MOST_RUNS_NAMED = 12
@@ -31,11 +31,11 @@ class Selection(NamedTuple):
         return self.marked or ([self.run] if self.run else [])
 
 
-class Steering:
+class RunActions:
     """The dialogs are imported as they open, since the first screen shouldn't wait for them."""
 
     def __init__(self, session: Session, selection: Callable[[], Selection]) -> None:
-        self._session, self._selection, self._courier = session, selection, Courier(session)
+        self._session, self._selection, self._sender = session, selection, CommandSender(session)
 
     def one_run(self) -> Status | None:
         """For a key that takes no more."""
@@ -88,7 +88,7 @@ class Steering:
             self._session.dialog = SharingDialog(self._session, run, group, send)
 
     def do_edit(self) -> None:
-        from marltui.tui.dialogs.editing import EditDialog
+        from marltui.tui.dialogs.edit import EditDialog
 
         selection = self._selection()
         if runs := self._runs_for(Set(values={})):
@@ -110,7 +110,7 @@ class Steering:
 
         run, at = self.one_run(), self._selection().checkpoint
         if run is not None:
-            fork = partial(self._courier.fork, Run(run.path))
+            fork = partial(self._sender.fork, Run(run.path))
             self._session.dialog = ForkDialog(self._session, run, at, fork)
 
     def _runs_for(self, *commands: Command) -> Sequence[Status]:
@@ -124,27 +124,27 @@ class Steering:
         self._session.tell("refused", f"{selection.sweep} has {tally(selection.runs)}.")
         return []
 
-    def _change(self, runs: Sequence[Status], order: Order) -> None:
+    def _change(self, runs: Sequence[Status], source: CommandSource) -> None:
         """A run that has ended is changed at its newest checkpoint."""
         if losses := _losses(runs):
-            self._confirm(runs, order, losses)
+            self._confirm(runs, source, losses)
         else:
-            self._send(runs, order)
+            self._send(runs, source)
 
-    def _confirm(self, runs: Sequence[Status], order: Order, consequence: str) -> None:
+    def _confirm(self, runs: Sequence[Status], source: CommandSource, consequence: str) -> None:
         if len(runs) > 1:
             more = f" and {len(runs) - MOST_RUNS_NAMED} more" if runs[MOST_RUNS_NAMED:] else ""
             names = ", ".join(run.id for run in runs[:MOST_RUNS_NAMED])
             consequence = f"{names}{more}\n\n{consequence}"
         if runs:
-            send, verb = partial(self._send, runs, order), getattr(order, "name", "set")
+            send, verb = partial(self._send, runs, source), getattr(source, "name", "set")
             self._session.dialog = Confirmation(
                 self._session, verb, _subject(runs), consequence, send
             )
 
-    def _send(self, runs: Sequence[Status], order: Order) -> None:
+    def _send(self, runs: Sequence[Status], source: CommandSource) -> None:
         if runs:
-            self._courier.send([Run(run.path) for run in runs], order, _subject(runs))
+            self._sender.send([Run(run.path) for run in runs], source, _subject(runs))
 
 
 def _toggle(seen_ended: set[Path], run: Run) -> Command:

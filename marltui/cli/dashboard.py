@@ -7,10 +7,10 @@ from typing import NoReturn
 
 from marltui.cli.output import has_terminal, say
 from marltui.errors import UsageError, one_line
-from marltui.importing import without_collections
 from marltui.runs.home import runs_of
 from marltui.runs.run import Run
 from marltui.runs.status import tally
+from marltui.startup import without_collections
 
 
 def open_dashboard(run: Run | None, *, read_only: bool = False) -> NoReturn:
