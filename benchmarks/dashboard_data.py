@@ -7,6 +7,12 @@ import random
 import sys
 import time
 
+from marltui.runs.lifecycle import (
+    Ended,
+    Lifecycle,
+    Training,
+)
+
 GROUPS = {"red": [f"red_{n}" for n in range(4)], "blue": [f"blue_{n}" for n in range(4)]}
 KEYS = [
     key
@@ -67,9 +73,7 @@ def write_run(name, iterations):
         run.write_progress(
             records.Progress(attempt=1, ready=True, iteration=iteration, groups=groups)
         )
-        run.write_lifecycle(
-            records.Lifecycle(attempt=1, host="node", heartbeat=time.time(), ending=ending)
-        )
+        run.write_lifecycle(Lifecycle(Ended(ending) if ending else Training(), host="node"))
 
     def advance():
         iteration = run.progress().iteration + 1

@@ -9,16 +9,12 @@ from pathlib import Path
 
 from marltui.config.compose import compose
 from marltui.runs.home import make_run_folder
-from marltui.runs.metrics import MetricWriter
-from marltui.runs.records import (
-    FORMAT_VERSION,
-    Ending,
-    GroupProgress,
+from marltui.runs.lifecycle import (
+    Ended,
     Lifecycle,
-    Manifest,
-    Progress,
-    State,
 )
+from marltui.runs.metrics import MetricWriter
+from marltui.runs.records import FORMAT_VERSION, Ending, GroupProgress, Manifest, Progress, State
 
 PATIENCE_SECONDS = 120
 
@@ -91,7 +87,7 @@ def stored_run(name, rows=(), state=State.FINISHED, error=None, created=1.0, gro
     run.mailbox.create()
     run.write_config(compose(TINY).model_dump(mode="json"))
     run.write_lifecycle(
-        Lifecycle(attempt=1, host="node-1", heartbeat=0, ending=Ending(state=state, error=error))
+        Lifecycle(Ended(Ending(state=state, error=error)), host="node-1", heartbeat=0)
     )
     writer = MetricWriter(run.metrics_path)
     for iteration, row in enumerate(rows, 1):

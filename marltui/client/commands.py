@@ -7,6 +7,9 @@ from marltui.client.queued import cancel_job, submit_to_queued
 from marltui.errors import MarltuiError, UsageError
 from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
 from marltui.runs.events import Event
+from marltui.runs.lifecycle import (
+    ApplyOnly,
+)
 from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.status import Status
@@ -80,7 +83,7 @@ def pause_or_resume(run: Run) -> Command:
 
 def _await_apply_only(run: Run) -> None:
     for status in run.watch():
-        if status.state.ended or not run.lifecycle().errand:
+        if status.state.ended or not isinstance(run.lifecycle().phase, ApplyOnly):
             return
 
 

@@ -15,9 +15,14 @@ from marltui.launchers.local.queue import joining
 from marltui.launchers.local.start import start_supervisor
 from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.commands import Command, Resume
-from marltui.runs.events import Event
-from marltui.runs.handover import begin_attempt, enter_queue
 from marltui.runs.home import home, make_run_folder
+from marltui.runs.lifecycle import (
+    ApplyOnly,
+    Ended,
+    Lifecycle,
+    Queued,
+    Training,
+)
 from marltui.runs.lock import take_lock
 from marltui.runs.records import Ending, State
 from marltui.runs.recovery import recover
@@ -40,10 +45,10 @@ def launch(
             write_files(run, config, inherit)
             if isinstance(config.launcher, SlurmConfig):
                 job = slurm.submit_run(run, config.launcher)
-                enter_queue(run, f"as Slurm job {job}", job=job)
+                run.enter_queue(Lifecycle(Queued(), job=job))
                 publish(run, config, working_directory)
                 return run
-            begin_attempt(run, 1)
+            run.write_lifecycle(Lifecycle(Training()))
             publish(run, config, working_directory)
             start_supervisor(run, lock)
             return run
@@ -77,11 +82,12 @@ def relaunch(run: Run, command: Command) -> PendingCommand:
         run.mailbox.create()  # some ways of copying a folder drop the empty parts
         recover(run)
         run.mailbox.refuse_all(run.progress().iteration, "the run ended first")
-        earlier = Ending(state=ended.state, error=ended.error)
-        if config is not None and (pending := _queue_again(run, command, config, earlier)):
+        earlier = Ended(Ending(state=ended.state, error=ended.error))
+        lifecycle = run.lifecycle().to(earlier)  # a run that was lost couldn't say so itself
+        if config is not None and (pending := _queue_again(run, command, config, lifecycle)):
             return pending
-        attempt = run.lifecycle().attempt + 1
-        begin_attempt(run, attempt, earlier_ending=earlier, errand=config is None)
+        kind = ApplyOnly if config is None else Training
+        run.write_lifecycle(lifecycle.handed_over(kind(fallback=earlier)))
         pending = PendingCommand(run, command)
         start_supervisor(run, lock)
         return pending
@@ -106,21 +112,20 @@ def _is_whole(run: Run, newest: SavedCheckpoint) -> bool:
 
 
 def _queue_again(
-    run: Run, resume: Command, config: Config, earlier: Ending
+    run: Run, resume: Command, config: Config, ended: Lifecycle
 ) -> PendingCommand | None:
     """None for a run that starts at once, on this machine."""
-    attempt, sweep = run.lifecycle().attempt + 1, run.sweep()
+    assert isinstance(ended.phase, Ended)
+    sweep = run.sweep()
     if isinstance(config.launcher, SlurmConfig):
         if slurm.has_slurm():
             job = slurm.submit_run(run, config.launcher, sweep)
-            enter_queue(run, f"as Slurm job {job}", attempt, job=job, earlier_ending=earlier)
+            run.enter_queue(ended.handed_over(Queued(fallback=ended.phase), job=job))
             return PendingCommand(run, resume)
-        notice = "This machine has no Slurm, so the run goes on here."
-        run.events.append(Event(iteration=run.progress().iteration, kind="notice", message=notice))
+        run.say("notice", "This machine has no Slurm, so the run goes on here.")
     if sweep is None or run.path.parent.resolve() != home().resolve():
         return None
-    claim = claim_on_resume(config, run.progress(), run.lifecycle().claim)
+    claim = claim_on_resume(config, run.progress(), ended.claim)
     with joining(sweep) as dispatcher:
-        place = {"dispatcher": dispatcher, "claim": claim, "earlier_ending": earlier}
-        enter_queue(run, f"in sweep {sweep}", attempt, **place)
+        run.enter_queue(ended.handed_over(Queued(dispatcher, ended.phase), claim=claim))
         return PendingCommand(run, resume)

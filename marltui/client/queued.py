@@ -1,14 +1,15 @@
 """Commands for a run that waits in a queue. It has no process, so the viewer carries them out."""
 
 import os
-import time
 from contextlib import suppress
-from typing import Any
 
 from marltui.client.pending import PendingCommand
 from marltui.errors import MarltuiError
 from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
-from marltui.runs.events import Event
+from marltui.runs.lifecycle import (
+    Ended,
+    Held,
+)
 from marltui.runs.lock import take_lock
 from marltui.runs.records import Ending, State
 from marltui.runs.run import LOCK_PATIENCE_SECONDS, Run
@@ -51,8 +52,8 @@ def _cancel(run: Run, command: Command) -> PendingCommand:
     cancel_job(run)
     run.mailbox.refuse_all(_iteration(run), "the run stopped first")
     pending = _answered(run, command, "taken out of the queue", applied=True)
-    run.events.append(Event(iteration=_iteration(run), kind="stopped", message="while queued"))
-    _update(run, ending=Ending(state=State.STOPPED))
+    run.say("stopped", "while queued")
+    run.write_lifecycle(run.lifecycle().to(Ended(Ending(state=State.STOPPED))))
     return pending
 
 
@@ -72,32 +73,29 @@ def _resume(run: Run, command: Resume) -> PendingCommand:
         raise
     for request in earlier:
         run.mailbox.answer(request, _iteration(run), "joined to a later resume", applied=True)
-    if command.overrides and (claim := run.lifecycle().claim):
+    if command.overrides and (lifecycle := run.lifecycle()).claim:
         # Imported as needed, since Hydra is slow to load.
         from marltui.config.compose import amend
         from marltui.launchers.local.claims import claim_on_resume
 
         config = amend(run.config(), overrides)
-        _update(run, claim=claim_on_resume(config, run.progress(), claim))
+        claim = claim_on_resume(config, run.progress(), lifecycle.claim)
+        run.write_lifecycle(lifecycle.to(lifecycle.phase, claim=claim))
     return pending
 
 
 def _hold(run: Run, held: bool) -> None:
-    lifecycle = run.lifecycle()
-    if lifecycle.held != held:
+    lifecycle = run.lifecycle().requeued()
+    if (queued := lifecycle.queued) and isinstance(lifecycle.phase, Held) != held:
         if lifecycle.job:
             slurm("scontrol", "uhold" if held else "release", lifecycle.job)
-        _update(run, queued=True, held=held)
+        run.write_lifecycle(lifecycle.to(Held(queued) if held else queued))
 
 
 def _answered(run: Run, command: Command, message: str, *, applied: bool) -> PendingCommand:
     pending = PendingCommand(run, command)
     run.mailbox.answer(pending.request, _iteration(run), message, applied=applied)
     return pending
-
-
-def _update(run: Run, **changes: Any) -> None:
-    run.write_lifecycle(run.lifecycle().model_copy(update=changes | {"heartbeat": time.time()}))
 
 
 def _iteration(run: Run) -> int:

@@ -10,8 +10,11 @@ from marltui.launchers.local.claims import claim_of, sizes_of
 from marltui.launchers.local.queue import joining
 from marltui.launchers.slurm import submit_array
 from marltui.runs.forecast import Forecast
-from marltui.runs.handover import enter_queue
 from marltui.runs.home import check_sweep_name, make_sweep_folders
+from marltui.runs.lifecycle import (
+    Lifecycle,
+    Queued,
+)
 from marltui.runs.records import Progress
 from marltui.runs.run import Run
 
@@ -33,7 +36,7 @@ def _enqueue(variants: Sequence[Variant], name: str | None) -> tuple[str, list[R
         with joining(sweep) as dispatcher:
             for run, (swept, config), size in zip(runs, variants, sizes, strict=True):
                 claim = claim_of(config, size.machine, size.memory)
-                enter_queue(run, f"in sweep {sweep}", dispatcher=dispatcher, claim=claim)
+                run.enter_queue(Lifecycle(Queued(dispatcher), claim=claim))
                 publish(run, config, sweep=sweep, swept=swept)
     return sweep, runs
 
@@ -48,7 +51,7 @@ def _submit(
             write_files(run, config, partial(_say_what_is_known, config, None))
         jobs = submit_array(sweep, runs, launcher)
         for run, (swept, config), job in zip(runs, variants, jobs, strict=True):
-            enter_queue(run, f"as Slurm job {job}", job=job)
+            run.enter_queue(Lifecycle(Queued(), job=job))
             publish(run, config, sweep=sweep, swept=swept)
     return sweep, runs
 

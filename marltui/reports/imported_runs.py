@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import socket
 import sys
 import time
 from contextlib import suppress
@@ -13,16 +12,12 @@ from marltui.errors import MarltuiError
 from marltui.reports.benchmarl import Experiment
 from marltui.runs.events import Event
 from marltui.runs.home import home, make_run_folder
-from marltui.runs.metrics import ITERATION, MetricWriter
-from marltui.runs.records import (
-    FORMAT_VERSION,
-    Ending,
-    GroupProgress,
+from marltui.runs.lifecycle import (
+    Ended,
     Lifecycle,
-    Manifest,
-    Progress,
-    State,
 )
+from marltui.runs.metrics import ITERATION, MetricWriter
+from marltui.runs.records import FORMAT_VERSION, Ending, GroupProgress, Manifest, Progress, State
 from marltui.runs.run import Run
 
 TREND_POINTS = 20
@@ -68,7 +63,7 @@ def _fill(run: Run, experiment: Experiment) -> None:
         )
     )
     ending = Ending(state=State.FINISHED if finished else State.STOPPED)
-    run.write_lifecycle(Lifecycle(attempt=0, host=socket.gethostname(), heartbeat=0, ending=ending))
+    run.write_lifecycle(Lifecycle(Ended(ending), attempt=0))
     message = f"Imported from {experiment.folder}. {experiment.damage}".strip()
     run.events.append(Event(iteration=iteration, kind="notice", message=message))
     run.write_manifest(  # last, since it is what makes the folder a run

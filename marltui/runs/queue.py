@@ -7,7 +7,7 @@ from pathlib import Path
 
 from marltui.runs.files import DamagedFileError, Record, read_record, write_record
 from marltui.runs.lock import is_locked
-from marltui.runs.records import Claim, Lifecycle
+from marltui.runs.records import Claim
 from marltui.runs.status import SILENCE_SECONDS, Waiting
 
 
@@ -48,7 +48,7 @@ class Queue:
         for path in (self._status_path, self.lock_path, self.log_path):
             path.unlink(missing_ok=True)
 
-    def waiting(self, lifecycle: Lifecycle) -> Waiting:
-        if (status := self.status()) is None or status.dispatcher != lifecycle.dispatcher:
+    def waiting(self, dispatcher: str | None, claim: Claim | None) -> Waiting:
+        if (status := self.status()) is None or status.dispatcher != dispatcher:
             return Waiting(False, f"Its queue on {self._host} ended before its turn came.")
-        return Waiting(True, next((why for x, why in status.reasons if x == lifecycle.claim), None))
+        return Waiting(True, next((why for x, why in status.reasons if x == claim), None))

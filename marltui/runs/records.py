@@ -79,38 +79,6 @@ class Claim(Record):
     max_parallel: int | None = None
 
 
-class Lifecycle(Record):
-    """`supervisor.json`, written by whoever holds the run's lock."""
-
-    attempt: int
-    """Counts the learners that have been started on this run."""
-    owner: str = ""
-    """Made up anew for each supervisor."""
-    host: str
-    boot: str | None = None
-    heartbeat: float
-    learner_pid: int | None = None
-    errand: bool = False
-    """The learner only changes a run that has ended or is released, and doesn't train."""
-    released: bool = False
-    """Paused with no learner, until one that trains is ready."""
-    restarted: bool = False
-    stalled: str | None = None
-    earlier_ending: Ending | None = None
-    """What the run goes back to, if a resume can't start."""
-    ending: Ending | None = None
-    queued: bool = False
-    """It has no supervisor until its `dispatcher` or its `job` starts one."""
-    held: bool = False
-    """Paused while queued, so that its turn doesn't come."""
-    dispatcher: str | None = None
-    claim: Claim | None = None
-    job: str | None = None
-    """Slurm's id."""
-    job_starts: list[int] = []
-    """The iteration that the job went on from, the last few times that it started."""
-
-
 class GroupProgress(Record):
     agents: list[str]
     share_policy_params: bool | list[list[str]]

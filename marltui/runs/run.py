@@ -12,13 +12,21 @@ import yaml
 from marltui.errors import MarltuiError, one_line
 from marltui.runs.checkpoints import CheckpointStore, SavedCheckpoint, best_of
 from marltui.runs.disk_full import DiskFull, DiskFullNotice
-from marltui.runs.events import EventLog
+from marltui.runs.events import Event, EventKind, EventLog
 from marltui.runs.files import DamagedFileError, read_record, write_record, write_whole
+from marltui.runs.lifecycle import (
+    Ended,
+    Held,
+    Lifecycle,
+    Supervised,
+    read_lifecycle,
+    write_lifecycle,
+)
 from marltui.runs.lock import is_locked, take_lock
 from marltui.runs.mailbox import Mailbox
 from marltui.runs.provenance import Provenance
 from marltui.runs.queue import Queue
-from marltui.runs.records import FORMAT_VERSION, Lifecycle, Manifest, Progress, State, Versioned
+from marltui.runs.records import FORMAT_VERSION, Manifest, Progress, State, Versioned
 from marltui.runs.scheduler import job_waiting
 from marltui.runs.status import Status, Waiting, is_alive, state_of
 
@@ -95,10 +103,7 @@ class Run:
         return values
 
     def lifecycle(self) -> Lifecycle:
-        path = self.path / "supervisor.json"
-        if (lifecycle := read_record(path, Lifecycle)) is None:
-            raise DamagedFileError(path)
-        return lifecycle
+        return read_lifecycle(self.path / "supervisor.json")
 
     def progress(self) -> Progress:
         return read_record(self.path / "learner.json", Progress) or Progress()
@@ -116,7 +121,18 @@ class Run:
         write_whole(self.path / "launch.yaml", yaml.safe_dump(values, sort_keys=False))
 
     def write_lifecycle(self, lifecycle: Lifecycle) -> None:
-        write_record(self.path / "supervisor.json", lifecycle)
+        write_lifecycle(self.path / "supervisor.json", lifecycle)
+
+    def enter_queue(self, lifecycle: Lifecycle) -> None:
+        where = (
+            f"as Slurm job {lifecycle.job}" if lifecycle.job else f"in sweep {sweep_in(self.id)}"
+        )
+        self.say("queued", where)
+        self.write_lifecycle(lifecycle)
+
+    def say(self, kind: EventKind, message: str) -> None:
+        """An event, from the holder of the lock."""
+        self.events.append(Event(iteration=self.progress().iteration, kind=kind, message=message))
 
     def write_progress(self, progress: Progress) -> None:
         write_record(self.path / "learner.json", progress)
@@ -133,7 +149,8 @@ class Run:
         # Looked at on both sides of the read, as the run may start or end in between.
         was_locked = is_locked(self.lock_path)
         lifecycle, progress = self.lifecycle(), self.progress()
-        disk_full = DiskFull() if lifecycle.ending else self.disk_full.read()
+        phase = lifecycle.phase
+        disk_full = DiskFull() if isinstance(phase, Ended) else self.disk_full.read()
         alive = is_alive(lifecycle, was_locked or is_locked(self.lock_path), disk_full)
         waiting = self._waiting(manifest, lifecycle, alive)
         in_queue = waiting is not None and waiting.waits
@@ -142,13 +159,14 @@ class Run:
         state, error = state_of(lifecycle, progress, alive, disk_full, waiting)
         activity = None if state.ended else progress.activity
         if waiting is not None and in_queue:
-            activity = "held in the queue" if lifecycle.held else waiting.words
+            activity = "held in the queue" if isinstance(phase, Held) else waiting.words
+        pid = phase.learner_pid if isinstance(phase, Supervised) else None
         return Status(
             id=self.id,
             state=state,
             iteration=progress.iteration,
             frames=progress.frames,
-            pid=None if state.ended or in_queue else lifecycle.learner_pid,
+            pid=None if state.ended or in_queue else pid,
             error=error,
             groups=progress.groups,
             path=self.path,
@@ -172,13 +190,13 @@ class Run:
         )
 
     def _waiting(self, manifest: Manifest, lifecycle: Lifecycle, alive: bool) -> Waiting | None:
-        if lifecycle.ending or (alive and not lifecycle.queued):
+        if isinstance(lifecycle.phase, Ended) or (alive and not lifecycle.queued):
             return None
         if lifecycle.job:  # Slurm may have killed it, only to requeue it
             return job_waiting(self.path, lifecycle)
-        if lifecycle.queued:
+        if queued := lifecycle.queued:
             queue = Queue(self.path.parent, self.sweep(manifest) or "", lifecycle.host)
-            return queue.waiting(lifecycle)
+            return queue.waiting(queued.dispatcher, lifecycle.claim)
         return None
 
     def sweep(self, manifest: Manifest | None = None) -> str | None:

@@ -13,7 +13,7 @@ from threading import Lock
 
 from marltui.errors import MarltuiError
 from marltui.runs.files import Record, read_record, write_record
-from marltui.runs.records import Lifecycle
+from marltui.runs.lifecycle import Lifecycle
 from marltui.runs.status import Waiting
 
 LISTING_SECONDS = 20
@@ -65,7 +65,7 @@ def job_waiting(run_folder: Path, lifecycle: Lifecycle) -> Waiting:
     settled, job = lifecycle.heartbeat + SETTLING_SECONDS, f"Slurm job {lifecycle.job}"
     listing = _listing(run_folder, settled)
     if listing.error:
-        return Waiting(lifecycle.queued, f"{job} can't be looked up. {listing.error}")
+        return Waiting(bool(lifecycle.queued), f"{job} can't be looked up. {listing.error}")
     state, reason = listing.jobs.get(lifecycle.job or "", (None, "None"))
     if state is None or state in _OVER:
         if listing.time < settled:

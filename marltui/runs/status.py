@@ -13,7 +13,18 @@ from marltui.runs.disk_full import DiskFull
 from marltui.runs.files import Record
 from marltui.runs.findings import Finding
 from marltui.runs.forecast import Forecast
-from marltui.runs.records import GroupProgress, Lifecycle, Machine, Progress, State
+from marltui.runs.lifecycle import (
+    ApplyOnly,
+    Ended,
+    Held,
+    Lifecycle,
+    Queued,
+    Released,
+    Supervised,
+    Training,
+    boot_id,
+)
+from marltui.runs.records import GroupProgress, Machine, Progress, State
 
 HEARTBEAT_SECONDS = 10
 # Far longer than the beat, since clocks differ between hosts and NFS caches.
@@ -89,13 +100,6 @@ def tally(statuses: Iterable[Status]) -> str:
     return ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
 
 
-def boot_id() -> str | None:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return None
-
-
 def is_alive(lifecycle: Lifecycle, locked: bool | None, disk_full: DiskFull) -> bool:
     """The lock decides on the run's own host. Elsewhere it may not show, so the heartbeat does."""
     if locked or (locked is not None and lifecycle.host == socket.gethostname()):
@@ -111,29 +115,31 @@ def state_of(
     waiting: Waiting | None,
 ) -> tuple[State, str | None]:
     """The state, and the error that goes with it."""
-    if waiting is not None and waiting.waits:
-        return (State.PAUSED if lifecycle.held else State.QUEUED), None
-    if waiting is not None and lifecycle.queued:
-        return State.LOST, waiting.words
-    reported = progress.attempt == lifecycle.attempt
-    ending = lifecycle.ending
-    if ending is None and not alive:
-        ending = progress.ending if reported else None
-        if ending is None or not ending.state.ended:
-            more = f" {waiting.words}" if waiting else ""
-            return State.LOST, _how_it_was_lost(lifecycle) + more
-    if ending is not None:
-        return ending.state, ending.error
-    if disk_full.reason:
-        return State.PAUSED, disk_full.reason
-    if lifecycle.stalled:
-        return State.STALLED, lifecycle.stalled
-    training = reported and progress.ready and progress.ending is None
-    if lifecycle.released and not training and (lifecycle.errand or not lifecycle.learner_pid):
-        return State.PAUSED, None
-    if not (reported and progress.ready) or (lifecycle.restarted and not lifecycle.learner_pid):
-        return State.STARTING, None
-    return (State.PAUSED if progress.paused else State.RUNNING), None
+    phase, reported = lifecycle.phase, progress.attempt == lifecycle.attempt
+    match phase:
+        case Ended(ending):
+            return ending.state, ending.error
+        case _ if waiting is not None and waiting.waits:
+            return (State.PAUSED if isinstance(phase, Held) else State.QUEUED), None
+        case Queued() | Held():
+            return State.LOST, waiting.words if waiting else None
+        case _ if not alive:
+            if reported and progress.ending and progress.ending.state.ended:
+                return progress.ending.state, progress.ending.error
+            return State.LOST, _how_it_was_lost(lifecycle) + (
+                f" {waiting.words}" if waiting else ""
+            )
+        case _ if disk_full.reason:
+            return State.PAUSED, disk_full.reason
+        case Supervised(stalled=str(words)):
+            return State.STALLED, words
+        case Released() | ApplyOnly(fallback=Released()):
+            return State.PAUSED, None
+        case Training(restarted=True, learner_pid=None):
+            return State.STARTING, None
+        case Training() if reported and progress.ready:
+            return (State.PAUSED if progress.paused else State.RUNNING), None
+    return State.STARTING, None
 
 
 def _how_it_was_lost(lifecycle: Lifecycle) -> str:

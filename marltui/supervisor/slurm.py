@@ -16,7 +16,12 @@ from pathlib import Path
 from marltui.errors import MarltuiError
 from marltui.processes import umask_for
 from marltui.runs.commands import Kill, Pause, Stop
-from marltui.runs.handover import leave_queue
+from marltui.runs.lifecycle import (
+    Held,
+    Queued,
+    Released,
+    Training,
+)
 from marltui.runs.lock import take_lock
 from marltui.runs.records import Ending, State
 from marltui.runs.recovery import recover
@@ -32,15 +37,16 @@ def supervise_job(run: Run, job: str) -> None:
     os.umask(umask_for(run.path))
     if not _is_expected(run, job) or (lock := take_lock(run.lock_path, SILENCE_SECONDS)) is None:
         raise SystemExit(f"Slurm job {job} is no longer this run's.")
-    queued = run.lifecycle()
-    if queued.ending or queued.job != job:
+    lifecycle = run.lifecycle().requeued()
+    if lifecycle.job != job or lifecycle.queued is None:
         return
-    if queued.held:  # it was paused just as the job started
+    if isinstance(lifecycle.phase, Held):  # it was paused just as the job started
         slurm("scontrol", "requeuehold", job)
         return
     recover(run)
-    starts = [*queued.job_starts[-MOST_RESTARTS:], run.progress().saved_iteration]
-    leave_queue(run, queued, job=job, job_starts=starts, restarted=len(starts) > 1)
+    starts = [*lifecycle.job_starts[-MOST_RESTARTS:], run.progress().saved_iteration]
+    training = Training(lifecycle.queued.fallback, restarted=len(starts) > 1)
+    run.write_lifecycle(lifecycle.handed_over(training, job=job, job_starts=starts))
     JobSupervisor(run, lock, job).supervise()
 
 
@@ -68,19 +74,19 @@ class JobSupervisor(Supervisor):
                 f"It was requeued {MOST_RESTARTS} times without getting further. Resume it with a "
                 "higher launcher.timeout_min or launcher.signal_delay_s."
             )
-            self._update(earlier_ending=None)
+            self._update(Training())
             self._end(Ending(state=State.FAILED, error=error))
         else:
             super().supervise()
 
     def _rest(self) -> Ending | None:
         """A released run gives up its node, and waits in the queue until it is resumed."""
-        self._update(released=True, insist=True)
+        self._update(Released(), insist=True)
         for request in self._look():
             if isinstance(request.command, Pause):
                 self._answer(request, f"released; saved {self._run.progress().checkpoint}")
         if not self._asked_to_end():
-            self._requeue("requeuehold", held=True, job_starts=[])
+            self._requeue("requeuehold")
         return super()._rest()
 
     def _end(self, ending: Ending) -> None:
@@ -110,15 +116,19 @@ class JobSupervisor(Supervisor):
     def _asked_to_end(self) -> bool:
         return any(isinstance(request.command, Kill | Stop) for request in self._look())
 
-    def _requeue(self, verb: str | None, **changes: object) -> None:
+    def _requeue(self, verb: str | None) -> None:
         """Exits, unless Slurm refuses. The record comes first, since Slurm answers with a kill."""
         self._say("queued", f"again, as Slurm job {self._job}")
-        self._update(queued=True, insist=True, **changes)
+        before, self._lifecycle = self._lifecycle, self._lifecycle.requeued()
+        if verb == "requeuehold":
+            self._lifecycle = self._lifecycle.to(Held(Queued()), job_starts=[])
+        self._update(insist=True)
         try:
             if verb is not None:
                 slurm("scontrol", verb, self._job)
         except MarltuiError as error:
-            self._update(queued=False, held=False)
+            self._lifecycle = before
+            self._update()
             self._say("notice", f"Slurm wouldn't requeue the job. {error}")
         else:
             raise SystemExit

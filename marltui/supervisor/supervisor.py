@@ -4,6 +4,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from marltui import formatting
@@ -11,8 +12,16 @@ from marltui.errors import MarltuiError
 from marltui.hardware.readings import READINGS, Sensor
 from marltui.runs.commands import Kill, Pause, Resume, Stop
 from marltui.runs.disk_full import is_disk_full
-from marltui.runs.events import Event, EventKind
+from marltui.runs.events import EventKind
 from marltui.runs.files import write_record
+from marltui.runs.lifecycle import (
+    ApplyOnly,
+    Ended,
+    Phase,
+    Released,
+    Supervised,
+    Training,
+)
 from marltui.runs.mailbox import CommandRequest
 from marltui.runs.records import Ending, Progress, State
 from marltui.runs.recovery import recover
@@ -41,21 +50,28 @@ class Supervisor:
             signal.signal(each, self._pass_on_signal)
 
     def supervise(self) -> None:
-        ending: Ending | None = None
-        while ending is None:
-            ending = self._after(self._watch_a_learner())
-            if ending is None:
-                self._update(attempt=self._lifecycle.attempt + 1, insist=True)
+        while (ending := self._after(self._watch_a_learner())) is None:
+            self._update(attempt=self._lifecycle.attempt + 1, insist=True)
         self._end(ending)
+
+    @property
+    def _learner(self) -> Training | ApplyOnly:
+        phase = self._lifecycle.phase
+        assert isinstance(phase, Training | ApplyOnly), phase
+        return phase
 
     def _watch_a_learner(self) -> Ending:
         run, first = self._run, self._attempt is None
         self._attempt = attempt = Attempt(run, self._lock)
-        self._update(learner_pid=attempt.pid)
+        self._update(replace(self._learner, learner_pid=attempt.pid))
         if self._told_to_stop:  # while there was no learner to tell
             attempt.terminate()
         with suppress(OSError, MarltuiError):
-            if first and not self._lifecycle.errand and (changes := record_provenance(run)):
+            if (
+                first
+                and isinstance(self._learner, Training)
+                and (changes := record_provenance(run))
+            ):
                 self._say("notice", changes)
         verdict = None
         while not attempt.exits_within(POLL_SECONDS):
@@ -63,15 +79,15 @@ class Supervisor:
                 verdict = STOPPED
             if verdict := verdict or self._check_pulse(attempt):
                 attempt.kill()
-        self._update(learner_pid=None, stalled=None)
         run.disk_full.end()
         run.disk_full.give_up_reserve()
 
         progress = run.progress()
         reported = progress.attempt == self._lifecycle.attempt
-        if reported and progress.ready:
-            self._has_trained = True
-            self._update(released=False, earlier_ending=None)
+        trained = reported and progress.ready
+        self._has_trained |= trained
+        fallback = None if trained else self._learner.fallback
+        self._update(replace(self._learner, fallback=fallback, learner_pid=None, stalled=None))
         with suppress(OSError):
             recover(run)
         return (reported and progress.ending) or verdict or attempt.ending_without_a_word()
@@ -87,31 +103,30 @@ class Supervisor:
                     return progress.ending
                 patience *= 1 if reported and progress.ready else PATIENCE_AT_START
         if silence <= patience:
-            if self._lifecycle.stalled:
-                self._update(stalled=None)
+            if self._learner.stalled:
+                self._update(replace(self._learner, stalled=None))
                 self._say("notice", "The learner is getting on again.")
             return None
         span = formatting.duration(silence)
         words = f"The learner has hung for over {span}. Its stack is in the log."
-        if not self._lifecycle.stalled:
+        if not self._learner.stalled:
             attempt.dump_stack()
             self._say("stalled", words)
-            self._update(stalled=words)
+            self._update(replace(self._learner, stalled=words))
         too_long = silence > PATIENCE_BEFORE_RESTART * patience
         return Ending(state=State.FAILED, error=words, may_pass=True) if too_long else None
 
     def _after(self, ending: Ending) -> Ending | None:
         """How the run ends, or None once there should be another learner."""
-        lifecycle = self._lifecycle
         # A first learner that can't even start is left to the launch, which is waiting for it.
-        if ending.may_pass and (self._has_trained or lifecycle.attempt > 1):
+        if ending.may_pass and (self._has_trained or self._lifecycle.attempt > 1):
             if (delay := self._restarts.delay(self._run.progress())) is not None:
                 return self._back_off(ending, delay)
             error = (
                 f"{ending.error} It was restarted {MOST_RESTARTS} times without getting further."
             )
             ending = Ending(state=State.FAILED, error=error)
-        if ending.error and lifecycle.released:  # a resume or a change that couldn't start
+        if ending.error and self._learner.fallback == Released():  # it couldn't start
             self._answer_all(ending.error)
             return self._rest()
         return self._rest() if ending.state is State.PAUSED else ending
@@ -119,7 +134,7 @@ class Supervisor:
     def _back_off(self, ending: Ending, delay: float) -> Ending | None:
         count = f"{self._restarts.in_a_row} of {MOST_RESTARTS}"
         self._say("restarting", f"{ending.error} Restart {count}, in {delay:g} s.")
-        self._update(restarted=True)
+        self._update(replace(self._learner, restarted=True))
         deadline = time.monotonic() + delay
         for requests in self._wait():
             if any(isinstance(request.command, Kill) for request in requests):
@@ -130,34 +145,36 @@ class Supervisor:
 
     def _rest(self) -> Ending | None:
         """With no learner, until a command needs one."""
-        self._update(released=True, errand=False, restarted=False, insist=True)
+        self._update(Released(), insist=True)
         for requests in self._wait():
             for request in requests:
                 if isinstance(request.command, Kill | Stop):
                     return STOPPED
                 if not isinstance(request.command, Pause):
-                    self._update(errand=not isinstance(request.command, Resume))
+                    kind = Training if isinstance(request.command, Resume) else ApplyOnly
+                    self._update(kind(fallback=Released()))
                     return None
                 self._answer(request, f"released; saved {self._run.progress().checkpoint}")
         return STOPPED
 
     def _end(self, ending: Ending) -> None:
-        run, lifecycle = self._run, self._lifecycle
+        run, phase = self._run, self._lifecycle.phase
         killed = any(isinstance(request.command, Kill) for request in self._look())
-        applied = lifecycle.errand and not (ending.error or killed)
-        earlier = None if applied else lifecycle.earlier_ending
+        applied = isinstance(phase, ApplyOnly) and not (ending.error or killed)
+        fallback = phase.fallback if isinstance(phase, Supervised) and not applied else None
+        earlier = fallback if isinstance(fallback, Ended) else None
         for request in self._look():
             if isinstance(request.command, Kill):
                 self._answer(request, "ended without a checkpoint")
             elif isinstance(request.command, Stop) and not (ending.error or killed):
                 self._answer(request, f"saved {run.progress().checkpoint}")
         self._answer_all(ending.error or f"the run {ending.state} first")
-        if earlier is None and not lifecycle.errand:
+        if earlier is None and not isinstance(phase, ApplyOnly):
             kinds: dict[State, EventKind] = {State.FINISHED: "finished", State.STOPPED: "stopped"}
             message = ending.error or f"after iteration {run.progress().iteration}"
             self._say(kinds.get(ending.state, "failed"), message)
         # Last, so that whoever sees the run ended also finds its answers.
-        self._update(ending=earlier or ending, insist=True)
+        self._update(earlier or Ended(ending), insist=True)
 
     def _wait(self) -> Iterator[list[CommandRequest]]:
         while not self._told_to_stop:
@@ -169,16 +186,17 @@ class Supervisor:
         with suppress(OSError, MarltuiError):  # a file server's hiccup mustn't end the run
             if abs(time.time() - self._lifecycle.heartbeat) > HEARTBEAT_SECONDS:
                 self._update()
-                if (pid := self._lifecycle.learner_pid) is not None:  # for viewers on other hosts
-                    write_record(self._run.path / READINGS, self._sensor.read(pid))
+                if isinstance(phase := self._lifecycle.phase, Supervised) and phase.learner_pid:
+                    readings = self._sensor.read(phase.learner_pid)  # for viewers on other hosts
+                    write_record(self._run.path / READINGS, readings)
         with suppress(OSError):
             return self._run.mailbox.pending()
         return []
 
-    def _update(self, *, insist: bool = False, **changes: Any) -> None:
+    def _update(self, phase: Phase | None = None, *, insist: bool = False, **changes: Any) -> None:
         """With `insist`, waits for room on the disk. Otherwise the next heartbeat makes up."""
         self._give_way_to_a_successor()
-        self._lifecycle = self._lifecycle.model_copy(update=changes | {"heartbeat": time.time()})
+        self._lifecycle = self._lifecycle.to(phase or self._lifecycle.phase, **changes)
         while True:
             try:
                 return self._run.write_lifecycle(self._lifecycle)
@@ -197,8 +215,7 @@ class Supervisor:
 
     def _say(self, kind: EventKind, message: str) -> None:
         with suppress(OSError):
-            iteration = self._run.progress().iteration
-            self._run.events.append(Event(iteration=iteration, kind=kind, message=message))
+            self._run.say(kind, message)
 
     def _answer(self, request: CommandRequest, message: str) -> None:
         with suppress(OSError):

@@ -3,10 +3,10 @@
 import os
 from contextlib import contextmanager
 
-from marltui.client.create import furnish, publish
+from marltui.client.create import publish, write_files
 from marltui.config.compose import compose
-from marltui.runs.handover import enter_queue
 from marltui.runs.home import home, make_sweep_folders
+from marltui.runs.lifecycle import Lifecycle, Queued
 from marltui.runs.lock import take_lock
 from marltui.runs.queue import Queue
 from marltui.runs.records import Claim
@@ -24,8 +24,8 @@ def queued_sweep(name, claims=(SMALL,) * 3):
     lock = take_lock(queue.lock_path)
     queue.post(name, dict.fromkeys(claims, "waits for a core"))
     for seed, (run, claim) in enumerate(zip(runs, claims, strict=True)):
-        furnish(run, config)
-        enter_queue(run, "by a test", dispatcher=name, claim=claim)
+        write_files(run, config)
+        run.enter_queue(Lifecycle(Queued(name), claim=claim))
         publish(run, config, sweep=name, swept=[f"seed={seed}"])
     try:
         yield queue, runs

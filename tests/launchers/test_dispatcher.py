@@ -13,6 +13,7 @@ from marltui.launchers.local import capacity, dispatcher
 from marltui.launchers.local.claims import claim_of, claim_on_resume
 from marltui.runs.commands import Kill, Pause, Resume
 from marltui.runs.forecast import Forecast
+from marltui.runs.lifecycle import Ended, Training
 from marltui.runs.records import Claim, Ending, Machine, Progress, State
 from tests.hardware.stand_in import GIB, install_gpu
 from tests.launchers.support import SMALL, queued_sweep, states
@@ -62,15 +63,15 @@ def on_gpu(gib, **more):
     return Claim(cores=1, host_memory=1, gpu_memory=gib * GIB, **more)
 
 
-def update(run, **changes):
-    run.write_lifecycle(run.lifecycle().model_copy(update=changes))
+def update(run, phase):
+    run.write_lifecycle(run.lifecycle().to(phase))
 
 
 def test_a_failure_makes_room_and_the_queue_closes_after_the_last_start(machine, home):
     dispatch, runs = machine.sweep(*[Claim(cores=1, host_memory=1, max_parallel=2)] * 3)
     assert dispatch() == [None, None, "waits for another run to end (launcher.max_parallel=2)"]
     assert list((home / ".queues").iterdir())
-    update(runs[0], ending=Ending(state=State.FAILED))
+    update(runs[0], Ended(Ending(state=State.FAILED)))
     dispatch()
     assert states(runs) == ["failed", "starting", "starting"]
     assert not list((home / ".queues").iterdir())
@@ -115,7 +116,7 @@ def test_runs_spread_over_the_gpus_and_share_one_where_they_fit(machine):
     assert list(machine.masks.values()) == ["1", "0", "1"]
 
     # What a learner has taken of its claim isn't counted twice.
-    update(runs[1], learner_pid=2**22 + 1)
+    update(runs[1], Training(learner_pid=2**22 + 1))
     machine.processes = [SimpleNamespace(pid=2**22 + 1, usedGpuMemory=9 * GIB)]
     machine.gpu_used[0] += 9 * GIB
     assert dispatch()[3] == "waits for 10.0 GiB of one GPU, with 8.0 GiB free"

@@ -1,13 +1,16 @@
 import os
-import socket
 import time
 
 import pytest
 
 from marltui.errors import MarltuiError, UsageError
 from marltui.runs.home import all_runs, find_run, make_run_folder
+from marltui.runs.lifecycle import (
+    Lifecycle,
+    Training,
+)
 from marltui.runs.lock import take_lock
-from marltui.runs.records import Lifecycle, State
+from marltui.runs.records import State
 from tests.support import stored_run
 
 
@@ -37,7 +40,7 @@ def test_an_unsafe_or_taken_name_is_refused(name, home):
 
 def test_on_its_own_host_a_run_lives_as_long_as_its_lock():
     run = stored_run("a")
-    run.write_lifecycle(Lifecycle(attempt=1, host=socket.gethostname(), heartbeat=time.time()))
+    run.write_lifecycle(Lifecycle(Training()))
     lock = take_lock(run.lock_path)
     assert run.status().state is State.RUNNING
     assert take_lock(run.lock_path) is None
@@ -50,7 +53,7 @@ def test_on_its_own_host_a_run_lives_as_long_as_its_lock():
 @pytest.mark.parametrize(("silence", "state"), [(5, State.RUNNING), (600, State.LOST)])
 def test_on_another_host_it_lives_as_long_as_its_heartbeat(silence, state):
     run = stored_run("a")
-    run.write_lifecycle(Lifecycle(attempt=1, host="node-1", heartbeat=time.time() - silence))
+    run.write_lifecycle(Lifecycle(Training(), host="node-1", heartbeat=time.time() - silence))
     assert run.status().state is state
 
 

@@ -9,6 +9,10 @@ from benchmarks.soak import soak
 from marltui.client.commands import carry_out, submit
 from marltui.launchers.local import start
 from marltui.runs.commands import Checkpoint, Freeze, Kill, Pause, Resume, Stop
+from marltui.runs.lifecycle import (
+    Lifecycle,
+    Training,
+)
 from marltui.runs.metrics import MetricReader
 from marltui.runs.records import Progress, State
 from marltui.supervisor import attempt
@@ -161,8 +165,7 @@ def test_a_run_whose_processes_all_vanish_is_lost_and_a_reboot_is_told_apart(sta
 
     # After a reboot, its pid may be anyone's.
     with subprocess.Popen(["sleep", "60"]) as stranger:
-        reused = {"boot": "an earlier one", "learner_pid": stranger.pid}
-        run.write_lifecycle(run.lifecycle().model_copy(update=reused))
+        run.write_lifecycle(Lifecycle(Training(learner_pid=stranger.pid), boot="an earlier one"))
         assert "was rebooted" in run.status().error
         marltui("kill", run.id, expect=1)
         assert stranger.poll() is None
@@ -174,7 +177,7 @@ def test_a_learner_gives_way_to_one_that_another_host_started(start_run):
     learner = psutil.Process(run.status().pid)
     supervisor = learner.parent()
     supervisor.suspend()  # or its heartbeat might write over the successor
-    successor = run.lifecycle().model_copy(update={"owner": "another", "learner_pid": None})
+    successor = run.lifecycle().to(Training(), owner="another")
     run.write_lifecycle(successor)
     wait_for(lambda: is_gone(learner))
     supervisor.resume()

@@ -6,6 +6,9 @@ import threading
 import pytest
 
 from marltui.runs.home import all_runs
+from marltui.runs.lifecycle import (
+    Ended,
+)
 from marltui.runs.records import State
 from marltui.tui.threads import THREAD_NAME
 from tests.support import stored_run
@@ -49,7 +52,10 @@ def _every_state(tmp_path_factory):
 def every_state(_every_state, home):
     """Six runs: finished, failed, running with a finding, paused, starting and lost."""
     shutil.copytree(_every_state, home)
-    return [run if run.lifecycle().ending else on_another_host(run) for run in all_runs()]
+    return [
+        run if isinstance(run.lifecycle().phase, Ended) else on_another_host(run)
+        for run in all_runs()
+    ]
 
 
 @pytest.fixture

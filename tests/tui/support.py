@@ -4,7 +4,6 @@ import asyncio
 import math
 import os
 import random
-import socket
 import time
 from contextlib import asynccontextmanager
 
@@ -20,8 +19,12 @@ from marltui.runs.events import Event
 from marltui.runs.files import write_record
 from marltui.runs.findings import Finding
 from marltui.runs.forecast import Forecast
+from marltui.runs.lifecycle import (
+    Lifecycle,
+    Training,
+)
 from marltui.runs.lock import take_lock
-from marltui.runs.records import GroupProgress, Lifecycle, Machine
+from marltui.runs.records import GroupProgress, Machine
 from marltui.tui.app import Dashboard
 from tests.support import stored_run, until
 
@@ -129,8 +132,7 @@ def readings_of(host_name, pid=4242):
 
 def on_this_host(run, gpu_uuid):
     """Live by its lock, with this process for a learner. Returns the lock, to close."""
-    host, now = socket.gethostname(), time.time()
-    run.write_lifecycle(Lifecycle(attempt=1, host=host, heartbeat=now, learner_pid=os.getpid()))
+    run.write_lifecycle(Lifecycle(Training(learner_pid=os.getpid())))
     update_progress(run, machine=_on_gpu(gpu_uuid))
     return os.fdopen(take_lock(run.lock_path))
 
@@ -143,9 +145,7 @@ def _on_gpu(uuid):
 
 def on_another_host(run, **progress):
     """Live by its heartbeat, on node-1's first GPU."""
-    run.write_lifecycle(
-        Lifecycle(attempt=1, host="node-1", heartbeat=time.time(), learner_pid=4242)
-    )
+    run.write_lifecycle(Lifecycle(Training(learner_pid=4242), host="node-1"))
     update_progress(run, machine=_on_gpu("GPU-0"), **progress)
     write_record(run.path / READINGS, readings_of("node-1"))
     return run

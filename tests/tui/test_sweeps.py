@@ -2,6 +2,9 @@
 
 import sys
 
+from marltui.runs.lifecycle import (
+    Ended,
+)
 from marltui.runs.records import Ending, State
 from tests.launchers.support import queued_sweep, states
 from tests.support import stored_run, until
@@ -10,7 +13,7 @@ from tests.tui.support import after, dashboard, press, see
 
 def fail(run):
     ending = Ending(state=State.FAILED, error="the simulator broke")
-    run.write_lifecycle(run.lifecycle().model_copy(update={"ending": ending}))
+    run.write_lifecycle(run.lifecycle().to(Ended(ending)))
 
 
 async def test_a_sweep_is_one_row_that_opens_and_a_filter_looks_inside():

@@ -14,11 +14,16 @@ from marltui.launchers.local.queue import turn
 from marltui.launchers.local.scanner import RunScanner
 from marltui.launchers.local.start import start_supervisor
 from marltui.processes import run_job
-from marltui.runs.events import Event
-from marltui.runs.handover import leave_queue
+from marltui.runs.lifecycle import (
+    Ended,
+    Held,
+    Lifecycle,
+    Queued,
+    Training,
+)
 from marltui.runs.lock import take_lock
 from marltui.runs.queue import Queue
-from marltui.runs.records import Claim, Ending, Lifecycle, State
+from marltui.runs.records import Claim, Ending, State
 from marltui.runs.run import Run, sweep_in
 from marltui.runs.status import HEARTBEAT_SECONDS
 
@@ -55,7 +60,8 @@ class Dispatcher:
             occupants = [Occupant.of(x.status, x.lifecycle.claim) for x in seen if x.status]
             room, reasons = Capacity(self._queue.sweep, occupants), dict[Claim, str]()
             for run, lifecycle, _ in waiting:
-                if lifecycle.held or (claim := lifecycle.claim) is None or claim in reasons:
+                claim = lifecycle.claim
+                if isinstance(lifecycle.phase, Held) or claim is None or claim in reasons:
                     continue
                 try:
                     granted = room.grant(claim, self.gpus if claim.gpu_memory else [])
@@ -74,7 +80,7 @@ class Dispatcher:
         return list(run_job("plan:survey", configs=[])["gpus"])
 
     def _is_mine(self, lifecycle: Lifecycle) -> bool:
-        return lifecycle.queued and not lifecycle.ending and lifecycle.dispatcher == self._name
+        return lifecycle.queued is not None and lifecycle.queued.dispatcher == self._name
 
     def _close_if_done(self) -> None:
         """The scanner passes over what it can't read. This raises instead, to try again later."""
@@ -90,9 +96,9 @@ class Dispatcher:
         if (lock := take_lock(run.lock_path, patience=1)) is None:
             return
         try:
-            queued = run.lifecycle()  # a viewer may have been quicker
-            if self._is_mine(queued) and not queued.held:
-                leave_queue(run, queued, claim=claim)
+            lifecycle = run.lifecycle()  # a viewer may have been quicker
+            if self._is_mine(lifecycle) and isinstance(queued := lifecycle.phase, Queued):
+                run.write_lifecycle(lifecycle.handed_over(Training(queued.fallback), claim=claim))
                 self._supervise(run, lock, claim)
         finally:
             os.close(lock)
@@ -101,10 +107,8 @@ class Dispatcher:
         try:
             start_supervisor(run, lock, **self._mask_for(claim))
         except (MarltuiError, OSError) as error:
-            cause, iteration = one_line(error), run.progress().iteration
-            run.events.append(Event(iteration=iteration, kind="failed", message=cause))
-            ending = Ending(state=State.FAILED, error=cause)
-            run.write_lifecycle(run.lifecycle().model_copy(update={"ending": ending}))
+            run.say("failed", cause := one_line(error))
+            run.write_lifecycle(run.lifecycle().to(Ended(Ending(state=State.FAILED, error=cause))))
 
     def _mask_for(self, claim: Claim) -> dict[str, str]:
         """So that its GPU is its `cuda:0`. One that names a GPU by number must see them all."""

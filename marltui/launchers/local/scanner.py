@@ -6,7 +6,12 @@ from typing import NamedTuple
 from marltui.errors import MarltuiError
 from marltui.runs.files import stamp_of
 from marltui.runs.home import folder_names, home
-from marltui.runs.records import Lifecycle
+from marltui.runs.lifecycle import (
+    Ended,
+    Held,
+    Lifecycle,
+    Queued,
+)
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 
@@ -43,7 +48,7 @@ def _look(run: Run) -> ScannedRun | None:
     with suppress(MarltuiError, OSError):
         run.manifest()
         lifecycle = run.lifecycle()
-        if lifecycle.ending or lifecycle.queued:
+        if isinstance(lifecycle.phase, Queued | Held | Ended):
             return ScannedRun(run, lifecycle, None)
         status = run.status()
         return ScannedRun(run, lifecycle, None if status.state.ended or status.in_queue else status)

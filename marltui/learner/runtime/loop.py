@@ -18,6 +18,11 @@ from marltui.learner.trainer import Trainer
 from marltui.learner.user_code import allow_imports_from
 from marltui.runs.changes import Change
 from marltui.runs.commands import Kill, Pause, Resume, Stop
+from marltui.runs.lifecycle import (
+    ApplyOnly,
+    Ended,
+    Released,
+)
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
@@ -29,7 +34,8 @@ def train(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
     learner = _Learner(run, reporter, supervisor)
     with closing(learner.trainer):
         try:
-            ending = learner.apply_only() if run.lifecycle().errand else learner.train()
+            phase = run.lifecycle().phase
+            ending = learner.apply_only(phase) if isinstance(phase, ApplyOnly) else learner.train()
         finally:
             learner.outputs.close(while_waiting=supervisor.beat)
         learner.renderer.close(LAST_EPISODE_SECONDS if ending.state is State.FINISHED else 0)
@@ -68,18 +74,17 @@ class _Learner:
         self._executor.redo(since)
         self._origin = (f"checkpoint {origin.id}" if origin else "scratch") + self._recorder.afresh
 
-    def apply_only(self) -> Ending:
+    def apply_only(self, phase: ApplyOnly) -> Ending:
         """Change a run that has ended or let go of its learner, and leave it so."""
         self._set_damage_aside()
-        lifecycle = self._run.lifecycle()
         pending = self._run.mailbox.pending()
         requests = [x for x in pending if not isinstance(x.command, Kill | Stop | Pause | Resume)]
         applied = [request for request in requests if self._executor.execute(request)]
-        if not applied and not lifecycle.released and lifecycle.earlier_ending is not None:
-            return lifecycle.earlier_ending
+        if not applied and isinstance(phase.fallback, Ended):
+            return phase.fallback.ending
         if self._recorder.changes != self._saved_changes():
             self._recorder.checkpoint("stop")
-        return Ending(state=State.PAUSED) if lifecycle.released else self._stopped()
+        return Ending(state=State.PAUSED) if phase.fallback == Released() else self._stopped()
 
     def train(self) -> Ending:
         trainer, recorder, reporter = self.trainer, self._recorder, self._reporter

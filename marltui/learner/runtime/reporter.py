@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 
 from marltui.learner.runtime.disk import DiskGuard
 from marltui.runs.events import Event, EventKind
+from marltui.runs.lifecycle import (
+    Training,
+)
 from marltui.runs.mailbox import CommandRequest
 from marltui.runs.run import Run
 
@@ -23,10 +26,11 @@ class Reporter:
         self._run, self.disk, self.check_ownership = run, disk or DiskGuard(run), check_ownership
         self.disk.on_release = partial(self.event, "notice")
         lifecycle, earlier = run.lifecycle(), run.progress()
+        restarted = isinstance(lifecycle.phase, Training) and lifecycle.phase.restarted
         fresh: dict[str, Any] = {
             "attempt": lifecycle.attempt,
             "ready": False,
-            "paused": earlier.paused and lifecycle.restarted,
+            "paused": earlier.paused and restarted,
             "ending": None,
             "activity": None,
             "unfinished_row": {},
