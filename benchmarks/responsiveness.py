@@ -11,7 +11,7 @@ from statistics import median
 from common import describe_machine, marltui, scratch_home
 
 from marltui.client.commands import submit
-from marltui.runs.commands import Pause, Resume
+from marltui.config.commands import Pause, Resume
 from marltui.runs.home import find_run
 
 LAUNCHES = 5

@@ -16,8 +16,8 @@ import safetensors.numpy
 
 from marltui.client.commands import submit
 from marltui.client.launch import await_start, launch
+from marltui.config.commands import Checkpoint, Resume, Rollback, Share
 from marltui.config.compose import compose
-from marltui.runs.commands import Checkpoint, Resume, Rollback, Share
 from marltui.runs.metrics import MetricReader
 from marltui.runs.records import State
 

@@ -1,21 +1,25 @@
 """Runs from Python. Nothing here imports torch."""
 
 import time
+from collections.abc import Callable
+from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate
 
 from marltui.client.commands import carry_out, remove
 from marltui.client.fork import fork
 from marltui.client.jobs import score
 from marltui.client.launch import await_start
 from marltui.client.launch import launch as launch_run
-from marltui.client.preview import preview, replay_config, set_command
+from marltui.client.preview import preview, replay_config
 from marltui.client.sweep import launch_sweep
+from marltui.config import commands
 from marltui.config.compose import compose
-from marltui.config.sharing import Sharing, parse_sharing
+from marltui.config.sharing import Sharing
 from marltui.config.sweep import expand
+from marltui.config.verbs import Command, Typed, Verb
 from marltui.errors import MarltuiError, TimedOutError
-from marltui.runs import commands, home
+from marltui.runs import home
 from marltui.runs.metrics import MetricReader
 
 
@@ -37,6 +41,16 @@ def sweep(
 def list_runs(*names: str) -> list["Run"]:
     """All, or those of the runs and sweeps that are named."""
     return [Run(run.path) for run in (home.find_runs(names) if names else home.all_runs())]
+
+
+def _method(verb: Verb[Typed]) -> Callable[Concatenate["Run", Typed], dict[str, Any]]:
+    def send(self: "Run", /, *args: Typed.args, **kwargs: Typed.kwargs) -> dict[str, Any]:
+        return self._send(verb(*args, **kwargs))
+
+    own = Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)
+    signature = Signature([own, *verb.signature.parameters.values()])
+    send.__dict__["__signature__"], send.__doc__ = signature, verb.summary  # for `help`
+    return send
 
 
 class Run:
@@ -81,20 +95,15 @@ class Run:
             raise MarltuiError(status.error or f"{self.id} ended at iteration {status.iteration}.")
         return self.status()
 
-    def pause(self, *, release: bool = False) -> dict[str, Any]:
-        return self._send(commands.Pause(release=release))
-
-    def resume(self, *overrides: str) -> dict[str, Any]:
-        return self._send(commands.Resume(overrides=list(overrides)))
-
-    def checkpoint(self) -> dict[str, Any]:
-        return self._send(commands.Checkpoint())
-
-    def stop(self) -> dict[str, Any]:
-        return self._send(commands.Stop())
-
-    def kill(self) -> dict[str, Any]:
-        return self._send(commands.Kill())
+    pause = _method(commands.pause)
+    resume = _method(commands.resume)
+    checkpoint = _method(commands.checkpoint)
+    stop = _method(commands.stop)
+    kill = _method(commands.kill)
+    set = _method(commands.set_)
+    freeze = _method(commands.freeze)
+    unfreeze = _method(commands.unfreeze)
+    rollback = _method(commands.rollback)
 
     def share(
         self,
@@ -104,24 +113,12 @@ class Run:
         merge: str = "distill",
         dry_run: bool = False,
     ) -> dict[str, Any]:
-        sharing = parse_sharing(sharing) if isinstance(sharing, str) else sharing
-        command = commands.Share(sharing=sharing, group=group, merge=merge)
+        command = commands.share(sharing, group=group, merge=merge)
         if dry_run:
+            assert isinstance(command, commands.Share)
             previews = preview(self._run.status(), command)
             return {"groups": {name: each._asdict() for name, each in previews.items()}}
         return self._send(command)
-
-    def set(self, *overrides: str, group: str | None = None) -> dict[str, Any]:
-        return self._send(set_command(self._run, overrides, group))
-
-    def freeze(self, group: str) -> dict[str, Any]:
-        return self._send(commands.Freeze(group=group))
-
-    def unfreeze(self, group: str) -> dict[str, Any]:
-        return self._send(commands.Freeze(group=group, frozen=False))
-
-    def rollback(self, to: str | int | None = None) -> dict[str, Any]:
-        return self._send(commands.Rollback(to=None if to is None else str(to)))
 
     def fork(self, *overrides: str, at: str | int | None = None, name: str | None = None) -> "Run":
         run = fork(self._run, None if at is None else str(at), overrides, name)
@@ -136,7 +133,7 @@ class Run:
     def remove(self) -> None:
         remove([self._run])
 
-    def _send(self, command: commands.Command) -> dict[str, Any]:
+    def _send(self, command: Command) -> dict[str, Any]:
         answer = carry_out(self._run, command)
         if answer.kind == "refused":
             raise MarltuiError(f"{self.id} refused {answer.message}")

@@ -13,9 +13,9 @@ from svg import to_svg
 from marltui.client.commands import carry_out
 from marltui.client.launch import launch
 from marltui.client.sweep import launch_sweep
+from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Share
 from marltui.config.compose import compose
 from marltui.config.sweep import expand
-from marltui.runs.commands import Checkpoint, Kill, Pause, Resume, Share
 from marltui.runs.home import all_runs, find_run, home
 from marltui.tui.app import Dashboard
 

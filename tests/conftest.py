@@ -4,8 +4,8 @@ import pytest
 
 from marltui.client.launch import await_start, launch
 from marltui.client.pending import PendingCommand
+from marltui.config.commands import Kill
 from marltui.config.compose import compose
-from marltui.runs.commands import Kill
 from marltui.runs.home import all_runs
 from tests.support import TINY, wait_for
 

@@ -22,9 +22,9 @@ import typer
 import marltui
 from marltui.cli.app import app
 from marltui.client.commands import carry_out
+from marltui.config.commands import Pause
 from marltui.config.compose import compose
 from marltui.config.sweep import expand
-from marltui.runs.commands import Pause
 from marltui.runs.home import all_runs
 from marltui.runs.records import State
 from tests.support import EXAMPLES, SMALL_BATCHES, TINY

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from marltui.config.commands import Checkpoint, Freeze, Pause, Resume, Rollback, Set, Share, Stop
 from marltui.config.compose import compose
 from marltui.config.sharing import block_of_each
 from marltui.config.validation import validate
@@ -15,7 +16,6 @@ from marltui.errors import MarltuiError, UsageError
 from marltui.learner.checkpoints.checkpointer import Checkpointer
 from marltui.learner.runtime.loop import train
 from marltui.learner.runtime.reporter import Reporter
-from marltui.runs.commands import Checkpoint, Freeze, Pause, Resume, Rollback, Set, Share, Stop
 from marltui.runs.metrics import MetricReader
 from marltui.runs.records import Progress, State
 from tests.learner.support import iterate, trainer_for

@@ -2,13 +2,13 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from marltui import __version__
 from marltui.cli import (
-    changes,
     comparison,
     completion,
     control,
@@ -21,6 +21,7 @@ from marltui.cli import (
     progress,
     tasks,
 )
+from marltui.config.commands import VERBS
 from marltui.errors import MarltuiError
 
 _HELP = """Launch, watch and steer multi-agent reinforcement learning runs.
@@ -34,7 +35,7 @@ Examples:
   marltui COMMAND --help                    a command's own examples
 """
 # Python has these names for itself.
-_RENAMED = {"set_values": "set", "evaluate": "eval", "import_runs": "import"}
+_RENAMED = {"evaluate": "eval", "import_runs": "import"}
 
 app = typer.Typer(
     help=_HELP,
@@ -44,7 +45,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (
+_COMMANDS: tuple[Callable[..., None], ...] = (
     launch.launch,
     inspection.attach,
     inspection.ls,
@@ -55,18 +56,9 @@ for command in (
     diagnosis.doctor,
     diagnosis.plan,
     progress.wait,
-    control.pause,
-    control.resume,
-    control.checkpoint,
-    changes.share,
-    changes.set_values,
-    changes.freeze,
-    changes.unfreeze,
-    changes.rollback,
+    *map(control.for_verb, VERBS.values()),
     launch.fork,
-    changes.config,
-    control.stop,
-    control.kill,
+    inspection.config,
     control.rm,
     evaluation.evaluate,
     evaluation.gif,
@@ -77,7 +69,8 @@ for command in (
     tasks.tasks,
     tasks.setup,
     completion.completion,
-):
+)
+for command in _COMMANDS:
     # Left to itself, the list of commands would cut a summary off rather than wrap it.
     summary = (command.__doc__ or "").partition("\n")[0]
     app.command(_RENAMED.get(command.__name__), short_help=summary)(command)

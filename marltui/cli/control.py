@@ -1,81 +1,77 @@
 """The commands that act on a run or a sweep. Each returns once the run has answered."""
 
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
+from typing import Annotated, Any
 
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import JsonOption, OverridesArgument, RunOrSweepArgument
+from marltui.cli.arguments import JsonOption, RunOrSweepArgument
 from marltui.cli.output import print_json, say
 from marltui.client.commands import broadcast, carry_out, remove, require_removable
+from marltui.client.preview import preview
+from marltui.config.commands import Share
+from marltui.config.verbs import Command, Usage, Verb
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
 from marltui.runs.events import Event
-from marltui.runs.home import find_runs, find_sweep
+from marltui.runs.home import find_run, find_runs, find_sweep
 from marltui.runs.run import Run
 from marltui.runs.status import tally
 
-
-def pause(
-    reference: RunOrSweepArgument,
-    release: Annotated[
-        bool, typer.Option("--release", help="Checkpoint and exit the learner, freeing its GPU.")
-    ] = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Hold the learner where it is, mid-iteration too.
-
-    \b
-    Examples:
-      marltui pause last
-      marltui pause study --release
-    """
-    send(reference, Pause(release=release), as_json)
+_DRY_RUN = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
 
 
-def resume(
-    reference: RunOrSweepArgument, overrides: OverridesArgument = None, as_json: JsonOption = False
-) -> None:
-    """Continue a paused run, or an ended one from its last checkpoint.
+def for_verb(verb: Verb[Any]) -> Callable[..., None]:
+    """`marltui VERB RUN`, with the verb's own parameters."""
 
-    \b
-    Examples:
-      marltui resume last
-      marltui resume study experiment.max_n_iters=500
-    """
-    send(reference, Resume(overrides=overrides or []), as_json)
+    def act(reference: str, as_json: bool, dry_run: bool = False, **typed: Any) -> None:
+        command = verb.from_text(typed)
+        if dry_run and isinstance(command, Share):
+            _print_preview(reference, command, as_json)
+        else:
+            send(reference, command, as_json)
 
-
-def checkpoint(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
-    """Save a checkpoint at the end of this iteration.
-
-    \b
-    Example:
-      marltui checkpoint last
-    """
-    send(reference, Checkpoint(), as_json)
-
-
-def stop(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
-    """Finish this iteration, checkpoint, and end the run.
-
-    \b
-    Example:
-      marltui stop last
-    """
-    send(reference, Stop(), as_json)
+    parameters: list[tuple[str, Any, Any]] = [("reference", RunOrSweepArgument, Parameter.empty)]
+    parameters += [_for_typer(*pair) for pair in verb.usages]
+    parameters += [("dry_run", _DRY_RUN, False)] * (verb.signature.return_annotation is Share)
+    parameters += [("as_json", JsonOption, False)]
+    act.__name__, act.__doc__ = verb.name, verb.help.replace("    Example", "    \b\n    Example")
+    act.__annotations__ = {name: kind for name, kind, _ in parameters}
+    act.__dict__["__signature__"] = Signature(
+        [
+            Parameter(name, Parameter.KEYWORD_ONLY, annotation=x, default=y)
+            for name, x, y in parameters
+        ]
+    )
+    return act
 
 
-def kill(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
-    """End the run now, without a checkpoint.
+def _for_typer(parameter: Parameter, usage: Usage) -> tuple[str, Any, Any]:
+    """Its name, type and default. Typer passes the text on, and the verb reads it."""
+    name, default = parameter.name, parameter.default
+    if default is False:
+        return (
+            name,
+            Annotated[bool, typer.Option(f"--{name.replace('_', '-')}", help=usage.help)],
+            False,
+        )
+    place = (typer.Option if usage.option else typer.Argument)(
+        metavar=usage.placeholder, help=usage.help
+    )
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        optional = usage.placeholder.startswith("[")
+        return name, Annotated[list[str] | None, place], None if optional else default
+    return name, Annotated[str | None, place], default
 
-    \b
-    Example:
-      marltui kill last
-    """
-    send(reference, Kill(), as_json)
+
+def _print_preview(reference: str, command: Share, as_json: bool) -> None:
+    previews = preview(find_run(reference).status(), command)
+    if as_json:
+        print_json({"groups": {name: each._asdict() for name, each in previews.items()}})
+    else:
+        print("\n".join(f"{name}: {each}" for name, each in previews.items()))
 
 
 def rm(

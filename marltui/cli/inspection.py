@@ -12,6 +12,7 @@ from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunArgument, RunOrSweepArgument
 from marltui.cli.dashboard import open_dashboard, open_sweep
 from marltui.cli.output import as_text, print_json, print_table, say
+from marltui.client.preview import replay_config
 from marltui.errors import suggest
 from marltui.runs.files import LineTail
 from marltui.runs.home import all_runs, find_run, find_sweep, home, runs_of
@@ -222,3 +223,25 @@ def attach(
     run = find_run(reference)
     run.manifest()  # refuses a newer format
     open_dashboard(run, read_only=read_only)
+
+
+def config(
+    reference: RunArgument,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="As launched, with every change as a schedule.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a run's present config, or the one that replays it.
+
+    \b
+    Example:
+      marltui config last --replay > again.yaml
+    """
+    import yaml
+
+    run = find_run(reference)
+    values, left_out = replay_config(run) if replay else (run.config(), [])
+    if left_out:
+        say(f"A schedule can't set {', '.join(left_out)}, as a resume or fork did here.")
+    print_json(values) if as_json else print(yaml.safe_dump(values, sort_keys=False), end="")

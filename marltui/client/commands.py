@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from marltui.client.pending import PendingCommand
+from marltui.client.preview import check_settings
 from marltui.client.queued import cancel_job, submit_to_queued
+from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Set, Stop
+from marltui.config.verbs import Command
 from marltui.errors import MarltuiError, UsageError
-from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
 from marltui.runs.events import Event
 from marltui.runs.lifecycle import (
     ApplyOnly,
@@ -32,6 +34,8 @@ def submit(run: Run, command: Command) -> PendingCommand:
     """Send a command. An ended run gets a new learner for those that need one."""
     if not isinstance(command, Kill):
         _await_apply_only(run)
+    if isinstance(command, Set):
+        check_settings(run, command)
     status = run.status()
     ended = status.state.ended
     going = not (ended or status.in_queue)
@@ -44,7 +48,7 @@ def submit(run: Run, command: Command) -> PendingCommand:
         amend(run.config(), command.overrides)  # refuses what only a fork can change
     if status.in_queue:
         return submit_to_queued(run, command)
-    if isinstance(command, Pause | Checkpoint | Stop | Kill) or not ended:
+    if not (ended and command.acts_on_ended):
         pending = PendingCommand(run, command)
         if going and isinstance(command, Kill):
             cancel_job(run)  # in case its node no longer reads the folder
@@ -94,6 +98,9 @@ def _await_end(run: Run) -> None:
 
 def broadcast(runs: Sequence[Run], command: Command) -> Iterator[tuple[Run, Event]]:
     """Each answer, from those runs that the command bears on. One refusal doesn't stop the rest."""
+    if isinstance(command, Set):  # their configs differ, and none may get it if one can't
+        for run in runs:
+            check_settings(run, command)
     statuses = [(run, run.status()) for run in runs]
     # Queued ones first, or they would start in the room that the others leave.
     statuses.sort(key=lambda pair: not pair[1].in_queue)

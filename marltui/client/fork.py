@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from marltui.client.launch import launch
+from marltui.config.commands import Resume, Share
 from marltui.config.compose import amend
 from marltui.config.extras import check_installed
 from marltui.config.sharing import sharing_by_group
+from marltui.config.verbs import Command
 from marltui.launchers.slurm import has_slurm
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import STEERING
-from marltui.runs.commands import Command, Resume, Share
 from marltui.runs.events import Event
 from marltui.runs.files import link_or_copy, write_record
 from marltui.runs.metrics import MetricReader, MetricWriter

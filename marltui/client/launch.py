@@ -5,16 +5,17 @@ from collections.abc import Callable
 
 from marltui.client.create import all_or_none, publish, write_files
 from marltui.client.pending import PendingCommand
+from marltui.config.commands import Resume
 from marltui.config.compose import amend
 from marltui.config.extras import check_installed
 from marltui.config.schema import Config, SlurmConfig
+from marltui.config.verbs import Command
 from marltui.errors import MarltuiError, UsageError
 from marltui.launchers import slurm
 from marltui.launchers.local.claims import claim_on_resume
 from marltui.launchers.local.queue import joining
 from marltui.launchers.local.start import start_supervisor
 from marltui.runs.checkpoints import SavedCheckpoint
-from marltui.runs.commands import Command, Resume
 from marltui.runs.home import home, make_run_folder
 from marltui.runs.lifecycle import (
     ApplyOnly,

@@ -3,8 +3,9 @@
 import time
 from contextlib import suppress
 
+from marltui.config.commands import Kill, Stop
+from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Command, Kill, Stop
 from marltui.runs.events import Event
 from marltui.runs.mailbox import CommandRequest, answer_to
 from marltui.runs.recovery import outcome_of

@@ -1,13 +1,13 @@
 """What a viewer can work out about a change without the learner."""
 
 import shlex
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from marltui import formatting
+from marltui.config.commands import Resume, Set, Share
+from marltui.config.dotted import as_override
 from marltui.config.sharing import block_of_each, groups_to_switch, merging_agent
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Freeze, Resume, Set, Share
 from marltui.runs.forecast import Forecast
 from marltui.runs.run import Run
 from marltui.runs.status import Status
@@ -75,21 +75,22 @@ def _shortage(forecast: Forecast | None, growth: int) -> str | None:
     )
 
 
-def set_command(run: Run, overrides: Sequence[str], group: str | None) -> Set:
-    """Checked here, so that a mistake doesn't wait for the end of an iteration."""
+def check_settings(run: Run, command: Set) -> None:
+    """Before it is sent, so that a mistake doesn't wait for the end of an iteration."""
     from marltui.config import live
     from marltui.config.compose import with_settings
-    from marltui.config.request import read_overrides
+    from marltui.config.request import group_at
 
     run.require_networks()
-    request, config = read_overrides(overrides), run.config()
-    values, typed = dict(request.values), shlex.join(overrides)
-    if not request.choices:
+    config, values, group = run.config(), command.values, command.group
+    choices = [key for key in values if group_at(key)]
+    if not choices:
         with_settings(config, values, group)
-    for key in (*request.choices, *values):
+    typed = shlex.join(f"{key}={as_override(value)}" for key, value in values.items())
+    for key in values:
         if key.startswith("experiment.share_policy_params"):
             raise MarltuiError(f"Switch sharing with: marltui share {run.id} on|off")
-        if not live.can_fork(key) or key in request.choices:
+        if not live.can_fork(key) or key in choices:
             file = shlex.quote(str(run.path / "config.yaml"))
             raise MarltuiError(
                 f"{key} can't change live, nor with `marltui fork`, since the weights depend on "
@@ -97,40 +98,30 @@ def set_command(run: Run, overrides: Sequence[str], group: str | None) -> Set:
             )
         if not live.is_live(key):
             if group is not None:
-                pairs = (text.partition("=") for text in overrides)
                 typed = shlex.join(
-                    f"{live.places_of(k, group, config)[0]}={v}" for k, _, v in pairs
+                    f"{live.places_of(k, group, config)[0]}={as_override(v)}"
+                    for k, v in values.items()
                 )
             raise MarltuiError(
                 f"{key} can't change live. This would do it: marltui fork {run.id} {typed}"
             )
-    return Set(values=values, group=group)
 
 
 def replay_config(run: Run) -> tuple[dict[str, Any], list[str]]:
     """The launch config with every change as a schedule, and the keys that a schedule can't set."""
     from marltui.config.live import is_live
     from marltui.config.request import read_overrides
+    from marltui.config.schedule import entry_for
 
     run.require_networks()
     config, progress = run.launch_config(), run.progress()
     schedule, left_out = [], []
     for change in progress.changes:
-        entry: dict[str, Any]
-        match change.command:
-            case Share(sharing=sharing, group=group, merge=merge):
-                entry = {"share": sharing, "group": group, "merge": merge}
-            case Freeze(frozen=frozen, group=group):
-                entry = {"freeze": frozen, "group": group}
-            case Set(values=values, group=group):
-                entry = {"set": values, "group": group}
-            case Resume(overrides=overrides):
-                pairs = read_overrides(overrides).values
-                left_out += [key for key, _ in pairs if not is_live(key)]
-                entry = {"set": {key: value for key, value in pairs if is_live(key)}}
-        if entry.get("set", True):
-            schedule.append(
-                {"iteration": change.iteration} | {k: v for k, v in entry.items() if v is not None}
-            )
+        if isinstance(command := change.command, Resume):
+            pairs = read_overrides(command.overrides).values
+            left_out += [key for key, _ in pairs if not is_live(key)]
+            command = Set(values={key: value for key, value in pairs if is_live(key)})
+        if command != Set(values={}):
+            schedule.append(entry_for(change.iteration, command))
     to_come = [entry for entry in config["schedule"] if entry["iteration"] > progress.iteration]
     return config | {"schedule": schedule + to_come}, left_out

@@ -4,8 +4,9 @@ import os
 from contextlib import suppress
 
 from marltui.client.pending import PendingCommand
+from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Stop
+from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Checkpoint, Command, Kill, Pause, Resume, Stop
 from marltui.runs.lifecycle import (
     Ended,
     Held,

@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from marltui.config import catalog, limits, live
+from marltui.config.commands import Set
 from marltui.config.files import read_file
 from marltui.config.request import Request, read_overrides
 from marltui.config.schema import Config
@@ -28,7 +29,8 @@ def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
     defaults = OmegaConf.create(_composed(tuple(sections)))
     config = _with_values(defaults, nested + saved.values + typed.values)
     for entry in config.schedule:  # a bad value shouldn't wait for its iteration to show
-        with_settings(config.plain(), entry.set or {}, entry.group)
+        if isinstance(command := entry.command, Set):
+            with_settings(config.plain(), command.values, command.group)
     return config
 
 

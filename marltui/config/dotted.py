@@ -22,6 +22,13 @@ def spelled(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
+def as_override(value: Any) -> str:
+    """In Hydra's grammar, which takes no quotes around a mapping's keys."""
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{as_override(x)}" for key, x in value.items()) + "}"
+    return f"[{','.join(map(as_override, value))}]" if isinstance(value, list) else spelled(value)
+
+
 def shown(config: Mapping[str, Any], key: str) -> str:
     return spelled(config[key]) if key in config else "–"
 

@@ -1,35 +1,67 @@
-"""The `schedule`: changes that a run makes to itself, at exact iterations."""
+"""The `schedule`: changes that a run makes to itself, at exact iterations.
 
-from typing import Any, Self
+An entry has a command's main value under the command's name, and its other fields beside that.
+"""
 
-from pydantic import field_validator, model_validator
+from typing import TYPE_CHECKING, Any, Self
 
+from pydantic import create_model, model_validator
+
+from marltui.config.commands import KINDS
 from marltui.config.live import is_live
-from marltui.config.sharing import Sharing, check_merge, parse_sharing
 from marltui.config.values import Natural, Section
+from marltui.config.verbs import Command
+
+_SCHEDULED = {name: (kind, main) for name, kind in KINDS.items() if (main := kind.schedule_field)}
 
 
-class ScheduleEntry(Section):
+class _Entry(Section):
     iteration: Natural
     """It applies once this many have finished."""
-    share: Sharing | None = None
-    set: dict[str, Any] | None = None
-    freeze: bool | None = None
-    group: str | None = None
-    merge: str = "distill"
 
-    @field_validator("share", mode="before")
-    @classmethod
-    def _as_typed(cls, value: Any) -> Any:
-        return parse_sharing(value) if isinstance(value, str) else value
+    @property
+    def command(self) -> Command:
+        given = {key: value for key, value in self if value is not None}
+        if len(names := given.keys() & _SCHEDULED.keys()) != 1:
+            *others, last = _SCHEDULED
+            raise ValueError(f"give exactly one of {', '.join(others)} and {last}.")
+        kind, main = _SCHEDULED[name := names.pop()]
+        values = {key: given[key] for key in kind.model_fields if key in given} | {
+            main: given[name]
+        }
+        for key, field in kind.model_fields.items():
+            if field.is_required() and key not in values:
+                raise ValueError(f"{name} needs a {key}.")
+        return kind(**values)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if sum(action is not None for action in (self.share, self.set, self.freeze)) != 1:
-            raise ValueError("give exactly one of share, set and freeze.")
-        if self.freeze is not None and self.group is None:
-            raise ValueError("freeze needs a group.")
-        if fixed := [key for key in self.set or {} if not is_live(key)]:
+        self.command.check()
+        if fixed := [key for key in getattr(self.command, "values", {}) if not is_live(key)]:
             raise ValueError(f"{fixed[0]} isn't a setting that can change live.")
-        check_merge(self.merge)
         return self
+
+
+def _fields() -> dict[str, Any]:
+    mains, others = {}, dict[str, Any]()
+    for name, (kind, main) in _SCHEDULED.items():
+        for key, field in kind.model_fields.items():
+            optional = field.rebuild_annotation() | None
+            if key == main:
+                mains[name] = optional, None
+            elif key != "name":
+                others.setdefault(key, (optional, None if field.is_required() else field.default))
+    return mains | others
+
+
+if TYPE_CHECKING:
+    ScheduleEntry = _Entry
+else:
+    ScheduleEntry = create_model("ScheduleEntry", __base__=_Entry, **_fields())
+
+
+def entry_for(iteration: int, command: Command) -> dict[str, Any]:
+    """As a config spells it."""
+    values = {key: value for key, value in command if key != "name" and value is not None}
+    main = {command.name: values.pop(_SCHEDULED[command.name][1])}
+    return {"iteration": iteration} | main | values

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
+from marltui.config.commands import Resume, Set
 from marltui.config.dotted import flattened, shown, spelled
-from marltui.runs.commands import Command, Resume, Set
+from marltui.config.verbs import Command
 from marltui.runs.run import Run
 
 Settings = Mapping[str, Any]

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from marltui.runs.commands import Command
+from marltui.config.commands import AnyCommand
 from marltui.runs.files import Record
 
 
 class Change(Record):
     iteration: int
-    command: Command
+    command: AnyCommand
     """A `Resume` stands for the overrides of a resume or a fork."""
     undo: str | None = None
     """The checkpoint from just before it."""

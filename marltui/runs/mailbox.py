@@ -1,5 +1,6 @@
 """Commands that wait for an answer: a file each, so that any number of viewers can send them."""
 
+import json
 import re
 import secrets
 import time
@@ -7,16 +8,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from marltui.runs.commands import Command
+from marltui.config.commands import AnyCommand
+from marltui.config.verbs import Command
 from marltui.runs.events import Event, EventLog
-from marltui.runs.files import DamagedFileError, Record, read_from, read_record, write_record
+from marltui.runs.files import (
+    DamagedFileError,
+    Record,
+    read_from,
+    read_record,
+    write_whole,
+)
 
 _ID = re.compile(r"\d+-[0-9a-f]+")
 
 
 class CommandRequest(Record):
     id: str
-    command: Command
+    command: AnyCommand
 
 
 class Mailbox:
@@ -33,13 +41,15 @@ class Mailbox:
 
     def send(self, command: Command) -> CommandRequest:
         request = CommandRequest(id=f"{time.time_ns()}-{secrets.token_hex(3)}", command=command)
-        write_record(self._path(request.id), request)
+        # Without its defaults, so that an older learner refuses only an option that is used.
+        fields = {"name": command.name} | command.model_dump(mode="json", exclude_defaults=True)
+        write_whole(self._path(request.id), json.dumps({"id": request.id, "command": fields}))
         with suppress(OSError):  # the command is sent, and would be found a little later
             self._bell.write_text(request.id)
         return request
 
     def pending(self) -> list[CommandRequest]:
-        """Oldest first. A file that holds no known command is passed over."""
+        """Oldest first. A file that holds no command is passed over."""
         names = {path.stem for path in self._folder.glob("*.json")}
         names.add(read_from(self._bell, 0).decode(errors="replace"))
         requests = []

@@ -13,9 +13,9 @@ from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
+from marltui.config.commands import Kill, Pause, Stop
 from marltui.errors import MarltuiError
 from marltui.processes import umask_for
-from marltui.runs.commands import Kill, Pause, Stop
 from marltui.runs.lifecycle import (
     Held,
     Queued,

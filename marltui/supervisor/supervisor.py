@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from marltui import formatting
+from marltui.config.commands import Kill, Pause, Resume, Stop
 from marltui.errors import MarltuiError
 from marltui.hardware.readings import READINGS, Sensor
-from marltui.runs.commands import Kill, Pause, Resume, Stop
 from marltui.runs.disk_full import is_disk_full
 from marltui.runs.events import EventKind
 from marltui.runs.files import write_record

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from marltui.client.commands import bears_on, pause_or_resume
+from marltui.config.commands import VERBS, Checkpoint, Freeze, Kill, Pause, Resume, Set, Stop
+from marltui.config.verbs import Command, Verb
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Checkpoint, Command, Freeze, Kill, Pause, Resume, Set, Stop
 from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
 from marltui.tui.dialogs.base import Confirmation
 from marltui.tui.sender import CommandSender, CommandSource
 from marltui.tui.session import Session
+from marltui.tui.views import Choice
 
 MOST_RUNS_NAMED = 12
 
@@ -37,6 +39,15 @@ class RunActions:
     def __init__(self, session: Session, selection: Callable[[], Selection]) -> None:
         self._session, self._selection, self._sender = session, selection, CommandSender(session)
 
+    @property
+    def forms(self) -> list[Choice]:
+        """For the palette: each command that has no key of its name."""
+        return [
+            Choice(f"{name}: {verb.summary}", "command", partial(self._open_form, verb))
+            for name, verb in VERBS.items()
+            if not (self._session.read_only or hasattr(self, f"do_{name}"))
+        ]
+
     def one_run(self) -> Status | None:
         """For a key that takes no more."""
         selection = self._selection()
@@ -57,18 +68,13 @@ class RunActions:
             self._send(runs, partial(_toggle, {run.path for run in runs if run.state.ended}))
 
     def do_checkpoint(self) -> None:
-        self._send(self._runs_for(Checkpoint()), Checkpoint())
+        self._give(Checkpoint())
 
     def do_stop(self) -> None:
-        self._confirm(
-            self._runs_for(Stop()),
-            Stop(),
-            "The iteration is finished first, and a checkpoint saved.",
-        )
+        self._give(Stop())
 
     def do_kill(self) -> None:
-        consequence = "Training ends at once. What came after the last checkpoint is lost."
-        self._confirm(self._runs_for(Kill()), Kill(), consequence)
+        self._give(Kill())
 
     def do_freeze(self) -> None:
         run, group = self.one_run(), self._selection().group
@@ -112,6 +118,21 @@ class RunActions:
         if run is not None:
             fork = partial(self._sender.fork, Run(run.path))
             self._session.dialog = ForkDialog(self._session, run, at, fork)
+
+    def _open_form(self, verb: Verb[Any]) -> None:
+        from marltui.tui.dialogs.command import CommandDialog
+
+        if runs := self._selection().runs:
+            self._session.dialog = CommandDialog(self._session, verb, _subject(runs), self._give)
+
+    def _give(self, command: Command) -> None:
+        runs = self._runs_for(command)
+        if command.warning:
+            self._confirm(runs, command, command.warning)
+        elif command.acts_on_ended:
+            self._change(runs, command)
+        else:
+            self._send(runs, command)
 
     def _runs_for(self, *commands: Command) -> Sequence[Status]:
         """Of a folded sweep, those that a command bears on: the first, or failing that the next."""

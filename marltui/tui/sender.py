@@ -7,7 +7,8 @@ from pathlib import Path
 
 from marltui.client.commands import submit
 from marltui.client.pending import PendingCommand
-from marltui.runs.commands import Command, Kill
+from marltui.config.commands import Kill
+from marltui.config.verbs import Command
 from marltui.runs.run import POLL_SECONDS, Run
 from marltui.tui.frame import Outcome
 from marltui.tui.session import Session

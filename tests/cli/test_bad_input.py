@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from marltui.client.commands import carry_out
+from marltui.config.commands import Checkpoint, Stop
 from marltui.config.compose import compose
 from marltui.errors import MarltuiError, UsageError
-from marltui.runs.commands import Checkpoint, Stop
 from tests.learner.support import iterate, make_trainer
 from tests.support import game, marltui, stored_run
 

@@ -6,11 +6,11 @@ import pytest
 
 from marltui import api
 from marltui.client.commands import broadcast
+from marltui.config.commands import Kill
 from marltui.config.sweep import expand
 from marltui.errors import UsageError
 from marltui.hardware.cores import allowed_cores
 from marltui.launchers.local import claims
-from marltui.runs.commands import Kill
 from marltui.runs.home import all_runs, find_run, find_runs, make_run_folder, make_sweep_folders
 from tests.launchers.support import queued_sweep, states
 from tests.support import TINY, game, marltui, marltui_json, stored_run, wait_for

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from marltui.client.commands import carry_out, submit
+from marltui.config.commands import Kill, Pause, Resume
 from marltui.config.compose import compose
 from marltui.hardware.host import HostMemory
 from marltui.launchers.local import capacity, dispatcher
 from marltui.launchers.local.claims import claim_of, claim_on_resume
-from marltui.runs.commands import Kill, Pause, Resume
 from marltui.runs.forecast import Forecast
 from marltui.runs.lifecycle import Ended, Training
 from marltui.runs.records import Claim, Ending, Machine, Progress, State

@@ -7,10 +7,10 @@ import pytest
 
 from marltui.client.commands import carry_out, submit
 from marltui.client.launch import launch
+from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Share
 from marltui.config.compose import compose
 from marltui.errors import UsageError
 from marltui.runs import scheduler
-from marltui.runs.commands import Checkpoint, Kill, Pause, Resume, Share
 from marltui.runs.home import find_run, find_runs
 from marltui.runs.metrics import MetricReader
 from tests.launchers.cluster import NODE, running_cluster

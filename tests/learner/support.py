@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from marltui.config.commands import Share
 from marltui.config.compose import compose
 from marltui.config.extras import extra_for
 from marltui.learner.algorithms.off_policy import Transitions
@@ -18,7 +19,6 @@ from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.runtime.changes import prepare
 from marltui.learner.tensors import take
 from marltui.learner.trainer import Trainer
-from marltui.runs.commands import Share
 from tests.support import TINY, learning_only
 
 

@@ -5,10 +5,10 @@ import math
 import pytest
 from PIL import Image
 
+from marltui.config.commands import Freeze, Resume, Set
 from marltui.errors import UsageError
 from marltui.reports.comparison import compare
 from marltui.runs.changes import Change
-from marltui.runs.commands import Freeze, Resume, Set
 from marltui.runs.records import State
 from tests.launchers.support import queued_sweep
 from tests.reports.support import scored_run, scored_sweep, seeds

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.soak import soak
 from marltui.client.commands import carry_out, submit
+from marltui.config.commands import Checkpoint, Freeze, Kill, Pause, Resume, Stop
 from marltui.launchers.local import start
-from marltui.runs.commands import Checkpoint, Freeze, Kill, Pause, Resume, Stop
 from marltui.runs.lifecycle import (
     Lifecycle,
     Training,

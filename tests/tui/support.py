@@ -10,11 +10,11 @@ from contextlib import asynccontextmanager
 from textual import events
 from textual.geometry import Size
 
+from marltui.config.commands import Set, Share
 from marltui.hardware.gpus import GpuMemory
 from marltui.hardware.host import HostMemory
 from marltui.hardware.readings import READINGS, Readings
 from marltui.runs.changes import Change
-from marltui.runs.commands import Set, Share
 from marltui.runs.events import Event
 from marltui.runs.files import write_record
 from marltui.runs.findings import Finding

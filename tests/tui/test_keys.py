@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 import marltui.tui
+from marltui.config.commands import Freeze
 from marltui.tui import keys
-from tests.tui.support import after, dashboard, trained_run, update_progress
+from tests.support import until
+from tests.tui.support import after, dashboard, on_another_host, trained_run, update_progress
 
 ROOT = Path(__file__).parents[2]
 
@@ -58,3 +60,14 @@ async def test_read_only_turns_off_the_keys_that_act_everywhere():
         assert await after(app, *(key.keys for key in keys.SECTIONS[keys.ACTING])) == before
         assert await after(app, "w", "v") == before  # they would import its code
         assert "Nothing here matches" in await after(app, ":", *"kill", "enter")
+
+
+async def test_the_palette_has_a_form_for_a_command_without_a_key():
+    run = on_another_host(trained_run("a"))
+    async with dashboard(run) as app:
+        form = await after(app, ":", *"unfreeze:", "enter")
+        assert "Let a frozen group learn again" in form
+        assert "unfreeze needs a group" in await after(app, "enter")
+        await after(app, *"red", "enter")
+        [request] = await until(run.mailbox.pending)
+    assert request.command == Freeze(group="red", frozen=False)

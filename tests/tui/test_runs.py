@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from marltui.config.commands import Checkpoint, Kill, Pause
 from marltui.hardware.readings import Sensor
-from marltui.runs.commands import Checkpoint, Kill, Pause
 from marltui.runs.findings import Finding
 from marltui.runs.home import find_run
 from marltui.runs.run import Run

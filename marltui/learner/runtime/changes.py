@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any
 
 import torch
 
 from marltui import formatting
+from marltui.config.commands import Freeze, Resume, Set, Share, Unknown
 from marltui.config.compose import amend, with_settings
 from marltui.config.schema import Config
 from marltui.config.sharing import block_of_each, check_group, groups_to_switch, merging_agent
+from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.models.dico import Dico
@@ -21,7 +23,6 @@ from marltui.learner.sharing import merging
 from marltui.learner.sharing.diversity import MOST_FRAMES, some_of
 from marltui.learner.tensors import masked_mean, move
 from marltui.learner.trainer import Trainer
-from marltui.runs.commands import Command, Freeze, Resume, Set, Share
 
 Report = Callable[[float], None]
 """Called with the share of a long preparation that is done."""
@@ -43,27 +44,39 @@ def prepare(trainer: Trainer, command: Command, report: Report = lambda done: No
     """Changes nothing, not even the random state."""
     seed = derive_seed(trainer.config.seed, "change", trainer.iteration)
     with trainer.randomness.set_aside(seed):
-        match command:
-            case Share():
-                return _share(trainer, command, report)
-            case Freeze(group=name):
-                check_group(name, list(trainer.algorithms))
-                group, word = trainer.algorithms[name], "frozen" if command.frozen else "learning"
-                if group.frozen == command.frozen:
-                    return Prepared(f"already {word}")
-                return Prepared(f"now {word}", [partial(setattr, group, "frozen", command.frozen)])
-            case Set(values=values, group=name):
-                if name is not None:
-                    check_group(name, list(trainer.algorithms))
-                config = with_settings(trainer.config.plain(), values, name)
-                return _reconfigure(trainer, config, report)
-            case Resume(overrides=overrides):
-                config = amend(trainer.config.plain(), overrides, forking=True)
-                return _reconfigure(trainer, config, report)
-    raise MarltuiError(f"This learner can't apply {command.name}.")
+        return _prepare(command, trainer, report)
 
 
-def _share(trainer: Trainer, command: Share, report: Report) -> Prepared:
+@singledispatch
+def _prepare(command: Command, trainer: Trainer, report: Report) -> Prepared:
+    raise MarltuiError(Unknown.refusal)
+
+
+@_prepare.register
+def _freeze(command: Freeze, trainer: Trainer, report: Report) -> Prepared:
+    check_group(command.group, list(trainer.algorithms))
+    algorithm, word = trainer.algorithms[command.group], "frozen" if command.frozen else "learning"
+    if algorithm.frozen == command.frozen:
+        return Prepared(f"already {word}")
+    return Prepared(f"now {word}", [partial(setattr, algorithm, "frozen", command.frozen)])
+
+
+@_prepare.register
+def _set(command: Set, trainer: Trainer, report: Report) -> Prepared:
+    if command.group is not None:
+        check_group(command.group, list(trainer.algorithms))
+    config = with_settings(trainer.config.plain(), command.values, command.group)
+    return _reconfigure(trainer, config, report)
+
+
+@_prepare.register
+def _resume(command: Resume, trainer: Trainer, report: Report) -> Prepared:
+    config = amend(trainer.config.plain(), command.overrides, forking=True)
+    return _reconfigure(trainer, config, report)
+
+
+@_prepare.register
+def _share(command: Share, trainer: Trainer, report: Report) -> Prepared:
     agents = {name: group.spec.agents for name, group in trainer.algorithms.items()}
     switching = groups_to_switch(command.sharing, command.group, agents)
     leader = merging_agent(command.merge, [agent for name in switching for agent in agents[name]])

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import Protocol
 
+from marltui.config.commands import Kill, Pause, Resume, Unknown
 from marltui.learner.runtime.reporter import Reporter
-from marltui.runs.commands import Kill, Pause, Resume
 from marltui.runs.mailbox import CommandRequest, Mailbox
 
 POLL_SECONDS = 0.1
@@ -68,6 +68,8 @@ class Controls:
                     self._reporter.answer(request, reason, applied=False)
                 case Pause(release=False) | Resume():
                     self._set_paused(request, isinstance(request.command, Pause))
+                case Unknown():
+                    self._reporter.answer(request, Unknown.refusal, applied=False)
                 case Kill():
                     self._supervisor.end_if_orphaned()  # else it is the supervisor's job
                 case _ if request not in self._deferred:

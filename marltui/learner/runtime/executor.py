@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable
 
-from marltui.config.schedule import ScheduleEntry
+from marltui.config.commands import Checkpoint, Rollback
 from marltui.config.sharing import check_group
 from marltui.config.validation import validate
 from marltui.errors import MarltuiError, one_line
@@ -13,7 +13,6 @@ from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import SavedCheckpoint
-from marltui.runs.commands import Checkpoint, Command, Freeze, Rollback, Set, Share
 from marltui.runs.mailbox import CommandRequest
 
 
@@ -22,8 +21,8 @@ class Executor:
         self._trainer, self._recorder, self._reporter = trainer, recorder, reporter
         self.safe_point: Callable[[], None] = lambda: None
         for entry in trainer.config.schedule:
-            if entry.group is not None:
-                check_group(entry.group, list(trainer.algorithms))
+            if (group := getattr(entry.command, "group", None)) is not None:
+                check_group(group, list(trainer.algorithms))
 
     def execute(self, request: CommandRequest, scheduled: int | None = None) -> bool:
         """Apply a command and answer it. Whatever goes wrong before its commit is a refusal."""
@@ -61,7 +60,7 @@ class Executor:
 
     def follow_schedule(self) -> None:
         for place in self._due():
-            command = command_of(self._trainer.config.schedule[place])
+            command = self._trainer.config.schedule[place].command
             self.execute(CommandRequest(id=f"schedule-{place}", command=command), scheduled=place)
             if place in self._due():  # refused, or had nothing to change
                 self._recorder.skipped.append(place)
@@ -122,11 +121,3 @@ class Executor:
         activity = f"distilling, {int(done * 20) * 5}%"
         if activity != self._reporter.progress.activity:
             self._reporter.publish(activity=activity)
-
-
-def command_of(entry: ScheduleEntry) -> Command:
-    if entry.share is not None:
-        return Share(sharing=entry.share, group=entry.group, merge=entry.merge)
-    if entry.set is not None:
-        return Set(values=entry.set, group=entry.group)
-    return Freeze(group=entry.group or "", frozen=bool(entry.freeze))

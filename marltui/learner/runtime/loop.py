@@ -3,6 +3,7 @@
 from contextlib import closing
 from functools import partial
 
+from marltui.config.commands import Kill, Pause, Resume, Stop
 from marltui.config.compose import amend
 from marltui.config.notices import notices
 from marltui.config.validation import validate
@@ -17,7 +18,6 @@ from marltui.learner.runtime.supervisor_link import SupervisorLink
 from marltui.learner.trainer import Trainer
 from marltui.learner.user_code import allow_imports_from
 from marltui.runs.changes import Change
-from marltui.runs.commands import Kill, Pause, Resume, Stop
 from marltui.runs.lifecycle import (
     ApplyOnly,
     Ended,

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from marltui.config.commands import Rollback
 from marltui.errors import MarltuiError
 from marltui.runs.checkpoints import SavedCheckpoint
-from marltui.runs.commands import Rollback
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.controls import Cursor, Field

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from marltui.client.preview import set_command
+from marltui.config.commands import set_
 from marltui.config.dotted import spelled
 from marltui.config.live import LIVE, PER_GROUP
+from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Set
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.controls import Cursor, Field
@@ -36,7 +36,7 @@ class EditDialog(Dialog):
         subject: str,
         status: Status,
         group: str | None,
-        send: Callable[[Callable[[Run], Set]], None],
+        send: Callable[[Callable[[Run], Command]], None],
     ) -> None:
         """It lists the settings of `status`, which is one of the runs that `subject` names."""
         super().__init__(session)
@@ -59,7 +59,7 @@ class EditDialog(Dialog):
         if not typed or not ("=" in typed or self._settings.item):
             raise MarltuiError("Type the new value first.")
         overrides = typed.split() if "=" in typed else [f"{self._settings.item}={typed}"]
-        self._send(lambda run: set_command(run, overrides, group))
+        self._send(lambda _: set_(*overrides, group=group))
 
     def body(self, width: int, height: int) -> Block:
         def label(at: int) -> Line:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from marltui import formatting
 from marltui.client.preview import preview
+from marltui.config.commands import Share
 from marltui.config.sharing import Sharing, parse_sharing
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Share
 from marltui.runs.status import Status
 from marltui.tui.controls import Cursor, Field
 from marltui.tui.dialogs.base import Dialog, choices, entry

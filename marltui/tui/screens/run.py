@@ -91,9 +91,8 @@ class RunScreen(Screen):
 
     @property
     def places(self) -> list[Choice]:
-        return [
-            Choice(key, "metric", partial(self._chart, key)) for key in self._shown.history.keys
-        ]
+        metrics = [Choice(x, "metric", partial(self._chart, x)) for x in self._shown.history.keys]
+        return [*self._actions.forms, *metrics]
 
     async def refresh(self) -> bool:
         shown, earlier = self._shown, self._shown.snapshot

@@ -72,7 +72,8 @@ class RunsScreen(Screen):
     @property
     def places(self) -> list[Choice]:
         entries = (self._entries or {}).values()
-        return [Choice(x.status.id, "run", partial(self._open, x.status)) for x in entries]
+        runs = [Choice(x.status.id, "run", partial(self._open, x.status)) for x in entries]
+        return [*runs, *self._actions.forms]
 
     async def refresh(self) -> bool:
         watched = [run.id for run in self._selection().runs]

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from marltui.config.commands import Set
 from marltui.learner.acceleration import capture
 from marltui.learner.acceleration.capture import Capturer
-from marltui.runs.commands import Set
 from tests.learner.combinations import SUPPORTED, make
 from tests.learner.support import (
     change,

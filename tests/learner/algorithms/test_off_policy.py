@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from marltui.runs.commands import Set
+from marltui.config.commands import Set
 from tests.learner.support import (
     assert_identical,
     change,

@@ -3,8 +3,8 @@ import copy
 import pytest
 import torch
 
+from marltui.config.commands import Freeze, Set
 from marltui.errors import MarltuiError
-from marltui.runs.commands import Freeze, Set
 from tests.learner.algorithms.test_games import BRISK
 from tests.learner.support import (
     assert_identical,

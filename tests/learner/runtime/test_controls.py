@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from marltui.config.commands import Checkpoint, Pause, Resume
 from marltui.learner.runtime.controls import Controls
 from marltui.learner.runtime.reporter import Reporter
-from marltui.runs.commands import Checkpoint, Pause, Resume
 from tests.support import stored_run, wait_for
 
 

@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
+from marltui.config.commands import Set
 from marltui.errors import MarltuiError
 from marltui.learner.sharing.diversity import distances, snd
-from marltui.runs.commands import Set
 from tests.learner.support import change, iterate, make_trainer, saved_and_loaded, share
 from tests.support import game
 

@@ -1,0 +1,52 @@
+"""A form for any live command, with a line for each of its verb's parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+from marltui.config.verbs import Command, Verb
+from marltui.tui.controls import Cursor, Field
+from marltui.tui.dialogs.base import Dialog
+from marltui.tui.draw.table import pointed
+from marltui.tui.draw.text import Block, wrap
+from marltui.tui.session import Session
+
+LABEL_WIDTH = 12
+
+
+class CommandDialog(Dialog):
+    hint = "Tab next · Enter sends · Esc cancels"
+
+    def __init__(
+        self, session: Session, verb: Verb[Any], subject: str, send: Callable[[Command], None]
+    ) -> None:
+        super().__init__(session)
+        self.title, self._verb, self._send = f"{verb.name.capitalize()} {subject}", verb, send
+        self._fields = {
+            parameter.name: Field(placeholder=usage.help or usage.placeholder)
+            for parameter, usage in verb.usages
+        }
+        self._cursor = Cursor(list(self._fields))
+        self.field = next(iter(self._fields.values()), None)
+
+    def do_panel(self, step: int) -> None:
+        self._cursor.cycle(step)
+        self.field = self._fields.get(self._cursor.item or "")
+
+    def confirm(self) -> None:
+        typed: dict[str, Any] = {}
+        for parameter, _ in self._verb.usages:
+            text = self._fields[parameter.name].text.strip()
+            is_words = parameter.kind is parameter.VAR_POSITIONAL
+            typed[parameter.name] = text.split() if is_words else text or None
+        self._send(self._verb.from_text(typed))
+
+    def body(self, width: int, height: int) -> Block:
+        lines = [*wrap(self._verb.summary, width), []]
+        for name, field in self._fields.items():
+            shown = (
+                field.draw(width - LABEL_WIDTH - 2) if field is self.field else [(field.text, "")]
+            )
+            lines.append(
+                pointed([(f"{name:<{LABEL_WIDTH}}", ""), *shown], field is self.field, width)
+            )
+        return lines
