@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import create_model, field_validator
 
 from marltui.config import catalog
+from marltui.config.families import FAMILIES, Family
 from marltui.config.values import Code, Count, Natural, Section
 
 
@@ -26,8 +27,8 @@ class TaskConfig(Section):
         return groups
 
     @property
-    def family(self) -> str:
-        return self.name.partition("/")[0]
+    def family(self) -> Family:
+        return FAMILIES[self.name.partition("/")[0]]
 
     @property
     def scenario(self) -> str:

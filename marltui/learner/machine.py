@@ -15,7 +15,7 @@ from marltui.learner.acceleration.install import best_kernels, keep_freed_memory
 from marltui.learner.acceleration.precision import allow_tf32, best_precision
 from marltui.runs.records import Machine
 
-# Only VMAS steps on a GPU. With fewer envs than this, its tiny kernels are quicker on a CPU.
+# With fewer envs than this, a vectorised simulator's tiny kernels are quicker on a CPU.
 LEAST_ENVS_FOR_A_GPU = 600
 
 
@@ -34,7 +34,7 @@ def place(config: Config) -> Placement:
     experiment = config.experiment
     train = named(experiment.train_device, auto="cuda:0" if gpus_present() else "cpu")
     worth_a_gpu = config.n_envs >= LEAST_ENVS_FOR_A_GPU or experiment.collect_with_grad
-    beside_networks = config.task.family == "vmas" and worth_a_gpu
+    beside_networks = config.task.family.vectorised and worth_a_gpu
     sampling = named(experiment.sampling_device, auto=train if beside_networks else "cpu")
     # Replay can be far larger than a GPU, so it stays on the host.
     return Placement(train, sampling, named(experiment.buffer_device, auto="cpu"))

@@ -43,7 +43,7 @@ def _claim(config: Config, auto_threads: int, auto_is_gpu: bool, memory: Forecas
     on_gpu = named or (auto_is_gpu and experiment.train_device == "auto")
     threads = auto_threads if experiment.threads == "auto" else experiment.threads
     # Under `auto`, env workers take turns with the threads and are no more than those.
-    has_workers = experiment.parallel_collection is True and config.task.family != "vmas"
+    has_workers = experiment.parallel_collection is True and not config.task.family.vectorised
     return Claim(
         cores=max(threads, min(allowed_cores(), config.n_envs) * has_workers),
         host_memory=memory.host_peak if memory else UNPLANNED_HOST_MEMORY,

@@ -1,5 +1,7 @@
 """The adapter for each family of tasks."""
 
+import pkgutil
+
 import torch
 
 from marltui.config.schema import Config
@@ -21,23 +23,12 @@ def make_env(
         # An evaluation would be over before the workers of `auto` had started.
         workers=count_workers(config, torch.get_num_threads() if training else 1),
     )
-    # Imported as needed: each simulator is slow to load, and most are optional.
-    if config.task.family == "vmas":
-        from marltui.learner.envs.vmas import VmasEnvs
-
-        return VmasEnvs(settings)
-    if config.task.family == "torchrl":
-        from marltui.learner.envs.torchrl import TorchRlEnvs
-
-        return TorchRlEnvs(settings)
-    from marltui.learner.envs.python.batch import PythonEnvs
-
-    return PythonEnvs(settings)
+    env: GroupedEnv = pkgutil.resolve_name(f"{__package__}.{config.task.family.adapter}")(settings)
+    return env
 
 
 def count_workers(config: Config, threads: int) -> int:
     """The learner's `threads` are idle while the envs step, so `auto` uses their cores."""
     if config.experiment.parallel_collection != "auto":
         return allowed_cores() if config.experiment.parallel_collection else 0
-    # TorchRL would take a process for each env.
-    return threads if threads > 1 and config.task.family != "torchrl" else 0
+    return threads if threads > 1 and config.task.family.pools_workers else 0

@@ -26,7 +26,7 @@ def plan(values: dict[str, Any]) -> dict[str, Any]:
     allow_imports_from(str(Path.cwd()))
     config, cpu = validate(values), torch.device("cpu")
     in_process = config.with_experiment(parallel_collection=False)
-    n_built = config.n_envs if config.task.family == "vmas" else 1
+    n_built = config.n_envs if config.task.family.vectorised else 1
     with ExitStack() as stack:
 
         def build() -> GroupedEnv:

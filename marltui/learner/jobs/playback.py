@@ -68,10 +68,9 @@ def record(
 def rendering(config: Config) -> Config:
     """One env in this process, which is asked for pictures where it can be asked."""
     task = config.task
-    asks = task.family in ("pettingzoo", "magent")
-    if isinstance(task, CustomTaskConfig):
-        taken = () if task.family == "vmas" else inspect.signature(load(task.env)).parameters
-        asks = "render_mode" in taken
+    asks = task.family.takes_render_mode
+    if asks and isinstance(task, CustomTaskConfig):
+        asks = "render_mode" in inspect.signature(load(task.env)).parameters
     kwargs = task.kwargs | ({"render_mode": "rgb_array"} if asks else {})
     return config.with_task(kwargs=kwargs).with_experiment(parallel_collection=False)
 

@@ -1,12 +1,13 @@
 """One simulator's episodes, as arrays by group: who is alive, what they see and may do."""
 
+import pkgutil
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from marltui.config.tasks import CustomTaskConfig, TaskConfig
+from marltui.config.tasks import TaskConfig
 from marltui.errors import MarltuiError
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python import spaces
@@ -34,29 +35,13 @@ class Frame(NamedTuple):
     over: bool
 
 
-def make_simulator(task: TaskConfig, continuous: bool, seed: int) -> Simulator:
-    if task.family == "meltingpot":
-        from marltui.learner.envs.python.meltingpot import Substrate
-
-        return Substrate(task, seed)
-    if task.family in ("lbf", "rware"):
-        from marltui.learner.envs.python.gym_tuples import GymTuples
-
-        return GymTuples(task)
-    if task.family == "rllib" and isinstance(task, CustomTaskConfig):
-        from marltui.learner.envs.python.rllib import RllibStyle
-
-        return RllibStyle(task)
-    from marltui.learner.envs.python.pettingzoo import make_pettingzoo
-
-    return make_pettingzoo(task, continuous)
-
-
 class Episodes:
     """Built with its first episode begun, since only then can a simulator show its state."""
 
     def __init__(self, task: TaskConfig, continuous: bool, with_state: bool, seed: int) -> None:
-        self._simulator = simulator = make_simulator(task, continuous, seed)
+        make = pkgutil.resolve_name(f"marltui.learner.envs.{task.family.simulator}")
+        self._simulator: Simulator = make(task, continuous, seed)
+        simulator = self._simulator
         self._max_steps, self._with_state = task.max_steps, with_state
         self._ids = {str(agent): agent for agent in simulator.action_spaces}
         self._blanks = {

@@ -1,5 +1,6 @@
 """Level-Based Foraging and RWARE: Gymnasium envs with a tuple of everything, one for each agent."""
 
+from abc import abstractmethod
 from typing import Any
 
 import gymnasium
@@ -11,19 +12,18 @@ from marltui.learner.envs.python.grid_pictures import foraging_picture, warehous
 from marltui.learner.envs.python.simulator import Simulator, Turn
 from marltui.learner.envs.spec import GroupMap
 
-_PACKAGES = {"lbf": "lbforaging", "rware": "rware"}
-
 
 class GymTuples(Simulator):
-    def __init__(self, task: TaskConfig) -> None:
+    package: str
+
+    def __init__(self, task: TaskConfig, continuous: bool, seed: int) -> None:
         arguments = task.arguments
-        name = f"{_PACKAGES[task.family]}:{arguments.pop('id')}"
+        name = f"{self.package}:{arguments.pop('id')}"
         try:
             env: Any = gymnasium.make(name, disable_env_checker=True, **arguments)
         except gymnasium.error.Error as error:
             raise UsageError(f"task.id is wrong. {error}") from None
         self._env = env.unwrapped
-        self._draw = foraging_picture if task.family == "lbf" else warehouse_picture
         self._agents = [f"agent_{n}" for n, _ in enumerate(self._env.action_space)]
         self.observation_spaces = self._by_agent(self._env.observation_space)
         self.action_spaces = self._by_agent(self._env.action_space)
@@ -41,21 +41,35 @@ class GymTuples(Simulator):
             turn.terminated, turn.to_act = turn.to_act, set()
         return turn
 
-    def render(self) -> Picture:
-        return self._draw(self._env)
-
     def close(self) -> None:
         self._env.close()
 
     def default_groups(self) -> GroupMap:
         return {"agents": self._agents}
 
+    @abstractmethod
     def _out_of_time(self) -> bool:
         """Both report their time limit as a termination."""
-        env = self._env
-        if hasattr(env, "field"):  # Foraging really ends when the food is gone
-            return bool(env.field.any())
-        return bool(env.max_steps and env._cur_steps >= env.max_steps)
 
     def _by_agent(self, values: Any) -> dict[str, Any]:
         return dict(zip(self._agents, values, strict=True))
+
+
+class Foraging(GymTuples):
+    package = "lbforaging"
+
+    def render(self) -> Picture:
+        return foraging_picture(self._env)
+
+    def _out_of_time(self) -> bool:
+        return bool(self._env.field.any())  # it really ends when the food is gone
+
+
+class Warehouse(GymTuples):
+    package = "rware"
+
+    def render(self) -> Picture:
+        return warehouse_picture(self._env)
+
+    def _out_of_time(self) -> bool:
+        return bool(self._env.max_steps and self._env._cur_steps >= self._env.max_steps)

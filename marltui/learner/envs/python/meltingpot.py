@@ -32,7 +32,7 @@ def _import(module: str) -> Any:
 
 
 class Substrate(Simulator):
-    def __init__(self, task: TaskConfig, seed: int) -> None:
+    def __init__(self, task: TaskConfig, continuous: bool, seed: int) -> None:
         config = _import("configs.substrates").get_config(task.scenario)
         arguments = task.arguments
         roles = arguments.pop("roles", config.default_player_roles)

@@ -12,7 +12,7 @@ from marltui.learner.envs.python.simulator import Simulator, Turn, flagged
 from marltui.learner.user_code import load
 
 
-def make_pettingzoo(task: TaskConfig, continuous: bool) -> Simulator:
+def make_pettingzoo(task: TaskConfig, continuous: bool, seed: int) -> Simulator:
     arguments = task.arguments
     if isinstance(task, CustomTaskConfig):
         env = load(task.env)(**arguments)
@@ -20,15 +20,19 @@ def make_pettingzoo(task: TaskConfig, continuous: bool) -> Simulator:
             raise UsageError(f"{task.env} gave a {type(env).__name__}, not a PettingZoo env.")
         return TurnBased(env) if hasattr(env, "agent_iter") else Parallel(env)
 
-    if re.sub(r"_v\d+$", "", named := arguments.pop("task", task.scenario)) != task.scenario:
-        raise UsageError(f"task.task={named} isn't {task.scenario}. Choose another with task=.")
-    if task.family == "magent":
-        package = "magent2.environments"
-    elif task.scenario == "multiwalker":
-        package = "pettingzoo.sisl"
-    else:
-        package, arguments = "mpe2", {"continuous_actions": continuous} | arguments
-    return Parallel(_installed_version(package, task.scenario).parallel_env(**arguments))
+    if task.scenario == "multiwalker":
+        return _shipped("pettingzoo.sisl", task.scenario, arguments)
+    return _shipped("mpe2", task.scenario, {"continuous_actions": continuous} | arguments)
+
+
+def make_magent(task: TaskConfig, continuous: bool, seed: int) -> Simulator:
+    return _shipped("magent2.environments", task.scenario, task.arguments)
+
+
+def _shipped(package: str, scenario: str, arguments: dict[str, Any]) -> Simulator:
+    if re.sub(r"_v\d+$", "", named := arguments.pop("task", scenario)) != scenario:
+        raise UsageError(f"task.task={named} isn't {scenario}. Choose another with task=.")
+    return Parallel(_installed_version(package, scenario).parallel_env(**arguments))
 
 
 def _installed_version(package: str, scenario: str) -> Any:

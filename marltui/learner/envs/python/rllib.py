@@ -16,7 +16,7 @@ EVERYONE = "__all__"
 
 
 class RllibStyle(Simulator):
-    def __init__(self, task: CustomTaskConfig) -> None:
+    def __init__(self, task: CustomTaskConfig, continuous: bool, seed: int) -> None:
         arguments, factory = task.arguments, load(task.env)
         self.turn_based = arguments.pop("turn_based")
         first_parameter = next(iter(inspect.signature(factory).parameters), "")

@@ -28,6 +28,8 @@ class Turn:
 
 
 class Simulator(ABC):
+    """Made from the task, whether to ask for continuous actions, and a seed."""
+
     observation_spaces: dict[Any, Space[Any]]
     """By agent, for every agent that may ever take part."""
     action_spaces: dict[Any, Space[Any]]
