@@ -126,9 +126,14 @@ class Run:
         return Run(run.path)
 
     def evaluate(
-        self, at: str | int | None = None, *, episodes: int | None = None, seed: int = 0
+        self,
+        at: str | int | None = None,
+        *,
+        episodes: int | None = None,
+        seed: int = 0,
+        per_episode: bool = False,
     ) -> dict[str, Any]:
-        return score(self._run, None if at is None else str(at), episodes, seed)
+        return score(self._run, None if at is None else str(at), episodes, seed, per_episode)
 
     def remove(self) -> None:
         remove([self._run])

@@ -18,6 +18,9 @@ def evaluate(
     at: AtOption = None,
     episodes: EpisodesOption = None,
     seed: SeedOption = 0,
+    per_episode: Annotated[
+        bool, typer.Option("--per-episode", help="Also give each episode's.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Score a checkpoint, on the CPU and without disturbing the run.
@@ -28,16 +31,26 @@ def evaluate(
       marltui eval tag --at 20 --episodes 200 --json
     """
     run = find_run(reference)
-    result = score(run, at, episodes, seed)
+    result = score(run, at, episodes, seed, per_episode)
     if as_json:
         print_json(result)
         return
-    print(f"{run.id} at {result['checkpoint']}, mean return of {result['episodes']} episodes:")
-    rows = []
-    for name, group in result["groups"].items():
-        rows.append((name, formatting.number(group["return"])))
-        rows += [(f"  {agent}", formatting.number(x)) for agent, x in group["agents"].items()]
-    print_table(rows)
+    count = formatting.counted(result["episodes"], "episode")
+    print(f"{run.id} at {result['checkpoint']}, over {count}:")
+    metrics = result["metrics"]
+    rows = [[key, _cell(metrics, key), _cell(result["std"], key)] for key in metrics]
+    print_table([["", "mean", "std"], *rows])
+    if per_episode:
+        keys = [key for key in metrics if not (key.startswith("return/") and key.count("/") > 1)]
+        each = enumerate(result["per_episode"], 1)
+        print()
+        print_table(
+            [["episode", *keys], *([str(n), *(_cell(x, k) for k in keys)] for n, x in each)]
+        )
+
+
+def _cell(values: dict[str, float], key: str) -> str:
+    return formatting.number(values[key]) if key in values else ""
 
 
 def gif(

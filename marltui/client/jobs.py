@@ -13,7 +13,9 @@ from marltui.runs.forecast import Plan
 from marltui.runs.run import Run
 
 
-def score(run: Run, at: str | None, episodes: int | None, seed: int) -> dict[str, Any]:
+def score(
+    run: Run, at: str | None, episodes: int | None, seed: int, per_episode: bool = False
+) -> dict[str, Any]:
     checkpoint = run.find_checkpoint(at)
     episodes = episodes or run.config()["experiment"]["evaluation_episodes"]
     try:
@@ -22,6 +24,8 @@ def score(run: Run, at: str | None, episodes: int | None, seed: int) -> dict[str
         )
     except MarltuiError as error:
         raise MarltuiError(f"Evaluating {checkpoint.id} of {run.id} failed. {error}") from None
+    if not per_episode:
+        del result["per_episode"]
     about = {"checkpoint": checkpoint.id, "iteration": checkpoint.iteration}
     return result | about | {"episodes": episodes, "seed": seed}
 

@@ -13,6 +13,7 @@ from marltui.errors import MarltuiError
 from marltui.learner.acceleration.install import accelerate
 from marltui.learner.algorithms.factory import make_groups
 from marltui.learner.data.collection import Batch, Collector
+from marltui.learner.data.episodes import episode_metrics, spread_metrics
 from marltui.learner.data.evaluation import evaluate, seed_at
 from marltui.learner.data.experience import Rows
 from marltui.learner.envs.factory import make_env
@@ -21,7 +22,7 @@ from marltui.learner.machine import gpus_of, memory_metrics, place
 from marltui.learner.memory.forecaster import Forecaster, held_now, require_room_for_weights
 from marltui.learner.optim.non_finite import Incidents, NonFiniteError
 from marltui.learner.optim.trainable import Trainable
-from marltui.learner.probes.batch import by_agent, return_metrics
+from marltui.learner.probes.key_limit import KeyLimit
 from marltui.learner.probes.training import GroupTraining, Stopwatch
 from marltui.learner.randomness import Randomness, derive_seed
 from marltui.learner.sharing.diversity import distances, diversity_metrics, frames_to_compare
@@ -36,13 +37,14 @@ class Trainer:
         self.iteration = self.frames = 0
         self.seconds = 0.0
         self.last_returns: dict[str, float] = {}
-        self.evaluated: dict[str, Tensor] = {}
-        """Each group's returns, `[episodes, agents]`, if the last iteration had an evaluation."""
+        self.evaluated: dict[str, list[float]] = {}
+        """Each group's returns by episode, if the last iteration had an evaluation."""
         self.incidents = Incidents()
         self.notices: list[str] = []
         """For the user, until someone takes them."""
         self.retry_on_disk_full: Callable[[Callable[[], None]], None] = lambda write: write()
         """How to go about a write that may find the disk full."""
+        self.key_limit = KeyLimit(self.notices.append)
         self._distances: dict[str, Tensor] = {}
 
         self.randomness = Randomness(gpus_of(machine))
@@ -84,12 +86,12 @@ class Trainer:
         self.evaluated = {}
         with watch("collect"):
             batch = self._collect(safe_point)
-        metrics: dict[str, float] = {}
+            metrics = episode_metrics(batch.tally, self.collector.env.groups)
+            metrics |= spread_metrics(batch.tally)
         training = GroupTraining(
             self.config, self.incidents, self.randomness, safe_point, watch, self.retry_on_disk_full
         )
         for name, group in self.algorithms.items():
-            metrics |= return_metrics(group.spec, batch.returns[name])
             if (latest := metrics.get(f"return/{name}")) is not None:
                 self.last_returns[name] = latest
             metrics |= training.train(group, batch.experience.pop(name))
@@ -106,7 +108,7 @@ class Trainer:
         self.seconds += watch.elapsed
         counters = {"frames": self.frames, "time": self.seconds, "fps": fps} | watch.metrics
         memory = memory_metrics(self.machine, sum(g.replay_bytes for g in self.algorithms.values()))
-        return counters | metrics | self.incidents.end_iteration() | memory
+        return counters | self.key_limit.apply(metrics) | self.incidents.end_iteration() | memory
 
     def check_finite(self) -> None:
         if broken := self._broken_modules():  # finite gradients, and a step that overflowed
@@ -174,6 +176,7 @@ class Trainer:
             "incidents_in_a_row": self.incidents.in_a_row,
             "groups": {name: group.state_dict() for name, group in self.algorithms.items()},
             "collector": self.collector.state_dict(),
+            "metric_keys": self.key_limit.state_dict(),
             "random": self.randomness.state_dict(),
         }
 
@@ -183,6 +186,7 @@ class Trainer:
         self.iteration, self.frames = state["iteration"], state["frames"]
         self.seconds, self.last_returns = state["seconds"], dict(state["last_returns"])
         self.incidents.in_a_row = state.get("incidents_in_a_row", 0)
+        self.key_limit.load_state_dict(state.get("metric_keys", {}))
         for name, group in self.algorithms.items():
             try:
                 group.load_state_dict(state["groups"][name])
@@ -220,11 +224,8 @@ class Trainer:
         except NonFiniteError as error:
             self.incidents.add(error, "That evaluation was dropped.")
             return {}
-        self.evaluated = scores
-        metrics: dict[str, float] = {}
-        for name, returns in scores.items():
-            metrics |= by_agent("eval_return", self.algorithms[name].spec, returns)
-        return metrics
+        self.evaluated = scores.returns()
+        return {f"eval_{key}": value for key, value in scores.metrics().items()}
 
     def _make_env(self) -> GroupedEnv:
         seed = derive_seed(self.config.seed, "env", self.iteration)

@@ -11,7 +11,10 @@ from marltui.tui.draw.text import Block, beside, highlighted, notice, rule, size
 from marltui.tui.feeds.history import History
 
 CHART_WIDTH, CHART_HEIGHT = 44, 8
-_FIRST = ("return", "eval_return", "loss", "grad_norm", "update_ratio", "snd")
+_FIRST = (
+    *("return", "eval_return", "team_return", "final_info", "info", "episode_length", "custom"),
+    *("loss", "grad_norm", "update_ratio", "snd"),
+)
 _LAST = ("layer", "distance", "time", "frames")
 
 

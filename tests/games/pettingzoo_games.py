@@ -285,3 +285,21 @@ class Troubled(Poisoned):
     def wait_at_the_gate(self):
         while self.hangs_on and Path(self.hangs_on).exists():
             time.sleep(0.05)
+
+
+class Reporting(Game):
+    """Agent 0 leaves after two steps, having won, and agent 1 after four, having lost."""
+
+    def __init__(self, more_keys=0):
+        self.more = {f"key_{number}": number for number in range(more_keys)}
+
+    def leaves(self, agent):
+        return self.time >= (2 if agent == "agent_0" else 4)
+
+    def step(self, actions):
+        *results, _ = super().step(actions)
+        unmeasured = {"sky": "clear", "map": np.zeros((2, 2)), "nothing": None, "odd": np.nan}
+        infos = {agent: {"clock": self.time} | unmeasured | self.more for agent in actions}
+        for agent in filter(self.leaves, actions):
+            infos[agent] |= {"won": np.bool_(agent == "agent_0"), "fuel": {"left/%": np.ones(1)}}
+        return *results, infos

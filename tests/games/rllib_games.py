@@ -21,7 +21,8 @@ class Countdown:
         terminated = {"__all__": False, 1: 1 in actions}
         truncated = {"__all__": self._time == 3}
         to_act = [1] if self._alternate and self._time == 1 else [0]
-        return self._observe(to_act), rewards, terminated, truncated, {}
+        infos = {"__common__": {"clock": self._time}, 0: {"first": True}}
+        return self._observe(to_act), rewards, terminated, truncated, infos
 
     def _observe(self, agents):
         return {agent: np.float32([self._time]) for agent in agents}

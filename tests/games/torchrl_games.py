@@ -9,7 +9,8 @@ class Ladder(EnvBase):
 
     def __init__(self):
         super().__init__(batch_size=[])
-        team = Composite(observation=Unbounded((3, 2)), shape=[3])
+        info = Composite(rung=Unbounded((3, 1)), shape=[3])
+        team = Composite(observation=Unbounded((3, 2)), info=info, shape=[3])
         self.observation_spec = Composite(team=team, state=Unbounded((1,)))
         action = Composite(
             move=Bounded(0, 2, (3, 2)),
@@ -35,7 +36,8 @@ class Ladder(EnvBase):
 
     def _observe(self):
         observation = torch.tensor([[agent, self._time] for agent in range(3)]).float()
-        team = TensorDict(observation=observation, batch_size=[3])
+        info = TensorDict(rung=observation.sum(-1, keepdim=True), batch_size=[3])
+        team = TensorDict(observation=observation, info=info, batch_size=[3])
         return TensorDict(team=team, state=torch.tensor([float(self._time)]))
 
 

@@ -18,5 +18,9 @@ class Scenario(BaseScenario):
     def observation(self, agent):
         return {"pos": agent.state.pos, "vel": agent.state.vel}
 
+    def info(self, agent):
+        number = torch.full((self.world.batch_dim, 1), int(agent.name[-1]))
+        return {"number": number, "pos": agent.state.pos}
+
     def reward(self, agent):
         return torch.full_like(agent.state.pos[:, 0], self._wage)

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from marltui.learner.data.episodes import Tally, along_time, is_last_step
 from marltui.learner.data.experience import Decision, Experience, StepRecord, lay_out
 from marltui.learner.envs.grouped import GroupedEnv, View
 from marltui.learner.envs.spec import GroupSpec
@@ -32,7 +33,7 @@ class Actor(Protocol):
     def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]: ...
 
 
-class Episodes(NamedTuple):
+class UnderWay(NamedTuple):
     """A group's episodes under way. Tensors are `[envs, agents, ...]`."""
 
     view: View
@@ -40,35 +41,26 @@ class Episodes(NamedTuple):
     returns: Tensor
 
 
-class Played(NamedTuple):
-    """One step of every env."""
-
-    records: dict[str, StepRecord]
-    episode_over: Tensor
-    returns: dict[str, Tensor]
-    """`[envs, agents]`: each episode's return up to and including this step."""
-
-
 class Batch(NamedTuple):
     experience: dict[str, Experience]
-    returns: dict[str, Tensor]
-    """`[episodes, agents]`, for the episodes that ended in this batch."""
+    tally: Tally
 
 
 class Collector:
     def __init__(self, env: GroupedEnv, groups: Mapping[str, Actor]) -> None:
         self.env, self._groups = env, groups
-        self._episodes: dict[str, Episodes] = {}
+        self._episodes: dict[str, UnderWay] = {}
         self.begin_anew()
 
     def begin_anew(self) -> None:
         """Drop the episodes under way."""
         views = self.env.reset_all()
         self._check(views)
+        self._lengths = torch.zeros(self.env.n_envs, device=self.env.device)
         for name, view in views.items():
             zeros = torch.zeros_like(view.alive, dtype=torch.float)
             rnn_state = zeros.new_zeros(*zeros.shape, self._groups[name].rnn_state_size)
-            self._episodes[name] = Episodes(view, rnn_state, returns=zeros)
+            self._episodes[name] = UnderWay(view, rnn_state, returns=zeros)
 
     def view_of(self, group: str) -> View:
         return self._episodes[group].view
@@ -80,26 +72,23 @@ class Collector:
         self, n_steps: int, safe_point: Callable[[], None], with_grad: bool = False
     ) -> Batch:
         """`with_grad` keeps the batch's graph, through the policies and a simulator that allows."""
-        steps: list[Played] = []
+        steps: list[Tally] = []
         records: dict[str, list[StepRecord]] = {name: [] for name in self._groups}
         with torch.set_grad_enabled(with_grad):
             for _ in range(n_steps):
                 safe_point()
-                played = self.play("explore")
-                steps.append(played._replace(records={}))
-                for name, record in played.records.items():
+                played, step = self.play("explore")
+                steps.append(step)
+                for name, record in played.items():
                     records[name].append(record)
-            over = torch.stack([step.episode_over for step in steps], 1)
-            experience = {name: lay_out(records.pop(name), over) for name in self._groups}
+            tally = along_time(steps)
+            experience = {name: lay_out(records.pop(name), tally.over) for name in self._groups}
         if with_grad:
             self.env.detach()
             self._episodes = detached(self._episodes)
-        returns = {
-            name: torch.stack([s.returns[name] for s in steps], 1)[over] for name in experience
-        }
-        return Batch(experience, returns)
+        return Batch(experience, tally)
 
-    def play(self, acting: Acting) -> Played:
+    def play(self, acting: Acting) -> tuple[dict[str, StepRecord], Tally]:
         """Take one step in every env, and begin a new episode where one ends."""
         before, decisions, rnn_states = self._episodes, {}, {}
         for name, group in self._groups.items():
@@ -113,13 +102,16 @@ class Collector:
         if over.any():
             self._check(views := self.env.reset(over))
 
-        self._episodes, played = {}, Played({}, over, {})
+        self._episodes, records, tally = {}, {}, Tally(over, self._lengths + 1, {}, {}, {})
+        self._lengths = only_where(~over, tally.length)
         for name, outcome in outcomes.items():
-            played.records[name] = StepRecord(before[name].view, decisions[name], outcome)
-            played.returns[name] = returns = before[name].returns + outcome.reward.detach()
+            records[name] = StepRecord(before[name].view, decisions[name], outcome)
+            tally.returns[name] = returns = before[name].returns + outcome.reward.detach()
+            tally.info[name] = outcome.info
+            tally.last[name] = is_last_step(before[name].view, outcome, over)
             carried = (only_where(~over, rnn_states[name]), only_where(~over, returns))
-            self._episodes[name] = Episodes(views[name], *carried)
-        return played
+            self._episodes[name] = UnderWay(views[name], *carried)
+        return records, tally
 
     def _check(
         self,
@@ -138,9 +130,11 @@ class Collector:
     def state_dict(self) -> dict[str, Any] | None:
         if (env := self.env.state_dict()) is None:
             return None
-        return {"env": env, "episodes": leaves(self._episodes)}
+        return {"env": env, "episodes": leaves(self._episodes), "lengths": self._lengths}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.env.load_state_dict(state["env"])
         stored = [tensor.to(self.env.device, copy=True) for tensor in state["episodes"]]
         self._episodes = restructure(self._episodes, stored)
+        uncounted = torch.full_like(self._lengths, torch.nan)  # an older checkpoint has none
+        self._lengths = state.get("lengths", uncounted).to(self.env.device, copy=True)

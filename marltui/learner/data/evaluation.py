@@ -3,17 +3,39 @@
 import math
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from marltui.config.schema import Config
 from marltui.learner.data.collection import Acting, Actor, Collector
+from marltui.learner.data.episodes import Tally, along_time, episode_metrics
 from marltui.learner.envs.factory import make_env
+from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.randomness import Randomness, derive_seed
+from marltui.learner.tensors import map_tensors, take
 
 # For a task with no max_steps, whose episodes a greedy policy might never end.
 MOST_STEPS_AN_EPISODE = 10_000
+
+
+class Evaluation(NamedTuple):
+    episodes: list[Tally]
+    specs: Mapping[str, GroupSpec]
+
+    def metrics(self) -> dict[str, float]:
+        together: Tally = map_tensors(lambda *xs: torch.cat(xs), *self.episodes)
+        return episode_metrics(together, self.specs)
+
+    def per_episode(self) -> list[dict[str, float]]:
+        return [episode_metrics(episode, self.specs) for episode in self.episodes]
+
+    def returns(self) -> dict[str, list[float]]:
+        """Each group's, by episode."""
+        return {
+            name: [episode.ended(name).double().mean().item() for episode in self.episodes]
+            for name in self.specs
+        }
 
 
 def acting_in(config: Config) -> Acting:
@@ -33,11 +55,8 @@ def evaluate(
     seed: int,
     device: torch.device,
     safe_point: Callable[[], None] = lambda: None,
-) -> dict[str, Tensor]:
-    """Each group's returns, `[episodes, agents]`.
-
-    Every env plays the same number of episodes: taking the first to end would favour short ones.
-    """
+) -> Evaluation:
+    """Every env plays equally many episodes: taking the first to end would favour short ones."""
     config = config.with_task(max_steps=config.task.max_steps or MOST_STEPS_AN_EPISODE)
     n_envs = n_episodes if config.task.family.vectorised else min(n_episodes, config.n_envs)
     rounds = math.ceil(n_episodes / n_envs)
@@ -49,11 +68,12 @@ def evaluate(
         closing(make_env(config, n_envs, derive_seed(seed, "env"), device, training=False)) as env,
     ):
         collector = Collector(env, groups)
-        ended: list[list[dict[str, Tensor]]] = [[] for _ in range(n_envs)]
-        while min(map(len, ended)) < rounds:
+        steps, ends = [], [[0] for _ in range(n_envs)]
+        while min(map(len, ends)) <= rounds:
             safe_point()
-            played = collector.play(acting_in(config))
-            for index in played.episode_over.nonzero().flatten().tolist():
-                ended[index].append({name: total[index] for name, total in played.returns.items()})
-    episodes = [each[number] for number in range(rounds) for each in ended][:n_episodes]
-    return {name: torch.stack([episode[name] for episode in episodes]) for name in groups}
+            steps.append(step := collector.play(acting_in(config))[1])
+            for index in step.over.nonzero().flatten().tolist():
+                ends[index].append(len(steps))
+    tally = along_time(steps)
+    spans = [(index, slice(*at[n : n + 2])) for n in range(rounds) for index, at in enumerate(ends)]
+    return Evaluation([take(tally, span) for span in spans[:n_episodes]], env.groups)

@@ -1,6 +1,7 @@
 """The one form in which the learner sees any environment."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from marltui.config.tasks import TaskConfig
+from marltui.learner.envs.info import numbers_in
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.tensors import Tensors
@@ -32,6 +34,8 @@ class Outcome(NamedTuple):
     terminated: Tensor
     """No reward is left to come. A time limit doesn't terminate: its value is bootstrapped."""
     view: View
+    info: Tensors
+    """The numbers in the agents' `info`, by key. NaN where an agent gave none."""
 
 
 @dataclass(frozen=True)
@@ -85,3 +89,18 @@ class GroupedEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of worker processes and the like."""
+
+
+def stacked_infos(infos: Sequence[Any], n_envs: int) -> Tensors:
+    """For `Outcome.info`, from each agent's `info` of tensors with the envs in front."""
+
+    def read(value: Any) -> Tensor | None:
+        is_number = isinstance(value, Tensor) and value.numel() == n_envs
+        return value.detach().reshape(n_envs).float() if is_number else None
+
+    each = [numbers_in(info, read) for info in infos]
+    found = {key: x for numbers in each for key, x in numbers.items()}
+    return {
+        key: torch.stack([own[key] if key in own else x * torch.nan for own in each], 1)
+        for key, x in found.items()
+    }

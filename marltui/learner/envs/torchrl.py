@@ -12,7 +12,7 @@ from torchrl.envs import EnvBase, ParallelEnv, SerialEnv
 
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
-from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
+from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View, stacked_infos
 from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.spec import AgentSpec, GroupMap, make_groups
 from marltui.learner.envs.torchrl_specs import as_action, as_observation, flat, heads_of, shapes_of
@@ -87,7 +87,10 @@ class TorchRlEnvs(GroupedEnv):
         for name in self.groups:
             reward = self._gather(name, lambda agent: self._read(after, agent, "reward").float())
             terminated = self._gather(name, lambda agent: self._read(after, agent, "terminated"))
-            outcomes[name] = Outcome(reward, terminated, self._view(after, name, ~over))
+            info = stacked_infos(
+                [self._info(after, x) for x in self.groups[name].agents], self.n_envs
+            )
+            outcomes[name] = Outcome(reward, terminated, self._view(after, name, ~over), info)
         return outcomes, over
 
     def render(self) -> Picture | None:
@@ -120,6 +123,18 @@ class TorchRlEnvs(GroupedEnv):
     def _gather(self, name: str, read: Callable[[str], Any]) -> Any:
         each = [read(agent) for agent in self.groups[name].agents]
         return map_tensors(lambda *tensors: torch.stack(tensors, 1), *each)
+
+    def _info(self, data: TensorDictBase, agent: str) -> dict[str, Any]:
+        """The agent's own, on top of what all agents have in common."""
+        group, position = self._places[agent]
+        common, own = data.get("info", None), data.get((group, "info"), None)
+        parts = (common, own[:, position] if isinstance(own, TensorDictBase) else None)
+        return {
+            k: x
+            for part in parts
+            if isinstance(part, TensorDictBase)
+            for k, x in flat(part).items()
+        }
 
     def _read(self, data: TensorDictBase, agent: str, key: str) -> Tensor:
         """An agent's own reward or flag, or else the one that all agents have in common."""

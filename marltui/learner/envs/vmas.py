@@ -15,7 +15,7 @@ from vmas.simulator.environment import Environment
 from marltui.config.sharing import check_partition
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
-from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
+from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View, stacked_infos
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.spec import AgentSpec, make_groups
 from marltui.learner.envs.torchrl_specs import as_observation, flat, heads_of, shapes_of
@@ -71,13 +71,15 @@ class VmasEnvs(GroupedEnv):
             for position, place in enumerate(places)
         }
         with self._own_random_state(), self._without_bookkeeping():
-            seen, rewards, done, _ = self._simulator.step([by_place[n] for n in sorted(by_place)])
+            seen, rewards, done, infos = self._simulator.step(
+                [by_place[n] for n in sorted(by_place)]
+            )
         outcomes, done = {}, done.clone()
         for name, places in self._places.items():
             reward = torch.stack([rewards[place].view(self.n_envs) for place in places], 1).float()
-            outcomes[name] = Outcome(
-                reward, done[:, None].expand_as(reward), self._view(name, seen)
-            )
+            info = stacked_infos([infos[place] for place in places], self.n_envs)
+            terminated = done[:, None].expand_as(reward)
+            outcomes[name] = Outcome(reward, terminated, self._view(name, seen), info)
         # The limit is kept here, since VMAS would report it as a termination.
         return outcomes, done | (self._simulator.steps >= self._max_steps)
 

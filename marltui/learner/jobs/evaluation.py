@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from marltui.errors import UsageError
 from marltui.learner.checkpoints.loader import CPU, load_groups, use_threads_of
 from marltui.learner.data.evaluation import evaluate
@@ -14,12 +16,18 @@ from marltui.runs.run import Run
 def score(folder: str, at: str, episodes: int, seed: int) -> dict[str, Any]:
     use_threads_of(run := Run(Path(folder)))
     config, groups = load_groups(run, at)  # not on the GPU, which the run may be filling
-    scores = {}
-    for name, returns in evaluate(config, groups, episodes, seed, CPU).items():
-        means = returns.double().mean(0)
-        agents = dict(zip(groups[name].spec.agents, means.tolist(), strict=True))
-        scores[name] = {"return": means.mean().item(), "agents": agents}
-    return {"groups": scores}
+    evaluation = evaluate(config, groups, episodes, seed, CPU)
+    metrics, per_episode = evaluation.metrics(), evaluation.per_episode()
+    samples = {key: [each[key] for each in per_episode if key in each] for key in metrics}
+    scores = {
+        name: {
+            "return": metrics[f"return/{name}"],
+            "agents": {agent: metrics[f"return/{name}/{agent}"] for agent in spec.agents},
+        }
+        for name, spec in evaluation.specs.items()
+    }
+    std = {key: float(np.std(values, ddof=1)) for key, values in samples.items() if values[1:]}
+    return {"groups": scores, "metrics": metrics, "std": std, "per_episode": per_episode}
 
 
 def crossplay(
@@ -42,8 +50,7 @@ def crossplay(
     results = []
     for game in games:
         lineup = {name: teams[game[name]][name] for name in teams[0]}
-        returns = evaluate(configs[0], lineup, episodes, seed, CPU)
-        results.append({name: each.double().mean(1).tolist() for name, each in returns.items()})
+        results.append(evaluate(configs[0], lineup, episodes, seed, CPU).returns())
     return results
 
 

@@ -50,9 +50,9 @@ def record(
                     "returns an RGB array."
                 )
             frames.append(_frame(np.hstack(pictures) if picture is None else picture))
-            played = collector.play(acting_in(config))
+            _, step = collector.play(acting_in(config))
             progress(len(frames))
-            if played.episode_over.any():
+            if step.over.any():
                 break
     draft = Path(out).with_name(f".{Path(out).name}.{os.getpid()}")
     try:
@@ -61,7 +61,7 @@ def record(
         draft.replace(out)
     finally:
         draft.unlink(missing_ok=True)
-    returns = {name: total.mean().item() for name, total in played.returns.items()}
+    returns = {name: total.mean().item() for name, total in step.returns.items()}
     return {"steps": len(frames), "returns": returns}
 
 

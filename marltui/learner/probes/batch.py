@@ -1,35 +1,15 @@
 """What a group saw, did and earned in an iteration."""
 
 import torch
-from torch import Tensor
 
 from marltui.config.models import CnnConfig
 from marltui.config.schema import Config
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.data.experience import Rows
-from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.mlp import as_float
 
 # An action counts as at its bound within this share of the range.
 NEAR_BOUND = 0.005
-
-
-def by_agent(prefix: str, spec: GroupSpec, values: Tensor) -> dict[str, float]:
-    """The means of `[samples, agents]`. With no sample there is no value, rather than a NaN."""
-    if not len(values):
-        return {}
-    means = dict(zip(spec.agents, values.double().mean(0).tolist(), strict=True))
-    key = f"{prefix}/{spec.name}"
-    return {key: sum(means.values()) / len(means)} | {f"{key}/{a}": x for a, x in means.items()}
-
-
-def return_metrics(spec: GroupSpec, returns: Tensor) -> dict[str, float]:
-    """Of the episodes that ended: `[episodes, agents]`."""
-    if not len(returns):
-        return {}
-    spread = returns.std(0, correction=0).mean().item()
-    counts = {"episodes": len(returns), f"return_std/{spec.name}": spread}
-    return by_agent("return", spec, returns) | counts
 
 
 def step_metrics(group: Algorithm, rows: Rows) -> dict[str, float]:

@@ -9,8 +9,8 @@ import torch
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.ppo import Ppo
 from marltui.learner.algorithms.sac import Sac
+from marltui.learner.data.episodes import by_agent
 from marltui.learner.optim.trainable import Trainable
-from marltui.learner.probes.batch import by_agent
 from marltui.learner.probes.layers import layers_of, named_layers, parts_of
 from marltui.learner.tensors import masked_mean
 

@@ -71,8 +71,7 @@ class Recorder:
             partial(append, self._metrics or self.branch()),
             again=lambda: append(self._branch(iteration - 1)),  # which cuts off the broken row
         )
-        episodes = {g: x.double().mean(1).tolist() for g, x in self._trainer.evaluated.items()}
-        self.outputs.move_to(position, Row(iteration, metrics, episodes))
+        self.outputs.move_to(position, Row(iteration, metrics, self._trainer.evaluated))
         self._reporter.write(self.checkpointer.keep_up)
         self._recent_fps.append(metrics["fps"])
         self._monitor.add(iteration, metrics)

@@ -1,5 +1,7 @@
 """Each algorithm solves a game whose best return is known."""
 
+from statistics import fmean
+
 import pytest
 import torch
 
@@ -25,8 +27,10 @@ BRISK = [
 def greedy_return(overrides, iterations):
     trainer = make_trainer(*BRISK, *overrides)
     iterate(trainer, iterations)
-    [returns] = evaluate(trainer.config, trainer.algorithms, 32, 0, torch.device("cpu")).values()
-    return returns.mean().item()
+    [returns] = (
+        evaluate(trainer.config, trainer.algorithms, 32, 0, torch.device("cpu")).returns().values()
+    )
+    return fmean(returns)
 
 
 def options_for(algorithm):

@@ -11,7 +11,7 @@ def test_the_view_after_any_step_is_in_the_next_row():
         views = [
             View({"x": torch.tensor(each)[:, None]}, alive, alive, {}) for each in (before, after)
         ]
-        return StepRecord(views[0], Decision({}, zero, zero), Outcome(zero, ~alive, views[1]))
+        return StepRecord(views[0], Decision({}, zero, zero), Outcome(zero, ~alive, views[1], {}))
 
     # The first env's episode ends on seeing 11, and its next begins with 20.
     steps = [step([10, 50], [11, 51]), step([20, 51], [21, 52])]

@@ -129,7 +129,7 @@ def test_an_rllib_style_env(turns, first):
     options = [f"task.kwargs={{prize:2,alternate:{turns}}}", f"task.turn_based={turns}"]
     trainer = make_trainer(*game("Countdown", "rllib"), *options)
     batch = collect(trainer, steps=3)
-    assert batch.returns["agents"].tolist() == [[first, 2]] * 4
+    assert batch.tally.ended("agents").tolist() == [[first, 2]] * 4
     rows, grid = batch.experience["agents"]
     assert rows.terminated[grid[0]].sum(0).tolist() == [0, 1]  # the time limit only truncates
 

@@ -30,8 +30,8 @@ def test_a_return_is_the_sum_of_its_episodes_rewards_across_batches():
     rewards = [
         rows.reward[grid] for rows, grid in (b.experience["agents"] for b in (first, second))
     ]
-    assert len(first.returns["agents"]) == 0
-    torch.testing.assert_close(second.returns["agents"], torch.cat(rewards, 1)[:, :5].sum(1))
+    assert len(first.tally.ended("agents")) == 0
+    torch.testing.assert_close(second.tally.ended("agents"), torch.cat(rewards, 1)[:, :5].sum(1))
 
 
 def test_a_group_map_regroups_the_agents():

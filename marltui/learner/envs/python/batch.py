@@ -62,13 +62,23 @@ class PythonEnvs(GroupedEnv):
             worker.ask(list(islice(remaining, worker.size)))
         self._frames = [new or old for new, old in zip(self._answers(), self._frames, strict=True)]
 
-        batch: Any = map_tensors(self._stack, *self._frames)
+        batch: Any = map_tensors(self._stack, *(x._replace(infos={}) for x in self._frames))
         state = take(batch.state, (slice(None), None))
         outcomes = {}
         for name, group in batch.groups.items():
             view = View(group.observation, group.alive, group.action_mask, state)
-            outcomes[name] = Outcome(group.reward, group.terminated, view)
+            outcomes[name] = Outcome(group.reward, group.terminated, view, self._info(name))
         return outcomes, batch.over
+
+    def _info(self, group: str) -> Tensors:
+        agents, arrays = self.groups[group].agents, dict[str, Any]()
+        for env, frame in enumerate(self._frames):
+            for position, agent in enumerate(agents if frame.infos else ()):
+                for key, number in frame.infos.get(agent, {}).items():
+                    if key not in arrays:
+                        arrays[key] = np.full((self.n_envs, len(agents)), np.nan, np.float32)
+                    arrays[key][env, position] = number
+        return {key: torch.from_numpy(array).to(self.device) for key, array in arrays.items()}
 
     def _answers(self) -> list[Any]:
         return [answer for worker in self._workers for answer in worker.answers()]

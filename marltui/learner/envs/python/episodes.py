@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from marltui.config.tasks import TaskConfig
 from marltui.errors import MarltuiError
+from marltui.learner.envs.info import numbers_in, one_number
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python import spaces
 from marltui.learner.envs.python.simulator import Simulator, Turn
@@ -33,6 +34,8 @@ class Frame(NamedTuple):
     groups: dict[str, GroupArrays]
     state: Arrays
     over: bool
+    infos: dict[str, dict[str, float]]
+    """The numbers that each agent was given, for those that were given any."""
 
 
 class Episodes:
@@ -121,7 +124,8 @@ class Episodes:
 
     def _frame(self, turn: Turn, over: bool) -> Frame:
         groups = {name: self._arrays(group, turn) for name, group in self.groups.items()}
-        return Frame(groups, self._state(), over)
+        infos = {str(agent): numbers_in(info, one_number) for agent, info in turn.infos.items()}
+        return Frame(groups, self._state(), over, {k: x for k, x in infos.items() if x})
 
     def _arrays(self, group: GroupSpec, turn: Turn) -> GroupArrays:
         agents = [self._ids[name] for name in group.agents]

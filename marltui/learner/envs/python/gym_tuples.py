@@ -33,8 +33,9 @@ class GymTuples(Simulator):
         return Turn(self._by_agent(observations), set(self._agents))
 
     def step(self, actions: dict[Any, Any]) -> Turn:
-        observations, rewards, done, cut, _ = self._env.step([actions[a] for a in self._agents])
+        observations, rewards, done, cut, info = self._env.step([actions[a] for a in self._agents])
         turn = Turn(self._by_agent(observations), set(self._agents), self._by_agent(rewards))
+        turn.infos = dict.fromkeys(self._agents, info)
         if cut or (done and self._out_of_time()):
             turn.truncated, turn.to_act = turn.to_act, set()
         elif done:

@@ -12,7 +12,7 @@ from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.python.simulator import Simulator, Turn, flagged
 from marltui.learner.user_code import load
 
-EVERYONE = "__all__"
+EVERYONE, COMMON_INFO = "__all__", "__common__"
 
 
 class RllibStyle(Simulator):
@@ -44,6 +44,8 @@ class RllibStyle(Simulator):
         if truncations.get(EVERYONE):  # some envs raise both flags at a time limit
             terminated = flagged(terminations) - {EVERYONE}
         to_act = set(observations) - terminated - truncated
+        if common := infos.get(COMMON_INFO):
+            infos = {agent: common | infos.get(agent, {}) for agent in {*actions, *observations}}
         return Turn(observations, to_act, rewards, terminated, truncated, infos)
 
     def render(self) -> Picture | None:
