@@ -57,6 +57,10 @@ exploration_eps_init: 0.8
 exploration_eps_end: 0.01
 exploration_anneal_frames: null  # null is a third of the run
 
+# What "best" means, for checkpoints, the list of runs and `compare`
+score: null  # a metric's key, like team_return or final_info/GROUP/won; null is each group's return
+score_mode: max  # or min
+
 # Evaluation
 evaluation: true
 evaluation_interval: 120_000  # frames
@@ -76,7 +80,7 @@ save_folder: null  # for the loggers' files; null is the run folder
 checkpoint_interval: 0  # frames; 0 takes none by frames
 checkpoint_seconds: 600  # the longest time between two; 0 takes none by time
 checkpoint_at_end: false  # either value works: a finished run always ends with one
-keep_checkpoints_num: 3  # null keeps all; manual ones and each group's best are always kept
+keep_checkpoints_num: 3  # null keeps all; manual ones and the best are always kept
 exclude_buffer_from_checkpoint: false
 restore_file: null
 restore_map_location: null

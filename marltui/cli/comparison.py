@@ -16,6 +16,7 @@ from marltui.runs.home import find_runs
 from marltui.runs.run import Run
 
 if TYPE_CHECKING:
+    from marltui.config.experiment import ScoreMode
     from marltui.reports.comparison import Report
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
@@ -25,9 +26,19 @@ CHECKPOINTS_OF_A_LONE_RUN = 5
 def compare(
     references: RunsArgument,
     metric: Annotated[
-        str,
-        typer.Option(metavar="NAME", help="A key without its group, like eval_return or loss/td."),
-    ] = "return",
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="A key, like team_return; or one without its group, like eval_return or "
+            "final_info/won. Default: experiment.score, or else return.",
+        ),
+    ] = None,
+    lower: Annotated[
+        bool | None,
+        typer.Option(
+            "--lower-is-better/--higher-is-better", help="Default: as experiment.score_mode says."
+        ),
+    ] = None,
     frames: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, help="Where to score. Default: the shortest run's end."),
@@ -44,12 +55,14 @@ def compare(
     Examples:
       marltui compare study
       marltui compare study baseline --metric eval_return --figure tag.pdf
+      marltui compare study --metric episode_length --lower-is-better
     """
     from marltui.reports import comparison  # brings NumPy, which `ls` can do without
 
     if figure is not None:
         _check_figure(figure)
-    report = comparison.compare(find_runs(references), metric, frames)
+    mode: ScoreMode | None = None if lower is None else "min" if lower else "max"
+    report = comparison.compare(find_runs(references), metric, frames, mode)
     if figure is not None:
         from marltui.reports.figure import save
 

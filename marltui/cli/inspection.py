@@ -3,6 +3,7 @@
 import csv
 import sys
 import time
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
@@ -16,7 +17,7 @@ from marltui.client.preview import replay_config
 from marltui.errors import suggest
 from marltui.runs.files import LineTail
 from marltui.runs.home import all_runs, find_run, find_sweep, home, runs_of
-from marltui.runs.status import tally
+from marltui.runs.status import Status, tally
 
 _COUNTERS = ("segment", "iteration", "frames", "time", "fps")
 
@@ -41,11 +42,20 @@ def ls(as_json: JsonOption = False) -> None:
                 each.iterations_text,
                 each.task,
                 each.algorithm,
-                each.returns_text,
+                each.score_text,
             )
             for each, _ in runs
         ]
-        print_table([("ID", "STATE", "ITERATION", "TASK", "ALGORITHM", "RETURNS"), *rows])
+        print_table(
+            [
+                ("ID", "STATE", "ITERATION", "TASK", "ALGORITHM", _score_title(x for x, _ in runs)),
+                *rows,
+            ]
+        )
+
+
+def _score_title(statuses: Iterable[Status]) -> str:
+    return "SCORE" if any(each.score for each in statuses) else "RETURNS"
 
 
 def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
@@ -71,6 +81,7 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
     rows += [("Slurm job", now.job)] if now.job else []
     rows += [("sweep", " ".join([now.sweep, *now.swept]))] if now.sweep else []
     rows += [("training", f"{now.algorithm}, {now.task}{device}"), ("progress", now.progress_text)]
+    rows += [("score", f"{now.score} ({now.score.mode} is best)")] if now.score else []
     for name, group in now.groups.items():
         last = group.last_return
         details = [
@@ -98,13 +109,13 @@ def _sweep_status(name: str, as_json: bool) -> None:
             x.state,
             x.iterations_text,
             " ".join(x.swept),
-            x.returns_text,
+            x.score_text,
             x.error or x.activity or "",
         )
         for x in statuses
     ]
     print(f"{name}: {tally(statuses)}")
-    print_table([("ID", "STATE", "ITERATION", "OVERRIDES", "RETURNS", ""), *rows])
+    print_table([("ID", "STATE", "ITERATION", "OVERRIDES", _score_title(statuses), ""), *rows])
 
 
 def events(reference: RunArgument, as_json: JsonOption = False) -> None:

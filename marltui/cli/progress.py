@@ -85,8 +85,9 @@ def follow_run(run: Run, as_json: bool) -> None:
 
     show = _shower(as_json)
     show(run.id)
+    score = run.config()["experiment"].get("score")
     reader = MetricReader(
-        run.metrics_path, lambda key: key.startswith(("return/", "frames", "fps"))
+        run.metrics_path, lambda key: key.startswith(("return/", "frames", "fps")) or key == score
     )
     shown = run.events.read()[0].iteration  # a fork's inherited history isn't progress
     events = run.events.tail(from_now=True)
@@ -101,12 +102,9 @@ def follow_run(run: Run, as_json: bool) -> None:
                 f"{formatting.number(row['frames'])} frames",
                 formatting.speed(row["fps"]),
             ]
-            parts += [
-                f"return/{group} {formatting.number(row[f'return/{group}'])}"
-                for group in status.groups
-                if f"return/{group}" in row
-            ]
-            show("  ".join(parts))
+            keys = dict.fromkeys([*(f"return/{group}" for group in status.groups), score])
+            parts += [f"{key} {formatting.number(row[key])}" for key in keys if key in row]
+            show(formatting.printable("  ".join(parts)))
         for event in events.read():
             if event.kind in ("notice", "finding", "cleared"):
                 say(formatting.printable(f"{event.kind}: {event.message}"))
@@ -130,7 +128,7 @@ def follow_sweep(name: str, runs: Sequence[Run], as_json: bool) -> None:
         for each in latest.values():
             if each.state not in (shown[each.id], State.STARTING):
                 shown[each.id] = each.state
-                about = (each.id, *each.swept, each.state, each.returns_text, each.error)
+                about = (each.id, *each.swept, each.state, each.score_text, each.error)
                 show(formatting.printable("  ".join(filter(None, about))))
         if all(state.ended for state in shown.values()):
             break

@@ -63,6 +63,7 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
             frames=origin.frames,
             reason="fork",
             returns=origin.returns,
+            score=origin.score,
             metrics_segment=writer.segment,
         )
         run.write_launch_config(parent.launch_config())

@@ -16,6 +16,8 @@ from marltui.config.values import (
     Section,
 )
 
+ScoreMode = Literal["max", "min"]
+
 
 class ExperimentConfig(Section):
     sampling_device: Device
@@ -71,6 +73,9 @@ class ExperimentConfig(Section):
     exploration_eps_end: NonNegative
     exploration_anneal_frames: Count | None
 
+    score: Annotated[str, Field(min_length=1)] | None
+    score_mode: ScoreMode
+
     evaluation: bool
     evaluation_interval: Count
     evaluation_episodes: Count
@@ -99,7 +104,11 @@ class ExperimentConfig(Section):
             raise ValueError("is for a pickle, which marltui never loads. Use `marltui resume`.")
 
     @model_validator(mode="after")
-    def _check_length(self) -> Self:
+    def _check_together(self) -> Self:
         if self.max_n_iters is None and self.max_n_frames is None:
             raise ValueError("Set experiment.max_n_iters or experiment.max_n_frames.")
+        if (self.score or "").startswith("eval_") and not self.evaluation:
+            raise ValueError(f"score={self.score} is never measured, since evaluation is off.")
+        if self.score is None and self.score_mode == "min":
+            raise ValueError("score_mode=min needs a score to apply to.")
         return self

@@ -31,6 +31,8 @@ LIVE = (
     "experiment.checkpoint_seconds",
     "experiment.keep_checkpoints_num",
     "experiment.distill_steps",
+    "experiment.score",
+    "experiment.score_mode",
 )
 
 # These make it another run, with other episodes.

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from marltui import formatting
+from marltui.config.experiment import ScoreMode
 from marltui.errors import MarltuiError, UsageError, one_line, suggest
 from marltui.reports.results import Result, results_of
 from marltui.reports.samples import Sample, read_sample
@@ -24,15 +26,29 @@ class Report:
     variants: list[Variant]
     results: list[Result]
     notes: list[str]
+    mode: ScoreMode = "max"
     confidence: float = CONFIDENCE
 
     def label(self, variant: str) -> str:
         return next(each.label for each in self.variants if each.name == variant)
 
 
-def compare(runs: Sequence[Run], metric: str = "return", frames: int | None = None) -> Report:
-    """Scored at `frames`; by default, where each task's shortest run ends."""
+def compare(
+    runs: Sequence[Run],
+    metric: str | None = None,
+    frames: int | None = None,
+    mode: ScoreMode | None = None,
+) -> Report:
+    """By default on the runs' own score, where each task's shortest run ends."""
+    scores = _scores_of(runs)
+    agreed, named = len(scores) == 1, metric is not None
+    metric = metric or (min(scores)[0] if agreed else "return")
+    modes = {own for key, own in scores if key == metric}
+    mode = mode or ("min" if modes == {"min"} else "max")
     samples, notes = _read(runs, metric)
+    if scores and not (agreed or named):
+        listed = _some([f"{key} ({own})" for key, own in sorted(scores)])
+        notes.append(f"The runs differ in experiment.score, so this is their return: {listed}.")
     if short := [x.run for x in samples if x.frames < (frames or 0)]:
         if len(short) == len(samples):
             raise UsageError(f"The longest run has {max(x.frames for x in samples)} frames.")
@@ -54,7 +70,18 @@ def compare(runs: Sequence[Run], metric: str = "return", frames: int | None = No
 
     variants = into_variants({sample.run: sample.settings for sample in samples})
     notes += [*_few_seeds(samples, variants), *_unfinished(samples)]
-    return Report(metric, variants, list(results_of(samples, variants, lengths)), notes)
+    results = results_of(samples, variants, lengths, sign=1 if mode == "max" else -1)
+    return Report(metric, variants, list(results), notes, mode)
+
+
+def _scores_of(runs: Sequence[Run]) -> set[tuple[str, ScoreMode]]:
+    """The different ones, of the runs that name any."""
+    scores = set()
+    for run in runs:
+        with suppress(MarltuiError, OSError):  # `_read` says so
+            if key := (experiment := run.config()["experiment"]).get("score"):
+                scores.add((key, experiment["score_mode"]))
+    return scores
 
 
 def _read(runs: Sequence[Run], metric: str) -> tuple[list[Sample], list[str]]:
@@ -81,6 +108,7 @@ def _why_none(metric: str, samples: Sequence[Sample]) -> str:
         return "None of these runs has finished an iteration yet."
     parts = (key.split("/") for sample in samples for key in sample.keys)
     known = dict.fromkeys("/".join([family, *rest[1:]]) for family, *rest in parts if rest)
+    known |= dict.fromkeys(key for sample in samples for key in sample.keys)
     reasons = {
         "return": "That takes an episode that has ended.",
         "eval_return": "That takes an evaluation: see experiment.evaluation_interval.",

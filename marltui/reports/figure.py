@@ -46,7 +46,7 @@ def save(report: Report, path: Path) -> None:
         grid = figure.subplots(len(report.results), 3, width_ratios=(2, 1, 1), squeeze=False)
         for result, (curves, scores, chances) in zip(report.results, grid, strict=True):
             _draw_curves(curves, result, report.metric, colours)
-            _draw_scores(scores, result, report.confidence, colours)
+            _draw_scores(scores, result, report, colours)
             _draw_chances(chances, result, colours)
         keys = [Line2D([], [], color=colour) for colour in colours.values()]
         figure.legend(keys, labels, loc="outside upper left", ncols=across, frameon=False)
@@ -68,14 +68,15 @@ def _draw_curves(axes: Axes, result: Result, metric: str, colours: Mapping[str, 
 
 
 def _draw_scores(
-    axes: Axes, result: Result, confidence: float, colours: Mapping[str, ColorType]
+    axes: Axes, result: Result, report: Report, colours: Mapping[str, ColorType]
 ) -> None:
     for row, standing in enumerate(result.standings):
         scores = list(standing.scores.values())
         _draw_estimate(axes, row, standing.iqm, colours[standing.variant])
         axes.plot(scores, [row] * len(scores), ".", color="dimgrey", markersize=3)
     _name_rows(axes, [standing.variant for standing in result.standings])
-    axes.set(title=f"IQM, {confidence:.0%} interval", xlabel="score; a dot is a run")
+    score = "score" if report.mode == "max" else "lower is better"
+    axes.set(title=f"IQM, {report.confidence:.0%} interval", xlabel=f"{score}; a dot is a run")
 
 
 def _draw_chances(axes: Axes, result: Result, colours: Mapping[str, ColorType]) -> None:

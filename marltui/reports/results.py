@@ -44,7 +44,7 @@ class Result:
     tasks: dict[str, int]
     """Each with the frames at which its runs are scored. Over several, scores are normalised."""
     standings: list[Standing]
-    """The highest interquartile mean first."""
+    """The best interquartile mean first."""
     improvements: list[Improvement]
 
     @property
@@ -74,9 +74,12 @@ class _Stratum(NamedTuple):
 
 
 def results_of(
-    samples: Sequence[Sample], variants: Sequence[Variant], lengths: Mapping[str, int]
+    samples: Sequence[Sample], variants: Sequence[Variant], lengths: Mapping[str, int], sign: int
 ) -> Iterator[Result]:
-    """Group by group: opposed groups' returns would cancel. `lengths` are the tasks' frames."""
+    """Group by group: opposed groups' returns would cancel.
+
+    `lengths` are the tasks' frames. `sign` is -1 where lower is better.
+    """
     by_group: dict[str, dict[str, _Stratum]] = {}
     for sample in samples:
         for group, track in sample.tracks.items():
@@ -84,20 +87,24 @@ def results_of(
             by_group.setdefault(group, {}).setdefault(sample.task, blank).tracks[sample.run] = track
     for group, strata in by_group.items():
         for task, stratum in strata.items():
-            yield _result(group, {task: stratum}, variants)
+            yield _result(group, {task: stratum}, variants, sign)
         if len(strata) > 1:
-            overall = _result(group, {task: x.normalised() for task, x in strata.items()}, variants)
+            overall = _result(
+                group, {task: x.normalised() for task, x in strata.items()}, variants, sign
+            )
             if overall.standings:
                 yield overall
 
 
-def _result(group: str, strata: Mapping[str, _Stratum], variants: Sequence[Variant]) -> Result:
+def _result(
+    group: str, strata: Mapping[str, _Stratum], variants: Sequence[Variant], sign: int
+) -> Result:
     """Of the variants that have runs on every one of the tasks."""
     own = {each.name: [x.only(each.runs) for x in strata.values()] for each in variants}
     own = {name: parts for name, parts in own.items() if all(part.tracks for part in parts)}
-    scores = {name: [part.scores for part in parts] for name, parts in own.items()}
+    scores = {name: [sign * part.scores for part in parts] for name, parts in own.items()}
     standings = [_standing(name, parts) for name, parts in own.items()]
-    standings.sort(key=lambda standing: -standing.iqm.value)
+    standings.sort(key=lambda standing: -sign * standing.iqm.value)
     improvements = [
         Improvement(one, other, statistics.probability_of_improvement(scores[one], scores[other]))
         for one, other in combinations([standing.variant for standing in standings], 2)

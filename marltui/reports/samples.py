@@ -14,6 +14,8 @@ from marltui.runs.run import Run
 # A score is the mean over this last share of the frames.
 SCORED_SHARE = 0.1
 MOST_POINTS = 100
+WHOLE_RUN = "all agents"
+"""Stands for the group, where a metric belongs to none."""
 
 
 class Track(NamedTuple):
@@ -62,11 +64,13 @@ def key_of(metric: str, group: str) -> str:
 def read_sample(run: Run, name: str, metric: str) -> Sample:
     task, status = run.manifest().task, run.status()
     groups = {key_of(metric, group): group for group in status.groups}
+    named = metric.partition("/")[2].partition("/")[0]
+    groups[metric] = named if named in status.groups else WHOLE_RUN  # it may be a whole key
     reader = MetricReader(run.metrics_path, lambda key: key == "frames" or key in groups)
     series = reader.read()
     tracks, non_finite, counter = {}, 0, series.get("frames")
     for key, group in groups.items():
-        if key in series and counter is not None:
+        if key in series and counter is not None and group not in tracks:
             points = series[key][np.isfinite(series[key]["value"])]
             non_finite += len(series[key]) - len(points)
             if len(points):

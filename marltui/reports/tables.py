@@ -17,7 +17,9 @@ COLUMNS = (
 
 def heading(report: Report, result: Result) -> str:
     frames = " and ".join(map(formatting.number, sorted(set(result.tasks.values()))))
-    return f"{result.title}: {report.metric} at {frames} frames"
+    return f"{result.title}: {report.metric} at {frames} frames" + ", lower is better" * (
+        report.mode == "min"
+    )
 
 
 def summary(report: Report, result: Result, rival: str) -> list[tuple[str, ...]]:

@@ -1,6 +1,7 @@
 """Which checkpoints a run has, and whether they are whole. Their content is the learner's."""
 
 import hashlib
+import math
 import re
 import shutil
 import time
@@ -8,11 +9,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from marltui import formatting
 from marltui.errors import MarltuiError, UsageError, suggest
 from marltui.runs.changes import Steering
 from marltui.runs.files import DamagedFileError, Record, mode_in, read_record, sync, write_record
 
-Reason = Literal["manual", "interval", "stop", "finish", "change", "rollback", "fork", "pause"]
+Reason = Literal[
+    "manual", "interval", "best", "stop", "finish", "change", "rollback", "fork", "pause"
+]
 Checksums = Mapping[str, str]
 """From a file's name to its SHA-256."""
 
@@ -31,6 +35,24 @@ def number_of(checkpoint_id: str) -> int:
     return int(checkpoint_id.partition("-")[0])
 
 
+class Score(Record):
+    """`experiment.score`, and its value if it has been measured."""
+
+    key: str
+    mode: Literal["max", "min"]
+    value: float | None = None
+
+    @property
+    def merit(self) -> float:
+        """Higher is better, whatever the mode."""
+        if self.value is None or math.isnan(self.value):
+            return -math.inf
+        return self.value if self.mode == "max" else -self.value
+
+    def __str__(self) -> str:
+        return f"{self.key} {'–' if self.value is None else formatting.number(self.value)}"
+
+
 class CheckpointInfo(Record):
     iteration: int
     frames: int
@@ -40,6 +62,7 @@ class CheckpointInfo(Record):
     """The segment that holds the history up to here."""
     returns: dict[str, float] = {}
     """Each group's latest training returns, averaged."""
+    score: Score | None = None
     command_id: str | None = None
     """The command that it carries out."""
     checksums: dict[str, str] = {}
@@ -135,7 +158,7 @@ class CheckpointStore:
         return checkpoint_id
 
     def prune(self, keep: int) -> None:
-        """Keep the newest `keep` automatic ones, each group's best, manual ones and undos."""
+        """Keep the newest `keep` automatic ones, the best, manual ones and undos."""
         saved = self.saved()
         best = set(best_of(saved).values())
         automatic = [each for each in saved if each.reason not in ("manual", "change")]
@@ -154,11 +177,18 @@ class CheckpointStore:
 
 
 def best_of(saved: list[SavedCheckpoint]) -> dict[str, str]:
-    """From each group to the id of its best checkpoint; the newest, among equals."""
-    scores = [
-        (x, n, name, each.id) for n, each in enumerate(saved) for name, x in each.returns.items()
-    ]
-    return {name: checkpoint_id for _, _, name, checkpoint_id in sorted(scores)}
+    """The id of the best checkpoint by the newest one's score, or else by each group's return.
+
+    Among equals it is the newest.
+    """
+    if saved and (wanted := saved[-1].score):
+        rivals = [(x.score, x.id) for x in saved if x.score and x.score.key == wanted.key]
+        merits = [
+            (x.model_copy(update={"mode": wanted.mode}).merit, wanted.key, at) for x, at in rivals
+        ]
+    else:
+        merits = [(x, name, each.id) for each in saved for name, x in each.returns.items()]
+    return {name: at for x, name, at in sorted(merits, key=lambda x: x[0]) if x > -math.inf}
 
 
 def _read(folder: Path) -> SavedCheckpoint | None:

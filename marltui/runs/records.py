@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from marltui.runs.changes import Change
-from marltui.runs.checkpoints import SavedCheckpoint, number_of
+from marltui.runs.checkpoints import SavedCheckpoint, Score, number_of
 from marltui.runs.files import Record
 from marltui.runs.findings import Finding
 from marltui.runs.forecast import Forecast
@@ -124,6 +124,8 @@ class Progress(Record):
     fps: float | None = None
     seconds_left: float | None = None
     groups: dict[str, GroupProgress] = {}
+    score: Score | None = None
+    score_trend: list[float] = []
     changes: list[Change] = []
     activity: str | None = None
     """A long command's progress."""

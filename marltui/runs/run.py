@@ -169,6 +169,8 @@ class Run:
             pid=None if state.ended or in_queue else pid,
             error=error,
             groups=progress.groups,
+            score=progress.score,
+            score_trend=progress.score_trend,
             path=self.path,
             task=manifest.task,
             algorithm=manifest.algorithm,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from marltui import formatting
 from marltui.runs.changes import Change
+from marltui.runs.checkpoints import Score
 from marltui.runs.disk_full import DiskFull
 from marltui.runs.files import Record
 from marltui.runs.findings import Finding
@@ -41,6 +42,8 @@ class Status(Record):
     pid: int | None = None
     error: str | None = None
     groups: dict[str, GroupProgress] = {}
+    score: Score | None = None
+    score_trend: list[float] = []
     path: Path
     task: str = ""
     algorithm: str = ""
@@ -78,8 +81,10 @@ class Status(Record):
         return ", ".join(parts)
 
     @property
-    def returns_text(self) -> str:
-        """Group by group: the mean of opposed groups would say nothing."""
+    def score_text(self) -> str:
+        """Without a score, the returns by group: the mean of opposed groups would say nothing."""
+        if self.score is not None:
+            return str(self.score)
         return ", ".join(
             f"{name} {formatting.number(group.last_return)}"
             for name, group in self.groups.items()

@@ -6,13 +6,14 @@ import pytest
 from PIL import Image
 
 from marltui.config.commands import Freeze, Resume, Set
+from marltui.config.compose import compose
 from marltui.errors import UsageError
 from marltui.reports.comparison import compare
 from marltui.runs.changes import Change
 from marltui.runs.records import State
 from tests.launchers.support import queued_sweep
-from tests.reports.support import scored_run, scored_sweep, seeds
-from tests.support import marltui, marltui_json
+from tests.reports.support import configure, scored_run, scored_sweep, seeds
+from tests.support import marltui, marltui_json, stored_run
 
 
 def labels(runs):
@@ -196,3 +197,32 @@ def test_the_command_gives_a_table_json_csv_and_figures(tmp_path):
 def test_bad_usage_gets_a_way_out(options, words):
     scored_run("a", [1])
     assert words in marltui("compare", "a", *options, expect=2).stderr
+
+
+def crashing(name, crashes, *overrides):
+    row = {"frames": 100, "return/red": crashes, "final_info/red/crashes": crashes}
+    run = stored_run(name, [row | {"episode_length": 10 * crashes}])
+    configure(run, compose(overrides))
+    return run
+
+
+def test_any_key_can_be_compared_and_lower_can_be_better():
+    own = ["experiment.score=final_info/red/crashes", "experiment.score_mode=min"]
+    runs = [crashing("many", 5, *own), crashing("few", 2, "algorithm=ippo", *own)]
+
+    def ranking(*arguments):
+        report = marltui_json("compare", "many", "few", *arguments)
+        [result] = report["results"]
+        assert result["improvements"][0]["probability"]["value"] == 1
+        values = [standing["iqm"]["value"] for standing in result["standings"]]
+        return report["metric"], report["mode"], result["group"], values
+
+    assert ranking() == ("final_info/red/crashes", "min", "red", [2, 5])
+    assert ranking("--higher-is-better")[1:] == ("max", "red", [5, 2])
+    assert ranking("--metric", "final_info/crashes")[1:] == ("max", "red", [5, 2])
+    shortest = ranking("--metric", "episode_length", "--lower-is-better")
+    assert shortest == ("episode_length", "min", "all agents", [20, 50])
+
+    mixed = compare([*runs, crashing("other", 1, "experiment.score=team_return")])
+    assert (mixed.metric, len(mixed.variants)) == ("return", 2)
+    assert "differ in experiment.score" in mixed.notes[0]

@@ -1,9 +1,10 @@
 import hashlib
+import math
 
 import pytest
 
 from marltui.errors import MarltuiError
-from marltui.runs.checkpoints import CheckpointStore, best_of
+from marltui.runs.checkpoints import CheckpointStore, Score, best_of
 
 
 def add(store, iteration, reason="interval", write=None, **returns):
@@ -55,3 +56,31 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(tmp_path, file
         (saved.path / "data").unlink()
     with pytest.raises(MarltuiError, match="0003-i2/data is damaged, and there is no whole"):
         store.newest_whole()
+
+
+@pytest.mark.parametrize(("mode", "best"), [("min", "0002-i2"), ("max", "0003-i3")])
+def test_a_score_takes_the_place_of_the_returns(tmp_path, mode, best):
+    store = CheckpointStore(tmp_path)
+    scores = [
+        ("other", 0),
+        ("crashes", 1),
+        ("crashes", 4),
+        ("crashes", math.nan),
+        ("crashes", None),
+    ]
+    for iteration, (key, value) in enumerate(scores, 1):
+        about = {
+            "frames": 0,
+            "reason": "interval",
+            "metrics_segment": 0,
+            "returns": {"red": -iteration},
+        }
+        store.add(
+            lambda folder: {},
+            iteration=iteration,
+            score=Score(key=key, mode=mode, value=value),
+            **about,
+        )
+    store.prune(keep=1)
+    assert best_of(store.saved()) == {"crashes": best}
+    assert [saved.id for saved in store.saved()] == [best, "0005-i5"]

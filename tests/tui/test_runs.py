@@ -51,7 +51,7 @@ async def test_runs_that_need_attention_come_first_and_other_orders_are_a_key_aw
         assert listed(await after(app, ">")) == by_name
         assert listed(await after(app, "r")) == by_name[::-1]
         text = await after(app, "r", *"<<<<<")
-        assert ("by return" in text, listed(text)[:3]) == (True, ["heron", "wren", "otter"])
+        assert ("by score" in text, listed(text)[:3]) == (True, ["heron", "wren", "otter"])
 
 
 @pytest.mark.parametrize(

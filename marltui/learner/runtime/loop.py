@@ -123,8 +123,8 @@ class _Learner:
         if trainer.evaluates_now:
             self.renderer.render(trainer)
         # Weights that have just given a NaN must not push out the last good checkpoint.
-        if trainer.iterations_left and recorder.checkpointer.due and not trainer.incidents.latest:
-            self._reporter.event("checkpoint", f"saved {recorder.checkpoint('interval')}")
+        if trainer.iterations_left and not trainer.incidents.latest:
+            recorder.checkpoint_if_due()
 
     def _announce(self) -> None:
         """Only now is anything written, so that a start that fails leaves no trace."""

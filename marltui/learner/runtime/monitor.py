@@ -5,17 +5,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from statistics import fmean
 
+from marltui.errors import suggest
 from marltui.health.doctor import diagnose
 from marltui.health.history import History
 from marltui.learner.checkpoints.serialization import save_state
 from marltui.learner.optim.non_finite import as_state
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.trainer import Trainer
+from marltui.runs.checkpoints import Score
 from marltui.runs.findings import Finding
-from marltui.runs.metrics import Series
+from marltui.runs.metrics import MetricReader, Series
 from marltui.runs.run import Run
 
 MOST_TREND_POINTS = 24
+RANKED_BY_LAST = 3
 
 
 class Monitor:
@@ -23,15 +26,12 @@ class Monitor:
         self._run, self._reporter, self._trainer = run, reporter, trainer
         self.findings = reporter.progress.findings
         self._pieces: dict[str, int] = {}
+        self._missed_score: str | None = None
         self.start_from({})
 
     def start_from(self, series: Mapping[str, Series]) -> None:
         self._history = History(series)
-        self.trends = {name: Trend() for name in self._trainer.algorithms}
-        for name, trend in self.trends.items():
-            if (returns := series.get(f"return/{name}")) is not None:
-                for value in returns["value"].tolist():
-                    trend.add(value)
+        self._trends: dict[str, Trend] = {}
 
     def add(self, iteration: int, row: Mapping[str, float]) -> None:
         self._report_incidents(iteration)
@@ -39,15 +39,55 @@ class Monitor:
         while self._trainer.notices:
             self._reporter.event("notice", self._trainer.notices.pop(0), iteration=iteration)
         self._history.add(iteration, row)
-        for name, trend in self.trends.items():
-            if (latest := row.get(f"return/{name}")) is not None:
-                trend.add(latest)
+        for key, trend in self._trends.items():
+            if key in row:
+                trend.add(row[key])
+        self._report_missing_score(iteration)
+
+    def trend(self, key: str) -> list[float]:
+        """Read from the disk once, since the score can become any key while the run trains."""
+        if key not in self._trends:
+            self._trends[key] = Trend()
+            if key in self._history.tracks:
+                series = MetricReader(self._run.metrics_path, key.__eq__).read().get(key)
+                for value in [] if series is None else series["value"].tolist():
+                    self._trends[key].add(value)
+        return self._trends[key].means
 
     @property
     def returns(self) -> dict[str, float]:
         """Each group's last few, averaged, to rank checkpoints by."""
-        tracks = {name: self._history.tracks.get(f"return/{name}") for name in self.trends}
-        return {name: fmean(track.last(3)) for name, track in tracks.items() if track}
+        tracks = {x: self._history.tracks.get(f"return/{x}") for x in self._trainer.algorithms}
+        return {name: fmean(track.last(RANKED_BY_LAST)) for name, track in tracks.items() if track}
+
+    @property
+    def score(self) -> Score | None:
+        """With its latest value."""
+        if (key := self._trainer.experiment.score) is None:
+            return None
+        track = self._history.tracks.get(key)
+        return Score(
+            key=key, mode=self._trainer.experiment.score_mode, value=track.latest if track else None
+        )
+
+    @property
+    def checkpoint_score(self) -> Score | None:
+        """An evaluation counts only for the weights that it played."""
+        if (score := self.score) is None or (track := self._history.tracks.get(score.key)) is None:
+            return score
+        if not score.key.startswith("eval_"):
+            score.value = sum(last := track.last(RANKED_BY_LAST)) / len(last)
+        elif track.last_seen != self._trainer.iteration:
+            score.value = None
+        return score
+
+    @property
+    def evaluated_best_yet(self) -> bool:
+        if (score := self.checkpoint_score) is None or not score.key.startswith("eval_"):
+            return False
+        kept = (x.score for x in self._run.checkpoints.saved() if x.score)
+        rivals = (x.model_copy(update={"mode": score.mode}) for x in kept if x.key == score.key)
+        return score.value is not None and all(score.merit > x.merit for x in rivals)
 
     def examine(self) -> None:
         trainer = self._trainer
@@ -65,6 +105,16 @@ class Monitor:
             elif identity not in now:
                 message = f"{finding.rule}, {finding.place}"
                 self._reporter.event("cleared", message, iteration=trainer.iteration)
+
+    def _report_missing_score(self, iteration: int) -> None:
+        """Once an episode has ended, or been evaluated, all of the env's keys should be there."""
+        key, known = self._trainer.experiment.score, self._history.tracks
+        if key is None or key in known or key == self._missed_score:
+            return
+        if ("eval_team_return" if key.startswith("eval_") else "team_return") in known:
+            self._missed_score = key
+            message = f"experiment.score={key} hasn't been measured so far. {suggest(key, known)}"
+            self._reporter.event("notice", message, iteration=iteration)
 
     def _report_incidents(self, iteration: int) -> None:
         incidents = self._trainer.incidents.latest

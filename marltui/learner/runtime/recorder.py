@@ -103,6 +103,8 @@ class Recorder:
             fps=fps,
             seconds_left=frames_left / fps if fps else None,
             groups={name: self._progress_of(group) for name, group in trainer.algorithms.items()},
+            score=(score := self._monitor.score),
+            score_trend=self._monitor.trend(score.key) if score else [],
             changes=list(self.changes),
             findings=self._monitor.findings,
             **more,
@@ -116,7 +118,12 @@ class Recorder:
         steering = Steering(
             config=trainer.config.plain(), changes=self.changes, skipped=self.skipped
         )
-        about = {"reason": reason, "command_id": command_id, "returns": self._monitor.returns}
+        about = {
+            "reason": reason,
+            "command_id": command_id,
+            "returns": self._monitor.returns,
+            "score": self._monitor.checkpoint_score,
+        }
 
         def save() -> str:
             metrics.sync()
@@ -131,6 +138,11 @@ class Recorder:
             self.run.checkpoints.prune(keep)
         return saved
 
+    def checkpoint_if_due(self) -> None:
+        if self.checkpointer.due or self._monitor.evaluated_best_yet:
+            saved = self.checkpoint("interval" if self.checkpointer.due else "best")
+            self._reporter.event("checkpoint", f"saved {saved}")
+
     def _branch(self, iteration: int) -> MetricWriter:
         self._metrics = MetricWriter(self.run.metrics_path, self._segment, iteration)
         self._segment = self._metrics.segment
@@ -144,7 +156,7 @@ class Recorder:
             policy_parameters=group.policy.n_parameters,
             policy_bytes=group.policy.n_bytes,
             last_return=self._trainer.last_returns.get(group.spec.name),
-            return_trend=self._monitor.trends[group.spec.name].means,
+            return_trend=self._monitor.trend(f"return/{group.spec.name}"),
             frozen=group.frozen,
             switchable=not isinstance(group.policy.network, Dico),
             snd=snd(matrix),

@@ -23,7 +23,9 @@ def _urgency(status: Status) -> tuple[bool, bool, bool]:
     return not needs, status.state.ended, not (needs and grave)
 
 
-def _first_return(status: Status) -> float:
+def _worst_last(status: Status) -> float:
+    if status.score is not None:
+        return -status.score.merit
     value = next((group.last_return for group in status.groups.values()), None)
     return math.inf if value is None or math.isnan(value) else -value
 
@@ -35,7 +37,7 @@ ORDERS: dict[str, Callable[[Status, float | None], Any]] = {
     "progress": lambda status, _: -share_done(status),
     "time left": lambda status, _: (status.seconds_left is None, status.seconds_left or 0),
     "speed": lambda status, _: -(status.fps or 0),
-    "return": lambda status, _: _first_return(status),
+    "score": lambda status, _: _worst_last(status),
     "GPU memory": lambda _, held: -(held or 0),
     "task": lambda status, _: (status.task, status.algorithm),
     "age": lambda status, _: 0,
@@ -49,14 +51,14 @@ def searchable(status: Status) -> str:
     return " ".join(filter(None, (*about, *status.swept, *status.groups, *found)))
 
 
-def columns(width: int, in_sweep: bool = False) -> list[Column]:
+def columns(width: int, in_sweep: bool, scored: bool) -> list[Column]:
     return [
         Column("Run", most=max(width // 5, 12)),
         Column("State"),
         Column("Done", right=True, optional=1),
         Column("Left", right=True, optional=3),
         Column("FPS", right=True, optional=5),
-        Column("Returns", optional=2),
+        Column("Score" if scored else "Returns", optional=2),
         Column("GPU", right=True, optional=4),
         Column("Overrides", most=width // 3) if in_sweep else Column("Task", optional=6, most=32),
         Column("Host", optional=7, most=16),
@@ -92,9 +94,12 @@ def detail(status: Status, hint: Line, place: str, width: int) -> Block:
     about = [(f" {status.id}", "bold"), (f" {' '.join(parts)} ", "muted")]
     progress = [(f"{status.iterations_text}, {formatting.number(status.frames)} frames", "")]
     returns = marks.by_group({name: group.last_return for name, group in status.groups.items()})
+    score = [(str(status.score), "accent")] if status.score else []
     trouble = [[(status.error, "bad")]] if status.error else map(finding_line, alarms(status))
     heading = spread(about, [(f" {place} ", "muted")], width, "─")
-    return sized([heading, *indented([joined([hint, progress, returns]), *trouble])], DETAIL_HEIGHT)
+    return sized(
+        [heading, *indented([joined([hint, progress, score, returns]), *trouble])], DETAIL_HEIGHT
+    )
 
 
 def _swept(status: Status) -> str:
@@ -105,6 +110,9 @@ def _swept(status: Status) -> str:
 def _returns(status: Status, width: int) -> Line:
     groups = list(status.groups.values())[: MOST_GROUPS_LISTED if width >= 120 else 2]
     cells = 6 if width < 130 else 10 if width < 180 else 20
+    if (score := status.score) is not None:
+        spark = marks.sparkline(tuple(status.score_trend), cells) if status.score_trend else ""
+        return [(spark, "accent"), (" " * bool(spark), ""), *marks.value(score.value)]
     parts: list[Line] = []
     for position, group in enumerate(groups):
         trend = group.return_trend or ([] if group.last_return is None else [group.last_return])

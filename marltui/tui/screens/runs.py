@@ -239,7 +239,9 @@ class RunsScreen(Screen):
         shown = [self._entry(cursor.items[at]) for at in cursor.window(height - 1)]
         hosts = len({entry.status.host for entry in shown}) > 1
         rows = [listing.row(x.status, x.gpu_memory(here), width, hosts) for x in shown]
-        columns = listing.columns(width, self._sweep is not None)
+        columns = listing.columns(
+            width, self._sweep is not None, any(x.status.score for x in shown)
+        )
         gutter = [self._gutter(entry.status) for entry in shown]
         return pointed_table(columns, rows, cursor.row, width, gutter)
 

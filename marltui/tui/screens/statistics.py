@@ -17,7 +17,7 @@ from marltui.tui.session import Session
 from marltui.tui.threads import in_thread, or_why_not
 from marltui.tui.views import Screen
 
-METRICS = ("return", "eval_return")
+METRICS = ("score", "eval_return")
 LEAST_CHART_HEIGHT = 4
 NUMBERS_WIDTH = 52
 # Of the runs, the IQM and its interval, and the chance and its interval.
@@ -48,7 +48,8 @@ class StatisticsScreen(Screen):
         basis = metric, await in_thread(self._progress)
         if basis == self._basis:
             return False
-        self._report, self._basis = await or_why_not(compare, self._runs, metric), basis
+        named = None if metric == "score" else metric
+        self._report, self._basis = await or_why_not(compare, self._runs, named), basis
         if isinstance(self._report, Report):
             self._results.follow([result.title for result in self._report.results])
         return True

@@ -42,7 +42,7 @@ class CheckpointsTab(Tab):
             Column("Checkpoint"),
             Column("Frames", right=True, optional=3),
             Column("Taken", optional=4),
-            Column("Returns", optional=2, most=40),
+            Column("Score" if self.run.status.score else "Returns", optional=2, most=40),
             Column("Evaluated", optional=1),
             Column("Reason", least=32),
         )
@@ -58,7 +58,9 @@ class CheckpointsTab(Tab):
             [(saved.id, "")],
             [(formatting.number(saved.frames), "")],
             [(time.strftime("%b %d %H:%M", time.localtime(saved.created)), "muted")],
-            joined(value(x, run.role_of(name)) for name, x in trained.items()),
+            value(saved.score.value if saved.score else None)
+            if run.status.score
+            else joined(value(x, run.role_of(name)) for name, x in trained.items()),
             [("playing…", "warn")]
             if scores is None
             else joined(value(x, run.role_of(name)) for name, x in scores.items()),

@@ -6,6 +6,7 @@ import numpy as np
 
 from marltui import formatting
 from marltui.runs.records import GroupProgress
+from marltui.runs.status import Status
 from marltui.tui.charts import Trace
 from marltui.tui.controls import Cursor
 from marltui.tui.draw.machine import machine_lines
@@ -19,14 +20,15 @@ LEAST_ROW_HEIGHT, ROOMY_ROW_HEIGHT = 6, 22
 LEAST_CHART_WIDTH, ROOMY_CHART_WIDTH = 18, 24
 
 
-def chart_titles(group: str, history: History, width: int) -> dict[str, str]:
+def chart_titles(group: str, history: History, width: int, score: str | None) -> dict[str, str]:
     """Metric key to title. Diversity, and gradient norms by module, show where there is room."""
 
     def varies(key: str) -> bool:  # a term whose coefficient is 0 would be a flat line
         return (points := history.get(key)) is not None and bool(np.any(points["value"]))
 
     losses = {f"loss/{group}/{name}": f"{name} loss" for name in history.under(f"loss/{group}/")}
-    titles = {f"return/{group}": "return"} | {k: name for k, name in losses.items() if varies(k)}
+    titles = {score: _short_name(score, group)} if score else {}
+    titles |= {f"return/{group}": "return"} | {k: name for k, name in losses.items() if varies(k)}
     fits = (len(titles) + 2) * LEAST_CHART_WIDTH <= width
     diversity = {f"snd/{group}": "diversity"} if fits and varies(f"snd/{group}") else {}
     names = [name for name in history.under(f"grad_norm/{group}/") if "." not in name]
@@ -34,6 +36,21 @@ def chart_titles(group: str, history: History, width: int) -> dict[str, str]:
     if not norms or (len(titles) + len(norms) + len(diversity)) * ROOMY_CHART_WIDTH > width:
         norms = {f"grad_norm/{group}": "grad norm"}
     return titles | norms | diversity
+
+
+def _short_name(key: str, group: str) -> str:
+    """`final_info/tug/docked` is `score: docked`, in the row of tug."""
+    family, _, name = key.partition(f"/{group}/")
+    evaluated = "eval " * (family.startswith("eval_") and bool(name))
+    return f"score: {evaluated}{name or key.removesuffix(f'/{group}').removeprefix('custom/')}"
+
+
+def score_in_row(group: str, status: Status) -> str | None:
+    """The score's key, unless it is another group's."""
+    if status.score is None:
+        return None
+    owner = status.score.key.partition("/")[2].partition("/")[0]
+    return status.score.key if owner == group or owner not in status.groups else None
 
 
 def group_summary(name: str, group: GroupProgress, role: str, selected: bool) -> Line:
@@ -121,7 +138,7 @@ class OverviewTab(Tab):
         )
         caption = f" {'┊ changed, ' if marks else ''}{charts.caption}"
         rows = 2 if height >= ROOMY_ROW_HEIGHT else 1
-        titles = chart_titles(name, run.history, width * rows)
+        titles = chart_titles(name, run.history, width * rows, score_in_row(name, run.status))
         if selected:
             self._chart.follow(list(titles))
         chosen = self._chart.item if selected else None
