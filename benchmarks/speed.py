@@ -5,6 +5,8 @@ import math
 import os
 import tempfile
 import timeit
+from contextlib import suppress
+from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -83,23 +85,28 @@ def placed(sampling, training):
     return [f"experiment.{role}_device={device}" for role, device in devices.items()]
 
 
+def stop_after_an_update(group):
+    if group.updater.log:
+        raise StopIteration
+
+
 def floor_seconds(overrides, precision):
     """The updates' matrix products alone, at the best rate that this machine has for any."""
     config = compose(["experiment=base_experiment", "experiment.kernels=plain", *overrides])
     experiment, flops = config.experiment, 0
     n_updates = experiment.off_policy_n_optimizer_steps
-    if config.algorithm.on_policy:
+    if config.algorithm.declaration.on_policy:
         minibatches = math.ceil(config.frames_per_iteration / experiment.on_policy_minibatch_size)
         n_updates = experiment.on_policy_n_minibatch_iters * minibatches
     trainer = Trainer(config, choose_machine(config), Path(tempfile.gettempdir()))
     batch = trainer.collector.collect(100, lambda: None)
     for name, group in trainer.algorithms.items():
         group.observe(batch.experience[name])
-        steps = group.learn(batch.experience[name])
-        while not group.updater.log:
-            next(steps)
+        with suppress(StopIteration):
+            group.safe_point = partial(stop_after_an_update, group)
+            group.learn(batch.experience[name])
         with FlopCounterMode(display=False) as counter:
-            next(steps)
+            group.updater.step(group.updater.log[0].objective)
         flops += counter.get_total_flops() * n_updates
 
     square = torch.randn(1024, 1024)

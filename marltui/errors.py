@@ -1,6 +1,7 @@
 """Errors that reach the user as a few plain lines, each kind with its exit code."""
 
 import difflib
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -43,19 +44,25 @@ def suggest(wrong: object, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(known[:MOST_CHOICES_LISTED])}{more}" if known else ""
 
 
-def one_line(error: BaseException) -> str:
-    """An exception's cause, short enough for a status line."""
+def one_line(error: BaseException, with_place: bool = False) -> str:
+    """An exception's cause, short enough for a status line. marltui's own need no place."""
     if isinstance(error, MarltuiError):
-        return " ".join(str(error).split())
+        return " ".join(str(error).split()) + (_place_in_users_code(error) if with_place else "")
     first_line = str(error).strip().partition("\n")[0][:300]
     cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
-    return cause + _place_in_users_code(error)
+    return cause + _place_in_users_code(error, or_a_package=with_place)
 
 
-def _place_in_users_code(error: BaseException) -> str:
+def place_of(frame: traceback.FrameSummary) -> str:
+    return f"(at {Path(frame.filename).name}, line {frame.lineno})"
+
+
+def _place_in_users_code(error: BaseException, or_a_package: bool = False) -> str:
     """A fault at launch leaves no run, and so no log with the traceback."""
-    installed = (*sysconfig.get_paths().values(), str(Path(__file__).parent), "<")
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if not frame.filename.startswith(installed) and "site-packages" not in frame.filename:
-            return f" (at {Path(frame.filename).name}, line {frame.lineno})"
-    return ""
+    ours, installed = (str(Path(__file__).parent), "<"), tuple(sysconfig.get_paths().values())
+    frames = [
+        x for x in traceback.extract_tb(error.__traceback__) if not x.filename.startswith(ours)
+    ]
+    packaged = [x for x in frames if re.search("(site|dist)-packages", x.filename)]
+    own = [x for x in frames if x not in packaged and not x.filename.startswith(installed)]
+    return "".join(f" {place_of(x)}" for x in own[-1:] or packaged[: 1 if or_a_package else 0])

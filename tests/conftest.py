@@ -48,3 +48,11 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def described_in_this_process(monkeypatch):
+    """A process of its own for each class would import torch anew."""
+    from marltui.learner.jobs.describe import describe
+
+    monkeypatch.setattr("marltui.config.declaration.run_job", lambda _, code: describe(code))

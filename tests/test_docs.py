@@ -27,7 +27,7 @@ from marltui.config.compose import compose
 from marltui.config.sweep import expand
 from marltui.runs.home import all_runs
 from marltui.runs.records import State
-from tests.support import EXAMPLES, SMALL_BATCHES, TINY
+from tests.support import EXAMPLES, SMALL_BATCHES, TINY, game
 
 ROOT = EXAMPLES.parent
 # The first two make the runs that the others use.
@@ -144,6 +144,30 @@ def test_the_model_trains_and_the_schedule_composes(desk):
     [schedule] = blocks(ROOT / "docs" / "steering.md", "yaml")
     (file := Path("schedule.yaml")).write_text(schedule)
     assert [entry.iteration for entry in compose([], file).schedule] == [50, 80, 90, 120]
+
+
+def test_the_algorithm_and_the_callbacks_train(desk, described_in_this_process):
+    from tests.learner.algorithms.test_games import greedy_return
+    from tests.learner.support import iterate, make_trainer
+
+    whole, _ = blocks(ROOT / "docs" / "own-algorithm.md", "python")
+    Path("a2c.py").write_text(whole)
+    assert greedy_return(["algorithm=a2c.py:A2c", *game("Cue")], 8) == 2
+
+    Path("mine.py").write_text("\n".join(blocks(ROOT / "docs" / "callbacks.md", "python")))
+    trainer = make_trainer(
+        "callbacks=[{name:mine.py:WarmUp,kwargs:{iterations:1}},mine.py:SmallOutputs]"
+    )
+    [row] = iterate(trainer)
+    assert (row["custom/shared"], row["loss/agent/small_outputs"] > 0) == (1, True)
+    assert [str(each.command) for each in trainer.callbacks.asked] == ["share off"]
+
+
+def test_the_page_on_algorithms_has_every_public_name():
+    from marltui import algorithms
+
+    page = (ROOT / "docs" / "own-algorithm.md").read_text()
+    assert [name for name in algorithms.__all__ if not re.search(rf"`{name}\b", page)] == []
 
 
 def test_each_command_has_examples_in_its_help_that_parse(desk):

@@ -49,7 +49,7 @@ def publish(run: Run, config: Config, working_directory: str | None = None, **pl
             format_version=FORMAT_VERSION,
             created=time.time(),
             task=config.task.name,
-            algorithm=config.algorithm.name,
+            algorithm=config.algorithm.label,
             command_line=sys.argv[1:],
             working_directory=working_directory or str(Path.cwd()),
             **place,

@@ -90,13 +90,13 @@ def check_settings(run: Run, command: Set) -> None:
     for key in values:
         if key.startswith("experiment.share_policy_params"):
             raise MarltuiError(f"Switch sharing with: marltui share {run.id} on|off")
-        if not live.can_fork(key) or key in choices:
+        if not live.can_fork(key, config) or key in choices:
             file = shlex.quote(str(run.path / "config.yaml"))
             raise MarltuiError(
                 f"{key} can't change live, nor with `marltui fork`, since the weights depend on "
                 f"it. Start anew: marltui launch --config {file} {typed}"
             )
-        if not live.is_live(key):
+        if not live.is_live(key, config):
             if group is not None:
                 typed = shlex.join(
                     f"{live.places_of(k, group, config)[0]}={as_override(v)}"
@@ -119,9 +119,9 @@ def replay_config(run: Run) -> tuple[dict[str, Any], list[str]]:
     for change in progress.changes:
         if isinstance(command := change.command, Resume):
             pairs = read_overrides(command.overrides).values
-            left_out += [key for key, _ in pairs if not is_live(key)]
-            command = Set(values={key: value for key, value in pairs if is_live(key)})
-        if command != Set(values={}):
+            left_out += [key for key, _ in pairs if not is_live(key, config)]
+            command = Set(values={key: value for key, value in pairs if is_live(key, config)})
+        if command != Set(values={}) and change.callback is None:  # which makes its own again
             schedule.append(entry_for(change.iteration, command))
     to_come = [entry for entry in config["schedule"] if entry["iteration"] > progress.iteration]
     return config | {"schedule": schedule + to_come}, left_out

@@ -1,63 +1,67 @@
-"""The `algorithm` section: four families, in which centralised or independent is a setting."""
+"""The `algorithm` section: the built-in algorithms' settings, and the table that names them."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from marltui.config.values import Count, Fraction, NonNegative, Positive, ScaleMapping, Section
 
+T = TypeVar("T")
+Live = Annotated[T, "live"]
+"""A setting that can change while the run trains. An unmarked one can on a resume or in a fork."""
+Fixed = Annotated[T, "fixed"]
+"""A setting that gave the weights their shapes or meanings, and so can never change."""
+
 Distance = Literal["l1", "l2", "smooth_l1"]
 
 
-class AlgorithmConfig(Section):
-    name: str
-    on_policy: ClassVar[bool] = False
-    takes_continuous: ClassVar[bool] = True
-    takes_discrete: ClassVar[bool] = True
+class Settings(Section):
+    """An algorithm's config keys."""
 
-    @property
-    def centralised(self) -> bool:
-        """Whether training looks at the whole group, or at the env's global state."""
-        return self.name in ("mappo", "maddpg", "masac", "qmix")
+    @model_validator(mode="before")
+    @classmethod
+    def _take_lists_for_tuples(cls, values: dict[str, Any]) -> dict[str, Any]:
+        tuples = {key for key, x in cls.model_fields.items() if isinstance(x.default, tuple)}
+        return {k: tuple(x) if k in tuples and type(x) is list else x for k, x in values.items()}
+
+    @classmethod
+    def marked(cls, mark: Literal["live", "fixed"]) -> list[str]:
+        return [key for key, field in cls.model_fields.items() if mark in field.metadata]
 
 
-class PpoConfig(AlgorithmConfig):
-    on_policy = True
-
-    share_param_critic: bool
-    clip_epsilon: Positive
-    entropy_coef: NonNegative
+class PpoSettings(Settings):
+    share_param_critic: Live[bool]
+    clip_epsilon: Live[Positive]
+    entropy_coef: Live[NonNegative]
     critic_coef: NonNegative
     loss_critic_type: Distance
     lmbda: Fraction
     normalize_advantage: bool
-    scale_mapping: ScaleMapping
-    use_tanh_normal: bool
+    scale_mapping: Fixed[ScaleMapping]
+    use_tanh_normal: Fixed[bool]
     minibatch_advantage: bool
 
 
-class DdpgConfig(AlgorithmConfig):
-    takes_discrete = False
-
-    share_param_critic: bool
+class DdpgSettings(Settings):
+    share_param_critic: Live[bool]
     loss_function: Distance
-    delay_value: bool
-    use_tanh_mapping: bool
+    delay_value: Fixed[bool]
+    use_tanh_mapping: Fixed[bool]
 
 
-class SacConfig(AlgorithmConfig):
-    share_param_critic: bool
-    num_qvalue_nets: Count
+class SacSettings(Settings):
+    share_param_critic: Live[bool]
+    num_qvalue_nets: Fixed[Count]
     loss_function: Distance
-    delay_qvalue: bool
-    target_entropy: Annotated[Literal["auto"] | float, Field(description="auto, or a number")]
+    delay_qvalue: Fixed[bool]
+    target_entropy: Live[Literal["auto"] | float] = Field(description="auto, or a number")
     discrete_target_entropy_weight: NonNegative
-    alpha_init: Positive
+    alpha_init: Fixed[Positive]
     min_alpha: Positive | None
     max_alpha: Positive | None
     fixed_alpha: bool
-    scale_mapping: ScaleMapping
-    use_tanh_normal: bool
+    scale_mapping: Fixed[ScaleMapping]
+    use_tanh_normal: Fixed[bool]
 
     @model_validator(mode="after")
     def _check_alpha(self) -> Self:
@@ -66,29 +70,46 @@ class SacConfig(AlgorithmConfig):
         return self
 
 
-class MasacConfig(SacConfig):
-    coupled_discrete_values: bool
+class MasacSettings(SacSettings):
+    coupled_discrete_values: Fixed[bool]
 
 
-class QLearningConfig(AlgorithmConfig):
-    takes_continuous = False
-
-    delay_value: bool
+class QSettings(Settings):
+    delay_value: Fixed[bool]
     loss_function: Distance
 
 
-class QmixConfig(QLearningConfig):
-    mixing_embed_dim: Count
+class QmixSettings(QSettings):
+    mixing_embed_dim: Fixed[Count]
 
 
-ALGORITHMS: dict[str, type[AlgorithmConfig]] = {
-    "ippo": PpoConfig,
-    "mappo": PpoConfig,
-    "iddpg": DdpgConfig,
-    "maddpg": DdpgConfig,
-    "isac": SacConfig,
-    "masac": MasacConfig,
-    "iql": QLearningConfig,
-    "vdn": QLearningConfig,
-    "qmix": QmixConfig,
+class BuiltIn(NamedTuple):
+    """A copy of what its class declares, so that a viewer needn't import torch to know it.
+
+    Its YAML file may have keys that `settings` lacks. The learner checks those, and `live` and
+    `fixed` have their marks.
+    """
+
+    code: str
+    """Under `marltui.algorithms`."""
+    settings: type[Settings]
+    on_policy: bool = False
+    centralised: bool = False
+    takes_continuous: bool = True
+    takes_discrete: bool = True
+    live: tuple[str, ...] = ()
+    fixed: tuple[str, ...] = ()
+
+
+ALGORITHMS = {
+    "ippo": BuiltIn(":Ippo", PpoSettings, on_policy=True),
+    "mappo": BuiltIn(":Mappo", PpoSettings, on_policy=True, centralised=True),
+    "happo": BuiltIn(".happo:Happo", PpoSettings, on_policy=True, centralised=True),
+    "iddpg": BuiltIn(":Iddpg", DdpgSettings, takes_discrete=False),
+    "maddpg": BuiltIn(":Maddpg", DdpgSettings, takes_discrete=False, centralised=True),
+    "isac": BuiltIn(":Isac", SacSettings),
+    "masac": BuiltIn(":Masac", MasacSettings, centralised=True),
+    "iql": BuiltIn(":Iql", QSettings, takes_continuous=False),
+    "vdn": BuiltIn(":Vdn", QSettings, takes_continuous=False),
+    "qmix": BuiltIn(":Qmix", QmixSettings, takes_continuous=False, centralised=True),
 }

@@ -8,6 +8,7 @@ import yaml
 from marltui.config import catalog, live
 from marltui.config.dotted import flattened
 from marltui.config.validation import validate
+from marltui.config.values import is_code
 
 _ALLOWED = {"set": live.is_live, "resume": live.can_resume, "fork": live.can_fork}
 
@@ -24,8 +25,9 @@ def overrides(
     settings = flattened(config or _chosen_by(earlier))
     if equals:
         return _swept(key, value, ["true", "false"] * isinstance(settings.get(key), bool))
-    allowed = _ALLOWED.get(command, lambda key: True)
-    keys = [each for each in settings if not each.endswith(".name") and allowed(each)]
+    keys = [key for key in settings if not key.endswith(".name")]
+    if allowed := _ALLOWED.get(command):
+        keys = [key for key in keys if allowed(key, config or {})]
     return [f"{each}=" for each in (keys if config else [*catalog.GROUP_OF_SECTION, *keys])]
 
 
@@ -41,7 +43,8 @@ def _chosen_by(words: Sequence[str]) -> dict[str, Any]:
     pairs = [pair for each in values.pop("defaults") if each != "_self_" for pair in each.items()]
     pairs += [(key, value) for key, _, value in (word.partition("=") for word in words)]
     for key, value in pairs:
-        if group := catalog.GROUP_OF_SECTION.get(section := key.rpartition("@")[2]):
+        group = catalog.GROUP_OF_SECTION.get(section := key.rpartition("@")[2])
+        if group and not is_code(value):  # loading a user's class would take seconds
             option = catalog.find_option(group, value.partition(",")[0])
             named = {} if section == "experiment" else {"name": option}
             values[section] = named | catalog.read_option(group, option)

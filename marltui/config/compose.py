@@ -14,6 +14,7 @@ from marltui.config.files import read_file
 from marltui.config.request import Request, read_overrides
 from marltui.config.schema import Config
 from marltui.config.validation import validate
+from marltui.config.values import is_code
 from marltui.errors import UsageError
 
 
@@ -22,15 +23,18 @@ def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
     saved = read_file(file, typed.choices) if file else Request()
     sections, nested = [], []
     for place, option in sorted((saved.choices | typed.choices).items()):
-        if group := catalog.GROUP_OF_SECTION.get(place):
+        if (group := catalog.GROUP_OF_SECTION.get(place)) and not is_code(option):
             sections.append(f"{group}={option}" if group == place else f"{group}@{place}={option}")
         else:
             nested.append((place, {"name": option}))  # validation fills in the rest
     defaults = OmegaConf.create(_composed(tuple(sections)))
     config = _with_values(defaults, nested + saved.values + typed.values)
-    for entry in config.schedule:  # a bad value shouldn't wait for its iteration to show
+    for n, entry in enumerate(config.schedule):  # or a fault would wait for its iteration
         if isinstance(command := entry.command, Set):
-            with_settings(config.plain(), command.values, command.group)
+            try:
+                set_live(config.plain(), command)
+            except UsageError as error:
+                raise UsageError(f"In schedule.{n}: {error}") from None
     return config
 
 
@@ -38,11 +42,19 @@ def amend(stored: Mapping[str, Any], overrides: Sequence[str], *, forking: bool 
     """A run's stored config, with the overrides that it is resumed or forked with."""
     request = read_overrides(overrides)
     for key in [*request.choices, *(key for key, _ in request.values)]:
-        if key in request.choices or not live.can_fork(key):
+        if key in request.choices or not live.can_fork(key, stored):
             raise UsageError(f"{key} can't change once a run has started. Launch a new run.")
-        if not (forking or live.can_resume(key)):
+        if not (forking or live.can_resume(key, stored)):
             raise UsageError(f"{key} can't change once a run has started. Use `marltui fork`.")
     return with_settings(stored, dict(request.values), group=None)
+
+
+def set_live(stored: Mapping[str, Any], command: Set) -> Config:
+    config = with_settings(stored, command.values, command.group)
+    for key in command.values:
+        if not live.is_live(key, stored):
+            raise UsageError(f"{key} isn't a setting that can change live.")
+    return config
 
 
 def with_settings(

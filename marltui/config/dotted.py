@@ -11,6 +11,8 @@ _WHOLE = ("share_policy_params", "group_map")
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in config.items():
+        if f"{prefix}{key}".endswith("algorithm.declared"):  # a record, and not a setting
+            continue
         if isinstance(value, Mapping) and value and key not in _WHOLE:
             flat |= flattened(value, f"{prefix}{key}.")
         else:

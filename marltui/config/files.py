@@ -97,6 +97,8 @@ def _with_located_code(value: Any, folder: Path) -> Any:
     """A `file.py:Name` is looked for beside the config, and then in the working directory."""
     if isinstance(value, dict):
         return {key: _with_located_code(inner, folder) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_located_code(inner, folder) for inner in value]
     code = re.fullmatch(r"(.+\.py)(:\w+)?", value) if isinstance(value, str) else None
     return str(folder / value) if code and (folder / code[1]).is_file() else value
 

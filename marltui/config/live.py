@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from marltui.config.declaration import Declaration, declaration_in
 from marltui.errors import UsageError
 
 # Keys of `experiment` that a group can have its own value of, as `groups.NAME.KEY`.
@@ -15,12 +16,8 @@ PER_GROUP = (
     "exploration_eps_end",
     "exploration_anneal_frames",
 )
-LIVE = (
-    *(f"experiment.{key}" for key in PER_GROUP),
-    "algorithm.entropy_coef",
-    "algorithm.clip_epsilon",
-    "algorithm.target_entropy",
-    "algorithm.share_param_critic",
+# Besides those, and the ones that an algorithm marks.
+_LIVE = (
     "model.desired_snd",
     "experiment.max_n_iters",
     "experiment.max_n_frames",
@@ -42,8 +39,6 @@ _ONLY_IN_A_FORK = re.compile(
 # A checkpoint's tensors have the shapes and meanings that these gave them.
 _NEVER = re.compile(
     r"(task|algorithm|experiment|launcher|schedule.*|(critic_)?model(\..*)?"
-    r"|algorithm\.(scale_mapping|use_tanh_\w+|delay_\w+|num_qvalue_nets|coupled_discrete_values"
-    r"|mixing_embed_dim|alpha_init)"
     r"|experiment\.(adam_\w+(\..*)?|prefer_continuous_actions|off_policy_memory_size)"
     r"|experiment\.on_policy_(output_init_scale|scale_values)"
     r"|task\.group_map.*)"
@@ -55,16 +50,28 @@ def _run_wide(key: str) -> str:
     return f"experiment.{own}" if own != key and own in PER_GROUP else own
 
 
-def is_live(key: str) -> bool:
-    return _run_wide(key) in LIVE
+def _declarations(config: Mapping[str, Any]) -> list[Declaration]:
+    sections = (each.get("algorithm") for each in (config, *(config.get("groups") or {}).values()))
+    return [found for section in sections if section and (found := declaration_in(section))]
 
 
-def can_fork(key: str) -> bool:
-    return is_live(key) or not _NEVER.fullmatch(_run_wide(key))
+def live_keys(config: Mapping[str, Any]) -> list[str]:
+    own = dict.fromkeys(f"algorithm.{key}" for each in _declarations(config) for key in each.live)
+    return [*(f"experiment.{key}" for key in PER_GROUP), *own, *_LIVE]
 
 
-def can_resume(key: str) -> bool:
-    return can_fork(key) and not _ONLY_IN_A_FORK.fullmatch(key)
+def is_live(key: str, config: Mapping[str, Any]) -> bool:
+    return _run_wide(key) in live_keys(config)
+
+
+def can_fork(key: str, config: Mapping[str, Any]) -> bool:
+    fixed = [f"algorithm.{name}" for each in _declarations(config) for name in each.fixed]
+    never = _NEVER.fullmatch(_run_wide(key)) or ".".join(_run_wide(key).split(".")[:2]) in fixed
+    return is_live(key, config) or not never
+
+
+def can_resume(key: str, config: Mapping[str, Any]) -> bool:
+    return can_fork(key, config) and not _ONLY_IN_A_FORK.fullmatch(key)
 
 
 def places_of(key: str, group: str | None, config: Mapping[str, Any]) -> list[str]:

@@ -9,6 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from marltui.config import catalog, limits
+from marltui.config.values import is_code, locate_class
 from marltui.errors import UsageError, suggest
 
 _MODEL = re.compile(r"(groups\.[^.]+\.)?(critic_)?model(\.layers\.[^.]+)?")
@@ -33,7 +34,13 @@ class Request:
         if (group := group_at(place)) is None:
             known = catalog.GROUP_OF_SECTION
             raise UsageError(f"There is no group {place}. {suggest(place, known)}")
-        if group == "model" and re.search(r":|\.py$", str(option)):
+        if group == "algorithm" and is_code(option):
+            try:
+                self.choices[place] = locate_class(str(option))
+            except ValueError as error:
+                raise UsageError(f"{place}={option} {error}") from None
+            return
+        if group == "model" and is_code(option):
             self.values.append((f"{place}.module", option))
             option = "custom"
         self.choices[place] = catalog.find_option(group, option)
@@ -49,7 +56,7 @@ class Request:
                 self.choose(key, value)
         elif key.endswith(".name") and group_at(key.removesuffix(".name")):
             self.choose(key.removesuffix(".name"), value)
-        else:
+        elif not re.fullmatch(rf"{_ALGORITHM.pattern}\.declared(\..*)?", key):  # the class says
             self.values.append((key, value))
 
 

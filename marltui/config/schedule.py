@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import create_model, model_validator
 
 from marltui.config.commands import KINDS
-from marltui.config.live import is_live
 from marltui.config.values import Natural, Section
 from marltui.config.verbs import Command
 
@@ -37,8 +36,6 @@ class _Entry(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.command.check()
-        if fixed := [key for key in getattr(self.command, "values", {}) if not is_live(key)]:
-            raise ValueError(f"{fixed[0]} isn't a setting that can change live.")
         return self
 
 

@@ -3,15 +3,15 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_serializer, model_validator
 
-from marltui.config.algorithms import AlgorithmConfig
+from marltui.config.declaration import AlgorithmConfig, Declaration
 from marltui.config.experiment import ExperimentConfig
 from marltui.config.live import PER_GROUP
 from marltui.config.models import ModelConfig
 from marltui.config.schedule import ScheduleEntry
 from marltui.config.tasks import TaskConfig
-from marltui.config.values import Count, Integer, Natural, NonNegative, Positive, Section
+from marltui.config.values import ClassCode, Count, Integer, Natural, NonNegative, Positive, Section
 
 # An account or a partition may be named by a number.
 Word = Annotated[str, BeforeValidator(lambda x: str(x) if type(x) is int else x)]
@@ -59,6 +59,15 @@ class GroupConfig(Section):
     exploration_anneal_frames: Count | None = None
 
 
+class CallbackConfig(Section):
+    name: ClassCode
+    kwargs: dict[str, Any] = {}
+
+    @model_serializer
+    def _as_typed(self) -> str | dict[str, Any]:
+        return dict(self) if self.kwargs else self.name
+
+
 class Config(Section):
     seed: Annotated[Integer, Field(ge=0, lt=2**63)]
     task: SerializeAsAny[TaskConfig]
@@ -68,6 +77,7 @@ class Config(Section):
     groups: dict[str, GroupConfig] = {}
     experiment: ExperimentConfig
     launcher: SerializeAsAny[LauncherConfig]
+    callbacks: list[CallbackConfig] = []
     schedule: list[ScheduleEntry] = []
 
     @model_validator(mode="after")
@@ -114,8 +124,9 @@ class Config(Section):
         return self.seed, self.n_envs, self.task.model_dump()
 
     @property
-    def algorithms(self) -> list[AlgorithmConfig]:
-        return [self.algorithm, *(own.algorithm for own in self.groups.values() if own.algorithm)]
+    def algorithms(self) -> list[Declaration]:
+        own = [each.algorithm for each in self.groups.values() if each.algorithm]
+        return [each.declaration for each in (self.algorithm, *own)]
 
     @property
     def continuous_actions(self) -> bool:
@@ -128,7 +139,7 @@ class Config(Section):
     @property
     def _kind(self) -> str:
         # All groups play in the same envs, so the run's own algorithm sets the batch.
-        return "on_policy" if self.algorithm.on_policy else "off_policy"
+        return "on_policy" if self.algorithm.declaration.on_policy else "off_policy"
 
     @property
     def n_envs(self) -> int:

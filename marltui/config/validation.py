@@ -10,12 +10,19 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from marltui.config import catalog
-from marltui.config.algorithms import ALGORITHMS, AlgorithmConfig
+from marltui.config.declaration import AlgorithmConfig, schema_for, with_defaults
 from marltui.config.experiment import ExperimentConfig
 from marltui.config.messages import explain
 from marltui.config.models import MODELS, ModelConfig
 from marltui.config.schedule import ScheduleEntry
-from marltui.config.schema import LAUNCHERS, Config, GroupConfig, LauncherConfig, SlurmConfig
+from marltui.config.schema import (
+    LAUNCHERS,
+    CallbackConfig,
+    Config,
+    GroupConfig,
+    LauncherConfig,
+    SlurmConfig,
+)
 from marltui.config.tasks import task_schema
 from marltui.config.values import Section
 from marltui.errors import UsageError
@@ -39,6 +46,7 @@ def validate(values: Mapping[str, Any]) -> Config:
         "groups": {name: checker.group(own, run, f"groups.{name}") for name, own in groups.items()},
         "experiment": checker.check(ExperimentConfig, run["experiment"], "experiment"),
         "launcher": checker.launcher(run["launcher"]),
+        "callbacks": checker.callbacks(values.get("callbacks") or []),
         "schedule": checker.schedule(values.get("schedule") or []),
     }
     return checker.check(Config, {**values, **sections}, "")
@@ -56,8 +64,8 @@ class _Checker:
             raise UsageError(explain(error, schema, values, path, elsewhere)) from None
 
     def algorithm(self, values: Values, path: str) -> AlgorithmConfig:
-        values = catalog.read_option("algorithm", values.get("name")) | values
-        return self.check(ALGORITHMS[values["name"]], values, path)
+        values = with_defaults(values)
+        return self.check(schema_for(values), values, path)
 
     def model(self, values: Values, path: str) -> ModelConfig:
         if "name" not in values:
@@ -77,6 +85,11 @@ class _Checker:
             if key in SlurmConfig.model_fields and key not in schema.model_fields:
                 raise UsageError(f"launcher.{key} is a setting of Slurm's. Add launcher=slurm.")
         return self.check(schema, values, "launcher")
+
+    def callbacks(self, given: Any) -> list[CallbackConfig]:
+        entries = given if isinstance(given, list) else [given]
+        sections = (each if isinstance(each, dict) else {"name": each} for each in entries)
+        return [self.check(CallbackConfig, x, f"callbacks.{n}") for n, x in enumerate(sections)]
 
     def schedule(self, entries: Any) -> list[ScheduleEntry]:
         if not isinstance(entries, list):

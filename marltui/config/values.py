@@ -68,7 +68,16 @@ def _class_path(torch_names: tuple[str, ...]) -> AfterValidator:
     return _matching("|".join([*map(re.escape, known), elsewhere]), *known)
 
 
-def _locate_code(reference: str) -> str:
+def is_code(option: object) -> bool:
+    """Whether it is meant as the place of a class, and not as the name of a built-in option."""
+    return bool(re.search(r":|\.py$", str(option)))
+
+
+def code_name(reference: str) -> str:
+    return reference.rpartition(":")[2]
+
+
+def locate_code(reference: str) -> str:
     """With a file's path made absolute, so that the run can be resumed from anywhere."""
     file = re.fullmatch(r"(.+\.py)(:\w+)?", reference)
     if file is None:
@@ -81,7 +90,14 @@ def _locate_code(reference: str) -> str:
     return f"{path}{file[2] or ''}"
 
 
-Code = Annotated[str, AfterValidator(_locate_code)]
+def locate_class(reference: str) -> str:
+    if ":" not in reference:
+        raise ValueError("should be file.py:Class or module:Class.")
+    return locate_code(reference)
+
+
+Code = Annotated[str, AfterValidator(locate_code)]
+ClassCode = Annotated[str, AfterValidator(locate_class)]
 Keywords = dict[str, Any] | None
 
 Integer = Annotated[int, BeforeValidator(_whole)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
+from marltui.config.declaration import declaration_in
 from marltui.formatting import number
 from marltui.health.case import PERSISTENT, Case, Symptom
 
@@ -37,7 +38,8 @@ def no_episodes(case: Case) -> Iterator[Symptom]:
     silent = case.history.iteration - (returns.last_seen if returns else 0)
     if frames is None or silent < PERSISTENT:
         return
-    kind = "on" if case.config["algorithm"]["name"].endswith("ppo") else "off"
+    declaration = declaration_in(case.config["algorithm"])
+    kind = "on" if declaration and declaration.on_policy else "off"
     n_envs = case.setting(f"experiment.{kind}_policy_n_envs_per_worker")
     steps_each = frames.latest / case.history.iteration / n_envs
     steps, limit = silent * steps_each, case.setting("task.max_steps")

@@ -1,6 +1,8 @@
 """Training itself, with no knowledge of run folders or commands."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,12 @@ from marltui.config.sharing import Sharing
 from marltui.errors import MarltuiError
 from marltui.learner.acceleration.install import accelerate
 from marltui.learner.algorithms.factory import make_groups
+from marltui.learner.callbacks import CallbackError, Callbacks
 from marltui.learner.data.collection import Batch, Collector
 from marltui.learner.data.episodes import episode_metrics, spread_metrics
 from marltui.learner.data.evaluation import evaluate, seed_at
 from marltui.learner.data.experience import Rows
+from marltui.learner.data.replay import Replay
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.machine import gpus_of, memory_metrics, place
@@ -32,7 +36,7 @@ from marltui.runs.records import Machine
 
 class Trainer:
     def __init__(self, config: Config, machine: Machine, scratch: Path) -> None:
-        """`scratch` is the folder for a replay buffer that lives on disk."""
+        """`scratch` is the run's folder: for callbacks, and a replay buffer that lives on disk."""
         self.config, self.experiment, self.machine = config, config.experiment, machine
         self.iteration = self.frames = 0
         self.seconds = 0.0
@@ -45,6 +49,9 @@ class Trainer:
         self.retry_on_disk_full: Callable[[Callable[[], None]], None] = lambda write: write()
         """How to go about a write that may find the disk full."""
         self.key_limit = KeyLimit(self.notices.append)
+        self._last_whole: dict[str, Any] | None = None
+        """The state from before an iteration that a callback broke off."""
+        self._has_iterated = False
         self._distances: dict[str, Tensor] = {}
 
         self.randomness = Randomness(gpus_of(machine))
@@ -59,8 +66,12 @@ class Trainer:
             config, env.groups, torch.device(machine.train_device), storage
         )
         self.collector = Collector(env, self.algorithms)
+        with self.randomness.set_aside(derive_seed(config.seed, "callbacks")):
+            self.callbacks = Callbacks(self, scratch, torch.device(machine.train_device))
+        self.notices += self.callbacks.notices
         for name, group in self.algorithms.items():
-            accelerate(group, machine, self.notices.append)
+            group.more_losses = self.callbacks.losses_for(name)
+            accelerate(group, machine, self.notices.append, self.callbacks.uncapturable)
             group.rehearse(self.collector.view_of(name))
         views = {name: self.collector.view_of(name) for name in self.algorithms}
         self.forecaster = Forecaster(place(config), env.groups, views, base)
@@ -81,13 +92,36 @@ class Trainer:
         self, safe_point: Callable[[], None], clock: Callable[[], float]
     ) -> dict[str, float]:
         """Collect a batch and train every group on it. Returns the iteration's metrics."""
-        watch = Stopwatch(clock)
+        watch, callbacks = Stopwatch(clock), self.callbacks
+        with self._all_or_nothing():
+            callbacks.metrics = metrics = self._iterate(safe_point, watch)
+        callbacks.call_between_iterations(
+            *["on_evaluation"] * bool(self.evaluated), "on_iteration_end"
+        )
+        self.seconds += watch.elapsed
+        metrics |= {"time": self.seconds} | self.key_limit.apply(callbacks.custom_metrics())
+        callbacks.logged.clear()
+        if not self._has_iterated:
+            unsaved = (x for each in self.algorithms.values() for x in each.attributes.unsaved())
+            self.notices += dict.fromkeys(unsaved)
+        self._has_iterated = True
+        return metrics
+
+    def start(self) -> None:
+        """It leaves the random state alone, since a run that is resumed starts more often."""
+        with self.randomness.set_aside(derive_seed(self.config.seed, "start", self.iteration)):
+            self.callbacks.call_between_iterations("on_start")
+
+    def _iterate(self, safe_point: Callable[[], None], watch: Stopwatch) -> dict[str, float]:
         self.incidents.begin_iteration()
         self.evaluated = {}
         with watch("collect"):
             batch = self._collect(safe_point)
             metrics = episode_metrics(batch.tally, self.collector.env.groups)
             metrics |= spread_metrics(batch.tally)
+        self.callbacks.metrics = metrics
+        for name in self.algorithms:
+            self.callbacks.call("on_batch", name, batch.experience[name].rows)
         training = GroupTraining(
             self.config, self.incidents, self.randomness, safe_point, watch, self.retry_on_disk_full
         )
@@ -105,10 +139,31 @@ class Trainer:
         if self.evaluates_now and not self._broken_modules():
             with watch("evaluate"):
                 metrics |= self._evaluate(safe_point)
-        self.seconds += watch.elapsed
-        counters = {"frames": self.frames, "time": self.seconds, "fps": fps} | watch.metrics
-        memory = memory_metrics(self.machine, sum(g.replay_bytes for g in self.algorithms.values()))
+        seconds = self.seconds + watch.elapsed
+        counters = {"frames": self.frames, "time": seconds, "fps": fps} | watch.metrics
+        memory = memory_metrics(self.machine, sum(x.n_bytes for x in self._replays))
         return counters | self.key_limit.apply(metrics) | self.incidents.end_iteration() | memory
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Only callbacks that act within an iteration make it worth a copy of the state."""
+        if not self.callbacks.interrupt_iterations:
+            yield
+            return
+        state = self.state_dict()
+        replaying = [name for name, each in state["groups"].items() if each.get("replay")]
+        for name in replaying:
+            state["groups"][name]["replay"] = None
+        state, undos = copy.deepcopy(state), [replay.mark() for replay in self._replays]
+        try:
+            yield
+        except CallbackError:
+            for undo in undos:
+                undo()
+            for name in replaying:
+                state["groups"][name]["replay"] = self.algorithms[name].state_dict()["replay"]
+            self._last_whole = state
+            raise
 
     def check_finite(self) -> None:
         if broken := self._broken_modules():  # finite gradients, and a step that overflowed
@@ -139,7 +194,8 @@ class Trainer:
     ) -> None:
         """Swap in a group's new policy. `altered` are the agents whose weights it changes."""
         group = self.algorithms[name]
-        group.sharing, group.modules["policy"] = sharing, policy
+        group.sharing = sharing
+        group.modules["policy"].become(policy)
         group.forget(altered)
         self.collector.forget(name, altered)
         self._distances.pop(name, None)
@@ -168,7 +224,7 @@ class Trainer:
         return self._distances[name]
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        return self._last_whole or {
             "iteration": self.iteration,
             "frames": self.frames,
             "seconds": self.seconds,
@@ -177,6 +233,7 @@ class Trainer:
             "groups": {name: group.state_dict() for name, group in self.algorithms.items()},
             "collector": self.collector.state_dict(),
             "metric_keys": self.key_limit.state_dict(),
+            "callbacks": self.callbacks.state_dict(),
             "random": self.randomness.state_dict(),
         }
 
@@ -193,13 +250,14 @@ class Trainer:
             except (KeyError, RuntimeError, ValueError) as error:
                 raise MarltuiError(
                     f"The checkpoint's networks don't fit group {name}: its agents, observations "
-                    "or actions have changed."
+                    "or actions have changed, or its algorithm's modules."
                 ) from error
         if state["collector"] is not None and same_episodes:
             self.collector.load_state_dict(state["collector"])
         else:  # new episodes, which aren't the run's first ones over again
             self.close()
             self.collector = Collector(self._make_env(), self.algorithms)
+        self.callbacks.load_state_dict(state.get("callbacks", {}))
         if same_episodes:
             self.randomness.load_state_dict(state["random"])
         else:
@@ -207,6 +265,10 @@ class Trainer:
 
     def close(self) -> None:
         self.collector.env.close()
+
+    @property
+    def _replays(self) -> list[Replay]:
+        return [each.replay for each in self.algorithms.values() if each.replay is not None]
 
     def _broken_modules(self) -> list[str]:
         return [

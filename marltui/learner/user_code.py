@@ -2,8 +2,10 @@
 
 import hashlib
 import importlib.util
+import inspect
 import pkgutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -51,3 +53,12 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """For a message about what it did, with its file and line."""
+    function = inspect.unwrap(function)
+    function = getattr(function, "func", function)  # a partial's
+    if (code := getattr(function, "__code__", None)) is None:
+        return repr(function)
+    return f"{function.__qualname__} (at {Path(code.co_filename).name}, line {code.co_firstlineno})"

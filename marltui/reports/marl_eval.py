@@ -27,7 +27,7 @@ def write(path: Path, config: Config, evaluations: Mapping[int, Returns]) -> Non
         best = {name: max(fmean(x), best.get(name, -math.inf)) for name, x in metrics.items()}
     run = steps | {"absolute_metrics": {name: [mean] for name, mean in best.items()}}
     family, _, task = config.task.name.partition("/")
-    nested = {family: {task: {config.algorithm.name: {f"seed_{config.seed}": run}}}}
+    nested = {family: {task: {config.algorithm.label: {f"seed_{config.seed}": run}}}}
     write_whole(path, json.dumps(nested))
 
 

@@ -20,6 +20,7 @@ _INCIDENTAL = re.compile(
     r"|evaluation(_interval|_episodes)?|render|loggers|project_name|wandb_extra_kwargs.*"
     r"|score(_mode)?|parallel_collection|create_json|save_folder|restore_\w+|\w*checkpoint\w*)"
 )
+_FOLDER_OF_CODE = re.compile(r'(?<=[="])/[^="]*/(?=[^/="]+\.py:)')
 _SECTIONS = ("experiment", "task", "algorithm", "model", "critic_model")
 
 
@@ -34,7 +35,7 @@ class Variant:
     @property
     def label(self) -> str:
         pairs = (f"{_short(key)}={spelled(value)}" for key, value in self.settings.items())
-        return " ".join(pairs) or "as launched"
+        return _FOLDER_OF_CODE.sub("", " ".join(pairs)) or "as launched"
 
 
 def settings_of(run: Run) -> Settings:
@@ -45,11 +46,13 @@ def settings_of(run: Run) -> Settings:
         for key, value in launched.items()
         if not _INCIDENTAL.fullmatch(key)
         if value is not None or not key.startswith("groups.")  # there, null is the run's value
+        if (key, value) != ("callbacks", [])  # as in a config that is older than the key
     }
     changes = [
         f"{command} at {change.iteration}"
         for change in run.progress().changes
-        if change.scheduled is None and (command := _essence(change.command))
+        if change.scheduled is None and change.callback is None
+        if (command := _essence(change.command))
     ]
     if changes:
         settings["changes"] = ", ".join(changes)

@@ -14,6 +14,8 @@ class Change(Record):
     """The checkpoint from just before it."""
     scheduled: int | None = None
     """Its place in the config's schedule, if it came from there."""
+    callback: str | None = None
+    """The class that asked for it, if one did."""
     command_id: str | None = None
 
 

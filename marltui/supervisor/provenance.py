@@ -76,8 +76,8 @@ def _commit(folder: str) -> str | None:
 
 
 def _code_in(value: Any) -> Iterator[Path]:
-    if isinstance(value, dict):
-        for inner in value.values():
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
             yield from _code_in(inner)
     elif isinstance(value, str) and (file := re.fullmatch(r"(/.+\.py)(:\w+)?", value)):
         yield Path(file[1])

@@ -22,7 +22,7 @@ def test_a_sweep_is_the_product_of_its_overrides_on_top_of_a_file(tmp_path):
     ("override", "values"),
     [
         ("algorithm=choice(qmix,vdn)", ["qmix", "vdn"]),
-        ("algorithm=glob(*ppo)", ["ippo", "mappo"]),
+        ("algorithm=glob(*ppo)", ["happo", "ippo", "mappo"]),
         ("task=glob(vmas/b*,exclude=*ball*)", ["vmas/balance", "vmas/buzz_wire"]),
         ("model@critic_model=glob([*gru,*lstm])", ["layers/gru", "layers/lstm"]),
         ("experiment.gamma=range(0.5,1,0.25)", ["0.5", "0.75"]),

@@ -303,3 +303,12 @@ class Reporting(Game):
         for agent in filter(self.leaves, actions):
             infos[agent] |= {"won": np.bool_(agent == "agent_0"), "fuel": {"left/%": np.ones(1)}}
         return *results, infos
+
+
+class Halves(Game):
+    """Four agents that see the same. All earn 1 if the first two act alike, and unlike the rest."""
+
+    possible_agents = [f"agent_{number}" for number in range(4)]
+
+    def earn(self, agent, actions):
+        return float([actions[x] for x in self.possible_agents] in ([0, 0, 1, 1], [1, 1, 0, 0]))

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
-from marltui.supervisor.readings import ReadingsRecorder
 
 from marltui.hardware import gpus
 from marltui.hardware.gpus import GpuMemory, read_gpus
-from marltui.hardware.readings import Sensor, recorded_readings
+from marltui.hardware.readings import READINGS, Sensor, recorded_readings
+from marltui.runs.files import write_record
 from marltui.runs.records import Machine, State
 from marltui.runs.status import Status
 from tests.hardware.stand_in import GIB, install_gpu
@@ -91,7 +91,7 @@ def test_what_the_supervisor_records_is_what_a_viewer_reads(monkeypatch):
     install_gpu(monkeypatch, [(os.getpid(), GIB)])
     run = stored_run("a")
     assert recorded_readings(run.path) is None
-    ReadingsRecorder(run).record(os.getpid())
+    write_record(run.path / READINGS, Sensor(run.path).read(os.getpid()))
     readings = recorded_readings(run.path)
     assert readings.gpus == read_gpus(os.getpid())
     assert 0 < readings.memory.process < readings.memory.total

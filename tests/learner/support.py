@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from marltui.algorithms import Minibatch, Transitions
 from marltui.config.commands import Share
 from marltui.config.compose import compose
 from marltui.config.extras import extra_for
-from marltui.learner.algorithms.off_policy import Transitions
 from marltui.learner.checkpoints.serialization import load_state, save_state
 from marltui.learner.data.experience import windows
 from marltui.learner.data.replay import Sample
@@ -61,6 +61,10 @@ def steps_of(trainer, group, steps=4):
     """A fresh batch's steps, as `[steps, 1, agents, ...]`."""
     rows, grid = collect(trainer, steps).experience[group]
     return take(rows, grid.flatten()[:, None])
+
+
+def minibatch(rows, advantage, value_target):
+    return Minibatch(rows, rows.live, {"advantage": advantage, "value_target": value_target})
 
 
 def transitions_of(trainer, group, steps=4):

@@ -45,15 +45,15 @@ async def test_pause_checkpoint_unshare_one_group_and_resume(start_run):
         restored(run, saved) for saved in run.checkpoints.saved() if saved.reason == "manual"
     )
     assert before.iteration == after.iteration
-    assert [after.groups[name].sharing for name in ("adversary", "agent")] == [False, True]
+    assert [after.algorithms[name].sharing for name in ("adversary", "agent")] == [False, True]
     for part in ("policy", "critic"):
         assert_identical(
-            *(each.groups["agent"].modules[part].state_dict() for each in (after, before))
+            *(each.algorithms["agent"].modules[part].state_dict() for each in (after, before))
         )
 
     batch = steps_of(before, "adversary")
     old, new = (
-        each.groups["adversary"].distribution(batch).heads["action"] for each in (before, after)
+        each.algorithms["adversary"].distribution(batch).heads["action"] for each in (before, after)
     )
     torch.testing.assert_close((new.loc, new.scale), (old.loc, old.scale))
 

@@ -79,6 +79,6 @@ def _build_of(config: Config) -> str:
 
 
 def _without_floats(value: Any) -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, dict) and "declared" not in value:  # only a learner can check those
         return {key: _without_floats(x) for key, x in value.items() if not isinstance(x, float)}
     return value

@@ -16,7 +16,7 @@ from marltui.learner.tensors import ResultT, leaves, map_tensors
 
 # By then the optimizer has its state, and a shape that seldom comes isn't worth a capture.
 CALLS_BEFORE_CAPTURE = 8
-MOST_CAPTURES = 4
+MOST_SHAPES, MOST_CAPTURES = 4, 16  # of one phase, and of all
 # A capture keeps its memory. A step that needs more than this spends its time in the kernels.
 MOST_BYTES = {"cpu": 48 * 2**20, "cuda": 512 * 2**20}
 
@@ -46,19 +46,21 @@ class Capturer:
         self._device, self._layout, self._give_up = device, layout, give_up
         self._captured_in: Hashable = None
         self._calls = Counter[Hashable]()
-        self.captures: dict[Hashable, Capture | None] = {}
+        self.captures: dict[tuple[Hashable, Hashable], Capture | None] = {}
         self._given_up = False
 
     def __call__(self, function: Callable[..., ResultT], inputs: Any, *options: Any) -> ResultT:
         if (layout := self._layout()) != self._captured_in:
             self._captured_in, self._calls, self.captures = layout, Counter(), {}
-        kind = (*(tensor.shape for tensor in leaves(inputs)), *options)
+        kind = options, tuple(tensor.shape for tensor in leaves(inputs))
         if capture := self.captures.get(kind):
             return capture(inputs)  # type: ignore[no-any-return]
 
         # Laid out as in a capture, so that sums round alike whenever a run was resumed.
         inputs = map_tensors(Tensor.contiguous, inputs)
-        if kind in self.captures or len(self.captures) == MOST_CAPTURES or self._given_up:
+        shapes = sum(own == options for own, _ in self.captures)
+        full = shapes == MOST_SHAPES or len(self.captures) == MOST_CAPTURES
+        if kind in self.captures or full or self._given_up:
             return function(inputs, *options)
         self._calls[kind] += 1
         if self._calls[kind] <= CALLS_BEFORE_CAPTURE:

@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -40,16 +40,22 @@ def has_onednn() -> bool:
     return hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-def accelerate(group: Algorithm, machine: Machine, notify: Callable[[str], None]) -> None:
+def accelerate(
+    group: Algorithm, machine: Machine, notify: Callable[[str], None], uncapturable: Sequence[str]
+) -> None:
+    """`uncapturable` names the callbacks whose loss terms have to run in Python every time."""
     for module in group.modules.values():
         for network in {module.network, module.target}:
             swap_layers(network, machine.kernels, bf16=machine.precision == "bf16")
     capture = group.experiment.capture
+    uncapturable = [*([] if group.capturable else [type(group).__name__]), *uncapturable]
     if capture == "auto":
         # A capture would leave out whatever a user's module does in Python.
         capture = machine.kernels != "plain" and not _has_foreign_layers(group)
-    if capture:
-        _capture_steps(group, notify)
+    elif capture and uncapturable:
+        notify(f"{uncapturable[0]} doesn't say `capturable = True`, so it isn't captured.")
+    if capture and group.capturable:
+        _capture_steps(group, notify, updates=not uncapturable)
 
 
 def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> None:
@@ -72,15 +78,17 @@ def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> Non
             module.onednn = kernels == "onednn" and has_onednn()
 
 
-def _capture_steps(group: Algorithm, notify: Callable[[str], None]) -> None:
+def _capture_steps(group: Algorithm, notify: Callable[[str], None], updates: bool) -> None:
     def layout() -> Hashable:
-        return group.updater.pieces, *(module.layout for module in group.modules.values())
+        modules = (module.layout for module in group.modules.values())
+        return group.updater.pieces, group.settings, *modules
 
     def give_up(step: str, cause: str) -> None:
         group.updater.clear_gradients()
         notify(f"Group {group.spec.name}'s {step} can't be captured, so it runs slower: {cause}")
 
-    group.updater.run_step = Capturer(group.device, layout, partial(give_up, "update"))
+    if updates:
+        group.updater.run_step = Capturer(group.device, layout, partial(give_up, "update"))
     if not group.experiment.collect_with_grad:
         group.run_step = Capturer(group.device, layout, partial(give_up, "policy step"))
 

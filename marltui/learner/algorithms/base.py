@@ -1,32 +1,39 @@
 """What every algorithm is to the trainer: a group's networks, a way to act and a way to learn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from marltui.config.models import DicoConfig
+from marltui.config.algorithms import Settings
 from marltui.config.schema import Config
 from marltui.config.sharing import Sharing, block_of_each
 from marltui.errors import UsageError
-from marltui.learner.algorithms.range_keeper import RangeKeeper
+from marltui.learner.algorithms.attributes import Attributes
+from marltui.learner.algorithms.dico import DicoPolicy
+from marltui.learner.algorithms.policy import Policy
+from marltui.learner.algorithms.settings import settings_for
 from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Decision, Experience, Rows, empty_rows, recent_part
-from marltui.learner.data.replay import Storage
+from marltui.learner.data.replay import Replay, Storage
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.actions import ActionSpace
-from marltui.learner.models.dico import Dico
-from marltui.learner.models.network import Network
+from marltui.learner.models.network import Ensemble, Network
 from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
 from marltui.learner.optim.gauges import Gauges, Readings
 from marltui.learner.optim.non_finite import require_finite
+from marltui.learner.optim.phases import Phase
 from marltui.learner.optim.trainable import Trainable
-from marltui.learner.optim.updates import Objective, Updater
+from marltui.learner.optim.updates import Updater
 from marltui.learner.tensors import Tensors, directly, leaves, move, restructure, take
+
+POLICIES: dict[str, type[Policy]] = {"dico": DicoPolicy}
+"""The models that need more than a network."""
 
 
 @dataclass(frozen=True)
@@ -41,55 +48,152 @@ class Setup:
 
 
 class Algorithm(ABC):
-    output_name = "policy outputs"
+    settings: Settings
+    """A subclass declares its config keys by annotating this with a class of its own."""
+    on_policy: ClassVar[bool]
+    centralised: ClassVar[bool] = False
+    """Whether critics see the whole group, or the env's global state."""
+    takes_continuous: ClassVar[bool] = True
+    takes_discrete: ClassVar[bool] = True
+    capturable: ClassVar[bool] = False
+    """Whether acting and the losses do the same tensor operations each time. Never inherited."""
+    output_name: ClassVar[str] = "policy outputs"
+    replay: Replay | None = None
+
+    def __init_subclass__(cls) -> None:
+        cls.capturable = vars(cls).get("capturable", False)
 
     def __init__(self, setup: Setup) -> None:
         self.spec, self.sharing, self.device = setup.spec, setup.sharing, setup.device
         self.experiment, self._setup = setup.config.experiment, setup
+        self.settings = settings_for(type(self), setup.config.algorithm)
         self.actions = ActionSpace(self.spec, self.device)
         self.modules: dict[str, Trainable[Any]] = {}
+        self.critics: list[str] = []
         self.gauges = Gauges()
         self.updater, self.run_step = Updater(self.spec.name, self.modules, self.gauges), directly
-        self.frozen = False
+        self.updates, self.frozen = 0, False
         self.recent: Rows | None = None
         """Some of the last batch, as `[batch, time, ...]`, to compare and merge networks on."""
-        self._range_keeper: RangeKeeper | None = None
+        self.safe_point: Callable[[], None] = lambda: None
+        self.more_losses: list[Callable[[Any], Tensors]] = []
+        """Callbacks' terms, for each phase that trains the policy."""
+        self.attributes = Attributes(self, self.device)
+        self.build()
+        if "policy" not in self.modules:
+            raise UsageError(f"{type(self).__name__}.build() has to add a policy.")
+        self.attributes.take_as_built(list(self.modules.values()))
+
+    # What a subclass writes.
+
+    @abstractmethod
+    def build(self) -> None:
+        """Add the policy, and any critics and other modules."""
 
     @abstractmethod
     def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, Tensor | None]:
         """From the policy's outputs to an action, with its log-prob if training needs that."""
 
-    @abstractmethod
-    def learn(self, experience: Experience) -> Iterator[None]:
-        """Train on one iteration's experience, yielding wherever it is safe to pause."""
+    def losses(self, batch: Any) -> Tensors:
+        raise UsageError(f"{type(self).__name__} needs a losses() method, or phases() of its own.")
 
-    @abstractmethod
+    def phases(self) -> Sequence[Phase]:
+        """The optimizer steps that each minibatch gets, in order."""
+        return [Phase(self.losses)]
+
+    def metrics(self) -> Mapping[str, Tensor | float]:
+        """After each iteration's learning. They are named as `log` names them."""
+        return {}
+
     def distance(self, one: Tensor, other: Tensor, view: View) -> Tensor:
         """How differently two policies' outputs act: `[..., agents]`."""
+        first, second = (self.choose(outputs, view, "greedy")[0] for outputs in (one, other))
+        apart: Tensor = (self.actions.vector(first) - self.actions.vector(second)).norm(dim=-1)
+        return apart + (self.actions.combination(first) != self.actions.combination(second))
 
     def imitation_loss(self, student: Tensor, teacher: Tensor, view: View) -> Tensor:
         return (student - teacher).square().mean(-1)
 
-    def critic_outputs(self, critic: Any, batch: Rows) -> Tensor:
-        outputs: Tensor = critic(batch.view, action=self.actions.vector(batch.decision.action))
-        return outputs
+    def randomness(self, outputs: Tensor, rows: Rows) -> float | None:
+        """From 0 to 1, for the head that has the most left. Unlike entropy, it suits any action."""
+        return None
+
+    def critic_outputs(self, critic: Network | Ensemble, batch: Rows) -> Tensor:
+        """`[batch, time, agents, ...]`, for merging and probing."""
+        copies: list[Any] = list(critic) if isinstance(critic, Ensemble) else [critic]
+        action = self.actions.encode(batch.decision.action)
+        # The continuous parts come first, so a narrower input gets just those.
+        action = nn.functional.pad(action, (0, copies[0].n_actions - action.shape[-1]))
+        return torch.cat([network(batch.view, action=action) for network in copies], -1)
+
+    # What a subclass calls.
+
+    @property
+    def policy(self) -> Policy:
+        return self.modules["policy"]  # type: ignore[return-value]
+
+    def add_policy(
+        self, n_outputs: int, *, means: Sequence[int] = (), delayed: bool = False
+    ) -> Policy:
+        """`means` are the outputs that are a continuous action's mean, for a model that asks."""
+        config = self._setup.config
+        kind = POLICIES.get(config.model.name, Policy)
+        policy = kind(config, self.spec, self.actions, self.sharing, n_outputs, means, delayed)
+        self.modules["policy"], self.sharing = policy, not policy.unswitchable and self.sharing
+        return policy
+
+    def add_critic(
+        self,
+        n_outputs: int = 1,
+        *,
+        name: str = "critic",
+        copies: int | None = None,
+        delayed: bool = False,
+        n_actions: int = 0,
+        n_partners: int = 0,
+    ) -> Trainable[Any]:
+        """A `critic_model`, as `Network` describes it. `copies` stack their outputs in front."""
+        model, blocks = self._setup.config.critic_model, self.critic_blocks(self.settings)
+        inputs: Any = {
+            "centralised": self.centralised,
+            "n_actions": n_actions,
+            "n_partners": n_partners,
+        }
+        make = partial(Network, model, self.spec, n_outputs, blocks, **inputs)
+        made = make() if copies is None else Ensemble(make() for _ in range(copies))
+        self.critics.append(name)
+        return self._add(name, made, blocks, delayed)
+
+    def add_module(
+        self, name: str, module: ModuleT, *, delayed: bool = False
+    ) -> Trainable[ModuleT]:
+        """Any other weights to train, one copy for the whole group."""
+        return self._add(name, module, (0,), delayed)
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """While learning. Its mean over the iteration becomes `NAME/GROUP`, or `A/GROUP/B`."""
+        self.gauges.log(name, value)
+
+    # What the trainer calls.
+
+    @abstractmethod
+    def learn(self, experience: Experience) -> None:
+        """Train on one iteration's experience."""
 
     def configure(self, config: Config) -> None:
         """Take up the group's live settings."""
         self.experiment = config.experiment
+        if (settings := settings_for(type(self), config.algorithm)) != self.settings:
+            self.settings = settings
         for module in self.modules.values():
-            module.configure(config.experiment)
-        if isinstance(self.policy.network, Dico) and isinstance(config.model, DicoConfig):
-            self.policy.network.desired.fill_(config.model.desired_snd)
+            module.configure(config)
+
+    def critic_blocks(self, settings: Settings) -> Blocks:
+        return block_of_each(getattr(settings, "share_param_critic", True), self.spec.agents)
 
     def observe(self, experience: Experience) -> None:
         """Take in a batch, frozen or not."""
         self.recent = move(recent_part(experience, self.recurrent), "cpu")
-
-    def settle(self) -> None:
-        """After learning, and before acting again."""
-        if isinstance(self.policy.network, Dico) and self.recent is not None:
-            self.policy.network.calibrate(move(self.recent.view, self.device))
 
     def forget(self, agents: list[int]) -> None:
         """Drop the stored RNN states of agents whose networks can no longer read them."""
@@ -97,17 +201,9 @@ class Algorithm(ABC):
             self.recent.decision.rnn_state[:, :, agents] = 0
 
     @property
-    def policy(self) -> Trainable[Network]:
-        return self.modules["policy"]
-
-    @property
     def networks(self) -> list[Network]:
         parts = (part for each in self.modules.values() for part in each.network.modules())
         return [part for part in parts if isinstance(part, Network)]
-
-    @property
-    def replay_bytes(self) -> int:
-        return 0
 
     @property
     def rnn_state_size(self) -> int:
@@ -119,8 +215,7 @@ class Algorithm(ABC):
 
     def rehearse(self, view: View) -> None:
         for network in self.networks:
-            n_envs = None if isinstance(network, Dico) else 1  # it also makes its first estimate
-            network.rehearse(move(take(view, (slice(n_envs), None)), self.device))
+            network.rehearse(move(take(view, (slice(None), None)), self.device))
 
     def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         """One step, on `[envs, agents, ...]`. Also returns the RNN state after it."""
@@ -128,79 +223,77 @@ class Algorithm(ABC):
         require_finite(self.spec, {self.output_name: outputs}, view)
         return Decision(action, log_prob, rnn_state), after
 
+    def state_dict(self) -> dict[str, Any]:
+        recent = self.recent and leaves(self.recent)
+        progress = {"frozen": self.frozen, "updates": self.updates, "recent": recent}
+        return self.acting_state(list(self.modules)) | progress | self.policy.more_state()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.load_acting_state(state)
+        self.frozen, self.updates, recent = (
+            state["frozen"],
+            state.get("updates", 0),
+            state["recent"],
+        )
+        self.recent = recent and restructure(empty_rows(self.spec), [x.clone() for x in recent])
+        self.policy.load_more_state(state)
+
+    def acting_state(self, modules: Sequence[str] = ("policy",)) -> dict[str, Any]:
+        return {
+            "sharing": self.sharing,
+            "modules": {name: self.modules[name].state_dict() for name in modules},
+            "attributes": self.attributes.state_dict(),
+        }
+
+    def load_acting_state(self, state: dict[str, Any]) -> None:
+        self.sharing = state["sharing"]
+        for name, saved in state["modules"].items():
+            self.modules[name].load_state_dict(saved)
+        self.attributes.load_state_dict(state.get("attributes", {}))
+
+    def _add(
+        self, name: str, network: ModuleT, blocks: Blocks, delayed: bool
+    ) -> Trainable[ModuleT]:
+        if not name.isidentifier() or name in self.modules or name == "policy":
+            raise UsageError(f"A module needs a name of its own, in one word, unlike {name!r}.")
+        self.modules[name] = Trainable(network.to(self.device), blocks, self.experiment, delayed)
+        return self.modules[name]
+
     def _decide(
         self, given: tuple[View, Tensor], acting: Acting
     ) -> tuple[Tensors, Tensor, Tensor, Tensor]:
         view, rnn_state = given
         with evaluating(self.policy.network) as network:
             sequence, after = network.advance(take(view, (slice(None), None)), rnn_state)
-        action, log_prob = self.choose(outputs := sequence[:, 0], view, acting)
+        chosen = self.choose(outputs := sequence[:, 0], view, acting)
+        action, log_prob = self.actions.checked(chosen, view.alive, type(self).__name__)
         log_prob = torch.zeros_like(outputs[..., 0]) if log_prob is None else log_prob
-        return {name: action[name] for name in self.spec.action}, log_prob, after, outputs
+        return action, log_prob, after, outputs
 
-    def add_policy(
-        self, n_outputs: int, means: list[int] | None = None, delayed: bool = False
-    ) -> None:
-        """`means` are the outputs that DiCo may deviate, for an algorithm that works with it."""
-        model = self._setup.config.model
-        if not isinstance(model, DicoConfig):
-            blocks = block_of_each(self.sharing, self.spec.agents)
-            self.add("policy", Network(model, self.spec, n_outputs, blocks), blocks, delayed)
-            return
-        if not means or self.actions.choices:
-            raise UsageError(
-                "model=dico needs PPO or DDPG with only continuous actions, unlike group "
-                f"{self.spec.name}."
-            )
-        self.sharing, dico = False, Dico(model, self.spec, n_outputs, means)
-        self.add("policy", dico, block_of_each(False, self.spec.agents))
-        self._range_keeper = RangeKeeper(dico, self.actions, self.experiment, model.range_lr)
+    def _update(self, gather: Callable[[], Any], phases: Sequence[Phase]) -> Readings:
+        """Take a minibatch through the phases that are due. Returns what they noted."""
+        self.safe_point()
+        self.updates += 1
+        readings: Readings = {}
+        stepped: set[str] = set()
+        for position, phase in enumerate(phases):
+            if self.updates % phase.every == 0:
+                objective = phase.objective(position, gather, self._counted, self.modules)
+                if "policy" in objective.modules:
+                    objective = objective._replace(
+                        losses=[*objective.losses, *self.more_losses],
+                        afterwards=self.policy.after_step,
+                    )
+                readings |= self.updater.step(objective)
+                stepped.update(objective.modules)
+        if self.experiment.soft_target_update:
+            for name in stepped:
+                self.modules[name].move_target(self.experiment.polyak_tau)
+        elif self.updates % self.experiment.hard_target_update_frequency == 0:
+            for module in self.modules.values():
+                module.move_target(1.0)
+        return readings
 
-    def make_critic(self, n_outputs: int, blocks: Blocks, **inputs: int) -> Network:
-        config = self._setup.config
-        centralised = config.algorithm.centralised
-        return Network(
-            config.critic_model, self.spec, n_outputs, blocks, centralised=centralised, **inputs
-        )
-
-    def add(
-        self, name: str, network: ModuleT, blocks: Blocks = (0,), delayed: bool = False
-    ) -> Trainable[ModuleT]:
-        self.modules[name] = Trainable(network.to(self.device), blocks, self.experiment, delayed)
-        return self.modules[name]
-
-    def counted(self, batch: Rows) -> Tensor:
+    def _counted(self, live: Tensor) -> Tensor:
         """What the loss terms are means over."""
-        return batch.live
-
-    def minimise(self, gather: Callable[[], Any], losses: Callable[[Any], Tensors]) -> Readings:
-        """One optimizer step of every module, on the sum of a minibatch's loss terms."""
-        return self.updater.step(
-            Objective(gather, losses, lambda batch: self.counted(batch.now), self._keep_in_range)
-        )
-
-    def _keep_in_range(self, batch: Any) -> Tensors:
-        return {"range": self._range_keeper.step(batch.now.view)} if self._range_keeper else {}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "sharing": self.sharing,
-            "frozen": self.frozen,
-            "modules": {name: module.state_dict() for name, module in self.modules.items()},
-            "recent": self.recent and leaves(self.recent),
-            "range": self._range_keeper and self._range_keeper.state_dict(),
-        }
-
-    def load_networks(self, state: dict[str, Any]) -> None:
-        self.sharing = state["sharing"]
-        for name, saved in state["modules"].items():
-            if saved["blocks"] != self.modules[name].blocks:
-                self.modules[name] = self.modules[name].repartitioned(saved["blocks"])
-            self.modules[name].load_state_dict(saved)
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.load_networks(state)
-        self.frozen, recent = state["frozen"], state["recent"]
-        self.recent = recent and restructure(empty_rows(self.spec), [x.clone() for x in recent])
-        if self._range_keeper is not None:
-            self._range_keeper.load_state_dict(state["range"])
+        return live

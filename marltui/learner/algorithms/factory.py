@@ -4,17 +4,16 @@ from collections.abc import Mapping
 
 import torch
 
-from marltui.config import algorithms
+from marltui.config.algorithms import ALGORITHMS
+from marltui.config.declaration import TRAITS
 from marltui.config.schema import Config
 from marltui.config.sharing import check_group, sharing_by_group
+from marltui.config.values import code_name
 from marltui.errors import UsageError
 from marltui.learner.algorithms.base import Algorithm, Setup
-from marltui.learner.algorithms.ddpg import Ddpg
-from marltui.learner.algorithms.ppo import Ppo
-from marltui.learner.algorithms.qlearning import QLearning
-from marltui.learner.algorithms.sac import Sac
 from marltui.learner.data.replay import Storage
 from marltui.learner.envs.spec import Box, GroupSpec
+from marltui.learner.user_code import load
 
 
 def make_groups(
@@ -32,22 +31,32 @@ def make_groups(
     }
 
 
+def algorithm_class(name: str) -> type[Algorithm]:
+    """Of a built-in algorithm, or from the place of the user's class."""
+    found = load(f"marltui.algorithms{ALGORITHMS[name].code}" if name in ALGORITHMS else name)
+    if not (
+        isinstance(found, type) and issubclass(found, Algorithm) and hasattr(found, "on_policy")
+    ):
+        raise UsageError(
+            f"{code_name(name)} has to be a subclass of OnPolicy, OffPolicy or a built-in "
+            "algorithm, from marltui.algorithms."
+        )
+    if missing := sorted(found.__abstractmethods__):
+        raise UsageError(f"{found.__name__} needs {' and '.join(f'{x}()' for x in missing)}.")
+    return found
+
+
 def _make(setup: Setup) -> Algorithm:
     config, spec = setup.config.algorithm, setup.spec
+    kind = algorithm_class(config.name)
+    for trait in TRAITS:
+        if getattr(kind, trait) != getattr(config.declaration, trait):
+            raise UsageError(f"{kind.__name__}.{trait} has changed since launch. Launch a new run.")
     for head in spec.action.values():
-        if not (config.takes_continuous if isinstance(head, Box) else config.takes_discrete):
-            kind = "continuous" if config.takes_continuous else "discrete"
+        if not (kind.takes_continuous if isinstance(head, Box) else kind.takes_discrete):
+            takes = "continuous" if kind.takes_continuous else "discrete"
             raise UsageError(
-                f"{config.name} takes only {kind} actions, and group {spec.name} has {head}. "
+                f"{config.label} takes only {takes} actions, and group {spec.name} has {head}. "
                 "PPO and SAC take any."
             )
-    match config:
-        case algorithms.PpoConfig():
-            return Ppo(config, setup)
-        case algorithms.DdpgConfig():
-            return Ddpg(config, setup)
-        case algorithms.SacConfig():
-            return Sac(config, setup)
-        case algorithms.QLearningConfig():
-            return QLearning(config, setup)
-    raise TypeError(config)
+    return kind(setup)

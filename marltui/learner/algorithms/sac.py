@@ -5,78 +5,58 @@ discrete ones. So one formula covers continuous, discrete and mixed actions.
 """
 
 import math
-from typing import cast
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torchrl.objectives import distance_loss
 
-from marltui.config.algorithms import MasacConfig, SacConfig
-from marltui.config.schema import Config
-from marltui.config.sharing import block_of_each
-from marltui.learner.algorithms.base import Setup
+from marltui.config.algorithms import MasacSettings, SacSettings
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.algorithms.stochastic import Stochastic
-from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Rows
 from marltui.learner.envs.grouped import View
-from marltui.learner.models.heads import StochasticHeads
 from marltui.learner.models.network import Ensemble, join_agents
-from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import Tensors, masked_mean
 
 
-class Sac(Stochastic, OffPolicy):
-    def __init__(self, config: SacConfig, setup: Setup) -> None:
-        super().__init__(setup)
-        self.config = config
-        self.heads = StochasticHeads(self.actions, config.scale_mapping, config.use_tanh_normal)
-        self.add_policy(self.heads.n_outputs)
-        self.policy.slow_down(self.experiment.off_policy_actor_lr_scale)
+class Isac(Stochastic, OffPolicy):
+    settings: SacSettings
+    capturable = True
+
+    def build(self) -> None:
+        settings = self.settings
+        self.add_stochastic_policy(settings.scale_mapping, settings.use_tanh_normal)
+        self.policy.scale_lr(self.experiment.off_policy_actor_lr_scale)
 
         # A centralised critic has outputs for every agent, or else the partners' choices as input.
         self.n_combinations, n_agents = self.actions.count_combinations(), len(self.spec.agents)
-        centralised_choices = isinstance(config, MasacConfig) and bool(self.actions.choices)
-        self.coupled = centralised_choices and getattr(config, "coupled_discrete_values", False)
+        centralised_choices = self.centralised and bool(self.actions.choices)
+        self.coupled = centralised_choices and getattr(settings, "coupled_discrete_values", False)
         self.sees_partners = centralised_choices and not self.coupled
         everyones = n_agents * self.n_combinations
-        blocks = block_of_each(config.share_param_critic, self.spec.agents)
-        critics = Ensemble(
-            self.make_critic(
-                everyones if self.coupled else self.n_combinations,
-                blocks,
-                n_actions=self.actions.n_continuous,
-                n_partners=everyones if self.sees_partners else 0,
-            )
-            for _ in range(config.num_qvalue_nets)
+        self.critic = self.add_critic(
+            everyones if self.coupled else self.n_combinations,
+            copies=settings.num_qvalue_nets,
+            delayed=settings.delay_qvalue,
+            n_actions=self.actions.n_continuous,
+            n_partners=everyones if self.sees_partners else 0,
         )
-        self.add("critic", critics, blocks, delayed=config.delay_qvalue)
-
-        self.log_alpha = nn.Parameter(torch.tensor(math.log(config.alpha_init), device=self.device))
-        self.add("alpha", nn.ParameterDict({"log_alpha": self.log_alpha}))
-        self.target_entropy = torch.tensor(self._entropy_wanted(), device=self.device)
+        self.log_alpha = nn.Parameter(
+            torch.tensor(math.log(settings.alpha_init), device=self.device)
+        )
+        self.add_module("alpha", nn.ParameterDict({"log_alpha": self.log_alpha}))
 
     @property
-    def critics(self) -> Trainable[Ensemble]:
-        return self.modules["critic"]
-
-    def _entropy_wanted(self) -> float:
-        if self.config.target_entropy != "auto":
-            return self.config.target_entropy
-        discrete = self.config.discrete_target_entropy_weight * math.log(self.n_combinations)
+    def target_entropy(self) -> float:
+        if self.settings.target_entropy != "auto":
+            return self.settings.target_entropy
+        discrete = self.settings.discrete_target_entropy_weight * math.log(self.n_combinations)
         return discrete - self.actions.n_continuous
 
-    def configure(self, config: Config) -> None:
-        super().configure(config)
-        self.config = cast(SacConfig, config.algorithm)
-        self.target_entropy.fill_(self._entropy_wanted())
-
-    def critic_outputs(self, critic: Ensemble, batch: Rows) -> Tensor:
+    def critic_outputs(self, critic: Any, batch: Rows) -> Tensor:
         return self.q(critic, batch.view, batch.decision.action).movedim(0, -1).flatten(-2)
-
-    def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, None]:
-        distribution = self.heads.distribution(outputs, view.action_mask)
-        return distribution.greedy() if acting == "greedy" else distribution.sample(), None
 
     def q(self, critics: Ensemble, view: View, action: Tensors) -> Tensor:
         """`[critics, batch, time, agents, combinations]`"""
@@ -95,35 +75,40 @@ class Sac(Stochastic, OffPolicy):
 
     def soft_value(self, critics: Ensemble, view: View, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         """V(s) = E[min Q(s, a) - α log π(a|s)], and the entropy -E[log π(a|s)]."""
-        policy = self.heads.distribution(self.policy.network(view, rnn_state), view.action_mask)
+        policy = self.heads.distribution(self.policy(view, rnn_state), view.action_mask)
         action, log_probs = policy.draw()
         probs = policy.choice_log_probs().exp()
         entropy = -(probs * log_probs).sum(-1)
         expected_q = (probs * self.q(critics, view, action).amin(0)).sum(-1)
         return expected_q + self.log_alpha.detach().exp() * entropy, entropy
 
-    def losses(self, batch: Transitions) -> tuple[Tensors, Tensor]:
-        now, rnn_state, config = batch.now, batch.now.first_rnn_state, self.config
+    def losses(self, batch: Transitions) -> Tensors:
+        now, rnn_state, settings = batch.now, batch.now.first_rnn_state, self.settings
         with torch.no_grad():
-            least, most = config.min_alpha or 1e-30, config.max_alpha or 1e30
+            least, most = settings.min_alpha or 1e-30, settings.max_alpha or 1e30
             self.log_alpha.clamp_(math.log(least), math.log(most))
             target = self.target(
-                batch, self.soft_value(self.critics.target, batch.ahead, rnn_state)[0]
+                batch, self.soft_value(self.critic.target, batch.ahead, rnn_state)[0]
             )
-        values = self.q(self.critics.network, now.view, now.decision.action)
+        values = self.q(self.critic.network, now.view, now.decision.action)
         taken = self.actions.combination(now.decision.action).expand(values.shape[:-1])
         q = values.gather(-1, taken[..., None]).squeeze(-1)
-        with self.critics.without_gradients() as critics:
+        with self.critic.without_gradients() as critics:
             value, entropy = self.soft_value(critics, now.view, rnn_state)
 
-        self.gauges.note(now.live, q_value=q.amin(0), q_target=target, entropy=entropy)
-        losses = {
-            "actor": -batch.mean(value),
-            "critic": batch.mean(
-                distance_loss(q, target.expand_as(q), config.loss_function).sum(0)
-            ),
-        }
-        if not config.fixed_alpha:
-            surplus = masked_mean(entropy.detach() - self.target_entropy, now.live)
+        self.log_q(batch, q, target)
+        self.gauges.note(batch.live, entropy=entropy)
+        errors = distance_loss(q, target.expand_as(q), settings.loss_function).sum(0)
+        losses = {"actor": -batch.mean(value), "critic": batch.mean(errors)}
+        if not settings.fixed_alpha:
+            surplus = masked_mean(entropy.detach() - self.target_entropy, batch.live)
             losses["alpha"] = self.log_alpha * surplus
-        return losses, (q - target).abs().amax(0)
+        return losses
+
+    def metrics(self) -> Mapping[str, Tensor | float]:
+        return {"alpha": self.log_alpha.exp()}
+
+
+class Masac(Isac):
+    settings: MasacSettings
+    centralised = capturable = True

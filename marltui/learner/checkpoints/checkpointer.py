@@ -4,9 +4,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from marltui.learner.algorithms.off_policy import OffPolicy
 from marltui.learner.checkpoints.archive import ReplayArchive
 from marltui.learner.checkpoints.serialization import load_state, save_state
+from marltui.learner.data.replay import Replay
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Steering
 from marltui.runs.checkpoints import STEERING, CheckpointStore, SavedCheckpoint
@@ -17,10 +17,10 @@ class Checkpointer:
     def __init__(self, store: CheckpointStore, trainer: Trainer) -> None:
         self._store, self._trainer = store, trainer
         self._saved_at = time.monotonic()
-        self._replaying = {
-            name: (group, ReplayArchive(store.folder / ".replay" / str(position)))
+        self._archives = {
+            name: ReplayArchive(store.folder / ".replay" / str(position))
             for position, (name, group) in enumerate(trainer.algorithms.items())
-            if isinstance(group, OffPolicy)
+            if group.replay is not None
         }
 
     @property
@@ -32,17 +32,17 @@ class Checkpointer:
     def keep_up(self) -> None:
         """After each iteration."""
         if not self._trainer.experiment.exclude_buffer_from_checkpoint:
-            for group, archive in self._replaying.values():
-                archive.keep_up(group.replay)
+            for name, archive in self._archives.items():
+                archive.keep_up(self._replay_of(name))
 
     def save(self, steering: Steering, **about: Any) -> str:
         trainer, archived = self._trainer, []
 
         def write(folder: Path) -> dict[str, str]:
             state, linked = trainer.state_dict(), dict[str, str]()
-            for name, (group, archive) in self._replaying.items():
+            for name, archive in self._archives.items():
                 if (replay := state["groups"][name]["replay"]) is not None:
-                    linked |= archive.save(group.replay, replay, folder)
+                    linked |= archive.save(self._replay_of(name), replay, folder)
                     archived.append(archive)
             save_state(state, folder)
             write_record(folder / STEERING, steering)
@@ -58,10 +58,15 @@ class Checkpointer:
         """Returns words for what starts afresh."""
         state = load_state(checkpoint.path)
         afresh = "" if state["collector"] and same_episodes else "; episodes start afresh"
-        for name, (_, archive) in self._replaying.items():
+        for name, archive in self._archives.items():
             empty: dict[str, Any] = {"increments": [], "pieces": []}
             archive.load((replay := state["groups"][name]["replay"]) or empty, checkpoint)
             if replay is None and checkpoint.iteration and "replay" not in afresh:
                 afresh += "; replay starts afresh"
         self._trainer.load_state_dict(state, same_episodes)
         return afresh
+
+    def _replay_of(self, group: str) -> Replay:
+        replay = self._trainer.algorithms[group].replay
+        assert replay is not None, "only a group with replay has an archive"
+        return replay

@@ -41,5 +41,5 @@ def load_folder(run: Run, folder: Path) -> tuple[Config, dict[str, Algorithm]]:
     with Randomness([]).set_aside(0), closing(make_env(config, 1, 0, CPU, training=False)) as env:
         groups = make_groups(config, env.groups, CPU, CPU)
     for name, state in load_state(folder)["groups"].items():
-        groups[name].load_networks(state)
+        groups[name].load_acting_state(state)
     return config, groups

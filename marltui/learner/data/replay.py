@@ -7,7 +7,7 @@ doesn't load on every torch.
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +42,7 @@ class Replay:
         self.edits = 0
         """Counts the times that rows were changed after they were added."""
         self._priority = torch.zeros(0, device=self._device)
+        self._overwritten: list[tuple[Tensor, Rows]] | None = None
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -59,10 +60,25 @@ class Replay:
         top_priority = self._priority.max() if len(self) else 1.0
         self._reserve(min(len(self) + count, self.capacity))
         places = (self.added + torch.arange(count, device=self._device)) % self.capacity
-        map_tensors(lambda old, x: old.index_copy_(0, places, x.to(self._device)), self.rows, new)
+        if self._overwritten is not None:
+            self._overwritten.append((places, take(self.rows, places)))
+        self._put(places, new)
         self._priority[places] = new.is_step.to(self._device) * top_priority
         self.added += count
         self._steps = self._priority.nonzero().flatten()
+
+    def mark(self) -> Callable[[], None]:
+        """Returns a way to take back all that is added or prioritised from now on."""
+        added, priority = self.added, self._priority[: len(self)].clone()
+        self._overwritten = overwritten = list[tuple[Tensor, Rows]]()
+
+        def undo() -> None:
+            for places, rows in reversed(overwritten):
+                self._put(places, rows)
+            self.added = added
+            self._priority.zero_()[: len(priority)] = priority
+
+        return undo
 
     @property
     def row_bytes(self) -> int:
@@ -136,6 +152,9 @@ class Replay:
             for column, stored in zip(leaves(self.rows), columns, strict=True):
                 column[place : place + count] = stored
             self.added += count
+
+    def _put(self, places: Tensor, rows: Rows) -> None:
+        map_tensors(lambda old, x: old.index_copy_(0, places, x.to(self._device)), self.rows, rows)
 
     def _reserve(self, n_rows: int) -> None:
         """Capacity for the whole run at once if that can be had, since growing holds two copies."""

@@ -10,6 +10,7 @@ import torch
 from marltui.config.validation import validate
 from marltui.errors import one_line
 from marltui.hardware.cores import auto_threads
+from marltui.learner.callbacks import make_callback
 from marltui.learner.envs.factory import count_workers, make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.machine import choose_machine, gpus_present, place
@@ -25,6 +26,8 @@ def plan(values: dict[str, Any]) -> dict[str, Any]:
     """Simulators that are built one by one can take seconds each, so two stand for them all."""
     allow_imports_from(str(Path.cwd()))
     config, cpu = validate(values), torch.device("cpu")
+    for callback in config.callbacks:
+        make_callback(callback)
     in_process = config.with_experiment(parallel_collection=False)
     n_built = config.n_envs if config.task.family.vectorised else 1
     with ExitStack() as stack:

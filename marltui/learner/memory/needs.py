@@ -11,7 +11,6 @@ from marltui.config.schema import Config
 from marltui.errors import MarltuiError
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.factory import make_groups
-from marltui.learner.algorithms.off_policy import OffPolicy
 from marltui.learner.data.experience import MOST_RECENT_BYTES, MOST_RECENT_FRAMES, Decision, Rows
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import Box, GroupSpec
@@ -71,14 +70,13 @@ def weight_bytes(config: Config, specs: Mapping[str, GroupSpec]) -> int:
 
 def _measure(config: Config, group: Algorithm, view: View) -> Needs:
     experiment, modules = config.experiment, group.modules.values()
-    off_policy = isinstance(group, OffPolicy)
-    critic = group.modules["critic"].network if "critic" in group.modules else None
+    off_policy = not group.on_policy
+    critics = [group.modules[name].network for name in group.critics]
 
     def update(n_frames: int) -> None:
         rows = _blank_rows(group, view, n_frames)
         # DDPG and SAC run the critic on the action that was taken, and on the policy's.
-        passes = 0 if critic is None else 1 + off_policy
-        outputs = [group.critic_outputs(critic, rows) for _ in range(passes)]
+        outputs = [group.critic_outputs(critic, rows) for critic in critics * (1 + off_policy)]
         outputs.append(group.policy.network(rows.view))
         torch.stack([each.sum() for each in outputs]).sum().backward()
         group.updater.clear_gradients()
@@ -133,7 +131,7 @@ def _plan_of(config: Config, group: Algorithm) -> GroupPlan:
     spec = group.spec
     return GroupPlan(
         agents=list(spec.agents),
-        algorithm=config.for_group(spec.name).algorithm.name,
+        algorithm=config.for_group(spec.name).algorithm.label,
         share_policy_params=group.sharing,
         observation={name: list(shape) for name, shape in spec.observation.items()},
         action={name: repr(head) for name, head in spec.action.items()},

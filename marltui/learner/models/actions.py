@@ -22,7 +22,7 @@ class Bounds(NamedTuple):
 
 class ActionSpace:
     def __init__(self, spec: GroupSpec, device: torch.device) -> None:
-        self._group = spec.name
+        self._group, self._heads, self.device = spec.name, spec.action, device
         self.choices = {n: head.size for n, head in spec.action.items() if isinstance(head, Choice)}
         self.boxes = {}
         for name, head in spec.action.items():
@@ -30,6 +30,7 @@ class ActionSpace:
                 low, high = (torch.tensor(x, device=device) for x in (head.low, head.high))
                 self.boxes[name] = Bounds(low, high, bool(np.isfinite(head.high - head.low).all()))
         self.n_continuous = sum(box.low.shape[-1] for box in self.boxes.values())
+        self.n_encoded = self.n_continuous + sum(self.choices.values())
 
     def allowed(self, action_mask: Tensor) -> Tensors:
         """Each choice's part of a view's mask. One that allows nothing is taken to allow all."""
@@ -44,6 +45,35 @@ class ActionSpace:
         if not self.boxes:
             return next(iter(action.values()))[..., None][..., :0].float()
         return torch.cat([action[name] for name in self.boxes], -1)
+
+    def encode(self, action: Tensors) -> Tensor:
+        """The continuous parts, and then each choice as one-hot: `[..., n_encoded]`."""
+        parts = [self.vector(action)]
+        for name, size in self.choices.items():
+            each = torch.arange(size, device=action[name].device)
+            parts.append((action[name][..., None] == each).float())
+        return torch.cat(parts, -1)
+
+    def from_vector(self, vector: Tensor) -> Tensors:
+        """The inverse of `vector`."""
+        parts = vector.split([box.low.shape[-1] for box in self.boxes.values()], -1)
+        return dict(zip(self.boxes, parts, strict=True))
+
+    def checked(self, chosen: object, alive: Tensor, chooser: str) -> tuple[Tensors, Tensor | None]:
+        """What an algorithm's `choose` returned, with the heads in order."""
+        if not (isinstance(chosen, tuple) and len(chosen) == 2 and isinstance(chosen[0], dict)):
+            raise UsageError(f"{chooser}.choose() should return (action, log_prob or None).")
+        action, log_prob = chosen
+        for name, head in self._heads.items():
+            shape = [*alive.shape, head.size] if isinstance(head, Box) else [*alive.shape]
+            wanted = (shape, torch.float32 if isinstance(head, Box) else torch.int64)
+            given = ([*action[name].shape], action[name].dtype) if name in action else "missing"
+            if given != wanted:
+                raise UsageError(
+                    f"In what {chooser}.choose() returned, action[{name!r}] is {given}. For {head} "
+                    f"it should be {wanted}."
+                )
+        return {name: action[name] for name in self._heads}, log_prob
 
     def random(self, action_mask: Tensor) -> Tensors:
         """Uniform over what is allowed, and normal in an unbounded box."""

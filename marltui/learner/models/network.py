@@ -9,7 +9,7 @@ from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.stacked import Blocks
 from marltui.learner.models.stages import Stage, make_stage, sees_whole_group
-from marltui.learner.tensors import Tensors, only_where
+from marltui.learner.tensors import Tensors, only_where, take
 
 
 class Network(nn.Module):
@@ -33,7 +33,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         first = config.stages[0]
-        self._widths = {"action": n_actions, "partners": n_partners}
+        self.n_actions, self._widths = n_actions, {"action": n_actions, "partners": n_partners}
         self._joins = centralised and not sees_whole_group(first)
         self._takes_state = self._joins and bool(spec.state)
         shapes = ({} if self._takes_state else spec.observation) | _input("action", n_actions)
@@ -87,6 +87,7 @@ class Network(nn.Module):
     @torch.no_grad()
     def rehearse(self, view: View) -> None:
         """A pass that changes nothing, so that a model that can't work fails at launch."""
+        view = take(view, slice(1))
         given = {
             name: view.alive.new_zeros(*view.alive.shape, width).float()
             for name, width in self._widths.items()

@@ -24,11 +24,16 @@ class Reading(NamedTuple):
 Readings = dict[str, list[Reading]]
 
 
+class Notes(NamedTuple):
+    readings: Readings
+    logged: dict[str, list[Tensor]]
+
+
 class Gauges:
+    _noted: Notes
+
     def __init__(self) -> None:
-        self._noted: Readings = {}
-        self._first: dict[str, Reading] = {}
-        self._last = defaultdict[str, deque[Reading]](lambda: deque(maxlen=LAST_UPDATES_KEPT))
+        self.clear()
 
     def __contains__(self, name: str) -> bool:
         return name in self._first
@@ -36,16 +41,27 @@ class Gauges:
     def note(self, live: Tensor, **noted: Tensor) -> None:
         """They count only once they are taken and kept, since a pass may be tried again."""
         for name, values in noted.items():
-            self._noted.setdefault(name, []).append(Reading(values.detach(), live))
+            self._noted.readings.setdefault(name, []).append(Reading(values.detach(), live))
 
-    def take(self) -> Readings:
-        noted, self._noted = self._noted, {}
+    def log(self, name: str, value: Tensor | float) -> None:
+        mean = torch.as_tensor(value).detach().float().mean()
+        self._noted.logged.setdefault(name, []).append(mean)
+
+    def take(self) -> Notes:
+        noted, self._noted = self._noted, Notes({}, {})
         return noted
 
-    def keep(self, readings: Readings) -> None:
-        for name, pieces in readings.items():
+    def keep(self, notes: Notes) -> None:
+        for name, pieces in notes.readings.items():
             self._first.setdefault(name, pieces[0])
             self._last[name] += pieces
+        for name, values in notes.logged.items():
+            self._logged[name] += values
+
+    def means(self) -> dict[str, Tensor]:
+        """Of what was logged."""
+        self.keep(self.take())
+        return {name: torch.stack(values).mean() for name, values in self._logged.items()}
 
     def first(self, name: str) -> Reading:
         """From before the iteration's first update."""
@@ -56,5 +72,7 @@ class Gauges:
         return Reading(*(torch.cat([x.flatten(0, -2) for x in column]) for column in columns))
 
     def clear(self) -> None:
-        self._first.clear()
-        self._last.clear()
+        self._noted = Notes({}, {})
+        self._first: dict[str, Reading] = {}
+        self._last = defaultdict[str, deque[Reading]](lambda: deque(maxlen=LAST_UPDATES_KEPT))
+        self._logged = defaultdict[str, list[Tensor]](list)

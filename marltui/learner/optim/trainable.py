@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, Self
 
@@ -10,11 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from marltui.config.experiment import ExperimentConfig
+from marltui.config.schema import Config
 from marltui.learner.models.stacked import Blocks, ModuleT, regroup, repartitioned
+from marltui.learner.optim.block_adam import BLOCK_STEPS, BlockAdam
 from marltui.learner.tensors import map_tensors
 
 
 class Trainable(Generic[ModuleT]):
+    """It stays the same object when sharing is switched, and its `network` doesn't."""
+
+    optimizer: torch.optim.Adam
+    _by_block: BlockAdam | None
+
     def __init__(
         self, network: ModuleT, blocks: Blocks, experiment: ExperimentConfig, delayed: bool = False
     ) -> None:
@@ -27,6 +34,9 @@ class Trainable(Generic[ModuleT]):
         self.lr = torch.tensor(experiment.lr, device=device)
         self._limit = torch.tensor(experiment.clip_grad_val or math.inf, device=device)
         self._attach_optimizer()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.network(*args, **kwargs)
 
     @property
     def n_parameters(self) -> int:
@@ -43,31 +53,34 @@ class Trainable(Generic[ModuleT]):
         """Differs once a step would take other tensors, or do other things with them."""
         return self._tensors, self._experiment.clip_grad_norm
 
-    def configure(self, experiment: ExperimentConfig) -> None:
-        self._experiment = experiment
+    def configure(self, config: Config) -> None:
+        self._experiment = experiment = config.experiment
         self.lr.fill_(experiment.lr * self._lr_scale)
         self._limit.fill_(experiment.clip_grad_val or math.inf)
 
-    def slow_down(self, lr_scale: float) -> None:
-        self._lr_scale = lr_scale
-        self.configure(self._experiment)
+    def scale_lr(self, factor: float) -> None:
+        """Its learning rate is from now on the group's, times this."""
+        self._lr_scale = factor
+        self.lr.fill_(self._experiment.lr * factor)
 
     def gradient_norms(self) -> Tensor:
         gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]
         return torch.stack(torch._foreach_norm(gradients))
 
-    def step(self, norms: Tensor, skipped: Tensor) -> None:
-        """Clip, apply and clear the gradients, whose norms these are."""
+    def step(self, norms: Tensor, skipped: Tensor, agents: Sequence[int] | None = None) -> None:
+        """Clip, apply and clear the gradients, whose norms these are. `agents` limits whose."""
         gradients = [weight.grad for weight in self.weights if weight.grad is not None]
         if not self._experiment.clip_grad_norm:
             for gradient in gradients:
                 gradient.clamp_(-self._limit, self._limit)
         elif gradients:
             torch._foreach_mul_(gradients, (self._limit / (norms.norm() + 1e-6)).clamp_max(1))
-        if self.optimizer.defaults["fused"]:  # its kernel can skip without the host knowing
-            self.optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
-        if self.optimizer.defaults["fused"] or not skipped:
-            self.optimizer.step()
+        for optimizer in self._optimizers_for(agents):
+            if optimizer.defaults["fused"]:  # its kernel can skip without the host knowing
+                optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
+            if optimizer.defaults["fused"] or not skipped:
+                optimizer.step()
+            optimizer.zero_grad()
         self.optimizer.zero_grad()
 
     def is_finite(self) -> bool:
@@ -80,12 +93,13 @@ class Trainable(Generic[ModuleT]):
     @contextmanager
     def without_gradients(self) -> Iterator[ModuleT]:
         """The network, for a loss whose gradient passes through it but must not train it."""
-        for weight in self.weights:
+        training = [weight for weight in self.weights if weight.requires_grad]
+        for weight in training:
             weight.requires_grad_(False)
         try:
             yield self.network
         finally:
-            for weight in self.weights:
+            for weight in training:
                 weight.requires_grad_(True)
 
     @torch.no_grad()
@@ -112,6 +126,9 @@ class Trainable(Generic[ModuleT]):
                 moved.optimizer.state[new][name] = moment
         return moved
 
+    def become(self, other: Self) -> None:
+        vars(self).update(vars(other))
+
     def state_dict(self) -> dict[str, Any]:
         moments = self.optimizer.state_dict()["state"]
         return {
@@ -123,6 +140,8 @@ class Trainable(Generic[ModuleT]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The optimizer's settings stay those of the config, so that a resume can change them."""
+        if state["blocks"] != self.blocks:
+            self.become(self.repartitioned(state["blocks"]))
         self.network.load_state_dict(state["weights"])
         if self.target is not self.network:
             self.target.load_state_dict(state["target"])
@@ -130,7 +149,18 @@ class Trainable(Generic[ModuleT]):
         moments = {self.names.index(name): moment for name, moment in stored.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
         self.optimizer.param_groups[0]["lr"] = self.lr  # loading made a copy of it
-        self._tensors = object()
+        self._tensors, self._by_block = object(), None
+
+    def _optimizers_for(self, agents: Sequence[int] | None) -> list[torch.optim.Adam]:
+        if self._by_block is None:
+            n_blocks = max(self.blocks) + 1
+            stacked = n_blocks > 1 and all(x.shape[:1] == (n_blocks,) for x in self.weights)
+            counts_by_block = BLOCK_STEPS in self.optimizer.state.get(self.weights[0], ())
+            if not (counts_by_block or (agents is not None and stacked)):
+                return [self.optimizer]
+            self._by_block = BlockAdam(self.optimizer, self._new_optimizer)
+        blocks = self.blocks if agents is None else [self.blocks[agent] for agent in agents]
+        return [self._by_block.of(block) for block in sorted(set(blocks))]
 
     def _attach_optimizer(self) -> None:
         trained = {name: w for name, w in self.network.named_parameters() if w.requires_grad}
@@ -141,10 +171,15 @@ class Trainable(Generic[ModuleT]):
         self._delayed_and_current: tuple[list[Tensor], list[Tensor]]
         self._delayed_and_current = [*self.target.parameters()], [*self.network.parameters()]
         self._tensors = object()
+        self.optimizer = self._new_optimizer(self.weights)
+        self._by_block = None
+
+    def _new_optimizer(self, weights: Sequence[Tensor]) -> torch.optim.Adam:
         extra = self._experiment.adam_extra_kwargs
         options: dict[str, Any] = {"eps": self._experiment.adam_eps, "fused": True} | extra
-        self.optimizer: torch.optim.Adam = torch.optim.Adam(self.weights, **options)
-        self.optimizer.param_groups[0]["lr"] = self.lr
+        optimizer = torch.optim.Adam(weights, **options)
+        optimizer.param_groups[0]["lr"] = self.lr
         if self.lr.is_cuda and options["fused"]:  # its kernel is the same, captured or not
-            self.optimizer.param_groups[0]["capturable"] = True
-            self.optimizer._warned_capturable_if_run_uncaptured = True
+            optimizer.param_groups[0]["capturable"] = True
+            optimizer._warned_capturable_if_run_uncaptured = True
+        return optimizer

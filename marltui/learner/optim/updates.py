@@ -4,19 +4,20 @@ Whether to skip is decided on the device. What happened is read from the log, af
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from marltui.errors import MarltuiError
+from marltui.errors import MarltuiError, UsageError
 from marltui.learner.models.network import Network
-from marltui.learner.optim.gauges import Gauges, Readings
+from marltui.learner.optim.gauges import Gauges, Notes, Readings
 from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import Tensors, directly, leaves, take
+from marltui.learner.user_code import name_of
 
 ResultT = TypeVar("ResultT")
 
@@ -24,11 +25,44 @@ ResultT = TypeVar("ResultT")
 class Objective(NamedTuple):
     gather: Callable[[], Any]
     """Gives the minibatch, a nest of tensors with the samples in front. The log needn't hold it."""
-    losses: Callable[[Any], Tensors]
+    losses: Sequence[Callable[[Any], Tensors]]
+    """Each gives some of the terms."""
     counted: Callable[[Any], Tensor]
     """The mask over which the loss terms are means."""
-    afterwards: Callable[[Any], Tensors]
+    modules: tuple[str, ...]
+    agents: tuple[int, ...] | None = None
+    identity: Hashable = None
+    """With the modules and agents, it tells this step's captures from another's."""
+    afterwards: Callable[[Any], Tensors] = lambda batch: {}
     """Follows the step, and gives any loss terms of its own."""
+
+    def terms(self, batch: Any) -> Tensors:
+        terms: Tensors = {}
+        for losses in self.losses:
+            if not isinstance(given := losses(batch), Mapping):
+                raise UsageError(
+                    f"{name_of(losses)} returned a {type(given).__name__}. It should return a dict "
+                    "of loss terms by name."
+                )
+            for name, term in given.items():
+                if not isinstance(term, Tensor) or term.ndim:
+                    kind = f"shape {list(term.shape)}" if isinstance(term, Tensor) else repr(term)
+                    raise UsageError(
+                        f"The loss term {name!r} of {name_of(losses)} should be a tensor of one "
+                        f"number, and not {kind}. batch.mean() gives one."
+                    )
+                if name in terms or not str(name).isidentifier():
+                    raise UsageError(
+                        f"{name_of(losses)} gives the loss term {name!r}. Each needs a name of its "
+                        "own, in one word."
+                    )
+                terms[name] = term
+        if not any(term.requires_grad for term in terms.values()):
+            raise UsageError(
+                f"No loss term of {name_of(self.losses[0])} depends on the modules that its phase "
+                f"trains: {', '.join(self.modules)}."
+            )
+        return terms
 
 
 class Report(NamedTuple):
@@ -55,20 +89,22 @@ class Updater:
 
     def step(self, objective: Objective) -> Readings:
         """Returns what the losses noted on the gauges, piece by piece."""
-        report, readings = self.run_step(partial(self._update, objective), objective.gather())
+        self._gauges.keep(self._gauges.take())  # from before the step
+        kind = objective.identity, objective.modules, objective.agents
+        report, notes = self.run_step(partial(self._update, objective), objective.gather(), kind)
         self.log.append(Update(objective, report))
-        self._gauges.keep(readings)
-        return readings
+        self._gauges.keep(notes)
+        return notes.readings
 
-    def _update(self, objective: Objective, batch: Any) -> tuple[Report, Readings]:
+    def _update(self, objective: Objective, batch: Any, _kind: Hashable) -> tuple[Report, Notes]:
         self._outputs = {}
         restore = self.keep_buffers()
         losses = self.gradients(objective, batch, restore)
-        norms = {name: module.gradient_norms() for name, module in self._modules.items()}
+        norms = {name: self._modules[name].gradient_norms() for name in objective.modules}
         size = torch.cat(list(norms.values())).norm()
         skipped = ~torch.stack([*losses.values(), size]).isfinite().all()
-        for name, module in self._modules.items():
-            module.step(norms[name], skipped)
+        for name in objective.modules:
+            self._modules[name].step(norms[name], skipped, objective.agents)
         restore(skipped)
         losses |= objective.afterwards(batch)
         return Report(losses, norms, self._outputs, skipped), self._gauges.take()
@@ -78,11 +114,11 @@ class Updater:
 
         def backward(part: slice) -> Tensors:
             if self.pieces == 1:
-                terms = objective.losses(batch)
+                terms = objective.terms(batch)
             else:
                 piece, total = take(batch, part), objective.counted(batch).sum().clamp_min(1)
                 share = objective.counted(piece).sum() / total
-                terms = {name: share * term for name, term in objective.losses(piece).items()}
+                terms = {name: share * term for name, term in objective.terms(piece).items()}
             torch.stack(list(terms.values())).sum().backward()
             return {name: term.detach() for name, term in terms.items()}
 
@@ -92,7 +128,11 @@ class Updater:
             restore()
 
         self._gauges.take()
-        first, *others = self.in_pieces(len(leaves(batch)[0]), backward, start_over)
+        with ExitStack() as stack:
+            for name, module in self._modules.items():
+                if name not in objective.modules:
+                    stack.enter_context(module.without_gradients())
+            first, *others = self.in_pieces(len(leaves(batch)[0]), backward, start_over)
         return {name: sum((each[name] for each in others), term) for name, term in first.items()}
 
     def in_pieces(

@@ -15,7 +15,7 @@ from marltui.learner.tensors import Tensors, map_tensors
 
 def skipped_updates(group: Algorithm) -> list[Update]:
     log = group.updater.log
-    flags = torch.stack([update.report.skipped for update in log]).tolist()
+    flags = torch.stack([update.report.skipped for update in log]).tolist() if log else []
     return [update for update, skipped in zip(log, flags, strict=True) if skipped]
 
 

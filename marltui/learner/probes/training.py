@@ -8,7 +8,7 @@ from functools import partial
 
 from marltui.config.schema import Config
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.data.experience import Experience
+from marltui.learner.data.experience import Experience, Rows
 from marltui.learner.optim.non_finite import Incidents
 from marltui.learner.optim.updates import Update
 from marltui.learner.probes.batch import input_metrics, step_metrics
@@ -51,6 +51,7 @@ class GroupTraining:
     retry_on_disk_full: Callable[[Callable[[], None]], None]
 
     def train(self, group: Algorithm, experience: Experience) -> dict[str, float]:
+        group.gauges.clear()
         with self.watch(f"train/{group.spec.name}"):
             self.retry_on_disk_full(partial(group.observe, experience))  # replay may be on the disk
         metrics = {} if group.frozen else self._learn(group, experience)
@@ -62,23 +63,23 @@ class GroupTraining:
         with self.watch("probes"):
             probe = LearningProbe(group)
         with self.watch(f"train/{name}"), group.updater.logging():
-            for _ in group.learn(experience):
-                self.safe_point()
+            group.safe_point = self.safe_point
+            group.learn(experience)
             skipped = skipped_updates(group)  # also waits for the device
-            group.settle()
+            assert group.recent is not None, "it has just observed a batch"
+            group.policy.settle(group.recent)
         with self.watch("probes"):
-            metrics = probe.read() | self._look_inside(group)
+            metrics = probe.read() | self._look_inside(group, group.recent)
         if skipped:
             metrics[f"skipped_updates/{name}"] = len(skipped)
             self._report(group, skipped)
         group.updater.log.clear()  # it holds on to the batch
         return metrics
 
-    def _look_inside(self, group: Algorithm) -> dict[str, float]:
-        assert group.recent is not None, "it has just observed a batch"
+    def _look_inside(self, group: Algorithm, recent: Rows) -> dict[str, float]:
         name, share = group.spec.name, self.config.frames_per_iteration // 16
         n_frames = min(max(share, LEAST_PROBED_FRAMES), MOST_PROBED_FRAMES)
-        sample = move(some_of(group.recent, n_frames), group.device)
+        sample = move(some_of(recent, n_frames), group.device)
         inputs = input_metrics(name, self.config.for_group(name), sample)
         return inputs | network_metrics(group, sample)
 

@@ -1,18 +1,24 @@
 """What an iteration's updates did. Only here do their values leave the device."""
 
 import math
-from typing import Any
+import re
+from collections import defaultdict
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from marltui.errors import UsageError
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.algorithms.ppo import Ppo
-from marltui.learner.algorithms.sac import Sac
 from marltui.learner.data.episodes import by_agent
-from marltui.learner.optim.trainable import Trainable
 from marltui.learner.probes.layers import layers_of, named_layers, parts_of
 from marltui.learner.tensors import masked_mean
+
+# The first parts of the keys that marltui writes itself.
+_TAKEN = re.compile(
+    r"return(_\w+)?|reward|loss|grad_norm|update_ratio|layer|input|(final_)?info|eval_.*|custom|time"
+    r"|memory|snd|distance|randomness|non_finite|skipped_updates|minibatch_pieces|actions_at_bounds"
+)
 
 
 class LearningProbe:
@@ -24,34 +30,43 @@ class LearningProbe:
             name: [weight.detach().clone() for weight in module.weights]
             for name, module in group.modules.items()
         }
-        group.gauges.clear()
 
     @torch.no_grad()
     def read(self) -> dict[str, float]:
         group, name = self._group, self._name
-        log = [update.report for update in group.updater.log]
-        metrics = {
-            f"loss/{name}/{term}": torch.stack([each.losses[term] for each in log]).mean().item()
-            for term in log[0].losses
-        }
-        for module, trainable in group.modules.items():
-            metrics |= self._weights(module, trainable)
-        norms = (metrics[f"grad_norm/{name}/{module}"] for module in group.modules)
-        metrics[f"grad_norm/{name}"] = math.hypot(*norms)
+        terms, norms = defaultdict[str, list[Tensor]](list), defaultdict[str, list[Tensor]](list)
+        for _, report in group.updater.log:
+            for found, by_name in ((terms, report.losses), (norms, report.norms)):
+                for key, value in by_name.items():
+                    found[key].append(value)
+        metrics = {f"loss/{name}/{term}": torch.stack(x).mean().item() for term, x in terms.items()}
+        for module, each in norms.items():
+            metrics |= self._weights(module, each)
+        if norms:
+            totals = (metrics[f"grad_norm/{name}/{module}"] for module in norms)
+            metrics[f"grad_norm/{name}"] = math.hypot(*totals)
         if group.updater.pieces > 1:
             metrics[f"minibatch_pieces/{name}"] = group.updater.pieces
+        own = {**group.gauges.means(), **group.metrics()}
         if "entropy" in group.gauges:
             metrics[f"entropy/{name}"] = group.gauges.last("entropy").counted.mean().item()
-        if isinstance(group, Sac):
-            metrics[f"alpha/{name}"] = group.log_alpha.exp().item()
-        return metrics | (self._ppo(group) if isinstance(group, Ppo) else self._values())
+        if "q_value" in group.gauges:
+            metrics |= self._values()
+        return metrics | {self._own_key(key): float(value) for key, value in own.items()}
 
-    def _weights(self, module: str, trainable: Trainable[Any]) -> dict[str, float]:
-        before, steps = self._before.pop(module), self._group.updater.log
+    def _own_key(self, name: str) -> str:
+        family, *rest = str(name).split("/")
+        if _TAKEN.fullmatch(family) or not all([family, *rest]):
+            algorithm = type(self._group).__name__
+            raise UsageError(f"{algorithm} can't call a metric {name!r}. Give it another name.")
+        return "/".join([family, self._name, *rest])
+
+    def _weights(self, module: str, norms: list[Tensor]) -> dict[str, float]:
+        before, trainable = self._before.pop(module), self._group.modules[module]
         sizes = torch.stack(torch._foreach_norm(before))
         torch._foreach_sub_(before, list(trainable.weights))
         changes = torch.stack(torch._foreach_norm(before))
-        gradients = torch.stack([update.report.norms[module] for update in steps])
+        gradients = torch.stack(norms)
         squares = [x.cpu().double().square().numpy() for x in (sizes, changes, gradients)]
 
         def measure(positions: list[int]) -> dict[str, float]:
@@ -62,7 +77,7 @@ class LearningProbe:
         metrics: dict[str, float] = {}
         for part, positions in parts_of(module, trainable.names).items():
             metrics |= {f"{k}/{self._name}/{part}": x for k, x in measure(positions).items()}
-        if module != "alpha":
+        if any(weight.ndim for weight in before):  # a lone number, such as α, is no layer
             kinds = named_layers(module, trainable.network)
             for layer, positions in layers_of(module, trainable.names).items():
                 if "Norm" in type(kinds.get(layer)).__name__:
@@ -70,24 +85,6 @@ class LearningProbe:
                 prefix = f"layer/{self._name}/{layer}"
                 metrics |= {f"{prefix}/{k}": x for k, x in measure(positions).items()}
         return metrics
-
-    def _ppo(self, group: Ppo) -> dict[str, float]:
-        gauges = group.gauges
-        first, last = gauges.first("log_ratio").counted.exp(), gauges.last("log_ratio").counted
-        error, target = (gauges.first(name).counted for name in ("value_error", "value_target"))
-        if not len(first) or not len(last):
-            return {}
-        values = {
-            "first_ratio": first.mean(),
-            "first_ratio_error": (first - 1).abs().mean(),
-            "log_prob": gauges.first("log_prob").counted.mean(),
-            "expected_log_prob": -gauges.first("entropy").counted.mean(),
-            "kl": (last.double().expm1() - last).mean(),
-            "clip_fraction": (last.expm1().abs() > group.clip_epsilon).float().mean(),
-        }
-        if len(target) > 1 and target.var() > 0:
-            values["explained_variance"] = 1 - error.var() / target.var()
-        return {f"ppo/{self._name}/{key}": value.item() for key, value in values.items()}
 
     def _values(self) -> dict[str, float]:
         q, target = self._group.gauges.last("q_value"), self._group.gauges.last("q_target")

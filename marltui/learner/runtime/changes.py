@@ -9,13 +9,13 @@ import torch
 
 from marltui import formatting
 from marltui.config.commands import Freeze, Resume, Set, Share, Unknown
-from marltui.config.compose import amend, with_settings
+from marltui.config.compose import amend, set_live
 from marltui.config.schema import Config
 from marltui.config.sharing import block_of_each, check_group, groups_to_switch, merging_agent
 from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.models.dico import Dico
+from marltui.learner.algorithms.settings import settings_for
 from marltui.learner.models.stacked import Blocks, evaluating
 from marltui.learner.optim.trainable import Trainable
 from marltui.learner.randomness import derive_seed
@@ -65,7 +65,7 @@ def _freeze(command: Freeze, trainer: Trainer, report: Report) -> Prepared:
 def _set(command: Set, trainer: Trainer, report: Report) -> Prepared:
     if command.group is not None:
         check_group(command.group, list(trainer.algorithms))
-    config = with_settings(trainer.config.plain(), command.values, command.group)
+    config = set_live(trainer.config.plain(), command)
     return _reconfigure(trainer, config, report)
 
 
@@ -86,11 +86,8 @@ def _share(command: Share, trainer: Trainer, report: Report) -> Prepared:
     _, warnings = trainer.forecaster.consult(config)
     for name in switching:
         group = trainer.algorithms[name]
-        if isinstance(group.policy.network, Dico):
-            raise MarltuiError(
-                f"Group {name} uses dico, which always has a deviation for each agent. Change its "
-                "diversity with `marltui set RUN model.desired_snd=0`."
-            )
+        if group.policy.unswitchable:
+            raise MarltuiError(f"Group {name} {group.policy.unswitchable}")
         if group.sharing != command.sharing:
             blocks = block_of_each(command.sharing, agents[name])
             policy = _switched(trainer, group, "policy", blocks, command.merge, leader, report)
@@ -115,12 +112,11 @@ def _reconfigure(trainer: Trainer, config: Config, report: Report) -> Prepared:
     for name in config.groups:
         check_group(name, list(trainer.algorithms))
     for name, group in trainer.algorithms.items():
-        shared = getattr(config.for_group(name).algorithm, "share_param_critic", None)
-        if shared is not None:
-            blocks = block_of_each(shared, group.spec.agents)
-            if blocks != group.modules["critic"].blocks:
-                critic = _switched(trainer, group, "critic", blocks, "distill", None, report)
-                steps.append(partial(group.modules.__setitem__, "critic", critic))
+        blocks = group.critic_blocks(settings_for(type(group), config.for_group(name).algorithm))
+        for part in group.critics:
+            if blocks != group.modules[part].blocks:
+                critic = _switched(trainer, group, part, blocks, "distill", None, report)
+                steps.append(partial(group.modules[part].become, critic))
     if not steps and config.plain() == trainer.config.plain():
         return Prepared("already so")
     return Prepared("changed", [*steps, partial(trainer.configure, config)])

@@ -3,10 +3,11 @@
 import traceback
 from collections.abc import Callable
 
-from marltui.config.commands import Checkpoint, Rollback
+from marltui.config.commands import Checkpoint, Rollback, Stop
 from marltui.config.sharing import check_group
 from marltui.config.validation import validate
 from marltui.errors import MarltuiError, one_line
+from marltui.learner.callbacks import CallbackError
 from marltui.learner.runtime.changes import prepare
 from marltui.learner.runtime.recorder import Recorder
 from marltui.learner.runtime.reporter import Reporter
@@ -26,37 +27,65 @@ class Executor:
 
     def execute(self, request: CommandRequest, scheduled: int | None = None) -> bool:
         """Apply a command and answer it. Whatever goes wrong before its commit is a refusal."""
+        if isinstance(request.command, Rollback):
+            return self._roll_back(request, request.command)
+        return self._apply(request, scheduled=scheduled) is None
+
+    def follow_callbacks(self) -> bool:
+        """Returns whether one of them has asked to stop. A refusal fails the run."""
+        callbacks, iteration = self._trainer.callbacks, self._trainer.iteration
+        stopping = any(isinstance(each.command, Stop) for each in callbacks.asked)
+        while callbacks.asked:
+            first, *later = callbacks.asked
+            command, callback = first.command, first.callback
+            request = CommandRequest(id=f"callback-{callback}-{iteration}", command=command)
+            # A change stays in the checkpoint from just before it, so that a kill can't lose it.
+            if isinstance(command, Checkpoint | Stop):
+                callbacks.asked = later
+            if isinstance(command, Stop):
+                self._reporter.answer(request, f"asked for by {callback}")
+                continue
+            refusal, callbacks.asked = self._apply(request, callback=callback), later
+            if refusal is not None:
+                asking = f"The callback {callback} asked for `{command}` {first.place}"
+                raise CallbackError(f"{asking}, which was refused. {refusal}")
+        return stopping
+
+    def _apply(
+        self, request: CommandRequest, scheduled: int | None = None, callback: str | None = None
+    ) -> str | None:
+        """Returns why it was refused, if it was."""
         command, recorder = request.command, self._recorder
-        if isinstance(command, Rollback):
-            return self._roll_back(request, command)
+        patient = scheduled is not None or callback is not None  # nobody would send it again
         try:
             if isinstance(command, Checkpoint):
-                saved = recorder.checkpoint("manual", request.id, patient=False)
+                saved = recorder.checkpoint("manual", request.id, patient=patient)
                 self._reporter.answer(request, f"saved {saved}", details={"checkpoint": saved})
-                return True
+                return None
             prepared = prepare(self._trainer, command, self._report_progress)
-            patient = scheduled is not None  # nobody is there to send it again
             undo = recorder.checkpoint("change", patient=patient) if prepared.steps else None
         except Exception as error:
             self._refuse(request, error)
-            return False
+            return one_line(error)
         finally:
             self._reporter.publish(activity=None)
         if undo is not None:
             prepared.commit()
-            iteration = self._trainer.iteration
             recorder.changes.append(
                 Change(
-                    iteration=iteration,
+                    iteration=self._trainer.iteration,
                     command=command,
                     undo=undo,
                     scheduled=scheduled,
+                    callback=callback,
                     command_id=request.id,
                 )
             )
             recorder.publish_steering()
-        self._reporter.answer(request, prepared.outcome, details=prepared.details | {"undo": undo})
-        return True
+        if undo is not None or callback is None:  # one may well ask the same in every iteration
+            outcome = prepared.outcome + (f", by {callback}" if callback else "")
+            self._reporter.answer(request, outcome, details=prepared.details | {"undo": undo})
+        return None
 
     def follow_schedule(self) -> None:
         for place in self._due():
@@ -104,6 +133,7 @@ class Executor:
         recorder, changes = self._recorder, self._recorder.changes
         steering = recorder.restore(target)
         self._trainer.configure(validate(steering.config))
+        self._trainer.callbacks.asked.clear()  # or what is being undone would at once be done again
         # What a resume or a fork set, such as a longer run or another device, isn't being undone.
         known = [change.command for change in steering.changes]
         self.redo([each for each in changes if each.undo is None and each.command not in known])

@@ -7,6 +7,7 @@ from marltui.config.commands import Kill, Pause, Resume, Stop
 from marltui.config.compose import amend
 from marltui.config.notices import notices
 from marltui.config.validation import validate
+from marltui.learner.callbacks import CallbackError
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.optim.non_finite import KeptComingError
 from marltui.learner.runtime.controls import Controls
@@ -87,12 +88,28 @@ class _Learner:
         return Ending(state=State.PAUSED) if phase.fallback == Released() else self._stopped()
 
     def train(self) -> Ending:
-        trainer, recorder, reporter = self.trainer, self._recorder, self._reporter
         self._announce()
+        try:
+            self.trainer.start()
+            ending = self._train()
+        except CallbackError:
+            self._reporter.event("checkpoint", f"saved {self._recorder.checkpoint('stop')}")
+            raise
+        if ending.state in (State.FINISHED, State.STOPPED):
+            self.trainer.callbacks.ended = True
+            self.trainer.callbacks.call("on_end")
+        return ending
+
+    def _train(self) -> Ending:
+        trainer, recorder, reporter = self.trainer, self._recorder, self._reporter
         controls = Controls(self._run.mailbox, reporter, self._supervisor)
         self._executor.safe_point = controls.safe_point
         while True:
+            trainer.callbacks.raise_any_failure()
             self._executor.follow_schedule()
+            if self._executor.follow_callbacks() and trainer.iterations_left:
+                recorder.checkpoint("stop")
+                return self._stopped()
             for request in controls.between_iterations():
                 # The supervisor answers these two, once the learner's memory is free.
                 if isinstance(request.command, Stop):

@@ -11,7 +11,6 @@ from marltui.learner.checkpoints.checkpointer import Checkpointer
 from marltui.learner.loggers.base import Row
 from marltui.learner.loggers.follower import Position
 from marltui.learner.loggers.outputs import Outputs
-from marltui.learner.models.dico import Dico
 from marltui.learner.runtime.monitor import Monitor
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.sharing.diversity import snd
@@ -158,7 +157,7 @@ class Recorder:
             last_return=self._trainer.last_returns.get(group.spec.name),
             return_trend=self._monitor.trend(f"return/{group.spec.name}"),
             frozen=group.frozen,
-            switchable=not isinstance(group.policy.network, Dico),
+            switchable=not group.policy.unswitchable,
             snd=snd(matrix),
             distances=matrix.double().round(decimals=4).tolist() if matrix.any() else None,
         )

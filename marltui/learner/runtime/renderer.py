@@ -50,10 +50,7 @@ class Renderer:
         self._report()
 
     def _start(self, trainer: Trainer) -> None:
-        groups = {
-            name: {"sharing": group.sharing, "modules": {"policy": group.policy.state_dict()}}
-            for name, group in trainer.algorithms.items()
-        }
+        groups = {name: group.acting_state() for name, group in trainer.algorithms.items()}
         self._policies.mkdir(parents=True, exist_ok=True)
         save_state({"groups": groups}, self._policies)
         write_record(self._policies / STEERING, Steering(config=trainer.config.plain(), changes=[]))

@@ -5,7 +5,7 @@ from typing import Any
 
 from marltui.config.commands import set_
 from marltui.config.dotted import spelled
-from marltui.config.live import LIVE, PER_GROUP
+from marltui.config.live import PER_GROUP, live_keys
 from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
 from marltui.runs.run import Run
@@ -19,7 +19,7 @@ from marltui.tui.session import Session
 def live_values(config: dict[str, Any], group: str | None) -> dict[str, Any]:
     """The settings that can change for the whole run, or for one group, as they now are."""
     own, values = (config.get("groups") or {}).get(group) or {}, {}
-    for key in LIVE:
+    for key in live_keys(config):
         section, _, name = key.partition(".")
         settings = own.get(section) or config.get(section) or {}
         if name in settings and (group is None or section != "experiment" or name in PER_GROUP):

@@ -198,13 +198,13 @@ def test_no_update_waits_for_the_gpu(algorithm, buffer):
     trainer = make_trainer(f"algorithm={algorithm}", *placed, *many)
     iterate(trainer)
     group = trainer.algorithms["agent"]
-    steps = group.learn(trainer.collector.collect(4, lambda: None).experience["agent"])
-    while not group.updater.log:
-        next(steps)
-    torch.cuda.set_sync_debug_mode("error")
+
+    def forbid_waiting_in_four_updates():
+        torch.cuda.set_sync_debug_mode("error" if 1 <= len(group.updater.log) < 5 else "default")
+
+    group.safe_point = forbid_waiting_in_four_updates
     try:
-        for _ in range(4):
-            next(steps)
+        group.learn(trainer.collector.collect(4, lambda: None).experience["agent"])
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert len(group.updater.log) == 5
+    assert len(group.updater.log) > 5

@@ -40,11 +40,16 @@ def test_a_masked_action_is_never_chosen(algorithm):
 def test_a_masked_action_is_left_out_of_the_target(algorithm):
     trainer = make_trainer(f"algorithm={algorithm}", *game("Masked"))
     group, batch = trainer.algorithms["agent"], transitions_of(trainer, "agent")
-    _, before = group.losses(batch)
-    targets = [group.policy.target] if algorithm == "iql" else group.critics.target
+
+    def errors():
+        group.losses(batch)
+        return group.gauges.take().readings["td_error"]
+
+    before = errors()
+    targets = [group.policy.target] if algorithm == "iql" else group.critic.target
     for target in targets:
         [*target.parameters()][-1][:, 1:] += 1000
-    assert_identical(group.losses(batch)[1], before)
+    assert_identical(errors(), before)
 
 
 @pytest.mark.parametrize("soft", [True, False])
@@ -104,7 +109,7 @@ def test_a_decoupled_critics_q_depends_on_the_partners_action():
     iterate(trainer, 4)
     sac, view = trainer.algorithms["agent"], steps_of(trainer, "agent").view
     payoffs = [
-        sac.q(sac.critics.network, view, {"action": torch.full((16, 1, 2), partners)})[0, 0, 0, 0]
+        sac.q(sac.critic.network, view, {"action": torch.full((16, 1, 2), partners)})[0, 0, 0, 0]
         for partners in (0, 1)
     ]
     torch.testing.assert_close(torch.stack(payoffs), torch.eye(2), atol=0.05, rtol=0)

@@ -91,7 +91,7 @@ def test_ddpg(algorithm):
         by_name(loss.actor_network_params, ddpg.policy.names)
         + by_name(loss.value_network_params, ddpg.critic.names),
     )
-    ours = with_gradients(ddpg.losses(batch)[0], ddpg.policy.weights + ddpg.critic.weights)
+    ours = with_gradients(ddpg.losses(batch), ddpg.policy.weights + ddpg.critic.weights)
     assert_same(ours, theirs)
 
 
@@ -103,7 +103,7 @@ def test_sac(overrides, monkeypatch):
     monkeypatch.setattr("marltui.learner.models.distributions.Gaussian._noise", lambda _: noise)
     policy = TensorDictModule(Reference(sac.policy.network), ["observation"], ["logits"])
     critic, alpha = (
-        Reference(sac.critics.network[0], centralised=sac.config.centralised),
+        Reference(sac.critic.network[0], centralised=sac.centralised),
         sac.log_alpha.exp().item(),
     )
     if DISCRETE in overrides:
@@ -134,10 +134,10 @@ def test_sac(overrides, monkeypatch):
     loss.make_value_estimator(gamma=0.9)
     objectives.SoftUpdate(loss, tau=0.5)
     for twin in range(2):
-        copy_weights(loss.qvalue_network_params, sac.critics.network[twin], twin)
-        copy_weights(loss.target_qvalue_network_params, sac.critics.target[twin], twin)
+        copy_weights(loss.qvalue_network_params, sac.critic.network[twin], twin)
+        copy_weights(loss.target_qvalue_network_params, sac.critic.target[twin], twin)
     terms = loss(data)
-    names = [name for name, _ in sac.critics.network[0].named_parameters()]
+    names = [name for name, _ in sac.critic.network[0].named_parameters()]
     critics = by_name(loss.qvalue_network_params, names)
     values, gradients = with_gradients(
         {
@@ -148,8 +148,8 @@ def test_sac(overrides, monkeypatch):
         [loss.log_alpha, *by_name(loss.actor_network_params, sac.policy.names), *critics],
     )
     twins = [both[twin] for twin in range(2) for both in gradients[-len(names) :]]
-    weights = [sac.log_alpha, *sac.policy.weights, *sac.critics.weights]
-    ours = with_gradients(sac.losses(batch)[0], weights)
+    weights = [sac.log_alpha, *sac.policy.weights, *sac.critic.weights]
+    ours = with_gradients(sac.losses(batch), weights)
     assert_same(ours, (values, (*gradients[: -len(names)], *twins)))
 
 
@@ -168,7 +168,7 @@ def test_iql():
     copy_weights(loss.target_value_network_params, iql.policy.target)
     weights = by_name(loss.value_network_params, iql.policy.names)
     theirs = with_gradients({"td": loss(data)["loss"]}, weights)
-    assert_same(with_gradients(iql.losses(batch)[0], iql.policy.weights), theirs)
+    assert_same(with_gradients(iql.losses(batch), iql.policy.weights), theirs)
 
 
 @pytest.mark.parametrize("algorithm", ["vdn", "qmix"])
@@ -197,4 +197,4 @@ def test_vdn_and_qmix_whose_state_is_the_groups_observations_joined(algorithm):
         weights += by_name(loss.mixer_network_params, own.names)
     theirs = with_gradients({"td": loss(data)["loss"]}, weights)
     our_weights = group.policy.weights + (own.weights if own else [])
-    assert_same(with_gradients(group.losses(batch)[0], our_weights), theirs)
+    assert_same(with_gradients(group.losses(batch), our_weights), theirs)

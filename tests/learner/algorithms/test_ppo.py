@@ -14,6 +14,7 @@ from tests.learner.support import (
     collect,
     iterate,
     make_trainer,
+    minibatch,
     saved_and_loaded,
     steps_of,
     weights_of,
@@ -76,7 +77,10 @@ def test_the_losses_equal_torchrls_in_value_and_gradient(overrides, distribution
     trainer = make_trainer(*overrides, "algorithm.entropy_coef=0.1", "algorithm.critic_coef=0.5")
     ppo, batch = trainer.algorithms["adversary"], batch_of(trainer)
     results = []
-    for compute in (lambda: ppo.losses(*batch), lambda: torchrl_losses(ppo, distribution, *batch)):
+    for compute in (
+        lambda: ppo.losses(minibatch(*batch)),
+        lambda: torchrl_losses(ppo, distribution, *batch),
+    ):
         torch.manual_seed(0)  # the squashed Gaussian's entropy is sampled
         results.append(with_gradients(compute(), weights_of(ppo)))
     torch.testing.assert_close(*results)
@@ -89,7 +93,9 @@ def test_only_a_termination_drops_the_last_value(terminated, target):
     assert not rows.terminated.any()
     rows = rows._replace(reward=rows.reward * 0 + 1, terminated=rows.terminated | terminated)
     values = torch.where(rows.is_step, 5.0, 20.0)[:, None].expand_as(rows.reward)
-    _, targets = trainer.algorithms["adversary"].advantages(Experience(rows, grid), values)
+    targets = values + trainer.algorithms["adversary"].advantages(
+        Experience(rows, grid), values, 0.9
+    )
     torch.testing.assert_close(targets[grid], torch.full((4, 2, 3), target))
 
 
@@ -107,7 +113,7 @@ def test_the_joint_ratio_is_clipped_rather_than_each_heads():
     ppo, batch = trainer.algorithms["agent"], steps_of(trainer, "agent")
     older = batch.decision.log_prob - 2 * math.log(1.15)
     batch = batch._replace(decision=batch.decision._replace(log_prob=older))
-    losses = ppo.losses(batch, torch.ones_like(older), torch.ones_like(older))
+    losses = ppo.losses(minibatch(batch, torch.ones_like(older), torch.ones_like(older)))
     assert losses["objective"].item() == pytest.approx(-1.2)
 
 
@@ -126,7 +132,7 @@ def test_with_several_heads_the_first_ratio_is_1_and_each_head_gets_a_gradient(a
     assert log_prob.shape == (16, 1, 3)
     torch.testing.assert_close((log_prob - batch.decision.log_prob).exp(), torch.ones(16, 1, 3))
 
-    ppo.losses(batch, batch.reward, batch.reward)["objective"].backward()
+    ppo.losses(minibatch(batch, batch.reward, batch.reward))["objective"].backward()
     assert ppo.policy.weights[-1].grad.all()  # the last layer's bias: one for each output
 
 

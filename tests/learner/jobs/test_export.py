@@ -103,7 +103,7 @@ def test_an_exported_policy_acts_the_same_without_marltui_or_torchrl(tmp_path):
             steps, actions = played(trainer, agent, batch=(1, 4)[number % 2])  # traced with 2
         for suffix in formats:
             path = tmp_path / f"{case}.{suffix}"
-            about = export(run, "0001-i0", group, agent, path, onnx=suffix == "onnx")
+            about = export(run.path, "0001-i0", group, agent, path, onnx=suffix == "onnx")
             jobs[str(path)], expected[str(path)] = (about, steps), actions
 
     done = subprocess.run(
@@ -139,4 +139,4 @@ def test_an_agent_whose_gnn_needs_the_others_cant_be_exported_alone(tmp_path):
     with closing(make_trainer(*NAVIGATION, "model=gnn")) as trainer:
         run = checkpointed("a", trainer)
     with pytest.raises(UsageError, match="needs its whole group"):
-        export(run, "0001-i0", "agents", "agent_0", tmp_path / "a.pt2", onnx=False)
+        export(run.path, "0001-i0", "agents", "agent_0", tmp_path / "a.pt2", onnx=False)

@@ -15,6 +15,7 @@ from tests.learner.support import (
     collect,
     iterate,
     make_trainer,
+    minibatch,
     steps_of,
     transitions_of,
     weights_of,
@@ -71,9 +72,9 @@ def test_an_absent_agents_padding_changes_no_loss_or_gradient(algorithm, model):
         torch.manual_seed(0)
         now = batch.now
         losses = (
-            group.losses(now, now.reward, now.reward)
+            group.losses(minibatch(now, now.reward, now.reward))
             if "ppo" in algorithm
-            else group.losses(batch)[0]
+            else group.losses(batch)
         )
         return with_gradients(losses, weights_of(group))
 
@@ -113,7 +114,7 @@ def test_an_agent_with_no_neighbour_hears_nobody_and_gives_a_finite_loss(layer):
     batch.view.observation["observation.things"][:, :, 1] += 1
     assert (ppo.value(batch) != before).any(0).flatten().tolist() == [True, True, False]
     losses, gradients = with_gradients(
-        ppo.losses(batch, before.detach(), batch.reward), weights_of(ppo)
+        ppo.losses(minibatch(batch, before.detach(), batch.reward)), weights_of(ppo)
     )
     assert all(value.isfinite().all() for value in (*losses.values(), *gradients))
 

@@ -1,0 +1,38 @@
+"""HAPPO (Kuba et al., 2022): MAPPO whose agents are updated one after another, in a random order.
+
+Each agent's advantage is weighted by how much more likely the agents before it have just made the
+actions that they took. So it improves on the team as it now is, and not as it was.
+"""
+
+import torch
+from torch import Tensor
+
+from marltui.algorithms import Experience, Mappo, Minibatch, Phase, Rows
+
+
+class Happo(Mappo):
+    capturable = True
+
+    def prepare(self, experience: Experience) -> dict[str, Tensor]:
+        """The agents have one advantage, from the mean of their rewards."""
+        rows = experience.rows
+        n_live = rows.live.sum(-1, keepdim=True).clamp_min(1)
+        team = (rows.reward.where(rows.live, 0).sum(-1, keepdim=True) / n_live).where(rows.live, 0)
+        return super().prepare(experience._replace(rows=rows._replace(reward=team)))
+
+    def train(self, rows: Rows, extras: dict[str, Tensor]) -> None:
+        factor = torch.ones_like(rows.reward[:, :1])
+        log_prob = self.for_all_rows(rows, self.log_prob)
+        for agent in torch.randperm(len(self.spec.agents)).tolist():
+            phase = Phase(self.weighted_losses, modules=["policy"], agents=[agent])
+            self.run_epochs(rows, extras | {"factor": factor}, [phase])
+            before, log_prob = log_prob, self.for_all_rows(rows, self.log_prob)
+            factor = factor * (log_prob - before).where(rows.live, 0)[:, [agent]].exp()
+        self.run_epochs(rows, extras, [Phase(self.critic_losses, modules=["critic"])])
+
+    def log_prob(self, rows: Rows) -> Tensor:
+        return self.distribution(rows).log_prob(rows.decision.action)
+
+    def weighted_losses(self, batch: Minibatch) -> dict[str, Tensor]:
+        advantage = batch.extras["factor"] * batch.extras["advantage"]
+        return self.policy_losses(batch._replace(extras={"advantage": advantage}))

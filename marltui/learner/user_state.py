@@ -1,0 +1,100 @@
+"""A copy of the user's state that a checkpoint can hold, and the way back."""
+
+import random
+from collections import Counter, OrderedDict, defaultdict, deque
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class UnsavableError(TypeError):
+    def __init__(self, value: object) -> None:
+        super().__init__(f"a checkpoint can't hold a {type(value).__name__}")
+
+
+def packed(value: Any, device: torch.device) -> Any:
+    """`device` is the one that trains, which may be another after a resume."""
+
+    def each(items: Any) -> list[Any]:
+        return [packed(item, device) for item in items]
+
+    match value:
+        case np.generic():
+            return {"numpy": np.asarray(value)}
+        case None | bool() | int() | float() | str():
+            return value
+        case Tensor():
+            return {"tensor": value.detach().clone(), "trains": value.device == device}
+        case np.ndarray() if value.dtype.kind in "biuf":
+            return {"array": torch.from_numpy(value.copy())}
+        case deque():
+            return {"deque": each(value), "maxlen": value.maxlen}
+        case random.Random():
+            return {"random": value.getstate()}
+        case np.random.Generator():
+            return {"numpy_random": packed(value.bit_generator.state, device)}
+        case torch.Generator():
+            return {"torch_random": value.get_state(), "device": str(value.device)}
+        case dict() if type(value) in (dict, OrderedDict, Counter, defaultdict):
+            return {"dict": [each(pair) for pair in value.items()]}
+        case list() | tuple() | set() if type(value) in (list, tuple, set):
+            return {type(value).__name__: each(value)}
+    if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+        return {"state": packed(value.state_dict(), device)}
+    raise UnsavableError(value)
+
+
+def unpacked(stored: Any, device: torch.device, into: Any = None) -> Any:
+    """What can be is loaded `into` the value that it replaces, which others may hold too."""
+
+    def each(items: list[Any]) -> list[Any]:
+        olds = list(into) if isinstance(into, list | tuple) else []
+        return [
+            unpacked(x, device, olds[n] if n < len(olds) else None) for n, x in enumerate(items)
+        ]
+
+    match stored:
+        case {"tensor": tensor, "trains": trains}:
+            if isinstance(into, Tensor) and (into.shape, into.dtype) == (
+                tensor.shape,
+                tensor.dtype,
+            ):
+                into.detach().copy_(tensor)
+                return into
+            return tensor.to(device if trains else "cpu", copy=True)
+        case {"array": tensor}:
+            return tensor.numpy().copy()
+        case {"numpy": scalar}:
+            return scalar[()]
+        case {"deque": items, "maxlen": maxlen}:
+            return deque(each(items), maxlen)
+        case {"random": state}:
+            (python := random.Random()).setstate(state)
+            return python
+        case {"numpy_random": state}:
+            state = unpacked(state, device)
+            (bits := getattr(np.random, state["bit_generator"])()).state = state
+            return np.random.Generator(bits)
+        case {"torch_random": state, "device": place}:
+            return torch.Generator(place).set_state(state.clone())
+        case {"dict": pairs}:
+            old, new = (dict(into), into) if isinstance(into, dict) else ({}, {})
+            new.clear()  # and not replaced, so that a defaultdict stays one
+            for key, item in pairs:
+                key = unpacked(key, device)
+                new[key] = unpacked(item, device, old.get(key))
+            return new
+        case {"list": items}:
+            return each(items)
+        case {"tuple": items}:
+            return tuple(each(items))
+        case {"set": items}:
+            return set(each(items))
+        case {"state": state}:
+            if into is None:
+                raise ValueError("an object with a state_dict has to be made before it is loaded")
+            into.load_state_dict(unpacked(state, device))
+            return into
+    return stored
