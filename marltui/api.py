@@ -120,8 +120,14 @@ class Run:
             return {"groups": {name: each._asdict() for name, each in previews.items()}}
         return self._send(command)
 
-    def fork(self, *overrides: str, at: str | int | None = None, name: str | None = None) -> "Run":
-        run = fork(self._run, None if at is None else str(at), overrides, name)
+    def fork(
+        self,
+        *overrides: str,
+        at: str | int | None = None,
+        name: str | None = None,
+        same_code: bool = False,
+    ) -> "Run":
+        run = fork(self._run, None if at is None else str(at), overrides, name, same_code)
         await_start(run)
         return Run(run.path)
 

@@ -48,6 +48,10 @@ def one_line(error: BaseException, with_place: bool = False) -> str:
     """An exception's cause, short enough for a status line. marltui's own need no place."""
     if isinstance(error, MarltuiError):
         return " ".join(str(error).split()) + (_place_in_users_code(error) if with_place else "")
+    if isinstance(error, SystemExit):
+        return f"The code called sys.exit({error.code!r})" + _place_in_users_code(error, True)
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"SyntaxError: {error.msg} (at {Path(error.filename).name}, line {error.lineno})"
     first_line = str(error).strip().partition("\n")[0][:300]
     cause = f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
     return cause + _place_in_users_code(error, or_a_package=with_place)

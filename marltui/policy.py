@@ -7,7 +7,7 @@ from torch import Tensor
 
 from marltui.errors import UsageError, suggest
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.checkpoints.loader import load_groups
+from marltui.learner.checkpoints.loader import opened
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.stacked import as_block, evaluating
 from marltui.learner.tensors import Tensors
@@ -18,7 +18,8 @@ def load_policy(run: str | Path, at: str | int | None = None) -> "Policy":
     """From a checkpoint's id or iteration; by default the newest."""
     found = find_run(str(run))
     checkpoint = found.find_checkpoint(None if at is None else str(at))
-    return Policy(load_groups(found, checkpoint.id)[1])
+    with opened(found, checkpoint.id) as loaded:
+        return Policy(loaded.groups)
 
 
 class Policy:

@@ -49,6 +49,26 @@ def umask_for(folder: Path) -> int:
     return 0o777 & ~folder.stat().st_mode
 
 
+def close_in_forks(*descriptors: int) -> None:
+    """A process that the user's code forks would hold them for as long as it lives."""
+
+    def replace() -> None:  # rather than close, so that the numbers aren't given out again
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for descriptor in descriptors:
+            os.dup2(nothing, descriptor, inheritable=False)
+        os.close(nothing)
+
+    os.register_at_fork(after_in_child=replace)
+
+
+def end_children() -> None:
+    """Before exiting, or Python would wait for those that an env has left running."""
+    import multiprocessing
+
+    for child in multiprocessing.active_children():
+        child.kill()
+
+
 class Job:
     """A function in `learner/jobs`, in a process of its own, so the caller loads no torch."""
 

@@ -66,6 +66,9 @@ def export(
         str | None, typer.Option("--agent", metavar="AGENT", help="Only this one.")
     ] = None,
     at: AtOption = None,
+    always_mask: Annotated[
+        bool, typer.Option("--always-mask", help="Take an action mask even if the env gives none.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Save a policy that runs without marltui.
@@ -79,7 +82,7 @@ def export(
 
     run = find_run(reference)
     check_destination(out, "--out")
-    about = jobs.export(run, at, group, agent, out)
+    about = jobs.export(run, at, group, agent, out, always_mask)
     if as_json:
         print_json(about)
         return

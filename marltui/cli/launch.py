@@ -61,6 +61,9 @@ def fork(
     overrides: OverridesArgument = None,
     at: AtOption = None,
     name: NameOption = None,
+    same_code: Annotated[
+        bool, typer.Option("--same-code", help="Keep the run's copy of your code, edited or not.")
+    ] = False,
     detach: DetachOption = False,
     wait: WaitOption = False,
     as_json: JsonOption = False,
@@ -73,7 +76,8 @@ def fork(
     """
     from marltui.client.fork import fork as fork_run
 
-    _start(lambda: fork_run(find_run(reference), at, overrides or [], name), detach, wait, as_json)
+    parent = find_run(reference)
+    _start(lambda: fork_run(parent, at, overrides or [], name, same_code), detach, wait, as_json)
 
 
 def _manner(detach: bool, wait: bool, as_json: bool) -> Manner:

@@ -11,6 +11,7 @@ from marltui.errors import MarltuiError, UsageError
 from marltui.runs.events import Event
 from marltui.runs.lifecycle import (
     ApplyOnly,
+    Released,
 )
 from marltui.runs.records import State
 from marltui.runs.run import Run
@@ -46,6 +47,8 @@ def submit(run: Run, command: Command) -> PendingCommand:
         from marltui.config.compose import amend
 
         amend(run.config(), command.overrides)  # refuses what only a fork can change
+    if isinstance(command, Resume):
+        command = _with_code(run, command, starts_anew=ended or run.lifecycle().phase == Released())
     if status.in_queue:
         return submit_to_queued(run, command)
     if not (ended and command.acts_on_ended):
@@ -57,6 +60,21 @@ def submit(run: Run, command: Command) -> PendingCommand:
     from marltui.client.launch import relaunch
 
     return relaunch(run, command)
+
+
+def _with_code(run: Run, command: Resume, starts_anew: bool) -> Resume:
+    """Only a resume that starts a learner can give it new code."""
+    if command.same_code or not starts_anew:
+        return Resume(overrides=command.overrides)
+    from marltui.client.code import take_code
+    from marltui.config.compose import amend
+
+    run.require_networks()
+    config, progress = amend(run.config(), command.overrides).plain(), run.progress()
+    taken = take_code(run, config, run.manifest().working_directory, progress.changes)
+    for notice in taken.notices:
+        run.say("notice", notice)
+    return Resume(overrides=command.overrides, code=taken.new)
 
 
 def remove(runs: Sequence[Run]) -> None:

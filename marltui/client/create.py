@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from marltui.client.code import keep_code
 from marltui.config.schema import Config
 from marltui.launchers.local.start import LOGOUT_WARNING, ends_at_logout
 from marltui.runs.events import Event
@@ -37,6 +38,9 @@ def write_files(
     inherit(run)
     for path in (run.log_path, run.lock_path, run.events.path):
         path.touch()
+    if not run.checkpoints.saved():  # a fork has its parent's
+        for notice in keep_code(run, config.plain(), str(Path.cwd())):
+            run.say("notice", notice)
     if config.launcher.name == "local" and ends_at_logout():
         run.events.append(Event(iteration=0, kind="notice", message=LOGOUT_WARNING))
     _set_access(run, config.launcher.group_writable)
@@ -48,7 +52,7 @@ def publish(run: Run, config: Config, working_directory: str | None = None, **pl
         Manifest(
             format_version=FORMAT_VERSION,
             created=time.time(),
-            task=config.task.name,
+            task=config.task.title,
             algorithm=config.algorithm.label,
             command_line=sys.argv[1:],
             working_directory=working_directory or str(Path.cwd()),
@@ -62,7 +66,9 @@ def _set_access(run: Run, group_writable: bool) -> None:
     if group_writable:
         run.path.chmod(run.path.stat().st_mode | stat.S_IRWXG | stat.S_ISGID)
     for path in run.path.rglob("*"):
+        if path.is_symlink():
+            continue
         if path.is_dir():
             path.chmod(run.path.stat().st_mode)
         elif path.stat().st_nlink == 1:  # a fork shares the others with its parent
-            path.chmod(mode_in(run.path))
+            path.chmod(mode_in(run.path) | path.stat().st_mode & 0o111)

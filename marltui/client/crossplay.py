@@ -75,8 +75,8 @@ def crossplay(players: Sequence[Player], episodes: int | None, seed: int) -> dic
 
 
 def _common_groups(players: Sequence[Player]) -> list[str]:
-    def cast(run: Run) -> tuple[str, dict[str, list[str]]]:
-        return run.manifest().task, {name: x.agents for name, x in run.progress().groups.items()}
+    def cast(run: Run) -> tuple[str, dict[str, set[str]]]:
+        return run.task_name(), {name: set(x.agents) for name, x in run.progress().groups.items()}
 
     first = players[0].run
     task, groups = cast(first)

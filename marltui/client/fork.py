@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from marltui.client.code import Taken, take_code
 from marltui.client.launch import launch
 from marltui.config.commands import Resume, Share
 from marltui.config.compose import amend
@@ -21,7 +22,9 @@ from marltui.runs.run import Run
 _SHARING = "experiment.share_policy_params"
 
 
-def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None) -> Run:
+def fork(
+    parent: Run, at: str | None, overrides: Sequence[str], name: str | None, same_code: bool = False
+) -> Run:
     """Returns at once, as `launch` does."""
     origin = parent.find_checkpoint(at)
     origin.verify()
@@ -45,6 +48,8 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
                 commands.append(Share(sharing=sharing, group=group))
     # The parent's checkpoints stay behind, so its changes can't be undone here.
     steering.changes = [change.model_copy(update={"undo": None}) for change in steering.changes]
+    steering.agents = steering.agents or parent.progress().agents
+    working_directory = parent.manifest().working_directory
 
     def inherit(run: Run) -> None:
         def copy_checkpoint(folder: Path) -> dict[str, str]:
@@ -67,7 +72,13 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
             metrics_segment=writer.segment,
         )
         run.write_launch_config(parent.launch_config())
+        run.code.inherit(parent.code)
         added = [Change(iteration=origin.iteration, command=command) for command in commands]
+        taken = Taken()
+        if not same_code:
+            taken = take_code(run, config.plain(), working_directory, steering.changes + added)
+        if taken.new:
+            added.append(Change(iteration=origin.iteration, command=Resume(code=taken.new)))
         run.write_progress(
             Progress(
                 checkpoint=saved,
@@ -77,11 +88,13 @@ def fork(parent: Run, at: str | None, overrides: Sequence[str], name: str | None
         )
         message = " ".join([f"forked from {parent.id} at {origin.id}", *overrides])
         run.events.append(Event(iteration=origin.iteration, kind="forked", message=message))
+        notices = list(taken.notices)
         if not config.iterations_left(origin.iteration, origin.frames):
-            notice = (
+            notices.append(
                 f"{origin.id} is at the run's end, so the fork has nothing to train. Resume it "
                 "with a higher experiment.max_n_iters or max_n_frames."
             )
+        for notice in notices:
             run.events.append(Event(iteration=origin.iteration, kind="notice", message=notice))
 
-    return launch(config, name, inherit, parent.manifest().working_directory)
+    return launch(config, name, inherit, working_directory)

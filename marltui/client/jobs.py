@@ -39,7 +39,12 @@ def plan(config: Config) -> Plan:
 
 
 def export(
-    run: Run, at: str | None, group: str | None, agent: str | None, out: Path
+    run: Run,
+    at: str | None,
+    group: str | None,
+    agent: str | None,
+    out: Path,
+    always_mask: bool = False,
 ) -> dict[str, Any]:
     """As ONNX if the name ends in `.onnx`, and otherwise through `torch.export`."""
     checkpoint, groups = run.find_checkpoint(at), run.progress().groups
@@ -52,6 +57,7 @@ def export(
     if onnx := out.suffix.lower() == ".onnx":
         extras.ONNX.require("ONNX")
     request = {"checkpoint": checkpoint.id, "group": group, "agent": agent, "onnx": onnx}
+    request["always_mask"] = always_mask
     try:
         # Beside it first, so that a failure leaves an earlier file whole.
         with tempfile.TemporaryDirectory(prefix=".", dir=out.absolute().parent) as folder:

@@ -60,13 +60,14 @@ def _cancel(run: Run, command: Command) -> PendingCommand:
 
 def _resume(run: Run, command: Resume) -> PendingCommand:
     """A learner starts with one resume, so this takes over the overrides of any that is pending."""
-    earlier, overrides = [], []
+    earlier, overrides, code = [], [], None
     for request in run.mailbox.pending():
         if isinstance(request.command, Resume):
             earlier.append(request)
             overrides += request.command.overrides
+            code = request.command.code
     overrides += command.overrides
-    pending = PendingCommand(run, Resume(overrides=overrides))
+    pending = PendingCommand(run, Resume(overrides=overrides, code=code))
     try:
         _hold(run, False)
     except MarltuiError:

@@ -24,6 +24,7 @@ GROUP_OF_SECTION = {
 
 _LEFT_OUT = {
     "pettingzoo/waterworld": "PettingZoo has dropped it.",
+    "hetcontrolmlp": "For diversity control, use model=dico.",
     "smacv2/": "SMACv2 isn't on PyPI. If you have it, wrap it as task=torchrl/custom.",
 }
 

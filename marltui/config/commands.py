@@ -8,8 +8,10 @@ from contextlib import suppress
 from typing import Annotated, Any, ClassVar
 
 from pydantic import (
+    BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     SerializeAsAny,
     ValidationError,
 )
@@ -49,12 +51,22 @@ def pause(
     return Pause(release=release)
 
 
+class NewCode(BaseModel):
+    id: str
+    """Of a copy in the run's folder."""
+    changed: list[str]
+
+
 class Resume(Command):
     name: str = "resume"
     overrides: list[str] = []
+    same_code: bool = Field(default=False, exclude=True)
+    """Without it, the viewer that sends the command looks at the code, and fills in `code`."""
+    code: NewCode | None = None
 
     def __str__(self) -> str:
-        return " ".join([self.name, *self.overrides])
+        code = [f"with new code in {', '.join(self.code.changed[:3])}"] if self.code else []
+        return " ".join([self.name, *self.overrides, *code])
 
 
 @Verb
@@ -62,6 +74,9 @@ def resume(
     *overrides: Annotated[
         str, Usage("[OVERRIDE]...", "KEY=VALUE, like experiment.lr=1e-4.", False)
     ],
+    same_code: Annotated[
+        bool, Usage(help="Keep the run's own copy of your code, even if you have edited it.")
+    ] = False,
 ) -> Resume:
     """Continue a paused run, or an ended one from its last checkpoint.
 
@@ -69,7 +84,7 @@ def resume(
       marltui resume last
       marltui resume study experiment.max_n_iters=500
     """
-    return Resume(overrides=list(overrides))
+    return Resume(overrides=list(overrides), same_code=same_code)
 
 
 class Checkpoint(Command):

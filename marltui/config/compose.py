@@ -9,9 +9,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from marltui.config import catalog, limits, live
+from marltui.config.code import code_in, require_file
 from marltui.config.commands import Set
 from marltui.config.files import read_file
-from marltui.config.request import Request, read_overrides
+from marltui.config.request import read_overrides
 from marltui.config.schema import Config
 from marltui.config.validation import validate
 from marltui.config.values import is_code
@@ -19,16 +20,17 @@ from marltui.errors import UsageError
 
 
 def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
-    typed = read_overrides(overrides)
-    saved = read_file(file, typed.choices) if file else Request()
+    request = read_file(file, overrides) if file else read_overrides(overrides)
     sections, nested = [], []
-    for place, option in sorted((saved.choices | typed.choices).items()):
+    for place, option in sorted(request.choices.items()):
         if (group := catalog.GROUP_OF_SECTION.get(place)) and not is_code(option):
             sections.append(f"{group}={option}" if group == place else f"{group}@{place}={option}")
         else:
             nested.append((place, {"name": option}))  # validation fills in the rest
     defaults = OmegaConf.create(_composed(tuple(sections)))
-    config = _with_values(defaults, nested + saved.values + typed.values)
+    config = _with_values(defaults, nested + request.values)
+    for key, reference in code_in(config.plain()).items():
+        require_file(key, reference)
     for n, entry in enumerate(config.schedule):  # or a fault would wait for its iteration
         if isinstance(command := entry.command, Set):
             try:

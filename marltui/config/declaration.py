@@ -13,6 +13,7 @@ from pydantic import create_model
 
 from marltui.config import catalog
 from marltui.config.algorithms import ALGORITHMS, Settings
+from marltui.config.code import file_of, require_file
 from marltui.config.values import Section, code_name
 from marltui.errors import MarltuiError, UsageError
 from marltui.processes import run_job
@@ -97,8 +98,8 @@ def _built_in(name: str) -> Declaration:
 
 
 def _described(code: str) -> dict[str, Any]:
-    file = Path(code.rpartition(":")[0])
-    return _ask(code, file.stat().st_mtime_ns if file.is_file() else Path.cwd())
+    require_file("algorithm", code)
+    return _ask(code, file.stat().st_mtime_ns if (file := file_of(code)) else Path.cwd())
 
 
 @cache

@@ -43,6 +43,7 @@ _BY_TASK = {
     "pettingzoo": Extra("pettingzoo", ("pettingzoo", "mpe2")),
     "meltingpot": Extra("meltingpot", ("dmlab2d", "ml_collections", "gymnasium")),
     "magent": Extra("magent", ("magent2",)),
+    "mamujoco": Extra("mamujoco", ("gymnasium_robotics", "mujoco", "pettingzoo")),
     "lbf": Extra("lbf", ("lbforaging",)),
     "rware": Extra("rware", ("rware",)),
     "rllib": Extra("rllib", ("gymnasium",)),

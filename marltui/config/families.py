@@ -25,6 +25,7 @@ FAMILIES = {
     "torchrl": Family("torchrl:TorchRlEnvs", takes_render_mode=True),
     "pettingzoo": _python("pettingzoo:make_pettingzoo", takes_render_mode=True),
     "magent": _python("pettingzoo:make_magent", takes_render_mode=True),
+    "mamujoco": _python("pettingzoo:make_mamujoco"),
     "rllib": _python("rllib:RllibStyle", takes_render_mode=True),
     "meltingpot": _python("meltingpot:Substrate"),
     "lbf": _python("gym_tuples:Foraging"),

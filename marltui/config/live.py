@@ -41,7 +41,7 @@ _NEVER = re.compile(
     r"(task|algorithm|experiment|launcher|schedule.*|(critic_)?model(\..*)?"
     r"|experiment\.(adam_\w+(\..*)?|prefer_continuous_actions|off_policy_memory_size)"
     r"|experiment\.on_policy_(output_init_scale|scale_values)"
-    r"|task\.group_map.*)"
+    r"|task\.(group_map.*|use_state))"
 )
 
 

@@ -12,6 +12,14 @@ from marltui.config.values import Section
 from marltui.errors import suggest
 
 MOST_PROBLEMS_SHOWN = 5
+# Keys of the model in DiCo's own repository.
+_DICO_KEYS = (
+    "desired_snd", "probabilistic", "bootstrap_from_desired_snd", "process_shared",
+    "use_action_loss", "action_loss_lr",
+)  # fmt: skip
+_DICO = (
+    "For diversity control, use model=dico with model.desired_snd, model.tau and model.range_lr."
+)
 
 
 def explain(
@@ -31,8 +39,9 @@ def explain(
             continue
         name = str(problem["loc"][0])
         if name not in schema.model_fields:
-            here = [prefix + key for key in schema.model_fields]
+            here = [prefix + key for key in schema.model_fields if key not in ("name", "declared")]
             nearest = _nearest_key(name, values.get(name), here, keys_elsewhere, bool(path))
+            nearest = _DICO if name in _DICO_KEYS else nearest
             lines.append(f"There is no setting {prefix}{name}. {nearest}")
         elif values.get(name) is None:
             lines.append(f"{prefix}{name} needs a value.")

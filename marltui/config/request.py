@@ -60,16 +60,20 @@ class Request:
             self.values.append((key, value))
 
 
-def read_overrides(overrides: Sequence[str]) -> Request:
-    limits.check_overrides(overrides)
-    request, parser = Request(), OverridesParser.create()
-    for text in overrides:
-        key, value = _parse(parser, text)
+def read_overrides(overrides: Sequence[str], request: Request | None = None) -> Request:
+    request = request or Request()
+    for key, value in parse_overrides(overrides):
         if "@" in key:  # Hydra's GROUP@PLACE=OPTION
             request.choose(key.partition("@")[2], value)
         else:
             request.set(key, value)
     return request
+
+
+def parse_overrides(overrides: Sequence[str]) -> list[tuple[str, Any]]:
+    limits.check_overrides(overrides)
+    parser = OverridesParser.create()
+    return [_parse(parser, text) for text in overrides]
 
 
 def _parse(parser: OverridesParser, text: str) -> tuple[str, Any]:

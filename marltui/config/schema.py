@@ -121,7 +121,7 @@ class Config(Section):
     @property
     def episode_settings(self) -> tuple[object, ...]:
         """Episodes that were saved under other values of these can't be continued."""
-        return self.seed, self.n_envs, self.task.model_dump()
+        return self.seed, self.n_envs, self.task.model_dump(exclude={"label"})
 
     @property
     def algorithms(self) -> list[Declaration]:

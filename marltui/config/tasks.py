@@ -1,11 +1,12 @@
 """The `task` section."""
 
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import create_model, field_validator
+from pydantic import Field, create_model, field_validator
 
 from marltui.config import catalog
+from marltui.config.code import env_title
 from marltui.config.families import FAMILIES, Family
 from marltui.config.values import Code, Count, Natural, Section
 
@@ -17,6 +18,17 @@ class TaskConfig(Section):
     max_steps: Count | None = None
     group_map: dict[str, list[str]] | None = None
     kwargs: dict[str, Any] = {}
+    use_state: bool = True
+    label: (
+        Annotated[
+            str,
+            Field(
+                pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,80}$",
+                description="one line of up to 80 characters",
+            ),
+        ]
+        | None
+    ) = None
 
     @field_validator("group_map")
     @classmethod
@@ -35,6 +47,11 @@ class TaskConfig(Section):
         return self.name.partition("/")[2]
 
     @property
+    def title(self) -> str:
+        """What people see it called."""
+        return self.label or self.name
+
+    @property
     def arguments(self) -> dict[str, Any]:
         """The task's own keys, and `kwargs`."""
         return self.model_dump(exclude={*TaskConfig.model_fields, "env"}) | self.kwargs
@@ -42,6 +59,10 @@ class TaskConfig(Section):
 
 class CustomTaskConfig(TaskConfig):
     env: Code
+
+    @property
+    def title(self) -> str:
+        return self.label or env_title(self.name, self.env)
 
 
 @cache

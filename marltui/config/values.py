@@ -1,5 +1,6 @@
 """The kinds of value that settings take."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -79,15 +80,12 @@ def code_name(reference: str) -> str:
 
 def locate_code(reference: str) -> str:
     """With a file's path made absolute, so that the run can be resumed from anywhere."""
-    file = re.fullmatch(r"(.+\.py)(:\w+)?", reference)
+    file = re.fullmatch(r"(.+\.py)(:[\w.]+)?", reference)
     if file is None:
         if not re.fullmatch(r"[\w.]+:[\w.]+", reference):
             raise ValueError("should be file.py:Name or module:Name.")
         return reference
-    path = Path(file[1]).expanduser().absolute()
-    if not path.is_file():
-        raise ValueError(f"names a file that isn't there: {path}.")
-    return f"{path}{file[2] or ''}"
+    return f"{os.path.normpath(Path(file[1]).expanduser().absolute())}{file[2] or ''}"
 
 
 def locate_class(reference: str) -> str:

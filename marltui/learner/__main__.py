@@ -9,6 +9,7 @@ from marltui.errors import PassingError, one_line
 from marltui.learner.runtime.disk import DiskGuard, lossy_stream
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.runtime.supervisor_link import SupervisorLink
+from marltui.processes import close_in_forks, end_children
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 from marltui.startup import without_collections
@@ -17,6 +18,7 @@ from marltui.startup import without_collections
 def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
     for descriptor in (lock, pulse):  # or a program that the env starts would keep the run alive
         os.set_inheritable(descriptor, False)
+    close_in_forks(lock, pulse)
     sys.stdout, sys.stderr = lossy_stream(1), lossy_stream(2)
     supervisor = SupervisorLink(run, pulse, supervisor_pid)
 
@@ -30,7 +32,7 @@ def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
         with without_collections():  # in here, so that a broken torch is reported too
             from marltui.learner.runtime.loop import train
         train(run, reporter, supervisor)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         traceback.print_exc()
         may_pass = isinstance(error, PassingError)
         reporter.publish(
@@ -40,3 +42,4 @@ def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
 
 if __name__ == "__main__":
     main(Run(Path(sys.argv[1])), *map(int, sys.argv[2:]))
+    end_children()

@@ -92,5 +92,7 @@ def only_where(mask: Tensor, values: Tensor) -> Tensor:
 
 def masked_mean(values: Tensor, mask: Tensor, dim: tuple[int, ...] | None = None) -> Tensor:
     if values.shape != mask.shape:
-        raise ValueError(f"values {tuple(values.shape)} don't match mask {tuple(mask.shape)}")
+        raise ValueError(
+            f"a mean over steps takes {list(mask.shape)}, and got {list(values.shape)}"
+        )
     return values.where(mask, 0).sum(dim) / mask.sum(dim).clamp_min(1)

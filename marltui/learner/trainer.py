@@ -21,7 +21,8 @@ from marltui.learner.data.evaluation import evaluate, seed_at
 from marltui.learner.data.experience import Rows
 from marltui.learner.data.replay import Replay
 from marltui.learner.envs.factory import make_env
-from marltui.learner.envs.grouped import GroupedEnv
+from marltui.learner.envs.grouped import GroupedEnv, Lineage
+from marltui.learner.envs.spec import GroupMap
 from marltui.learner.machine import gpus_of, memory_metrics, place
 from marltui.learner.memory.forecaster import Forecaster, held_now, require_room_for_weights
 from marltui.learner.optim.non_finite import Incidents, NonFiniteError
@@ -35,8 +36,10 @@ from marltui.runs.records import Machine
 
 
 class Trainer:
-    def __init__(self, config: Config, machine: Machine, scratch: Path) -> None:
-        """`scratch` is the run's folder: for callbacks, and a replay buffer that lives on disk."""
+    def __init__(
+        self, config: Config, machine: Machine, scratch: Path, agents: GroupMap | None = None
+    ) -> None:
+        """`scratch` is the run's folder, and `agents` the order that its groups have had."""
         self.config, self.experiment, self.machine = config, config.experiment, machine
         self.iteration = self.frames = 0
         self.seconds = 0.0
@@ -56,7 +59,7 @@ class Trainer:
 
         self.randomness = Randomness(gpus_of(machine))
         self.randomness.seed(derive_seed(config.seed, "training"))
-        env = self._make_env()
+        env = self._make_env(Lineage(agents or {}))
         base = held_now()
         require_room_for_weights(config, env.groups)
         storage = (
@@ -68,7 +71,7 @@ class Trainer:
         self.collector = Collector(env, self.algorithms)
         with self.randomness.set_aside(derive_seed(config.seed, "callbacks")):
             self.callbacks = Callbacks(self, scratch, torch.device(machine.train_device))
-        self.notices += self.callbacks.notices
+        self.notices += [*env.notices.values(), *self.callbacks.notices]
         for name, group in self.algorithms.items():
             group.more_losses = self.callbacks.losses_for(name)
             accelerate(group, machine, self.notices.append, self.callbacks.uncapturable)
@@ -140,7 +143,7 @@ class Trainer:
             with watch("evaluate"):
                 metrics |= self._evaluate(safe_point)
         seconds = self.seconds + watch.elapsed
-        counters = {"frames": self.frames, "time": seconds, "fps": fps} | watch.metrics
+        counters = {"frames": self.frames, "time": seconds, "fps": fps} | dict(watch.metrics)
         memory = memory_metrics(self.machine, sum(x.n_bytes for x in self._replays))
         return counters | self.key_limit.apply(metrics) | self.incidents.end_iteration() | memory
 
@@ -232,6 +235,7 @@ class Trainer:
             "incidents_in_a_row": self.incidents.in_a_row,
             "groups": {name: group.state_dict() for name, group in self.algorithms.items()},
             "collector": self.collector.state_dict(),
+            "env": self.collector.env.learned(),
             "metric_keys": self.key_limit.state_dict(),
             "callbacks": self.callbacks.state_dict(),
             "random": self.randomness.state_dict(),
@@ -255,8 +259,9 @@ class Trainer:
         if state["collector"] is not None and same_episodes:
             self.collector.load_state_dict(state["collector"])
         else:  # new episodes, which aren't the run's first ones over again
+            lineage = Lineage(self.collector.env.agents, **state.get("env", {}))
             self.close()
-            self.collector = Collector(self._make_env(), self.algorithms)
+            self.collector = Collector(self._make_env(lineage), self.algorithms)
         self.callbacks.load_state_dict(state.get("callbacks", {}))
         if same_episodes:
             self.randomness.load_state_dict(state["random"])
@@ -281,15 +286,20 @@ class Trainer:
     def _evaluate(self, safe_point: Callable[[], None]) -> dict[str, float]:
         seed = seed_at(self.config, self.iteration)
         episodes, device = self.experiment.evaluation_episodes, self.collector.env.device
+        lineage = self.collector.env.lineage()
         try:
-            scores = evaluate(self.config, self.algorithms, episodes, seed, device, safe_point)
+            scores = evaluate(
+                self.config, self.algorithms, episodes, seed, device, safe_point, lineage
+            )
         except NonFiniteError as error:
             self.incidents.add(error, "That evaluation was dropped.")
             return {}
         self.evaluated = scores.returns()
         return {f"eval_{key}": value for key, value in scores.metrics().items()}
 
-    def _make_env(self) -> GroupedEnv:
+    def _make_env(self, lineage: Lineage) -> GroupedEnv:
         seed = derive_seed(self.config.seed, "env", self.iteration)
         device = torch.device(self.machine.sampling_device)
-        return make_env(self.config, self.config.n_envs, seed, device, training=True)
+        return make_env(
+            self.config, self.config.n_envs, seed, device, training=True, lineage=lineage
+        )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 
@@ -29,6 +30,12 @@ def packed(value: Any, device: torch.device) -> Any:
             return {"tensor": value.detach().clone(), "trains": value.device == device}
         case np.ndarray() if value.dtype.kind in "biuf":
             return {"array": torch.from_numpy(value.copy())}
+        case torch.Size():
+            return {"size": list(value)}
+        case torch.device():
+            return {"place": str(value)}
+        case TensorDictBase():
+            return {"tensordict": packed(value.to_dict(), device), "size": list(value.batch_size)}
         case deque():
             return {"deque": each(value), "maxlen": value.maxlen}
         case random.Random():
@@ -64,6 +71,12 @@ def unpacked(stored: Any, device: torch.device, into: Any = None) -> Any:
                 into.detach().copy_(tensor)
                 return into
             return tensor.to(device if trains else "cpu", copy=True)
+        case {"tensordict": entries, "size": size}:
+            return TensorDict(unpacked(entries, device), size)
+        case {"size": size}:
+            return torch.Size(size)
+        case {"place": place}:
+            return device if place != "cpu" else torch.device(place)
         case {"array": tensor}:
             return tensor.numpy().copy()
         case {"numpy": scalar}:

@@ -1,6 +1,6 @@
 """Runs, grouped into variants and compared, with a note on whatever weakens the comparison."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from marltui.reports.results import Result, results_of
 from marltui.reports.samples import Sample, read_sample
 from marltui.reports.statistics import CONFIDENCE
 from marltui.reports.variants import Variant, into_variants
+from marltui.runs.code import digest_of
 from marltui.runs.records import State
 from marltui.runs.run import Run
 
@@ -68,6 +69,9 @@ def compare(
     if not samples:
         raise UsageError(f"None of these runs has a {metric} within {frames} frames.")
 
+    samples, differing = _told_apart_by_code(samples)
+    if differing:
+        notes.append(f"The runs differ in their code, and are not pooled: {_some(differing)}.")
     variants = into_variants({sample.run: sample.settings for sample in samples})
     notes += [*_few_seeds(samples, variants), *_unfinished(samples)]
     results = results_of(samples, variants, lengths, sign=1 if mode == "max" else -1)
@@ -101,6 +105,20 @@ def _read(runs: Sequence[Run], metric: str) -> tuple[list[Sample], list[str]]:
     if lacking := [x.run for x in samples if not (x.tracks or x.is_yet_to_train)]:
         notes.append(f"Left out, with no {metric}: {_some(lacking)}.")
     return [sample for sample in samples if sample.tracks], notes
+
+
+def _told_apart_by_code(samples: Sequence[Sample]) -> tuple[list[Sample], list[str]]:
+    """With a `code` setting, where runs of one task have different versions of a file."""
+    versions = defaultdict[tuple[str, str], set[str]](set)
+    for sample in samples:
+        for name, checksum in sample.code.items():
+            versions[sample.task, name].add(checksum)
+    told = []
+    for sample in samples:
+        own = {name: x for name, x in sample.code.items() if len(versions[sample.task, name]) > 1}
+        code = {"code": digest_of(own)[:6]} if own else {}
+        told.append(sample._replace(settings={**sample.settings, **code}))
+    return told, sorted({name for (_, name), found in versions.items() if len(found) > 1})
 
 
 def _why_none(metric: str, samples: Sequence[Sample]) -> str:

@@ -26,7 +26,8 @@ def write(path: Path, config: Config, evaluations: Mapping[int, Returns]) -> Non
         steps[f"step_{number}"] = {"step_count": frames, **metrics}
         best = {name: max(fmean(x), best.get(name, -math.inf)) for name, x in metrics.items()}
     run = steps | {"absolute_metrics": {name: [mean] for name, mean in best.items()}}
-    family, _, task = config.task.name.partition("/")
+    family = config.task.name.partition("/")[0]
+    task = config.task.title.removeprefix(f"{family}/")
     nested = {family: {task: {config.algorithm.label: {f"seed_{config.seed}": run}}}}
     write_whole(path, json.dumps(nested))
 

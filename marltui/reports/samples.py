@@ -42,6 +42,8 @@ class Sample(NamedTuple):
     task: str
     seed: object
     settings: Settings
+    code: dict[str, str]
+    """The checksum of each of the user's files, as launched."""
     frames: int
     tracks: dict[str, Track]
     """By group, for those that have the metric."""
@@ -62,7 +64,7 @@ def key_of(metric: str, group: str) -> str:
 
 
 def read_sample(run: Run, name: str, metric: str) -> Sample:
-    task, status = run.manifest().task, run.status()
+    task, status = run.task_name(), run.status()
     groups = {key_of(metric, group): group for group in status.groups}
     named = metric.partition("/")[2].partition("/")[0]
     groups[metric] = named if named in status.groups else WHOLE_RUN  # it may be a whole key
@@ -82,6 +84,7 @@ def read_sample(run: Run, name: str, metric: str) -> Sample:
         task=task,
         seed=run.config().get("seed"),
         settings=settings_of(run),
+        code=copy.by_name if (copy := run.code.launched()) else {},
         frames=0 if counter is None else int(counter["value"][-1]),
         tracks=tracks,
         keys=reader.keys(),

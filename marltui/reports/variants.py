@@ -16,11 +16,10 @@ Settings = Mapping[str, Any]
 
 # These say where a run trains, for how long and what it writes down, but not what it learns.
 _INCIDENTAL = re.compile(
-    r"seed|launcher\..*|experiment\.(\w+_device|threads|kernels|capture|max_n_\w+"
+    r"seed|task\.label|launcher\..*|experiment\.(\w+_device|threads|kernels|capture|max_n_\w+"
     r"|evaluation(_interval|_episodes)?|render|loggers|project_name|wandb_extra_kwargs.*"
     r"|score(_mode)?|parallel_collection|create_json|save_folder|restore_\w+|\w*checkpoint\w*)"
 )
-_FOLDER_OF_CODE = re.compile(r'(?<=[="])/[^="]*/(?=[^/="]+\.py:)')
 _SECTIONS = ("experiment", "task", "algorithm", "model", "critic_model")
 
 
@@ -35,12 +34,15 @@ class Variant:
     @property
     def label(self) -> str:
         pairs = (f"{_short(key)}={spelled(value)}" for key, value in self.settings.items())
-        return _FOLDER_OF_CODE.sub("", " ".join(pairs)) or "as launched"
+        return " ".join(pairs) or "as launched"
 
 
 def settings_of(run: Run) -> Settings:
     """As launched, with two more: how it was steered since, and what trained it."""
-    launched = flattened(run.launch_config())
+    launched = flattened(_without_folders(run.launch_config()))
+    launched["task.name"] = run.task_name()
+    if not launched.get("task.label"):  # the name says it, however the env was spelled
+        launched.pop("task.env", None)
     settings = {
         key: value
         for key, value in launched.items()
@@ -84,6 +86,15 @@ def into_variants(runs: Mapping[str, Settings]) -> list[Variant]:
     return list(variants.values())
 
 
+def _without_folders(value: Any) -> Any:
+    """Where the user's code was makes no difference. What it was is compared by checksum."""
+    if isinstance(value, dict):
+        return {key: _without_folders(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    return re.sub(r"^/.*/(?=[^/]+\.py:)", "", value) if isinstance(value, str) else value
+
+
 def _option(settings: Settings, key: str) -> str:
     """The choice that a key comes with. Between two algorithms, only their names tell."""
     section = key.removesuffix(".name")
@@ -97,7 +108,8 @@ def _essence(command: Command) -> str:
     """A change without its incidental settings. Empty if it has no others."""
     if isinstance(command, Resume):
         keyed = ((text.lstrip("+").partition("=")[0], text) for text in command.overrides)
-        return " ".join(text for key, text in keyed if not _INCIDENTAL.fullmatch(key))
+        code = [f"code={command.code.id[:6]}"] if command.code else []
+        return " ".join([*(text for key, text in keyed if not _INCIDENTAL.fullmatch(key)), *code])
     if isinstance(command, Set):
         kept = {key: x for key, x in command.values.items() if not _INCIDENTAL.fullmatch(key)}
         return str(Set(values=kept, group=command.group)) if kept else ""

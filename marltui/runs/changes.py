@@ -26,3 +26,5 @@ class Steering(Record):
     changes: list[Change]
     skipped: list[int] = []
     """Entries of the schedule that were refused or undone."""
+    agents: dict[str, list[str]] = {}
+    """Each group's, in the order of its tensors. An env may list them in another the next time."""

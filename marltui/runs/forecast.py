@@ -47,4 +47,4 @@ class Plan(Record):
     shared: Forecast
     unshared: Forecast
     warnings: list[str] = []
-    """For each device on which it won't fit, what to change."""
+    """What to change on a device where it won't fit, and anything odd about the env."""

@@ -15,14 +15,12 @@ class Setting(Record):
     hardware: dict[str, str]
 
     def facts(self) -> dict[str, str | None]:
-        return {**self.packages, "git commit": self.git, **self.code, **self.hardware}
+        return {**self.packages, "git commit": self.git, **self.hardware}
 
     def changes_since(self, earlier: "Setting") -> list[str]:
         old, new = earlier.facts(), self.facts()
         return [
-            f"{name} was edited"
-            if name in self.code
-            else f"{name} from {old.get(name) or 'none'} to {new.get(name) or 'none'}"
+            f"{name} from {old.get(name) or 'none'} to {new.get(name) or 'none'}"
             for name in old | new
             if old.get(name) != new.get(name)
         ]

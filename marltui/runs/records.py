@@ -137,6 +137,10 @@ class Progress(Record):
     memory: Forecast | None = None
     ending: Ending | None = None
 
+    @property
+    def agents(self) -> dict[str, list[str]]:
+        return {name: group.agents for name, group in self.groups.items()}
+
     def changes_since(self, origin: SavedCheckpoint | None) -> list[Change]:
         """Those that a learner has to make again, after restoring it."""
         if origin is None:

@@ -4,13 +4,16 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from marltui.config.code import env_title
 from marltui.errors import MarltuiError, one_line
 from marltui.runs.checkpoints import CheckpointStore, SavedCheckpoint, best_of
+from marltui.runs.code import CodeStore
 from marltui.runs.disk_full import DiskFull, DiskFullNotice
 from marltui.runs.events import Event, EventKind, EventLog
 from marltui.runs.files import DamagedFileError, read_record, write_record, write_whole
@@ -55,6 +58,7 @@ class Run:
         self.events = EventLog(self.path / "events.jsonl")
         self.mailbox = Mailbox(self.path / "commands", self.events)
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
+        self.code = CodeStore(self.path / "code")
         self.disk_full = DiskFullNotice(self.path)
         self.provenance_path = self.path / "provenance.json"
 
@@ -69,6 +73,13 @@ class Run:
         if (manifest := read_record(path, Manifest)) is None:
             raise MarltuiError(f"{self.path} has been moved or removed.")
         return manifest
+
+    def task_name(self, manifest: Manifest | None = None) -> str:
+        name = (manifest or self.manifest()).task
+        if name.endswith("/custom"):  # as every env of the user's was once called
+            with suppress(DamagedFileError, OSError, KeyError):
+                return env_title(name, self.launch_config()["task"]["env"])
+        return name
 
     def require_networks(self) -> None:
         """Also refuses a newer format."""
@@ -172,7 +183,7 @@ class Run:
             score=progress.score,
             score_trend=progress.score_trend,
             path=self.path,
-            task=manifest.task,
+            task=self.task_name(manifest),
             algorithm=manifest.algorithm,
             created=manifest.created,
             host=lifecycle.host,

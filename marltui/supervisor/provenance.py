@@ -6,15 +6,14 @@ import re
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from marltui import __version__, formatting
+from marltui.config.code import code_in, file_of
 from marltui.hardware.gpus import read_gpus
 from marltui.runs.checkpoints import checksum
 from marltui.runs.files import write_record
@@ -49,12 +48,13 @@ def _look_around(run: Run) -> Setting:
     }
     if gpus := sorted(gpu.name for gpu in read_gpus()):
         hardware["GPUs"] = ", ".join(gpus)
+    files = map(file_of, code_in(run.config()).values())
     return Setting(
         time=time.time(),
         host=socket.gethostname(),
         packages=packages,
         git=_commit(run.manifest().working_directory),
-        code={str(file): checksum(file)[:16] for file in _code_in(run.config()) if file.is_file()},
+        code={str(file): checksum(file)[:16] for file in files if file and file.is_file()},
         hardware=hardware,
     )
 
@@ -73,11 +73,3 @@ def _commit(folder: str) -> str | None:
             [*command, "--abbrev=12"], cwd=folder, stderr=subprocess.DEVNULL, text=True, timeout=10
         ).strip()
     return None
-
-
-def _code_in(value: Any) -> Iterator[Path]:
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _code_in(inner)
-    elif isinstance(value, str) and (file := re.fullmatch(r"(/.+\.py)(:\w+)?", value)):
-        yield Path(file[1])

@@ -131,3 +131,8 @@ class HalfSaved:
 class Usurper:
     def on_loss(self, run, group, batch):
         return {"critic": torch.zeros(())}
+
+
+class Guesser:
+    def on_iteration_end(self, run):
+        run.log("gap", run.metrics["eval_team_return"])

@@ -1,7 +1,20 @@
 import torch
 from tensordict import TensorDict
 from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, Unbounded
-from torchrl.envs import EnvBase, VmasEnv
+from torchrl.envs import (
+    CatFrames,
+    Compose,
+    EnvBase,
+    ObservationNorm,
+    PettingZooWrapper,
+    RewardSum,
+    StepCounter,
+    TransformedEnv,
+    VecNorm,
+    VecNormV2,
+    VmasEnv,
+)
+from torchrl.envs.utils import MarlGroupMapType
 
 
 class Ladder(EnvBase):
@@ -43,3 +56,73 @@ class Ladder(EnvBase):
 
 def batched(num_envs, device):
     return VmasEnv("simple_spread", num_envs=num_envs, device=device, max_steps=3)
+
+
+def transformed(num_envs, device):
+    seen, env = ("agents", "observation"), VmasEnv("dropout", num_envs=num_envs, device=device)
+    total = RewardSum([env.reward_key], [("agents", "episode_reward")])
+    return TransformedEnv(env, Compose(StepCounter(3), total, CatFrames(2, -1, [seen])))
+
+
+def normalised(kind):
+    seen = [("team", "observation")]
+    makers = {
+        "running": lambda: VecNormV2(seen, decay=0.99),
+        "old": lambda: VecNorm(seen),
+        "random": lambda: ObservationNorm(torch.rand(2), torch.ones(2), seen),
+    }
+    return TransformedEnv(Ladder(), makers[kind]())
+
+
+def unequal(num_envs, device):
+    one = MarlGroupMapType.ALL_IN_ONE_GROUP
+    return VmasEnv("simple_tag", num_envs=num_envs, device=device, group_map=one)
+
+
+def turns(good):
+    from tests.games.odd_games import LatePay
+
+    return PettingZooWrapper(LatePay(good), use_mask=True, categorical_actions=True)
+
+
+class Summit(Ladder):
+    """The root says that the episode has terminated, and the group's own flags don't."""
+
+    def __init__(self):
+        super().__init__()
+        flag = Categorical(2, (1,), dtype=torch.bool)
+        own = Composite(done=flag.expand(3, 1), terminated=flag.expand(3, 1), shape=[3])
+        self.done_spec = Composite(done=flag, terminated=flag, team=own)
+
+    def _step(self, tensordict):
+        after = super()._step(tensordict)
+        own = torch.zeros(3, 1, dtype=torch.bool)
+        return after.update({"terminated": after["done"], "team": {"done": own, "terminated": own}})
+
+
+class Uneven(EnvBase):
+    """Agent n sees and does n + 1 numbers, and earns how many it did."""
+
+    def __init__(self, num_envs):
+        super().__init__(batch_size=[num_envs])
+
+        def team(**make):
+            each = [{k: spec((num_envs, n)) for k, spec in make.items()} for n in (1, 2)]
+            stacked = torch.stack([Composite(own, shape=[num_envs]) for own in each], 1)
+            return Composite(team=stacked, shape=[num_envs])
+
+        self.observation_spec = team(observation=Unbounded)
+        self.action_spec = team(action=lambda shape: Bounded(-1, 1, shape))
+        self.reward_spec = team(reward=lambda shape: Unbounded((num_envs, 1)))
+
+    def _reset(self, tensordict=None):
+        return self.observation_spec.zero()
+
+    def _step(self, tensordict):
+        after = self.observation_spec.zero().update(self.full_done_spec.zero())
+        for own, did in zip(after["team"].unbind(1), tensordict["team"].unbind(1), strict=True):
+            own["reward"] = torch.ones_like(did["action"]).sum(-1, keepdim=True)
+        return after
+
+    def _set_seed(self, seed):
+        pass

@@ -74,7 +74,7 @@ def test_a_batch_can_be_changed_before_it_is_learned_from():
 
 @pytest.mark.parametrize(("name", "logs"), [("Decay", True), ("CapturableDecay", False)])
 def test_a_loss_term_trains_the_policy_and_is_captured_only_if_it_may_be(name, logs):
-    """Each action earns 1. Each is taken half the time, and (q - 1)² / 2 + 1.5 q² is least at q = 0.25."""
+    """Both actions earn 1 and are taken half the time. (q - 1)² / 2 + 1.5 q² is least at 0.25."""
     brisk = ["experiment.lr=1e-2", "experiment.off_policy_n_optimizer_steps=40"]
     exploring = ["experiment.exploration_eps_init=1", "experiment.exploration_eps_end=1"]
     trainer = make_trainer(callbacks(name), "algorithm=iql", *game("Game"), *brisk, *exploring)
@@ -86,7 +86,8 @@ def test_a_loss_term_trains_the_policy_and_is_captured_only_if_it_may_be(name, l
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("Quitter", f"failed. SystemExit: 3 (at callbacks.py, line {line_of('sys.exit')})"),
+        ("Quitter", f"called sys.exit(3) (at callbacks.py, line {line_of('sys.exit')})"),
+        ("Guesser", "KeyError: 'eval_team_return'"),
         ("Pauser", "run has no 'pause'"),
         ("Wordy", f"to float: 'good' (at callbacks.py, line {line_of('mood')})"),
         ("Unsavable", "a checkpoint can't hold a list_iterator"),

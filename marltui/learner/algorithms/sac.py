@@ -52,8 +52,8 @@ class Isac(Stochastic, OffPolicy):
     def target_entropy(self) -> float:
         if self.settings.target_entropy != "auto":
             return self.settings.target_entropy
-        discrete = self.settings.discrete_target_entropy_weight * math.log(self.n_combinations)
-        return discrete - self.actions.n_continuous
+        discrete = self.settings.discrete_target_entropy_weight * self.actions.most_entropy
+        return discrete - self.actions.n_free
 
     def critic_outputs(self, critic: Any, batch: Rows) -> Tensor:
         return self.q(critic, batch.view, batch.decision.action).movedim(0, -1).flatten(-2)

@@ -11,6 +11,7 @@ from marltui.config.schema import Config
 from marltui.learner.data.collection import Acting, Actor, Collector
 from marltui.learner.data.episodes import Tally, along_time, episode_metrics
 from marltui.learner.envs.factory import make_env
+from marltui.learner.envs.grouped import Lineage
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.randomness import Randomness, derive_seed
 from marltui.learner.tensors import map_tensors, take
@@ -55,6 +56,7 @@ def evaluate(
     seed: int,
     device: torch.device,
     safe_point: Callable[[], None] = lambda: None,
+    lineage: Lineage | None = None,
 ) -> Evaluation:
     """Every env plays equally many episodes: taking the first to end would favour short ones."""
     config = config.with_task(max_steps=config.task.max_steps or MOST_STEPS_AN_EPISODE)
@@ -63,9 +65,11 @@ def evaluate(
     devices = dict.fromkeys([device, *(group.device for group in groups.values())])
     randomness = Randomness([each for each in devices if each.type == "cuda"])
 
+    agents = {name: list(group.spec.agents) for name, group in groups.items()}
+    lineage, env_seed = (lineage or Lineage())._replace(agents=agents), derive_seed(seed, "env")
     with (
         randomness.set_aside(derive_seed(seed, "acting")),
-        closing(make_env(config, n_envs, derive_seed(seed, "env"), device, training=False)) as env,
+        closing(make_env(config, n_envs, env_seed, device, training=False, lineage=lineage)) as env,
     ):
         collector = Collector(env, groups)
         steps, ends = [], [[0] for _ in range(n_envs)]

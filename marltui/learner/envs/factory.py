@@ -6,11 +6,17 @@ import torch
 
 from marltui.config.schema import Config
 from marltui.hardware.cores import allowed_cores
-from marltui.learner.envs.grouped import EnvSettings, GroupedEnv
+from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Lineage
 
 
 def make_env(
-    config: Config, n_envs: int, seed: int, device: torch.device, *, training: bool
+    config: Config,
+    n_envs: int,
+    seed: int,
+    device: torch.device,
+    *,
+    training: bool,
+    lineage: Lineage | None = None,
 ) -> GroupedEnv:
     settings = EnvSettings(
         task=config.task,
@@ -18,10 +24,13 @@ def make_env(
         seed=seed,
         device=device,
         continuous=config.continuous_actions,
-        with_state=any(algorithm.centralised for algorithm in config.algorithms),
+        with_state=config.task.use_state
+        and any(algorithm.centralised for algorithm in config.algorithms),
         with_grad=training and config.experiment.collect_with_grad,
         # An evaluation would be over before the workers of `auto` had started.
         workers=count_workers(config, torch.get_num_threads() if training else 1),
+        training=training,
+        lineage=lineage or Lineage(),
     )
     env: GroupedEnv = pkgutil.resolve_name(f"{__package__}.{config.task.family.adapter}")(settings)
     return env

@@ -1,7 +1,7 @@
 """The one form in which the learner sees any environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from marltui.config.tasks import TaskConfig
+from marltui.errors import MarltuiError
 from marltui.learner.envs.info import numbers_in
 from marltui.learner.envs.picture import Picture
-from marltui.learner.envs.spec import GroupSpec
+from marltui.learner.envs.spec import AgentSpec, GroupMap, GroupSpec, Shapes, make_groups
 from marltui.learner.tensors import Tensors
 
 
@@ -38,6 +39,17 @@ class Outcome(NamedTuple):
     """The numbers in the agents' `info`, by key. NaN where an agent gave none."""
 
 
+class Lineage(NamedTuple):
+    """What a new env takes over from those that the run has had."""
+
+    agents: GroupMap = {}
+    """Each group's, in the order of the run's tensors."""
+    masking: Sequence[str] = ()
+    """The groups whose actions the env has been seen to mask."""
+    transforms: Any = None
+    """Their state, such as running statistics."""
+
+
 @dataclass(frozen=True)
 class EnvSettings:
     """Everything that an adapter is built from."""
@@ -52,6 +64,8 @@ class EnvSettings:
     with_grad: bool = False
     workers: int = 0
     """How many processes may step envs that aren't vectorised. With none, this one does."""
+    training: bool = True
+    lineage: Lineage = Lineage()  # noqa: RUF009
 
 
 class GroupedEnv(ABC):
@@ -60,7 +74,26 @@ class GroupedEnv(ABC):
     groups: dict[str, GroupSpec]
 
     def __init__(self, settings: EnvSettings) -> None:
-        self.n_envs, self.device = settings.n_envs, settings.device
+        self.n_envs, self.device, self._settings = settings.n_envs, settings.device, settings
+        self.masking = set(settings.lineage.masking)
+        self.notices: dict[str, str] = {}
+        """What is odd about the env without stopping it, once for each subject."""
+
+    def arrange(self, agents: Mapping[str, AgentSpec], default: GroupMap, state: Shapes) -> None:
+        chosen, earlier = self._settings.task.group_map, self._settings.lineage.agents
+        self.groups = make_groups(agents, chosen, default, state, earlier)
+        self.notices |= {x: x for group in self.groups.values() for x in group.padding_notices}
+
+    def learned(self) -> dict[str, Any]:
+        """The part of its lineage that goes into a checkpoint's state."""
+        return {"masking": sorted(self.masking)}
+
+    def lineage(self) -> Lineage:
+        return Lineage(self.agents, **self.learned())
+
+    @property
+    def agents(self) -> GroupMap:
+        return {name: list(group.agents) for name, group in self.groups.items()}
 
     @abstractmethod
     def reset(self, which: Tensor) -> dict[str, View]:
@@ -72,6 +105,9 @@ class GroupedEnv(ABC):
     @abstractmethod
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         """Returns each group's outcome, and a mask of the envs whose episode is over."""
+
+    def check_closely(self) -> None:  # noqa: B027
+        """From now on, also make the checks that are too slow for training."""
 
     def render(self) -> Picture | None:
         """The first env as it looks now, drawn without a display. None if it has no look."""
@@ -89,6 +125,37 @@ class GroupedEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of worker processes and the like."""
+
+
+def stacked_observations(each: Sequence[Tensors], group: GroupSpec) -> Tensors:
+    """From each agent's `[envs, ...]` entries to the group's, padded with zeros."""
+    stacked = {}
+    for name, shape in group.observation.items():
+        given = [own.get(name) for own in each]
+        if all(x is not None and x.shape[1:] == shape for x in given):
+            stacked[name] = torch.stack([own[name] for own in each], 1)
+            continue
+        like = next(x for x in given if x is not None)
+        stacked[name] = like.new_zeros(len(like), len(each), *shape)
+        for place, (agent, x) in enumerate(zip(group.agents, given, strict=True)):
+            declared = group.own[agent].observation.get(name)
+            if (came := None if x is None else tuple(x.shape[1:])) != declared:
+                raise MarltuiError(
+                    f"{agent}'s {name} has shape {came}, and its spec says {declared}."
+                )
+            if x is not None:
+                stacked[name][:, place][tuple(map(slice, x.shape))] = x
+    return stacked
+
+
+def one_reward(reward: Any, agent: str, n_envs: int) -> Tensor:
+    if not isinstance(reward, Tensor) or reward.numel() != n_envs:
+        came = f"has shape {list(reward.shape)}" if isinstance(reward, Tensor) else f"is {reward!r}"
+        raise MarltuiError(
+            f"{agent}'s reward {came}. It must be a tensor with one number for each of the "
+            f"{n_envs} envs."
+        )
+    return reward.reshape(n_envs).float()
 
 
 def stacked_infos(infos: Sequence[Any], n_envs: int) -> Tensors:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,8 @@ Heads = dict[str, Box | Choice]
 class AgentSpec(NamedTuple):
     observation: Shapes
     action: Heads
+    pixels: frozenset[str] = frozenset()
+    """The entries of its observation that are bytes."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,42 @@ class GroupSpec:
     action: Heads
     state: Shapes
     """The env's global state. Empty if it has none, or no group needs it."""
+    own: Mapping[str, AgentSpec]
+    """By agent, what it has before it is padded to the largest of its group."""
+
+    @property
+    def choices(self) -> dict[str, int]:
+        return {name: head.size for name, head in self.action.items() if isinstance(head, Choice)}
+
+    def own_choices(self, agent: str) -> list[int]:
+        """Where in the group's action mask each of the agent's own options is, head by head."""
+        starts = dict(zip(self.choices, accumulate(self.choices.values(), initial=0), strict=False))
+        heads = self.own[agent].action
+        return [
+            starts[name] + n for name in heads if name in starts for n in range(heads[name].size)
+        ]
+
+    def own_actions(self) -> NDArray[np.bool_]:
+        """The mask that leaves out padding. Of a head that it lacks, an agent has option 0."""
+        starts = [*accumulate(self.choices.values(), initial=0)]
+        mask = np.zeros((len(self.agents), starts.pop()), bool)
+        mask[:, starts] = True
+        for row, agent in zip(mask, self.agents, strict=True):
+            row[self.own_choices(agent)] = True
+        return mask
+
+    @property
+    def padding_notices(self) -> list[str]:
+        notices = []
+        for part, filler in (("observation", "zeros"), ("action", "actions that it can't take")):
+            kinds = {_described(getattr(own, part)): agent for agent, own in self.own.items()}
+            if len(kinds) > 1:
+                examples = "; ".join(f"{agent} has {kind}" for kind, agent in [*kinds.items()][:3])
+                notices.append(
+                    f"The agents of group {self.name} differ in their {part}s ({examples}), so "
+                    f"each is padded with {filler}."
+                )
+        return notices
 
 
 def group_by_name(agents: Sequence[str]) -> GroupMap:
@@ -69,25 +108,87 @@ def group_by_name(agents: Sequence[str]) -> GroupMap:
 
 
 def make_groups(
-    agents: Mapping[str, AgentSpec], group_map: GroupMap, state: Shapes
+    agents: Mapping[str, AgentSpec],
+    chosen: GroupMap | None,
+    default: GroupMap,
+    state: Shapes,
+    earlier: GroupMap,
 ) -> dict[str, GroupSpec]:
+    """`chosen` is the user's map. `earlier` is the order that the run has had, which it keeps."""
+    if not agents:
+        raise UsageError("The env has no agents.")
+    group_map = chosen or _parted(default, agents)
     check_partition(list(group_map.values()), list(agents), "task.group_map")
-    groups = {}
-    for name, members in group_map.items():
-        first = agents[members[0]]
-        for member in members:
-            for part, own, other in zip(AgentSpec._fields, agents[member], first, strict=True):
-                if repr(own) != repr(other):
-                    raise UsageError(
-                        f"The agents of group {name} differ in their {part}s: {members[0]} has "
-                        f"{other} and {member} has {own}. Part them with task.group_map."
-                    )
-        heads = {head: _join([agents[m].action[head] for m in members]) for head in first.action}
-        groups[name] = GroupSpec(name, tuple(members), first.observation, heads, state)
-    return groups
+    if {k: set(x) for k, x in earlier.items()} == {k: set(x) for k, x in group_map.items()}:
+        group_map = earlier
+    return {
+        name: _group(name, {x: agents[x] for x in members}, state)
+        for name, members in group_map.items()
+    }
 
 
-def _join(heads: Sequence[Box | Choice]) -> Box | Choice:
-    if boxes := [head for head in heads if isinstance(head, Box)]:
-        return Box(np.stack([box.low for box in boxes]), np.stack([box.high for box in boxes]))
-    return heads[0]
+def _parted(groups: GroupMap, agents: Mapping[str, AgentSpec]) -> GroupMap:
+    """Agents that no padding could make alike go to groups of their own, like `agent-2`."""
+    parted: GroupMap = {}
+    for name, members in groups.items():
+        parts: list[list[str]] = []
+        for agent in sorted(members):
+            fits = (
+                x
+                for x in parts
+                if not _clash({each: agents[each] for each in {x[0], x[-1], agent}})
+            )
+            if (part := next(fits, None)) is None:
+                parts.append(part := [])
+            part.append(agent)
+        for number, part in enumerate(parts, 1):
+            parted[f"{name}-{number}" if number > 1 else name] = [x for x in members if x in part]
+    return parted
+
+
+def _clash(agents: Mapping[str, AgentSpec]) -> str | None:
+    kinds: dict[str, tuple[str, str]] = {}
+    for agent, own in agents.items():
+        entries = {
+            name: f"{'pixels' if name in own.pixels else 'numbers'} in {len(shape)} dimensions"
+            for name, shape in own.observation.items()
+        }
+        entries |= {
+            k: "continuous" if isinstance(x, Box) else "discrete" for k, x in own.action.items()
+        }
+        for name, kind in entries.items():
+            if (first := kinds.setdefault(name, (agent, kind)))[1] != kind:
+                return f"{first[0]}'s {name} is {first[1]}, and {agent}'s is {kind}"
+    return None
+
+
+def _group(name: str, agents: dict[str, AgentSpec], state: Shapes) -> GroupSpec:
+    if clash := _clash(agents):
+        raise UsageError(f"In group {name}, {clash}. Part them with task.group_map.")
+    observation: Shapes = {}
+    for own in agents.values():
+        for key, shape in own.observation.items():
+            observation[key] = tuple(map(max, shape, observation.get(key, shape)))
+    if not observation:
+        raise UsageError(f"The agents of group {name} observe nothing that a network can take.")
+    names = dict.fromkeys(head for own in agents.values() for head in own.action)
+    heads = {head: _joined([own.action.get(head) for own in agents.values()]) for head in names}
+    return GroupSpec(name, tuple(agents), observation, heads, state, agents)
+
+
+def _joined(heads: Sequence[Box | Choice | None]) -> Box | Choice:
+    """A Box is padded with parts whose bounds are both 0."""
+    size = max(head.size for head in heads if head)
+    if not any(isinstance(head, Box) for head in heads):
+        return Choice(size)
+    low, high = np.zeros((2, len(heads), size), np.float32)
+    for agent, head in enumerate(heads):
+        if isinstance(head, Box):
+            low[agent, : head.size], high[agent, : head.size] = head.low, head.high
+    return Box(low, high)
+
+
+def _described(entries: Mapping[str, object]) -> str:
+    return ", ".join(
+        f"{name} {kind}" if len(entries) > 1 else str(kind) for name, kind in entries.items()
+    )

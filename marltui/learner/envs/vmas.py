@@ -9,40 +9,57 @@ from typing import Any
 import torch
 import vmas
 from torch import Tensor
+from torchrl.data import MultiCategorical, TensorSpec
 from torchrl.envs import VmasWrapper
 from vmas.simulator.environment import Environment
 
-from marltui.config.sharing import check_partition
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
-from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View, stacked_infos
+from marltui.learner.envs.grouped import (
+    EnvSettings,
+    GroupedEnv,
+    Outcome,
+    View,
+    one_reward,
+    stacked_infos,
+    stacked_observations,
+)
 from marltui.learner.envs.picture import Picture
-from marltui.learner.envs.spec import AgentSpec, make_groups
-from marltui.learner.envs.torchrl_specs import as_observation, flat, heads_of, shapes_of
+from marltui.learner.envs.spec import AgentSpec
+from marltui.learner.envs.torchrl_specs import agent_spec, as_action, as_observation, flat
 from marltui.learner.envs.vmas_picture import Camera
 from marltui.learner.envs.vmas_state import restore, snapshot
-from marltui.learner.tensors import Tensors
+from marltui.learner.tensors import Tensors, take
 from marltui.learner.user_code import load
+
+_SET_BY_MARLTUI = {
+    "num_envs": "experiment.on_policy_n_envs_per_worker",
+    "device": "experiment.sampling_device",
+    "seed": "seed",
+    "grad_enabled": "experiment.collect_with_grad",
+}
+# These change how a step's results are packed, and not the game. The time limit is kept here.
+_ONLY_FORM = ("terminated_truncated", "dict_spaces", "wrapper", "wrapper_kwargs", "max_steps")
 
 
 class VmasEnvs(GroupedEnv):
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
-        self._max_steps = settings.task.max_steps or float("inf")
+        task = settings.task
+        self._max_steps = task.kwargs.get("max_steps") or task.max_steps or float("inf")
         self._camera = Camera()
         self._random_state = copy.deepcopy(Environment.vmas_random_state)
         with self._own_random_state():
             self._simulator = _make_simulator(settings)
-            if (group_map := settings.task.group_map) is not None:
-                names = [agent.name for agent in self._simulator.agents]
-                check_partition(list(group_map.values()), names, "task.group_map")
-            self._env = VmasWrapper(self._simulator, group_map=group_map)
+            with _only_batched_infos(self._simulator):
+                self._env = VmasWrapper(self._simulator)
+        self._action_specs: dict[str, TensorSpec] = {}
         agents = {
-            agent: self._agent_spec(group, position)
+            agent: self._agent_spec(agent, group, position)
             for group, members in self._env.group_map.items()
             for position, agent in enumerate(members)
         }
-        self.groups = make_groups(agents, self._env.group_map, state={})
+        self.arrange(agents, self._env.group_map, state={})
         order_of = [agent.name for agent in self._simulator.agents].index
         self._places = {name: [*map(order_of, each.agents)] for name, each in self.groups.items()}
         # A step is hundreds of tiny operations. A user's scenario may need autograd inside.
@@ -66,9 +83,11 @@ class VmasEnvs(GroupedEnv):
 
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         by_place = {
-            place: actions[name]["action"][:, position]
+            place: self._action_of(agent, take(actions[name], (slice(None), position)))
             for name, places in self._places.items()
-            for position, place in enumerate(places)
+            for position, (agent, place) in enumerate(
+                zip(self.groups[name].agents, places, strict=True)
+            )
         }
         with self._own_random_state(), self._without_bookkeeping():
             seen, rewards, done, infos = self._simulator.step(
@@ -76,7 +95,8 @@ class VmasEnvs(GroupedEnv):
             )
         outcomes, done = {}, done.clone()
         for name, places in self._places.items():
-            reward = torch.stack([rewards[place].view(self.n_envs) for place in places], 1).float()
+            pairs = zip(places, self.groups[name].agents, strict=True)
+            reward = torch.stack([one_reward(rewards[n], x, self.n_envs) for n, x in pairs], 1)
             info = stacked_infos([infos[place] for place in places], self.n_envs)
             terminated = done[:, None].expand_as(reward)
             outcomes[name] = Outcome(reward, terminated, self._view(name, seen), info)
@@ -103,24 +123,29 @@ class VmasEnvs(GroupedEnv):
         yield
         self._random_state = list(Environment.vmas_random_state)
 
-    def _agent_spec(self, group: str, position: int) -> AgentSpec:
+    def _agent_spec(self, agent: str, group: str, position: int) -> AgentSpec:
         observation = self._env.full_observation_spec_unbatched[group][position]
         action = self._env.full_action_spec_unbatched[group][position]["action"]
-        return AgentSpec(shapes_of(_observed(observation)), heads_of("action", action))
+        self._action_specs[agent] = action
+        return agent_spec(_observed(observation), {"action": action})
+
+    def _action_of(self, agent: str, heads: Tensors) -> Tensor:
+        spec = self._action_specs[agent]
+        if isinstance(spec, MultiCategorical):
+            return as_action("action", spec, heads)
+        action = heads["action"]
+        return action[:, : spec.shape[-1]] if action.is_floating_point() else action
 
     def _view(self, group: str, seen: list[Any]) -> View:
         agents = [_entries("observation", seen[place]) for place in self._places[group]]
-        observation = {
-            name: as_observation(torch.stack([agent[name] for agent in agents], 1), 2)
-            for name in self.groups[group].observation
-        }
+        observation = stacked_observations(agents, self.groups[group])
         alive = torch.ones(self.n_envs, len(agents), dtype=torch.bool, device=self.device)
         return View(observation, alive, action_mask=alive[..., None][..., :0], state={})
 
 
 def _entries(path: str, seen: Any) -> Tensors:
     if not isinstance(seen, dict):
-        return {path: seen}
+        return {path: as_observation(seen, 1)}
     return {k: x for key, part in seen.items() for k, x in _entries(f"{path}.{key}", part).items()}
 
 
@@ -128,9 +153,33 @@ def _observed(entries: Any) -> dict[str, Any]:
     return {path: leaf for path, leaf in flat(entries).items() if path.startswith("observation")}
 
 
+@contextmanager
+def _only_batched_infos(simulator: Environment) -> Iterator[None]:
+    """TorchRL makes a spec for each entry, and fails on any that VMAS itself lets through."""
+    scenario, info = simulator.scenario, simulator.scenario.info
+
+    def batched(agent: Any) -> Tensors:
+        given = (info(agent) or {}).items()
+        return {
+            k: x for k, x in given if isinstance(x, Tensor) and x.shape[:1] == (simulator.num_envs,)
+        }
+
+    scenario.info = batched
+    try:
+        yield
+    finally:
+        del scenario.info
+
+
 def _make_simulator(settings: EnvSettings) -> Environment:
     task = settings.task
     scenario = load(task.env, "Scenario")() if isinstance(task, CustomTaskConfig) else task.scenario
+    if ours := task.kwargs.keys() & _SET_BY_MARLTUI.keys():
+        raise UsageError(
+            f"marltui sets VMAS's {min(ours)} itself. Use {_SET_BY_MARLTUI[min(ours)]}."
+        )
+    arguments = {"continuous_actions": settings.continuous, "clamp_actions": True} | task.arguments
+    arguments = {key: value for key, value in arguments.items() if key not in _ONLY_FORM}
     with warnings.catch_warnings():
         warnings.filterwarnings("error", message="Scenario kwargs: .* not used")
         try:
@@ -138,11 +187,9 @@ def _make_simulator(settings: EnvSettings) -> Environment:
                 scenario,
                 num_envs=settings.n_envs,
                 device=settings.device,
-                continuous_actions=settings.continuous,
                 seed=settings.seed,
-                clamp_actions=True,
                 grad_enabled=settings.with_grad,
-                **task.arguments,
+                **arguments,
             )
         except UserWarning as warning:
             unused = [key for key in task.arguments if repr(key) in str(warning)]

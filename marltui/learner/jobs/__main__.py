@@ -13,11 +13,13 @@ from contextlib import suppress
 from typing import Any
 
 from marltui.errors import one_line
+from marltui.processes import close_in_forks, end_children
 
 
 def main(name: str) -> None:
     own_stdout = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a simulator prints must stay out of the answers
+    close_in_forks(own_stdout.fileno())
 
     def tell(**values: Any) -> None:
         with suppress(BrokenPipeError):  # a run that has ended still gets its last episode
@@ -28,10 +30,11 @@ def main(name: str) -> None:
         if "progress" in inspect.signature(job).parameters:
             arguments["progress"] = lambda count: tell(progress=count)
         tell(result=job(**arguments))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         traceback.print_exc()
         tell(error=one_line(error))
 
 
 if __name__ == "__main__":
     main(sys.argv[1])
+    end_children()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marltui.errors import UsageError
-from marltui.learner.checkpoints.loader import CPU, load_groups, use_threads_of
+from marltui.learner.checkpoints.loader import CPU, opened, use_threads_of
 from marltui.learner.data.evaluation import evaluate
 from marltui.learner.envs.spec import GroupSpec
 from marltui.runs.run import Run
@@ -15,8 +15,8 @@ from marltui.runs.run import Run
 
 def score(folder: str, at: str, episodes: int, seed: int) -> dict[str, Any]:
     use_threads_of(run := Run(Path(folder)))
-    config, groups = load_groups(run, at)  # not on the GPU, which the run may be filling
-    evaluation = evaluate(config, groups, episodes, seed, CPU)
+    with opened(run, at) as (config, groups, lineage):  # not on the GPU, which the run may fill
+        evaluation = evaluate(config, groups, episodes, seed, CPU, lineage=lineage)
     metrics, per_episode = evaluation.metrics(), evaluation.per_episode()
     samples = {key: [each[key] for each in per_episode if key in each] for key in metrics}
     scores = {
@@ -39,7 +39,10 @@ def crossplay(
     """
     runs = [Run(Path(folder)) for folder, _ in players]
     use_threads_of(runs[0])
-    configs, teams = zip(*map(load_groups, runs, [at for _, at in players]), strict=True)
+    teams = []
+    for run, (_, at) in zip(runs, players, strict=True):
+        with opened(run, at) as loaded:
+            teams.append(loaded.groups)
     for run, team in zip(runs, teams, strict=True):
         for name, group in team.items():
             if (own := _describe(group.spec)) != (first := _describe(teams[0][name].spec)):
@@ -48,9 +51,10 @@ def crossplay(
                 )
 
     results = []
-    for game in games:
-        lineup = {name: teams[game[name]][name] for name in teams[0]}
-        results.append(evaluate(configs[0], lineup, episodes, seed, CPU).returns())
+    with opened(runs[0], players[0][1]) as (config, _, lineage):
+        for game in games:
+            lineup = {name: teams[game[name]][name] for name in teams[0]}
+            results.append(evaluate(config, lineup, episodes, seed, CPU, lineage=lineage).returns())
     return results
 
 

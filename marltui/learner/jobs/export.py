@@ -14,7 +14,8 @@ from torch.export import Dim, ExportedProgram
 
 from marltui.errors import UsageError
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.checkpoints.loader import CPU, load_groups
+from marltui.learner.checkpoints.loader import CPU, opened
+from marltui.learner.data.trial import play_at_random
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.stacked import Stacked, block_by_block
@@ -28,18 +29,29 @@ EXAMPLE_BATCH = 2
 
 
 def export(
-    folder: str, checkpoint: str, group: str | None, agent: str | None, out: str, onnx: bool
+    folder: str,
+    checkpoint: str,
+    group: str | None,
+    agent: str | None,
+    out: str,
+    onnx: bool,
+    always_mask: bool = False,
 ) -> dict[str, Any]:
     """One agent, one group, or else every group. Returns what the file says about itself."""
     torch.distributions.Distribution.set_default_validate_args(False)  # those branch on the data
-    config, groups = load_groups(run := Run(Path(folder)), checkpoint)
-    with closing(make_env(config, EXAMPLE_BATCH, 0, CPU, training=False)) as env:
-        views = env.reset_all()
+    with (
+        opened(run := Run(Path(folder)), checkpoint) as (config, groups, lineage),
+        closing(make_env(config, EXAMPLE_BATCH, 0, CPU, training=False, lineage=lineage)) as env,
+    ):
+        views = play_at_random(env)
+    masks = {name: always_mask or name in env.masking for name in groups}
     chosen = {name: each for name, each in groups.items() if group in (None, name)}
     program = Program(
         {
             f"{name}." if len(chosen) > 1 else "": (
-                AgentActor(each, views[name], agent) if agent else GroupActor(each, views[name])
+                AgentActor(each, views[name], masks[name], agent)
+                if agent
+                else GroupActor(each, views[name], masks[name])
             )
             for name, each in chosen.items()
         }
@@ -84,13 +96,13 @@ def _as_onnx(traced: ExportedProgram, about: dict[str, Any]) -> bytes:
 class GroupActor(nn.Module):
     """Tensors are `[batch, agents, ...]`."""
 
-    def __init__(self, group: Algorithm, view: View) -> None:
-        """`view` shows what the env gives: its types, and whether it masks."""
+    def __init__(self, group: Algorithm, view: View, masked: bool) -> None:
+        """`view` shows the types that the env gives."""
         super().__init__()
         self._group, self.network = group, copy.deepcopy(group.policy.network)
         self._entries = _names("observation", group.spec.observation)
         self.example = {name: view.observation[entry] for entry, name in self._entries.items()}
-        if view.action_mask.shape[-1]:
+        if masked and view.action_mask.shape[-1]:
             self.example["action_mask"] = view.action_mask
         if any(isinstance(part, GroupStage) for part in self.network.modules()):
             self.example["alive"] = view.alive
@@ -118,8 +130,8 @@ class GroupActor(nn.Module):
 class AgentActor(GroupActor):
     """Tensors are `[batch, ...]`. It holds no other agent's weights."""
 
-    def __init__(self, group: Algorithm, view: View, agent: str) -> None:
-        super().__init__(group, view)
+    def __init__(self, group: Algorithm, view: View, masked: bool, agent: str) -> None:
+        super().__init__(group, view, masked)
         if "alive" in self.example:
             raise UsageError(f"{agent}'s GNN needs its whole group. Use --group {group.spec.name}.")
         self._place = group.spec.agents.index(agent)

@@ -1,33 +1,68 @@
 """What a config will build and how much memory it will take, for `plan` and for the queue."""
 
 import tempfile
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from marltui.config.code import code_in
+from marltui.config.schema import Config
 from marltui.config.validation import validate
 from marltui.errors import one_line
 from marltui.hardware.cores import auto_threads
 from marltui.learner.callbacks import make_callback
+from marltui.learner.data.trial import try_out
 from marltui.learner.envs.factory import count_workers, make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.machine import choose_machine, gpus_present, place
 from marltui.learner.memory.forecaster import Forecaster, held_now
 from marltui.learner.trainer import Trainer
 from marltui.learner.user_code import allow_imports_from
+from marltui.runs.forecast import Plan
 
 # An env worker's own Python, with NumPy and Gymnasium.
 WORKER_BYTES = 60 * 2**20
+# Enough to take the user's algorithm through each of its phases.
+TINY: dict[str, Any] = {
+    **dict.fromkeys(["train_device", "sampling_device", "buffer_device"], "cpu"),
+    **dict.fromkeys(["evaluation", "parallel_collection", "capture"], False),
+    **{f"{kind}_policy_n_envs_per_worker": 2 for kind in ("on", "off")},
+    **{f"{kind}_policy_collected_frames_per_batch": 16 for kind in ("on", "off")},
+    **dict.fromkeys(["on_policy_minibatch_size", "off_policy_train_batch_size"], 4),
+    "on_policy_n_minibatch_iters": 1,
+    "off_policy_n_optimizer_steps": 4,
+    "off_policy_memory_size": 16,
+}
 
 
 def plan(values: dict[str, Any]) -> dict[str, Any]:
-    """Simulators that are built one by one can take seconds each, so two stand for them all."""
+    notices = _check_own_code(config := validate(values))
+    made = _plan(config)
+    made.warnings += [notice for notice in notices if notice not in made.warnings]
+    return made.model_dump()
+
+
+def _check_own_code(config: Config) -> list[str]:
     allow_imports_from(str(Path.cwd()))
-    config, cpu = validate(values), torch.device("cpu")
     for callback in config.callbacks:
         make_callback(callback)
+    notices = try_out(config)
+    if any(key.endswith("algorithm.name") for key in code_in(config.plain())):
+        tiny = config.with_experiment(**TINY).model_copy(update={"callbacks": []})
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            closing(Trainer(tiny, choose_machine(tiny), Path(scratch))) as trainer,
+        ):
+            trainer.iterate(lambda: None, time.monotonic)
+    return notices
+
+
+def _plan(config: Config) -> Plan:
+    """Simulators that are built one by one can take seconds each, so two stand for them all."""
+    cpu = torch.device("cpu")
     in_process = config.with_experiment(parallel_collection=False)
     n_built = config.n_envs if config.task.family.vectorised else 1
     with ExitStack() as stack:
@@ -47,7 +82,9 @@ def plan(values: dict[str, Any]) -> dict[str, Any]:
             n_workers = min(count_workers(config, threads), config.n_envs)
             simulator = base - bare - each
             base += (config.n_envs - 1) * each + n_workers * (WORKER_BYTES + simulator)
-        return Forecaster(place(config), env.groups, views, base).plan(config).model_dump()
+        made = Forecaster(place(config), env.groups, views, base).plan(config)
+        made.warnings += env.notices.values()
+        return made
 
 
 def survey(configs: list[dict[str, Any]]) -> dict[str, Any]:
@@ -65,8 +102,9 @@ def survey(configs: list[dict[str, Any]]) -> dict[str, Any]:
 def _size(values: dict[str, Any]) -> dict[str, Any]:
     config = validate(values)
     machine = choose_machine(config)
+    _check_own_code(config)
     try:
-        memory = plan(values)["memory"]
+        memory = _plan(config).memory.model_dump()
     except Exception:  # a model that can't be planned may still train, if it can be built
         memory = None
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,5 @@
 """An episode of a checkpoint, as a GIF."""
 
-import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -14,12 +13,12 @@ from PIL import Image
 from marltui.config.schema import Config
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import MarltuiError
-from marltui.learner.checkpoints.loader import CPU, load_folder
+from marltui.learner.checkpoints.loader import CPU, opened_folder
 from marltui.learner.data.collection import Collector
 from marltui.learner.data.evaluation import acting_in
 from marltui.learner.envs.factory import make_env
 from marltui.learner.randomness import Randomness, derive_seed
-from marltui.learner.user_code import load
+from marltui.learner.user_code import load, parameters_of
 from marltui.runs.episodes import STEP_MILLISECONDS
 from marltui.runs.run import Run
 
@@ -34,19 +33,21 @@ def record(
     """Acts as evaluation does. Returns the number of `steps`, and each group's `returns`."""
     os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"  # for pygame
     torch.set_num_threads(1)
-    config, groups = load_folder(Run(Path(folder)), Path(checkpoint))
     frames: list[Image.Image] = []
-    config, env_seed = rendering(config), derive_seed(seed, "env")
+    env_seed = derive_seed(seed, "env")
     with (
+        opened_folder(Run(Path(folder)), Path(checkpoint)) as (config, groups, lineage),
         Randomness([]).set_aside(derive_seed(seed, "acting")),
-        closing(make_env(config, 1, env_seed, CPU, training=False)) as env,
+        closing(
+            make_env(rendering(config), 1, env_seed, CPU, training=False, lineage=lineage)
+        ) as env,
     ):
         collector = Collector(env, groups)
         while len(frames) < MOST_STEPS:
             picture = env.render()
             if picture is None and not (pictures := list(_seen_by_agents(collector))):
                 raise MarltuiError(
-                    f"{config.task.name} gives no picture. Give the env a `render` method that "
+                    f"{config.task.title} gives no picture. Give the env a `render` method that "
                     "returns an RGB array."
                 )
             frames.append(_frame(np.hstack(pictures) if picture is None else picture))
@@ -70,7 +71,7 @@ def rendering(config: Config) -> Config:
     task = config.task
     asks = task.family.takes_render_mode
     if asks and isinstance(task, CustomTaskConfig):
-        asks = "render_mode" in inspect.signature(load(task.env)).parameters
+        asks = "render_mode" in parameters_of(load(task.env))
     kwargs = task.kwargs | ({"render_mode": "rgb_array"} if asks else {})
     return config.with_task(kwargs=kwargs).with_experiment(parallel_collection=False)
 

@@ -38,7 +38,7 @@ class WandbLogger(Stream):
         settings = {"console": "off", **extra.pop("settings", {})}
         return {
             "project": config.experiment.project_name,
-            "group": config.task.name.partition("/")[2],
+            "group": config.task.label or config.task.title.partition("/")[2],
             "dir": self.subject.folder,
             "config": config.plain() | extra.pop("config", {}),
             "settings": settings,

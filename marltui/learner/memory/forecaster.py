@@ -1,8 +1,10 @@
 """The groups' needs added up by device, set against its room, and what to change if it is short."""
 
+import math
 import traceback
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import psutil
@@ -24,6 +26,7 @@ LOADED_LATER = 60 * 2**20
 LOADED_FOR_CUDA = 2**30
 # A change that saves less isn't worth naming.
 WORTHWHILE = 0.9
+IMAGE_SIZED = 32 * 32 * 3
 
 
 def held_now() -> int:
@@ -52,7 +55,7 @@ class Forecaster:
             memory=memory,
             shared=self.forecast(config.with_experiment(share_policy_params=True)),
             unshared=self.forecast(config.with_experiment(share_policy_params=False)),
-            warnings=self.warnings(config, memory),
+            warnings=self.warnings(config, memory) + self._about_the_state(config, needs),
         )
 
     def consult(self, config: Config) -> tuple[Forecast | None, list[str]]:
@@ -91,6 +94,28 @@ class Forecaster:
                 f"for {formatting.memory(room)}. Try {', '.join(ways) or 'smaller networks'}."
             )
         return lines
+
+    def _about_the_state(self, config: Config, needs: Mapping[str, Needs]) -> list[str]:
+        shapes = {shape for spec in self._specs.values() for shape in spec.state.values()}
+        if sum(map(math.prod, shapes)) < IMAGE_SIZED:
+            return []
+        specs = {name: replace(spec, state={}) for name, spec in self._specs.items()}
+        views = {name: view._replace(state={}) for name, view in self._views.items()}
+        try:
+            without = needs_of(config, specs, views)
+        except UsageError:  # such as a CNN, which needs the state's image
+            return []
+        now, then = (
+            sum(sum(x.plan.parameters.values()) - x.plan.policy_parameters for x in each.values())
+            for each in (needs, without)
+        )
+        if then > now / 2:
+            return []
+        sizes = " and ".join("×".join(map(str, shape)) for shape in shapes)
+        return [
+            f"The env's state is {sizes}, so the critics and mixers have {now:,} parameters. With "
+            f"task.use_state=false they take the agents' observations, and have {then:,}."
+        ]
 
     def _needs(self, config: Config) -> dict[str, Needs]:
         if self._last is None or self._last[0] != config:  # a change asks twice

@@ -1,6 +1,7 @@
 """A group's action space: continuous vectors and discrete choices, in any mixture."""
 
 import math
+from statistics import mean
 from typing import NamedTuple
 
 import numpy as np
@@ -18,18 +19,33 @@ class Bounds(NamedTuple):
     low: Tensor
     high: Tensor
     bounded: bool
+    free: Tensor | None = None
+    """False where the bounds are equal, as they are for padding. None if they nowhere are."""
 
 
 class ActionSpace:
     def __init__(self, spec: GroupSpec, device: torch.device) -> None:
         self._group, self._heads, self.device = spec.name, spec.action, device
-        self.choices = {n: head.size for n, head in spec.action.items() if isinstance(head, Choice)}
+        self.choices = spec.choices
         self.boxes = {}
         for name, head in spec.action.items():
             if isinstance(head, Box):
                 low, high = (torch.tensor(x, device=device) for x in (head.low, head.high))
-                self.boxes[name] = Bounds(low, high, bool(np.isfinite(head.high - head.low).all()))
+                free = low < high if (head.low == head.high).any() else None
+                bounded = bool(np.isfinite(head.high - head.low).all())
+                self.boxes[name] = Bounds(low, high, bounded, free)
+        own = spec.own_actions()
+        self._own = None if own.all() else torch.tensor(own, device=device)
         self.n_continuous = sum(box.low.shape[-1] for box in self.boxes.values())
+        heads = [each.action.values() for each in spec.own.values()]
+        self.n_free = mean(
+            sum(int((x.low < x.high).sum()) for x in each if isinstance(x, Box)) for each in heads
+        )
+        """An agent's continuous parts that aren't pinned, as the mean over the group."""
+        self.most_entropy = mean(
+            math.log(math.prod(x.size for x in each if isinstance(x, Choice))) for each in heads
+        )
+        """Of an agent's choices, likewise."""
         self.n_encoded = self.n_continuous + sum(self.choices.values())
 
     def allowed(self, action_mask: Tensor) -> Tensors:
@@ -37,8 +53,12 @@ class ActionSpace:
         sizes = list(self.choices.values())
         if not action_mask.shape[-1]:
             action_mask = action_mask.new_ones(*action_mask.shape[:-1], sum(sizes))
-        parts = zip(self.choices, action_mask.split(sizes, -1) if sizes else (), strict=True)
-        return {name: part | ~part.any(-1, keepdim=True) for name, part in parts}
+        if self._own is not None:
+            parts = (action_mask & self._own).split(sizes, -1)
+            pairs = zip(self.choices, parts, self._own.split(sizes, -1), strict=True)
+            return {name: part | own & ~part.any(-1, keepdim=True) for name, part, own in pairs}
+        by_name = zip(self.choices, action_mask.split(sizes, -1) if sizes else (), strict=True)
+        return {name: part | ~part.any(-1, keepdim=True) for name, part in by_name}
 
     def vector(self, action: Tensors) -> Tensor:
         """The continuous parts side by side. Of width 0 if there are none."""

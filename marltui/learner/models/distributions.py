@@ -21,9 +21,12 @@ _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Gaussian:
-    """Independent along the last dimension."""
+    """Independent along the last dimension. A part whose bounds are equal counts for nothing."""
 
-    def __init__(self, loc: Tensor, scale: Tensor) -> None:
+    def __init__(self, loc: Tensor, scale: Tensor, box: Bounds | None = None) -> None:
+        self._box, self._free = box, box.free if box else None
+        if self._free is not None:
+            loc, scale = loc.where(self._free, 0), scale.where(self._free, 1)
         self.loc, self.scale, self.action_shape = loc, scale, loc.shape
 
     def sample(self) -> Tensor:
@@ -41,32 +44,42 @@ class Gaussian:
         return self._log_density(action, (action - self.loc) / self.scale)
 
     def entropy(self) -> Tensor:
-        return (self.scale.log() + (0.5 + _LOG_ROOT_TWO_PI)).sum(-1)
+        return self._total(self.scale.log() + (0.5 + _LOG_ROOT_TWO_PI))
 
     def spread(self) -> tuple[Tensor, Tensor]:
         """How widely it samples, and how widely it could."""
-        width = self.scale.clamp_max(1).mean(-1)
-        return width, torch.ones_like(width)
+        return self._mean_width(self.scale.clamp_max(1))
 
     def _noise(self) -> Tensor:
         return self.loc.new_empty(self.action_shape).normal_()
 
     def _finished(self, raw: Tensor) -> Tensor:
-        return raw
+        return (
+            raw if self._box is None or self._free is None else raw.where(self._free, self._box.low)
+        )
+
+    def _total(self, terms: Tensor) -> Tensor:
+        return (terms if self._free is None else terms.where(self._free, 0)).sum(-1)
+
+    def _mean_width(self, widths: Tensor) -> tuple[Tensor, Tensor]:
+        if self._free is None:
+            return (width := widths.mean(-1)), torch.ones_like(width)
+        return self._total(widths), self._total(torch.ones_like(widths))
 
     def _log_density(self, raw: Tensor, noise: Tensor) -> Tensor:
-        return -(noise.square() / 2 + _LOG_ROOT_TWO_PI + self.scale.log()).sum(-1)
+        return -self._total(noise.square() / 2 + _LOG_ROOT_TWO_PI + self.scale.log())
 
 
 class Squashed(Gaussian):
     """A Gaussian through a tanh, stretched to a box."""
 
     def __init__(self, loc: Tensor, scale: Tensor, box: Bounds) -> None:
-        super().__init__(loc, scale)
+        super().__init__(loc, scale, box)
         self._centre, self._reach = (box.high + box.low) / 2, (box.high - box.low) / 2
 
     def log_prob(self, action: Tensor) -> Tensor:
-        unit = (action - self._centre) / self._reach
+        reach = self._reach if self._free is None else self._reach.where(self._free, 1)
+        unit = (action - self._centre) / reach
         return super().log_prob(unit.clamp(-WITHIN, WITHIN).atanh())
 
     def entropy(self) -> Tensor:
@@ -74,15 +87,17 @@ class Squashed(Gaussian):
 
     def spread(self) -> tuple[Tensor, Tensor]:
         """One σ to each side, as a share of the range."""
-        width = ((self.loc + self.scale).tanh() - (self.loc - self.scale).tanh()).mean(-1) / 2
-        return width, torch.ones_like(width)
+        width, most = self._mean_width(
+            (self.loc + self.scale).tanh() - (self.loc - self.scale).tanh()
+        )
+        return width / 2, most
 
     def _finished(self, raw: Tensor) -> Tensor:
         return torch.addcmul(self._centre, self._reach, raw.tanh().clamp(-WITHIN, WITHIN))
 
     def _log_density(self, raw: Tensor, noise: Tensor) -> Tensor:
         log_slope = (4 * self._reach).log() - 2 * (raw + softplus(-2 * raw))
-        return super()._log_density(raw, noise) - log_slope.sum(-1)
+        return super()._log_density(raw, noise) - self._total(log_slope)
 
 
 class Categorical:

@@ -90,7 +90,7 @@ class StochasticHeads:
         for name, box in self._space.boxes.items():
             loc, scale = self._gaussian_parameters(parts[name])
             squashed = self._squash and box.bounded
-            vectors[name] = Squashed(loc, scale, box) if squashed else Gaussian(loc, scale)
+            vectors[name] = (Squashed if squashed else Gaussian)(loc, scale, box)
         allowed = self._space.allowed(action_mask)
         choices = {name: Categorical(parts[name], mask) for name, mask in allowed.items()}
         return ActionDistribution(vectors, choices, outputs)

@@ -39,10 +39,10 @@ class Network(nn.Module):
         shapes = ({} if self._takes_state else spec.observation) | _input("action", n_actions)
         if self._joins:
             shapes = {k: (*shape[:-1], shape[-1] * len(spec.agents)) for k, shape in shapes.items()}
-        elif n_partners:
+        elif n_partners and centralised:
             raise UsageError(
-                f"algorithm.coupled_discrete_values=false can't take layers/{first.name} as the "
-                "critic's first layer, which pools the agents."
+                f"A critic with an input for each agent, as under coupled_discrete_values=false, "
+                f"can't take layers/{first.name} as its first layer, which pools the agents."
             )
         shapes = (spec.state if self._takes_state else {}) | shapes | _input("partners", n_partners)
 
@@ -62,6 +62,10 @@ class Network(nn.Module):
         self, view: View, rnn_state: Tensor | None, **given: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Also returns the RNN state after the last step: `[batch, agents, rnn_state_size]`."""
+        if any(isinstance(x, dict) for x in given.values()):
+            raise TypeError(
+                "a network takes an action as a tensor, like self.actions.encode(action)"
+            )
         inputs = self._inputs(view, {name: x for name, x in given.items() if x.shape[-1]})
         if rnn_state is None:
             # Not `len`, which would fix an exported policy's batch size.

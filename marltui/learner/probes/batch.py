@@ -26,8 +26,9 @@ def step_metrics(group: Algorithm, rows: Rows) -> dict[str, float]:
             action = rows.decision.action[head]
             low, high = box.low.to(action.device), box.high.to(action.device)
             gap = torch.minimum(action - low, high - action)
-            at_bounds.append((gap <= NEAR_BOUND * (high - low))[live])
-    if at_bounds:
+            counted = live[..., None] & (low < high)
+            at_bounds.append((gap <= NEAR_BOUND * (high - low))[counted])
+    if any(map(len, at_bounds)):
         metrics[f"actions_at_bounds/{name}"] = torch.cat(at_bounds, -1).float().mean().item()
     return metrics
 

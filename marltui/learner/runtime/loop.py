@@ -1,6 +1,6 @@
 """The learner's life: build or restore a trainer, then iterate, report and obey until the end."""
 
-from contextlib import closing
+from contextlib import ExitStack
 from functools import partial
 
 from marltui.config.commands import Kill, Pause, Resume, Stop
@@ -8,6 +8,8 @@ from marltui.config.compose import amend
 from marltui.config.notices import notices
 from marltui.config.validation import validate
 from marltui.learner.callbacks import CallbackError
+from marltui.learner.checkpoints.loader import code_of
+from marltui.learner.data.trial import try_out
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.optim.non_finite import KeptComingError
 from marltui.learner.runtime.controls import Controls
@@ -17,8 +19,7 @@ from marltui.learner.runtime.renderer import Renderer
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.runtime.supervisor_link import SupervisorLink
 from marltui.learner.trainer import Trainer
-from marltui.learner.user_code import allow_imports_from
-from marltui.runs.changes import Change
+from marltui.runs.changes import Change, Steering
 from marltui.runs.lifecycle import (
     ApplyOnly,
     Ended,
@@ -32,8 +33,9 @@ LAST_EPISODE_SECONDS = 45
 
 
 def train(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
-    learner = _Learner(run, reporter, supervisor)
-    with closing(learner.trainer):
+    with ExitStack() as stack:
+        learner = _Learner(run, reporter, supervisor, stack)
+        stack.callback(learner.trainer.close)
         try:
             phase = run.lifecycle().phase
             ending = learner.apply_only(phase) if isinstance(phase, ApplyOnly) else learner.train()
@@ -44,29 +46,40 @@ def train(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
 
 
 class _Learner:
-    def __init__(self, run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
+    def __init__(
+        self, run: Run, reporter: Reporter, supervisor: SupervisorLink, stack: ExitStack
+    ) -> None:
         """Where the run was: at its newest checkpoint, with the changes that were made since."""
         self._run, self._reporter, self._supervisor = run, reporter, supervisor
-        allow_imports_from(run.manifest().working_directory)
         origin, self._damaged = run.checkpoints.newest_whole()
         since = reporter.progress.changes_since(origin)
         requests = run.mailbox.pending() if reporter.progress.attempt > 1 else []
+        self._notices: list[str] = []
         self._resume = next((each for each in requests if isinstance(each.command, Resume)), None)
         if (resume := self._resume) is not None and resume.command != Resume():
             since.append(Change(iteration=0, command=resume.command, command_id=resume.id))
 
         # Overrides may name a device or a batch size, so the trainer is built with them.
-        config = validate(origin.steering().config if origin else run.launch_config())
+        saved = origin.steering() if origin else Steering(config=run.launch_config(), changes=[])
+        config = validate(saved.config)
         for change in since:
             if isinstance(change.command, Resume):
                 config = amend(config.plain(), change.command.overrides, forking=True)
         self._machine = choose_machine(config, earlier=reporter.progress.machine)
         configure_torch(self._machine)
         supervisor.beat()
-        self.trainer = Trainer(config, self._machine, scratch=run.path)
+        stack.enter_context(code_of(run, changes := saved.changes + since))
+        if origin is None or any(
+            isinstance(each.command, Resume) and each.command.code for each in since
+        ):
+            self._notices = try_out(config)
+            supervisor.beat()
+        agents = saved.agents or reporter.progress.agents
+        self.trainer = Trainer(config, self._machine, run.path, agents)
         self.trainer.retry_on_disk_full = reporter.disk.retry_on_disk_full
-        self.renderer = Renderer(run, partial(reporter.event, "notice"))
         self._recorder = Recorder(run, reporter, self.trainer)
+        self._recorder.code = run.code.after(changes)
+        self.renderer = Renderer(run, self._recorder.steering, partial(reporter.event, "notice"))
         self.outputs = self._recorder.outputs
         self._executor = Executor(self.trainer, self._recorder, reporter)
         self._executor.safe_point = supervisor.beat
@@ -151,7 +164,9 @@ class _Learner:
         self._recorder.publish_steering()
         reporter.event("started", f"training on {self._machine.train_device}, from {self._origin}")
         said = {event.message for event in self._run.events.read() if event.kind == "notice"}
-        for notice in (*notices(self.trainer.config), *self._recorder.overfull):
+        own = [*self._notices, *self.trainer.notices, *self._recorder.overfull]
+        self.trainer.notices.clear()
+        for notice in dict.fromkeys([*notices(self.trainer.config), *own]):
             if notice not in said:
                 reporter.event("notice", notice)
         paused = reporter.progress.paused and self._resume is None

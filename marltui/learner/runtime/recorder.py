@@ -17,6 +17,7 @@ from marltui.learner.sharing.diversity import snd
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change, Steering
 from marltui.runs.checkpoints import Reason, SavedCheckpoint
+from marltui.runs.code import CodeCopy
 from marltui.runs.metrics import MetricReader, MetricWriter
 from marltui.runs.records import GroupProgress
 from marltui.runs.run import Run
@@ -27,6 +28,8 @@ class Recorder:
         self.run, self._reporter, self._trainer = run, reporter, trainer
         self.changes: list[Change] = []
         self.skipped: list[int] = []
+        self.code: CodeCopy | None = None
+        """What this learner runs."""
         self.afresh = ""
         """Words for what the checkpoint that was restored didn't hold."""
         self.overfull: list[str] = []
@@ -44,6 +47,9 @@ class Recorder:
         steering = origin.steering()
         saved = validate(steering.config)
         same_episodes = saved.episode_settings == self._trainer.config.episode_settings
+        # A simulator's saved state would bring back what the old code had put in its attributes.
+        copies = self.run.code.after(steering.changes), self.code
+        same_episodes &= len({tuple(copy.env_checksums) for copy in copies if copy}) < 2
         self.afresh = self.checkpointer.load(origin, same_episodes)
         self._saved_id, self._saved_iteration = origin.id, origin.iteration
         self._segment, self._metrics = origin.metrics_segment, None
@@ -109,14 +115,16 @@ class Recorder:
             **more,
         )
 
+    def steering(self) -> Steering:
+        config, agents = self._trainer.config.plain(), self._trainer.collector.env.agents
+        return Steering(config=config, changes=self.changes, skipped=self.skipped, agents=agents)
+
     def checkpoint(
         self, reason: Reason, command_id: str | None = None, *, patient: bool = True
     ) -> str:
         """Unless it is `patient`, it fails on a full disk rather than wait for room."""
         trainer, metrics = self._trainer, self._metrics or self.branch()
-        steering = Steering(
-            config=trainer.config.plain(), changes=self.changes, skipped=self.skipped
-        )
+        steering = self.steering()
         about = {
             "reason": reason,
             "command_id": command_id,

@@ -18,8 +18,10 @@ from marltui.runs.run import Run
 class Renderer:
     """Training never waits for an episode, and nothing that goes wrong here reaches it."""
 
-    def __init__(self, run: Run, notify: Callable[[str], None]) -> None:
-        self._run, self._notify = run, notify
+    def __init__(
+        self, run: Run, steering: Callable[[], Steering], notify: Callable[[str], None]
+    ) -> None:
+        self._run, self._steering, self._notify = run, steering, notify
         self._folder = run.path / "episodes"
         self._policies = self._folder / ".policies"
         self._recording: Recording | None = None
@@ -52,8 +54,8 @@ class Renderer:
     def _start(self, trainer: Trainer) -> None:
         groups = {name: group.acting_state() for name, group in trainer.algorithms.items()}
         self._policies.mkdir(parents=True, exist_ok=True)
-        save_state({"groups": groups}, self._policies)
-        write_record(self._policies / STEERING, Steering(config=trainer.config.plain(), changes=[]))
+        save_state({"groups": groups, "env": trainer.collector.env.learned()}, self._policies)
+        write_record(self._policies / STEERING, self._steering())
         seed = seed_at(trainer.config, trainer.iteration)
         out = self._folder / f"i{trainer.iteration}.gif"
         self._recording = Recording(self._run, self._policies, seed, out, quiet=False)

@@ -15,6 +15,7 @@ from marltui.config.live import live_keys
 from marltui.errors import UsageError
 from marltui.learner.algorithms.factory import algorithm_class
 from marltui.learner.algorithms.settings import settings_class
+from marltui.learner.jobs.plan import plan
 from tests.learner.algorithms.test_games import greedy_return
 from tests.learner.support import (
     assert_identical,
@@ -88,6 +89,11 @@ def test_a_subclass_has_its_parents_keys_under_its_own_defaults():
 def test_a_mistake_is_named(overrides, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         iterate(make_trainer(*overrides))
+
+
+def test_plan_finds_a_mistake_in_a_loss():
+    with pytest.raises(UsageError, match="should be a tensor of one number"):
+        plan(compose([own("WideLoss"), *game("Cue")]).plain())
 
 
 def test_its_marks_say_when_a_setting_can_change():

@@ -14,7 +14,8 @@ TWO_ENVS = ["experiment.on_policy_n_envs_per_worker=2", "task.max_steps=4"]
 BUILT_IN = [
     task
     for task in catalog.options("task")
-    if task.startswith(("pettingzoo/", "lbf/", "rware/")) and not task.endswith("custom")
+    if task.startswith(("pettingzoo/", "lbf/", "rware/", "mamujoco/h"))
+    and not task.endswith("custom")
 ]
 
 
@@ -61,7 +62,6 @@ def test_a_group_map_works_in_every_family(overrides, first, second):
         ("{a:[speaker_0]}", "leaves out listener_0"),
         ("{a:[speaker_0],b:[listener_0,speaker_0]}", "names speaker_0 more than once"),
         ("{a:[speaker_0],b:[listner_0]}", "Did you mean listener_0"),
-        ("{a:[speaker_0,listener_0]}", r"differ in their observations: speaker_0 has .*\(3,\)"),
     ],
 )
 def test_a_wrong_group_map_says_what_is_wrong(group_map, message):
@@ -111,7 +111,7 @@ def test_an_env_that_cannot_be_saved_resumes_with_new_episodes(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "parallel", "message"),
     [
-        ("shape", False, "observation has shape (2,); its space says (1,)"),
+        ("shape", False, "agent_0's observation has shape (2,), and its space says (1,)"),
         ("raise", False, "ZeroDivisionError: no reward (at pettingzoo_games.py, line"),
         ("raise", True, "ZeroDivisionError: no reward (at pettingzoo_games.py, line"),
         ("exit", True, "An env worker died, with status 3"),
@@ -132,12 +132,6 @@ def test_an_rllib_style_env(turns, first):
     assert batch.tally.ended("agents").tolist() == [[first, 2]] * 4
     rows, grid = batch.experience["agents"]
     assert rows.terminated[grid[0]].sum(0).tolist() == [0, 1]  # the time limit only truncates
-
-
-def test_an_rllib_env_whose_agents_wait_must_say_so():
-    trainer = make_trainer(*game("Countdown", "rllib"), "task.kwargs={prize:2,alternate:true}")
-    with pytest.raises(MarltuiError, match=r"Set task\.turn_based=true"):
-        iterate(trainer)
 
 
 @pytest.mark.parametrize("parallel", [False, True])

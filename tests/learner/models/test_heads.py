@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from marltui.learner.envs.spec import Box, Choice, GroupSpec
+from marltui.learner.envs.spec import AgentSpec, Box, Choice, GroupSpec
 from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.heads import StochasticHeads
 
@@ -10,7 +10,8 @@ N_AGENTS = 3
 
 
 def space_of(**action):
-    return ActionSpace(GroupSpec("g", ("a", "b", "c"), {}, action, {}), torch.device("cpu"))
+    own = dict.fromkeys("abc", AgentSpec({}, action))
+    return ActionSpace(GroupSpec("g", tuple(own), {}, action, {}, own), torch.device("cpu"))
 
 
 def distribution_of(space, batch, mask=()):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
 from marltui.learner.envs.picture import Picture
+from marltui.learner.envs.python.simulator import Identity
 from marltui.learner.envs.python.workers import LocalWorker, ProcessWorker, WorkerSettings
 from marltui.learner.randomness import derive_seed
 from marltui.learner.tensors import Tensors, map_tensors, take
@@ -19,24 +20,25 @@ class PythonEnvs(GroupedEnv):
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
         # Some simulators pass their seed on as a signed 32-bit number.
-        seeds = [
-            derive_seed(settings.seed, "copy", number) % 2**31 for number in range(self.n_envs)
-        ]
-        n_workers = min(settings.workers, self.n_envs) or 1
-        kind = ProcessWorker if settings.workers else LocalWorker
+        seeds = (derive_seed(settings.seed, "copy", n) % 2**31 for n in range(self.n_envs))
+        copies = [Identity(seed, number) for number, seed in enumerate(seeds)]
+        task, kind = settings.task.model_dump(), ProcessWorker if settings.workers else LocalWorker
+        parts = np.array_split(range(self.n_envs), min(settings.workers, self.n_envs) or 1)
         self._workers = [
             kind(
                 WorkerSettings(
-                    settings.task.model_dump(),
-                    settings.continuous,
-                    settings.with_state,
-                    part.tolist(),
+                    task, settings.continuous, settings.with_state, [copies[n] for n in part]
                 )
             )
-            for part in np.array_split(seeds, n_workers)
+            for part in parts
         ]
-        self.groups = self._answers()[0]
+        described = self._answers()[0]
+        self.arrange(*described)
+        self._ask([("arrange", self.groups, described.state)] * self.n_envs)
         self._frames: list[Any] = [None] * self.n_envs
+
+    def check_closely(self) -> None:
+        self._ask([("check_closely",)] * self.n_envs)
 
     def reset(self, which: Tensor) -> dict[str, View]:
         outcomes, _ = self._call([("reset",) if chosen else None for chosen in which.tolist()])
@@ -56,19 +58,26 @@ class PythonEnvs(GroupedEnv):
         for worker in self._workers:
             worker.close()
 
-    def _call(self, calls: Sequence[tuple[Any, ...] | None]) -> tuple[dict[str, Outcome], Tensor]:
+    def _ask(self, calls: Sequence[tuple[Any, ...] | None]) -> list[Any]:
         remaining = iter(calls)
         for worker in self._workers:
             worker.ask(list(islice(remaining, worker.size)))
-        self._frames = [new or old for new, old in zip(self._answers(), self._frames, strict=True)]
+        return self._answers()
 
-        batch: Any = map_tensors(self._stack, *(x._replace(infos={}) for x in self._frames))
-        state = take(batch.state, (slice(None), None))
+    def _call(self, calls: Sequence[tuple[Any, ...] | None]) -> tuple[dict[str, Outcome], Tensor]:
+        self._frames = [new or old for new, old in zip(self._ask(calls), self._frames, strict=True)]
+        for frame in self._frames:
+            self.masking.update(frame.masking)
+            self.notices = frame.notices | self.notices
+
+        arrays = ((frame.groups, frame.state, frame.over) for frame in self._frames)
+        groups, state, over = map_tensors(self._stack, *arrays)
+        state = take(state, (slice(None), None))
         outcomes = {}
-        for name, group in batch.groups.items():
+        for name, group in groups.items():
             view = View(group.observation, group.alive, group.action_mask, state)
             outcomes[name] = Outcome(group.reward, group.terminated, view, self._info(name))
-        return outcomes, batch.over
+        return outcomes, over
 
     def _info(self, group: str) -> Tensors:
         agents, arrays = self.groups[group].agents, dict[str, Any]()

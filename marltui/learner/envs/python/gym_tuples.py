@@ -9,37 +9,40 @@ from marltui.config.tasks import TaskConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python.grid_pictures import foraging_picture, warehouse_picture
-from marltui.learner.envs.python.simulator import Simulator, Turn
+from marltui.learner.envs.python.simulator import Identity, Simulator, Turn
 from marltui.learner.envs.spec import GroupMap
 
 
 class GymTuples(Simulator):
     package: str
 
-    def __init__(self, task: TaskConfig, continuous: bool, seed: int) -> None:
+    def __init__(self, task: TaskConfig, continuous: bool, identity: Identity) -> None:
         arguments = task.arguments
         name = f"{self.package}:{arguments.pop('id')}"
         try:
             env: Any = gymnasium.make(name, disable_env_checker=True, **arguments)
         except gymnasium.error.Error as error:
             raise UsageError(f"task.id is wrong. {error}") from None
-        self._env = env.unwrapped
+        self._env = env.unwrapped  # the wrappers take a list of rewards for a mistake
+        self._most_steps, self._steps = env.spec.max_episode_steps, 0
         self._agents = [f"agent_{n}" for n, _ in enumerate(self._env.action_space)]
         self.observation_spaces = self._by_agent(self._env.observation_space)
         self.action_spaces = self._by_agent(self._env.action_space)
 
     def reset(self, seed: int | None) -> Turn:
         observations, _ = self._env.reset(seed=seed)
-        return Turn(self._by_agent(observations), set(self._agents))
+        self._steps = 0
+        return Turn(self._by_agent(observations), self._agents)
 
     def step(self, actions: dict[Any, Any]) -> Turn:
         observations, rewards, done, cut, info = self._env.step([actions[a] for a in self._agents])
-        turn = Turn(self._by_agent(observations), set(self._agents), self._by_agent(rewards))
+        turn = Turn(self._by_agent(observations), self._agents, self._by_agent(rewards))
         turn.infos = dict.fromkeys(self._agents, info)
-        if cut or (done and self._out_of_time()):
-            turn.truncated, turn.to_act = turn.to_act, set()
-        elif done:
-            turn.terminated, turn.to_act = turn.to_act, set()
+        self._steps += 1
+        if done and not (cut or self._out_of_time()):
+            turn.terminated, turn.to_act = set(self._agents), []
+        elif done or cut or self._steps == self._most_steps:
+            turn.truncated, turn.to_act = set(self._agents), []
         return turn
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from marltui.config.extras import meltingpot_folder
 from marltui.config.tasks import TaskConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.picture import Picture
-from marltui.learner.envs.python.simulator import Simulator, Turn
+from marltui.learner.envs.python.simulator import Identity, Simulator, Turn
 from marltui.learner.envs.spec import GroupMap
 
 WORLD_VIEW = "WORLD.RGB"
@@ -32,14 +32,14 @@ def _import(module: str) -> Any:
 
 
 class Substrate(Simulator):
-    def __init__(self, task: TaskConfig, continuous: bool, seed: int) -> None:
+    def __init__(self, task: TaskConfig, continuous: bool, identity: Identity) -> None:
         config = _import("configs.substrates").get_config(task.scenario)
         arguments = task.arguments
         roles = arguments.pop("roles", config.default_player_roles)
         if arguments:
             raise UsageError(f"{task.name} takes only `roles`, not {', '.join(arguments)}.")
         settings = config.lab2d_settings_builder(roles=roles, config=config)
-        env_seed = random.Random(seed).randrange(1, 2**31)
+        env_seed = random.Random(identity.seed).randrange(1, 2**31)
         self._env = _import("utils.substrates.builder").builder(settings, env_seed=env_seed)
         self._moves, self._seen = config.action_set, config.individual_observation_names
 
@@ -79,8 +79,8 @@ class Substrate(Simulator):
         seen = {p: {name: values[f"{n}.{name}"] for name in self._seen} for p, n in players}
         rewards = {player: float(values[f"{n}.REWARD"]) for player, n in players}
         if step.last():  # substrates end by the clock, or by chance
-            return Turn(seen, set(), rewards, truncated=set(seen))
-        return Turn(seen, set(seen), rewards)
+            return Turn(seen, [], rewards, truncated=set(seen))
+        return Turn(seen, list(seen), rewards)
 
 
 def _space(spec: Any) -> spaces.Box:

@@ -3,20 +3,30 @@
 import importlib
 import pkgutil
 import re
+from contextlib import suppress
 from typing import Any
 
 from marltui.config.tasks import CustomTaskConfig, TaskConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.picture import Picture, rendered
-from marltui.learner.envs.python.simulator import Simulator, Turn, flagged
+from marltui.learner.envs.python.simulator import (
+    RESET,
+    STEP,
+    Identity,
+    Simulator,
+    Turn,
+    by_agent,
+    flagged,
+    seeded_reset,
+)
 from marltui.learner.user_code import load
 
 
-def make_pettingzoo(task: TaskConfig, continuous: bool, seed: int) -> Simulator:
+def make_pettingzoo(task: TaskConfig, continuous: bool, identity: Identity) -> Simulator:
     arguments = task.arguments
     if isinstance(task, CustomTaskConfig):
         env = load(task.env)(**arguments)
-        if not hasattr(env, "possible_agents"):
+        if not (hasattr(env, "reset") and hasattr(env, "step")):
             raise UsageError(f"{task.env} gave a {type(env).__name__}, not a PettingZoo env.")
         return TurnBased(env) if hasattr(env, "agent_iter") else Parallel(env)
 
@@ -25,8 +35,14 @@ def make_pettingzoo(task: TaskConfig, continuous: bool, seed: int) -> Simulator:
     return _shipped("mpe2", task.scenario, {"continuous_actions": continuous} | arguments)
 
 
-def make_magent(task: TaskConfig, continuous: bool, seed: int) -> Simulator:
+def make_magent(task: TaskConfig, continuous: bool, identity: Identity) -> Simulator:
     return _shipped("magent2.environments", task.scenario, task.arguments)
+
+
+def make_mamujoco(task: TaskConfig, continuous: bool, identity: Identity) -> Simulator:
+    robots = importlib.import_module("gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1")
+    arguments = task.arguments
+    return Parallel(robots.parallel_env(arguments.pop("robot"), **arguments))
 
 
 def _shipped(package: str, scenario: str, arguments: dict[str, Any]) -> Simulator:
@@ -46,12 +62,16 @@ def _installed_version(package: str, scenario: str) -> Any:
 class _PettingZoo(Simulator):
     def __init__(self, env: Any) -> None:
         self._env = env
-        self.observation_spaces = {a: env.observation_space(a) for a in env.possible_agents}
-        self.action_spaces = {agent: env.action_space(agent) for agent in env.possible_agents}
 
     def state(self) -> Any:
+        # Some keep their own data under that name. Wrappers pass the call on to it regardless.
+        inner = getattr(self._env, "unwrapped", self._env)
+        if not (
+            callable(getattr(self._env, "state", None)) and callable(getattr(inner, "state", None))
+        ):
+            return None
         try:
-            return self._env.state() if hasattr(self._env, "state") else None
+            return self._env.state()
         except NotImplementedError:
             return None
 
@@ -62,17 +82,38 @@ class _PettingZoo(Simulator):
         if hasattr(self._env, "close"):
             self._env.close()
 
+    def _read_spaces(self) -> None:
+        """After a reset, which is where some envs name their agents."""
+        if hasattr(self, "action_spaces"):
+            return
+        if not hasattr(self._env, "possible_agents"):
+            raise UsageError(
+                "The env has no `possible_agents`. marltui builds its networks at launch, so it "
+                "needs the name of every agent that can ever take part."
+            )
+        self.observation_spaces, self.action_spaces = map(self._spaces, ("observation", "action"))
+
+    def _spaces(self, kind: str) -> dict[Any, Any]:
+        if callable(getter := getattr(self._env, f"{kind}_space", None)):
+            return {agent: getter(agent) for agent in self._env.possible_agents}
+        if not isinstance(spaces := getattr(self._env, f"{kind}_spaces", None), dict):
+            raise UsageError(f"The env has no {kind}_space(agent) method, as PettingZoo's have.")
+        return {agent: spaces[agent] for agent in self._env.possible_agents}
+
 
 class Parallel(_PettingZoo):
     def reset(self, seed: int | None) -> Turn:
-        observations, infos = self._env.reset(seed=seed)
-        return Turn(observations, set(self._env.agents), infos=infos)
+        observations, infos = by_agent(seeded_reset(self._env, seed), *RESET)
+        self._read_spaces()
+        return Turn(observations, list(self._env.agents), infos=infos)
 
     def step(self, actions: dict[Any, Any]) -> Turn:
-        observations, rewards, terminations, truncations, infos = self._env.step(actions)
+        observations, rewards, terminations, truncations, infos = by_agent(
+            self._env.step(actions), *STEP
+        )
         terminated, truncated = flagged(terminations), flagged(truncations)
-        to_act = set(self._env.agents) - terminated - truncated
-        truncated |= set(actions) - to_act - terminated  # those that left without a word
+        to_act = [x for x in self._env.agents if x not in terminated and x not in truncated]
+        truncated |= actions.keys() - to_act - terminated  # those that left without a word
         return Turn(observations, to_act, rewards, terminated, truncated, infos)
 
 
@@ -80,20 +121,36 @@ class TurnBased(_PettingZoo):
     turn_based = True
 
     def reset(self, seed: int | None) -> Turn:
-        self._env.reset(seed=seed)
-        return self._turn(rewards={})
+        seeded_reset(self._env, seed)
+        self._read_spaces()
+        return self._settled(Turn({}, []))
 
     def step(self, actions: dict[Any, Any]) -> Turn:
         self._env.step(actions[self._env.agent_selection])
-        return self._turn(dict(self._env.rewards))
+        return self._settled(Turn({}, [], dict(self._env.rewards)))
 
-    def _turn(self, rewards: dict[Any, float]) -> Turn:
-        env = self._env
-        observations = {agent: env.observe(agent) for agent in env.agents}
-        terminated, truncated = flagged(env.terminations), flagged(env.truncations)
-        infos = dict(env.infos)
-        # An agent that is done still has to be stepped once, with None, to leave.
-        while env.agents and env.agent_selection in terminated | truncated:
+    def _settled(self, turn: Turn) -> Turn:
+        """An agent that is done still has to be stepped once, with None, to leave."""
+        env, observations, infos = self._env, dict[Any, Any](), dict(self._env.infos)
+        rewards = dict(turn.rewards)
+        while True:
+            turn.terminated |= flagged(env.terminations)
+            turn.truncated |= flagged(env.truncations)
+            mover = env.agent_selection
+            if not env.agents or not (env.terminations[mover] or env.truncations[mover]):
+                break
+            observations |= self._glance(mover)
             env.step(None)
-        to_act = {env.agent_selection} if env.agents else set()
-        return Turn(observations, to_act, rewards, terminated, truncated, infos)
+            for agent, reward in env.rewards.items():
+                rewards[agent] = rewards.get(agent, 0) + reward
+        for agent in env.agents:
+            observations |= {agent: env.observe(agent)} if agent == mover else self._glance(agent)
+        turn.observations, turn.rewards, turn.infos = observations, rewards, infos | env.infos
+        turn.to_act, turn.present = [mover] if env.agents else [], list(env.agents)
+        return turn
+
+    def _glance(self, agent: Any) -> dict[Any, Any]:
+        """PettingZoo's own loop asks only the agent that moves, so an env needn't answer others."""
+        with suppress(Exception):
+            return {agent: self._env.observe(agent)}
+        return {}

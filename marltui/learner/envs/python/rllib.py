@@ -1,7 +1,7 @@
 """Envs in the style of RLlib's `MultiAgentEnv`. Ray isn't needed."""
 
-import inspect
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gymnasium import Space
@@ -9,44 +9,68 @@ from gymnasium import Space
 from marltui.config.tasks import CustomTaskConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.picture import Picture, rendered
-from marltui.learner.envs.python.simulator import Simulator, Turn, flagged
-from marltui.learner.user_code import load
+from marltui.learner.envs.python.simulator import (
+    RESET,
+    STEP,
+    Identity,
+    Simulator,
+    Turn,
+    by_agent,
+    flagged,
+    seeded_reset,
+)
+from marltui.learner.user_code import load, parameters_of
 
 EVERYONE, COMMON_INFO = "__all__", "__common__"
 
 
+class EnvContext(dict[str, Any]):
+    """RLlib's config for an env, as its local worker gives it."""
+
+    worker_index = vector_index = num_workers = 0
+    remote = recreated_worker = False
+
+    def set_defaults(self, defaults: Mapping[str, Any]) -> None:
+        self.update({**defaults, **self})
+
+
 class RllibStyle(Simulator):
-    def __init__(self, task: CustomTaskConfig, continuous: bool, seed: int) -> None:
-        arguments, factory = task.arguments, load(task.env)
-        self.turn_based = arguments.pop("turn_based")
-        first_parameter = next(iter(inspect.signature(factory).parameters), "")
-        takes_config = first_parameter.endswith("config")  # RLlib passes one dict
-        self._env = factory(arguments) if takes_config else factory(**arguments)
-        named = (
-            getattr(self._env, key, None) for key in ("possible_agents", "agents", "_agent_ids")
-        )
-        if (agents := next(filter(None, named), None)) is None:
-            raise UsageError(f"{task.env} doesn't list its agents. Give it `possible_agents`.")
-        self._agents = sorted(agents, key=str) if isinstance(agents, set) else list(agents)
-        self.observation_spaces = self._spaces("observation")
-        self.action_spaces = self._spaces("action")
+    def __init__(self, task: CustomTaskConfig, continuous: bool, identity: Identity) -> None:
+        config, factory = EnvContext(task.arguments), load(task.env)
+        self.turn_based, config.vector_index = config.pop("turn_based"), identity.number
+        self._env = factory(config) if _takes_config(factory, config) else factory(**config)
+        self._reference = task.env
+        self._in_play: set[Any] = set()
 
     def reset(self, seed: int | None) -> Turn:
-        observations, infos = self._env.reset(seed=seed)
-        return Turn(observations, set(observations), infos=infos)
+        known = self._agents() if not hasattr(self, "action_spaces") else []
+        observations, infos = by_agent(seeded_reset(self._env, seed), *RESET)
+        if not hasattr(self, "action_spaces"):
+            agents = known or self._agents() or list(observations)
+            self.observation_spaces = {agent: self._space("observation", agent) for agent in agents}
+            self.action_spaces = {agent: self._space("action", agent) for agent in agents}
+        self._in_play = set(observations)
+        return Turn(observations, list(observations), infos=infos)
 
     def step(self, actions: dict[Any, Any]) -> Turn:
-        observations, rewards, terminations, truncations, infos = self._env.step(actions)
+        observations, rewards, terminations, truncations, infos = by_agent(
+            self._env.step(actions), *STEP
+        )
         terminated, truncated = (
-            set(self._agents) if flags.get(EVERYONE) else flagged(flags)
+            set(self.action_spaces) if flags.get(EVERYONE) else flagged(flags)
             for flags in (terminations, truncations)
         )
         if truncations.get(EVERYONE):  # some envs raise both flags at a time limit
             terminated = flagged(terminations) - {EVERYONE}
-        to_act = set(observations) - terminated - truncated
+        # As in RLlib, it also ends once every agent that has appeared is done.
+        self._in_play = (self._in_play | observations.keys()) - terminated - truncated
+        to_act = [agent for agent in observations if agent in self._in_play]
         if common := infos.get(COMMON_INFO):
             infos = {agent: common | infos.get(agent, {}) for agent in {*actions, *observations}}
-        return Turn(observations, to_act, rewards, terminated, truncated, infos)
+        rewards = {agent: reward for agent, reward in rewards.items() if agent != EVERYONE}
+        return Turn(
+            observations, to_act, rewards, terminated, truncated, infos, bool(self._in_play)
+        )
 
     def render(self) -> Picture | None:
         return rendered(self._env)
@@ -55,8 +79,37 @@ class RllibStyle(Simulator):
         if hasattr(self._env, "close"):
             self._env.close()
 
-    def _spaces(self, kind: str) -> dict[Any, Space[Any]]:
-        """RLlib allows a space by agent, in two places, or one for all."""
-        spaces = getattr(self._env, f"{kind}_spaces", None) or getattr(self._env, f"{kind}_space")
-        by_agent = isinstance(spaces, Mapping) and set(self._agents) <= set(spaces)
-        return {agent: spaces[agent] if by_agent else spaces for agent in self._agents}
+    def _agents(self) -> list[Any]:
+        keys = ("possible_agents", "agents", "_agent_ids", "action_spaces")
+        found = (getattr(self._env, key, None) for key in keys)
+        agents: Any = next((x for x in found if x is not None and len(x)), [])
+        return sorted(agents, key=str) if isinstance(agents, set) else list(agents)
+
+    def _space(self, kind: str, agent: Any) -> Space[Any]:
+        """RLlib asks a method. Its default takes a space by agent, or one for all."""
+        getter = getattr(self._env, f"get_{kind}_space", None)
+        if getter is not None and (space := getter(agent)) is not None:
+            return space  # type: ignore[no-any-return]
+        for name in (f"{kind}_spaces", f"{kind}_space"):
+            if (spaces := getattr(self._env, name, None)) is not None:
+                by_name = isinstance(spaces, Mapping) and agent in spaces.keys()  # noqa: SIM118
+                return spaces[agent] if by_name else spaces  # type: ignore[no-any-return]
+        raise UsageError(
+            f"{self._reference} has no {kind} space for {agent}. Give it `{kind}_spaces`."
+        )
+
+
+def _takes_config(factory: Callable[..., Any], arguments: Mapping[str, Any]) -> bool:
+    """RLlib passes one dict by position. An env that names its settings gets them by name."""
+    parameters = parameters_of(factory)
+    first = next(iter(parameters.values()), None)
+    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        return False
+    if re.search(r"(config|cfg|conf|ctx|context)$", first.name):
+        return True
+    if first.name in arguments or first.kind is first.VAR_POSITIONAL:
+        return False
+    named = arguments.keys() & parameters.keys()
+    takes_any = any(x.kind is x.VAR_KEYWORD for x in parameters.values())
+    misfit = bool(arguments) and not (named or takes_any) and not first.default
+    return first.default is first.empty or first.default == {} or misfit

@@ -1,5 +1,7 @@
 """Gymnasium's spaces and their values, in the learner's terms."""
 
+import math
+import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +15,8 @@ from marltui.learner.envs.spec import Box, Choice, Heads
 Arrays = dict[str, NDArray[Any]]
 
 MASK = "action_mask"
+# A Box of whole numbers is a choice among them up to this many, and past that is rounded.
+MOST_WHOLE_NUMBERS = 256
 
 
 def _parts(space: Space[Any], name: str) -> Iterator[tuple[Any, str, Space[Any]]]:
@@ -27,8 +31,20 @@ def _is_nested(space: Space[Any]) -> bool:
 
 
 def _is_pixels(space: Space[Any]) -> bool:
-    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
+    is_bytes = (
+        isinstance(space, spaces.Box)
+        and space.dtype == np.uint8
+        and space.high.max(initial=0) == 255
+    )
     return bool(is_bytes) and len(space.shape or ()) > 1
+
+
+def _unsupported(space: Any, name: str) -> UsageError:
+    if type(space).__module__.startswith("gym."):
+        return UsageError(f"{name} has a space of the old Gym, {space}. Use gymnasium.spaces.")
+    if not isinstance(space, Space):
+        return UsageError(f"{name} has a {type(space).__name__} where a Gymnasium space should be.")
+    return UsageError(f"{name} is a {type(space).__name__}, which has no fixed size for a network.")
 
 
 def blank_observation(space: Space[Any], name: str = "observation") -> Arrays:
@@ -39,25 +55,84 @@ def blank_observation(space: Space[Any], name: str = "observation") -> Arrays:
     if isinstance(space, spaces.Box):
         if _is_pixels(space):
             return {name: np.atleast_3d(np.zeros(space.shape, np.uint8))}
-        return {name: np.zeros(space.shape or (1,), np.float32)}
+        return {name: np.zeros(space.shape or (1,), np.float32)} if 0 not in space.shape else {}
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return {name: np.zeros(spaces.flatdim(space), np.float32)}
-    raise UsageError(f"The {name} is a {space}, which isn't supported.")
+    raise _unsupported(space, name)
+
+
+def without_mask(space: Space[Any], value: Any) -> Any:
+    """PettingZoo lets a mask come beside an observation whose space says nothing of it."""
+    beside = isinstance(value, Mapping) and MASK in value and "observation" in value
+    declared = isinstance(space, spaces.Dict) and "observation" in space.spaces
+    return value["observation"] if beside and not declared else value
 
 
 def read_observation(space: Space[Any], value: Any, name: str = "observation") -> Arrays:
     """Discrete values become one-hot."""
     if _is_nested(space):
-        parts = [read_observation(s, value[k], at) for k, at, s in _parts(space, name) if k != MASK]
-        return {path: array for part in parts for path, array in part.items()}
-    if not isinstance(space, spaces.Box):
-        return {name: np.asarray(spaces.flatten(space, value))}
-    array = np.asarray(value)
-    if array.shape != space.shape and not array.size == spaces.flatdim(space) == 1:
+        arrays: Arrays = {}
+        for key, path, part in _parts(space, name):
+            if key != MASK:
+                try:
+                    entry = value[key]
+                except (KeyError, IndexError, TypeError):
+                    raise MarltuiError(f"{path} is missing, and its space says {part}.") from None
+                arrays |= read_observation(part, entry, path)
+        return arrays
+    try:
+        array = np.asarray(value)
+    except ValueError:  # rows of unequal length
+        array = np.asarray(None)
+    shape = space.shape or ()
+    if array.dtype.kind not in "biuf":
+        raise MarltuiError(f"{name} is {reprlib.repr(value)}, and its space says {space}.")
+    if array.shape != shape and not array.size == math.prod(shape) == 1:
+        raise MarltuiError(f"{name} has shape {array.shape}, and its space says {shape}.")
+    if isinstance(space, spaces.Box):
+        return {name: np.atleast_3d(array) if _is_pixels(space) else array} if array.size else {}
+    return {name: _one_hot(space, array, name)}
+
+
+def _one_hot(space: Any, array: NDArray[Any], name: str) -> NDArray[Any]:
+    is_binary = isinstance(space, spaces.MultiBinary)
+    sizes = 2 if is_binary else np.ravel(space.nvec if hasattr(space, "nvec") else space.n)
+    given = array.ravel() - np.ravel(getattr(space, "start", 0))
+    if not ((given >= 0) & (given < sizes) & (given % 1 == 0)).all():
         raise MarltuiError(
-            f"The env's {name} has shape {array.shape}; its space says {space.shape}."
+            f"{name} is {reprlib.repr(array.tolist())}, which is outside its space, {space}."
         )
-    return {name: np.atleast_3d(array) if _is_pixels(space) else array}
+    if is_binary:
+        return given  # type: ignore[no-any-return]
+    ones = np.zeros(np.sum(sizes), np.float32)
+    ones[np.cumsum(sizes) - sizes + given.astype(int)] = 1
+    return ones
+
+
+def out_of_bounds(space: Space[Any], value: Any, name: str = "observation") -> Iterator[str]:
+    """A network can take these, so they are only worth a word."""
+    if _is_nested(space):
+        for key, path, part in _parts(space, name):
+            yield from out_of_bounds(part, value[key], path) if key != MASK else ()
+    elif isinstance(space, spaces.Box):
+        array = np.asarray(value).reshape(space.shape).astype(np.float32)
+        low, high = space.low.astype(np.float32), space.high.astype(np.float32)
+        if (outside := (array < low) | (array > high)).any():
+            found, least, most = (x[outside][0] for x in (array, low, high))
+            yield f"{name} has {found:g} where its space says {least:g} to {most:g}"
+
+
+def _options(space: Any) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """Each part's first option and its number of them, for an array of choices."""
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.nvec
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, int), np.full(space.shape, 2)
+    if isinstance(space, spaces.Box) and space.dtype.kind != "f":
+        sizes = space.high.astype(float) - space.low + 1
+        if (sizes <= MOST_WHOLE_NUMBERS).all():
+            return space.low, sizes.astype(int)
+    return None
 
 
 def heads_of(space: Space[Any], name: str = "action") -> Heads:
@@ -66,25 +141,27 @@ def heads_of(space: Space[Any], name: str = "action") -> Heads:
         return {path: head for part in parts for path, head in part.items()}
     if isinstance(space, spaces.Discrete):
         return {name: Choice(int(space.n))}
-    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
-        sizes = np.broadcast_to(getattr(space, "nvec", 2), space.shape).flatten()
-        return {f"{name}.{position}": Choice(int(size)) for position, size in enumerate(sizes)}
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+    if options := _options(space):
+        return {f"{name}.{n}": Choice(int(size)) for n, size in enumerate(options[1].flat)}
+    if isinstance(space, spaces.Box):
         return {name: Box(*(x.flatten().astype(np.float32) for x in (space.low, space.high)))}
-    raise UsageError(f"The {name} is a {space}, which isn't supported.")
+    raise _unsupported(space, name)
 
 
 def write_action(space: Any, heads: Arrays, name: str = "action") -> Any:
-    """The inverse of `heads_of`, for one agent."""
+    """The inverse of `heads_of`, for one agent. Padding is dropped."""
     if _is_nested(space):
         values = {key: write_action(part, heads, path) for key, path, part in _parts(space, name)}
         return values if isinstance(space, spaces.Dict) else tuple(values.values())
     if isinstance(space, spaces.Discrete):
         return int(heads[name]) + int(space.start)
-    if isinstance(space, spaces.Box):
-        return heads[name].reshape(space.shape).astype(space.dtype).clip(space.low, space.high)
-    chosen = [heads[f"{name}.{position}"] for position in range(int(np.prod(space.shape)))]
-    return np.array(chosen, space.dtype).reshape(space.shape) + getattr(space, "start", 0)
+    size = math.prod(space.shape)
+    if options := _options(space):
+        chosen = np.reshape([heads[f"{name}.{position}"] for position in range(size)], space.shape)
+        return np.asarray(chosen + options[0], space.dtype)
+    vector = heads[name][:size].reshape(space.shape)
+    vector = vector if space.dtype.kind == "f" else vector.round().clip(space.low, space.high)
+    return np.asarray(vector.astype(space.dtype).clip(space.low, space.high))
 
 
 def read_mask(space: Space[Any], mask: Any) -> NDArray[np.bool_]:
@@ -96,7 +173,24 @@ def read_mask(space: Space[Any], mask: Any) -> NDArray[np.bool_]:
     size = sum(head.size for head in heads_of(space).values() if isinstance(head, Choice))
     if mask is None or not size:
         return np.ones(size, bool)
-    flags = np.concatenate([np.ravel(part) for part in mask]).astype(bool)
+    ragged = isinstance(mask, list | tuple) and len(mask)
+    flags = np.concatenate([np.ravel(part) for part in (mask if ragged else [mask])]).astype(bool)
     if len(flags) != size:
-        raise MarltuiError(f"The env's action mask has {len(flags)} flags for {size} actions.")
+        raise MarltuiError(f"action_mask has {len(flags)} flags, and {space} has {size} actions.")
     return flags
+
+
+def read_state(state: Any, name: str = "state") -> Arrays:
+    """An array, or a dict of them."""
+    if isinstance(state, Mapping):
+        parts = (read_state(part, f"{name}.{key}") for key, part in state.items())
+        return {path: array for part in parts for path, array in part.items()}
+    try:
+        array = np.atleast_1d(state)
+        is_pixels = array.dtype == np.uint8 and array.ndim == 3
+        return {name: array.astype(np.uint8 if is_pixels else np.float32)}
+    except (ValueError, TypeError):
+        raise MarltuiError(
+            f"The env's {name} is {reprlib.repr(state)}, and not an array of numbers. To train "
+            "without it, set task.use_state=false."
+        ) from None

@@ -16,6 +16,8 @@ from marltui.config.tasks import task_schema
 from marltui.errors import MarltuiError, PassingError, one_line
 from marltui.learner.envs.python.episodes import Episodes, Frame
 from marltui.learner.envs.python.shared_buffer import Message, SharedBuffer
+from marltui.learner.envs.python.simulator import Identity
+from marltui.processes import close_in_forks, end_children
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class WorkerSettings:
     task: dict[str, Any]
     continuous: bool
     with_state: bool
-    seeds: Sequence[int]
+    copies: Sequence[Identity]
     """One for each env."""
 
 
@@ -32,18 +34,18 @@ class LocalWorker:
 
     def __init__(self, settings: WorkerSettings) -> None:
         task = task_schema(settings.task["name"]).model_validate(settings.task)
-        self.size = len(settings.seeds)
+        self.size = len(settings.copies)
         self._envs = [
-            Episodes(task, settings.continuous, settings.with_state, s) for s in settings.seeds
+            Episodes(task, settings.continuous, settings.with_state, x) for x in settings.copies
         ]
-        self._answers: list[Any] = [env.groups for env in self._envs]
+        self._answers: list[Any] = [self._envs[0].describe()]
 
     def ask(self, calls: Sequence[tuple[Any, ...] | None]) -> None:
         pairs = zip(self._envs, calls, strict=True)
         self._answers = [call and getattr(env, call[0])(*call[1:]) for env, call in pairs]
 
     def answers(self) -> list[Any]:
-        """At first, each env's groups."""
+        """At first, its first env's description."""
         return self._answers
 
     def close(self) -> None:
@@ -56,7 +58,7 @@ class ProcessWorker:
 
     def __init__(self, settings: WorkerSettings) -> None:
         context = multiprocessing.get_context("spawn")  # a fork would copy CUDA and torch's threads
-        self.size = len(settings.seeds)
+        self.size = len(settings.copies)
         self._pipe, far_end = context.Pipe()
         self._buffer = SharedBuffer(self.size)
         given = (settings, far_end, self._buffer)
@@ -89,8 +91,11 @@ class ProcessWorker:
 def _serve(settings: WorkerSettings, pipe: Connection, buffer: SharedBuffer) -> None:
     for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(each, signal.SIG_IGN)  # the learner still needs it, to finish its iteration
-    random.seed(settings.seeds[0])  # for envs that draw from the global generators
-    np.random.seed(settings.seeds[0])
+    # The learner still ends it as a daemon. But a daemon's env couldn't start processes.
+    multiprocessing.current_process().daemon = False
+    close_in_forks(pipe.fileno())
+    random.seed(settings.copies[0].seed)  # for envs that draw from the global generators
+    np.random.seed(settings.copies[0].seed)
     try:
         worker = LocalWorker(settings)
         while True:
@@ -102,6 +107,8 @@ def _serve(settings: WorkerSettings, pipe: Connection, buffer: SharedBuffer) -> 
                 worker.close()
                 return
             worker.ask(calls)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         traceback.print_exc()
         pipe.send(one_line(error))
+    finally:
+        end_children()

@@ -1,0 +1,4 @@
+name: mamujoco/reacher_2x1
+robot: Reacher
+agent_conf: "2x1"  # how the joints are dealt out
+agent_obsk: 1  # how many joints away an agent sees

@@ -1,0 +1,107 @@
+"""Making a batch of the user's TorchRL env, and its transforms' state.
+
+This is the one place that uses TorchRL's private members.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+from torchrl.envs import EnvBase, ParallelEnv, PettingZooWrapper, SerialEnv, TransformedEnv
+
+from marltui.config.tasks import CustomTaskConfig
+from marltui.errors import UsageError
+from marltui.learner.envs.grouped import EnvSettings
+from marltui.learner.envs.spec import GroupMap
+from marltui.learner.user_code import load, parameters_of
+
+
+class Batched(NamedTuple):
+    env: EnvBase
+    groups: GroupMap
+    transformed: bool
+    turn_based: bool
+
+    @property
+    def copies(self) -> list[EnvBase]:
+        """Those in this process."""
+        return list(self.env._envs) if isinstance(self.env, SerialEnv) else [self.env]
+
+    def transform_states(self) -> list[dict[str, Any]]:
+        """One for each copy, or one for the whole batch."""
+        state = self.env.state_dict()
+        states = list(state.values()) if "worker0" in state else [state]
+        return [{k: x for k, x in each.items() if not nn.parameter.is_lazy(x)} for each in states]
+
+    def load_transform_states(self, states: list[dict[str, Any]], frozen: bool) -> None:
+        """Buffers that have a row for each env, such as stacked frames, begin anew."""
+        self.env.reset()  # some transforms make their state only as they see data
+        present = self.transform_states()
+        fitting = [
+            own | {k: x for k, x in states[n % len(states)].items() if _fits(x, own.get(k))}
+            for n, own in enumerate(present)
+        ]
+        if isinstance(self.env, TransformedEnv):
+            self.env.load_state_dict(fitting[0], strict=False)
+        else:
+            self.env.load_state_dict({f"worker{n}": state for n, state in enumerate(fitting)})
+        for copy in self.copies if frozen else ():
+            for transform in copy.transform.modules():
+                getattr(transform, "freeze", lambda: None)()
+
+
+def make_batch(settings: EnvSettings) -> Batched:
+    """A factory that takes `num_envs` makes the whole batch. Any other is called once an env."""
+    task = settings.task
+    assert isinstance(task, CustomTaskConfig)
+    offered = {"num_envs": settings.n_envs, "device": settings.device}
+    taken = parameters_of(load(task.env))
+    arguments = {key: value for key, value in offered.items() if key in taken} | task.arguments
+    turn_based = bool(arguments.pop("turn_based"))
+    make = partial(_make_one, task.env, arguments)
+    first = env = make()
+    base, transformed = _base_of(first), isinstance(first, TransformedEnv)
+    turn_based |= isinstance(base, PettingZooWrapper) and not base.parallel
+    groups = _groups_of(first)
+    if not first.batch_size:
+        first.close(raise_if_closed=False)
+        in_workers = settings.workers and (settings.training or not transformed)
+        env = (ParallelEnv if in_workers else SerialEnv)(settings.n_envs, make)
+        env._allow_done_after_reset = True
+    if tuple(env.batch_size) != (settings.n_envs,):
+        raise UsageError(
+            f"{task.env} has batch size {list(env.batch_size)}, not [{settings.n_envs}]. Give the "
+            "factory a `num_envs` argument."
+        )
+    return Batched(env, groups, transformed, turn_based)
+
+
+def _make_one(reference: str, arguments: dict[str, Any]) -> EnvBase:
+    env = load(reference)(**arguments)
+    if not isinstance(env, EnvBase):
+        raise UsageError(f"{reference} gave a {type(env).__name__}, not a TorchRL env.")
+    _base_of(env)._allow_done_after_reset = True
+    return env
+
+
+def _base_of(env: EnvBase) -> EnvBase:
+    return _base_of(env.base_env) if isinstance(env, TransformedEnv) else env
+
+
+def _fits(stored: Any, present: Any) -> bool:
+    return present is not None and (not isinstance(stored, Tensor) or stored.shape == present.shape)
+
+
+def _groups_of(env: EnvBase) -> GroupMap:
+    actions, own = env.full_action_spec, getattr(env, "group_map", None)
+    groups = {}
+    for name, spec in actions.items():
+        if not hasattr(spec, "keys") or spec.ndim != len(env.batch_size) + 1:
+            raise UsageError(
+                f"The env's action {name!r} has no agent dimension. Put each group's specs in a "
+                "Composite of shape [n_agents], under the group's name."
+            )
+        groups[name] = [f"{name}_{position}" for position in range(spec.shape[-1])]
+    if isinstance(own, dict) and own.keys() == groups.keys():  # a transform may have renamed them
+        return {name: list(map(str, members)) for name, members in own.items()}
+    return groups
