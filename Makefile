@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-gpu lint screenshots install
+.PHONY: run test test-gpu test-lowest test-newest lint screenshots install
 
 run: install
 	$(BIN)/marltui launch $(ARGS)
@@ -16,6 +16,17 @@ test-gpu: install
 	$(BIN)/python benchmarks/speed.py --gpu --precision auto W1 W2 W3 W4
 	$(BIN)/python benchmarks/devices.py
 	$(BIN)/python benchmarks/memory.py
+
+# Each trains a run, and tests the fast paths, in an environment of its own.
+test-lowest: VERSIONS = --resolution lowest-direct
+test-newest: PYTHON = python3.13
+test-lowest test-newest:
+	$(PYTHON) -m venv --clear $(VENV)-$@
+	$(VENV)-$@/bin/pip install uv
+	$(VENV)-$@/bin/uv pip install --python $(VENV)-$@ $(VERSIONS) --editable .
+	$(VENV)-$@/bin/uv pip install --python $(VENV)-$@ pytest pytest-asyncio pytest-timeout pettingzoo
+	MARLTUI_HOME=$(VENV)-$@/runs $(VENV)-$@/bin/marltui launch experiment.max_n_iters=2 --wait
+	$(VENV)-$@/bin/pytest tests/learner/acceleration tests/learner/optim
 
 lint: install
 	$(BIN)/ruff check .

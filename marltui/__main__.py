@@ -14,7 +14,12 @@ def main() -> None:
     with without_collections():
         from marltui.cli.dashboard import open_dashboard
         from marltui.cli.output import has_terminal
+        from marltui.processes import leave_deleted_directory
 
+    if leave_deleted_directory():
+        print(
+            "marltui: the working directory has been deleted, so paths start at /.", file=sys.stderr
+        )
     if not sys.argv[1:] and has_terminal():
         open_dashboard(None)
     with without_collections():

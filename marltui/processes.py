@@ -12,6 +12,18 @@ from typing import Any
 
 from marltui.errors import MarltuiError
 
+ENV_WORKER = "env worker"
+
+
+def leave_deleted_directory() -> bool:
+    """Libraries fail on it without saying why. Returns whether it was."""
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        os.chdir(os.sep)
+        return True
+    return False
+
 
 def spawn(
     folder: Path,
@@ -28,7 +40,7 @@ def spawn(
     """
     with log_path.open("ab") as log:
         return subprocess.Popen(
-            python(module, folder, *descriptors, *arguments),
+            python(module, located(folder), *descriptors, *arguments),
             env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -37,6 +49,17 @@ def spawn(
             start_new_session=True,
             umask=umask_for(folder),
         )
+
+
+def anchored(folder: Path) -> Path:
+    """A path to it that holds for this process's life, however it is renamed. Linux only."""
+    link = Path(f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}")
+    return link if link.is_dir() else folder
+
+
+def located(path: Path) -> Path:
+    """Where an anchored path now leads, for people and for other processes."""
+    return path.resolve() if path.is_relative_to("/proc") else path
 
 
 def python(module: str, *arguments: object) -> list[str]:

@@ -81,6 +81,7 @@ checkpoint_interval: 0  # frames; 0 takes none by frames
 checkpoint_seconds: 600  # the longest time between two; 0 takes none by time
 checkpoint_at_end: false  # either value works: a finished run always ends with one
 keep_checkpoints_num: 3  # null keeps all; manual ones and the best are always kept
+keep_undo_num: 5  # checkpoints from before live changes; null keeps all, and takes them for the schedule too
 exclude_buffer_from_checkpoint: false
 restore_file: null
 restore_map_location: null

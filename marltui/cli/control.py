@@ -116,7 +116,7 @@ def send(reference: str, command: Command, as_json: bool) -> None:
 
 def _send(run: Run, command: Command, as_json: bool) -> None:
     events = run.events.tail(from_now=True)
-    answer = carry_out(run, command)
+    answer = carry_out(run, command, say)
     for event in events.read():
         if event.kind == "notice":
             say(formatting.printable(event.message))
@@ -130,7 +130,7 @@ def _send(run: Run, command: Command, as_json: bool) -> None:
 
 def _send_to_all(sweep: str, runs: Sequence[Run], command: Command, as_json: bool) -> None:
     answers = []
-    for run, answer in broadcast(runs, command):
+    for run, answer in broadcast(runs, command, say):
         answers.append({"id": run.id} | answer.model_dump())
         if answer.kind == "refused":
             say(_line(run, answer))

@@ -37,16 +37,17 @@ def import_runs(
     for scalars in found:
         try:
             experiment = benchmarl.read(scalars)
-            run, is_new = imported_runs.import_run(experiment, name)
+            run, outcome = imported_runs.import_run(experiment, name)
         except UsageError as error:
             if len(found) == 1:
                 raise
             say(f"Passed over {scalars.parent}. {error}")
             continue
         runs.append(run)
-        if not is_new:
-            say(f"{run.id} is imported already. To import it anew: marltui rm {run.id}")
-        elif experiment.damage:
+        if outcome != "new":
+            told = "and now has the logs as they are" if outcome == "updated" else "as it is"
+            say(f"{run.id} is imported already, {told}.")
+        if outcome != "unchanged" and experiment.damage:
             say(f"{run.id}: {experiment.damage}")
         if not as_json:
             print(run.id)

@@ -1,9 +1,10 @@
 """The commands that only read a run."""
 
 import csv
+import json
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,7 @@ from marltui.client.preview import replay_config
 from marltui.errors import suggest
 from marltui.runs.files import LineTail
 from marltui.runs.home import all_runs, find_run, find_sweep, home, runs_of
+from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
 
 _COUNTERS = ("segment", "iteration", "frames", "time", "fps")
@@ -93,7 +95,9 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
         rows.append(("group", f"{name} ({', '.join(group.agents)}): {', '.join(details)}"))
     rows += [("finding", str(each)) for each in now.findings if each.severity != "info"]
     for saved in run.report(now)["checkpoints"]:
-        best = [f"best for {name}" for name in saved["best_for"]]
+        best = [f"best for {name}" for name in saved["best_for"]] + ["abandoned"] * saved[
+            "abandoned"
+        ]
         rows.append(("checkpoint", f"{saved['id']} ({', '.join([saved['reason'], *best])})"))
     print_table([*rows, ("folder", str(run.path))])
 
@@ -150,17 +154,24 @@ def logs(
     Example:
       marltui logs last -f
     """
-    run = find_run(reference)
-    tail, lines = LineTail(run.log_path), []
-    for now in run.watch():
-        lines += tail.read(finished=now.state.ended or not follow)
-        if lines and not as_json:
+    chunks = _log_chunks(find_run(reference), follow)
+    if not as_json:
+        for lines in chunks:
             print(formatting.printable("\n".join(lines)), flush=True)
-            lines.clear()
+        return
+    sys.stdout.write("[")
+    for number, lines in enumerate(chunks):
+        sys.stdout.write(", " * bool(number) + json.dumps(lines)[1:-1])
+    print("]")
+
+
+def _log_chunks(run: Run, follow: bool) -> Iterator[list[str]]:
+    tail = LineTail(run.log_path)
+    for now in run.watch():
+        while lines := tail.read(finished=now.state.ended or not follow, most_bytes=2**20):
+            yield lines
         if not follow:
-            break
-    if as_json:
-        print_json(lines)
+            return
 
 
 def metrics(

@@ -1,6 +1,8 @@
 """The one way in which viewers act on a run, or on all of a sweep's runs."""
 
-from collections.abc import Iterator, Sequence
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 
 from marltui.client.pending import PendingCommand
 from marltui.client.preview import check_settings
@@ -14,17 +16,17 @@ from marltui.runs.lifecycle import (
     Released,
 )
 from marltui.runs.records import State
-from marltui.runs.run import Run
+from marltui.runs.run import POLL_SECONDS, Run
 from marltui.runs.status import Status
 
 
-def carry_out(run: Run, command: Command) -> Event:
-    """Submit a command, and wait until the run has settled from it."""
-    return settled(submit(run, command))
+def carry_out(run: Run, command: Command, say: Callable[[str], None] = warnings.warn) -> Event:
+    """Submit a command, and wait until the run has settled from it. `say` hears of a stall."""
+    return settled(submit(run, command), say)
 
 
-def settled(pending: PendingCommand) -> Event:
-    answer = pending.wait()
+def settled(pending: PendingCommand, say: Callable[[str], None]) -> Event:
+    answer = pending.wait(say)
     if answer.kind == "applied" and isinstance(pending.command, Stop | Kill):
         _await_end(pending.run)  # so that its memory is free
     _await_apply_only(pending.run)
@@ -33,11 +35,18 @@ def settled(pending: PendingCommand) -> Event:
 
 def submit(run: Run, command: Command) -> PendingCommand:
     """Send a command. An ended run gets a new learner for those that need one."""
-    if not isinstance(command, Kill):
-        _await_apply_only(run)
+    while (pending := _try_to_submit(run, command)) is None:  # another sender was quicker
+        time.sleep(POLL_SECONDS)
+    return pending
+
+
+def _try_to_submit(run: Run, command: Command) -> PendingCommand | None:
     if isinstance(command, Set):
         check_settings(run, command)
     status = run.status()
+    # A learner that only applies a change leaves the run as it was, so its end is waited for.
+    if not (isinstance(command, Kill) or status.state.ended) and _applies_only(run):
+        return None
     ended = status.state.ended
     going = not (ended or status.in_queue)
     if going and not isinstance(command, Kill) and (reason := run.disk_full.read().reason):
@@ -103,9 +112,13 @@ def pause_or_resume(run: Run) -> Command:
     return Resume() if status.state is State.PAUSED or status.state.ended else Pause()
 
 
+def _applies_only(run: Run) -> bool:
+    return isinstance(run.lifecycle().phase, ApplyOnly)
+
+
 def _await_apply_only(run: Run) -> None:
     for status in run.watch():
-        if status.state.ended or not isinstance(run.lifecycle().phase, ApplyOnly):
+        if status.state.ended or not _applies_only(run):
             return
 
 
@@ -114,7 +127,9 @@ def _await_end(run: Run) -> None:
         pass
 
 
-def broadcast(runs: Sequence[Run], command: Command) -> Iterator[tuple[Run, Event]]:
+def broadcast(
+    runs: Sequence[Run], command: Command, say: Callable[[str], None] = warnings.warn
+) -> Iterator[tuple[Run, Event]]:
     """Each answer, from those runs that the command bears on. One refusal doesn't stop the rest."""
     if isinstance(command, Set):  # their configs differ, and none may get it if one can't
         for run in runs:
@@ -125,7 +140,7 @@ def broadcast(runs: Sequence[Run], command: Command) -> Iterator[tuple[Run, Even
     sent = {run.id: _send(run, command) for run, status in statuses if bears_on(status, command)}
     for run in runs:
         if (answer := sent.get(run.id)) is not None:
-            yield run, answer if isinstance(answer, Event) else settled(answer)
+            yield run, answer if isinstance(answer, Event) else settled(answer, say)
 
 
 def bears_on(status: Status, command: Command) -> bool:

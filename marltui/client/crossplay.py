@@ -8,7 +8,6 @@ from marltui.config.dotted import differing, flattened
 from marltui.errors import MarltuiError, UsageError
 from marltui.processes import run_job
 from marltui.runs.checkpoints import SavedCheckpoint
-from marltui.runs.metrics import MetricReader
 from marltui.runs.run import Run
 
 
@@ -24,12 +23,10 @@ class Player(NamedTuple):
 def players_of(run: Run, at: str | None, count: int) -> list[Player]:
     """The one that is named; or else up to `count`, spread over the history up to the newest."""
     last = run.find_checkpoint(at)
-    history = MetricReader(run.metrics_path)
     earlier = {
         saved.iteration: saved
         for saved in run.checkpoints.saved()
-        if saved.iteration < last.iteration
-        and history.holds(saved.metrics_segment, saved.iteration)
+        if saved.iteration < last.iteration and not saved.abandoned
     }
     if at is not None or count == 1 or not earlier:
         return [Player(run, last)]

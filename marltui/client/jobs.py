@@ -6,6 +6,7 @@ from typing import Any
 
 from marltui.config import extras
 from marltui.config.extras import check_installed
+from marltui.config.notices import misread
 from marltui.config.schema import Config
 from marltui.errors import MarltuiError, UsageError, suggest
 from marltui.processes import run_job
@@ -32,10 +33,13 @@ def score(
 
 def plan(config: Config) -> Plan:
     check_installed(config)
+    hints = misread(values := config.plain())
     try:
-        return Plan.model_validate(run_job("plan:plan", values=config.plain()))
+        made = Plan.model_validate(run_job("plan:plan", values=values))
     except MarltuiError as error:
-        raise UsageError(f"This run couldn't start. {error}") from None
+        raise UsageError(" ".join([f"This run couldn't start. {error}", *hints])) from None
+    made.warnings += hints
+    return made
 
 
 def export(

@@ -8,6 +8,7 @@ from marltui.client.pending import PendingCommand
 from marltui.config.commands import Resume
 from marltui.config.compose import amend
 from marltui.config.extras import check_installed
+from marltui.config.notices import misread
 from marltui.config.schema import Config, SlurmConfig
 from marltui.config.verbs import Command
 from marltui.errors import MarltuiError, UsageError
@@ -46,7 +47,7 @@ def launch(
             write_files(run, config, inherit)
             if isinstance(config.launcher, SlurmConfig):
                 job = slurm.submit_run(run, config.launcher)
-                run.enter_queue(Lifecycle(Queued(), job=job))
+                run.enter_queue(Lifecycle(Queued(), **job))
                 publish(run, config, working_directory)
                 return run
             run.write_lifecycle(Lifecycle(Training()))
@@ -63,12 +64,16 @@ def await_start(run: Run) -> None:
         return
     status = next(status for status in run.watch() if status.state is not State.STARTING)
     if status.state.ended_badly and not run.progress().ready:
+        hints = misread(run.launch_config())
         run.remove()
-        raise UsageError(f"The run couldn't start. {status.error}")
+        raise UsageError(" ".join([f"The run couldn't start. {status.error}", *hints]))
 
 
-def relaunch(run: Run, command: Command) -> PendingCommand:
-    """Start a new learner on an ended run: to train on, or only to apply a change."""
+def relaunch(run: Run, command: Command) -> PendingCommand | None:
+    """Start a learner on an ended run, to train on or only to apply a change.
+
+    None if another viewer has just started one.
+    """
     run.require_networks()
     config = _config_to_resume(run, command) if isinstance(command, Resume) else None
     if config is None and run.checkpoints.newest() is None:
@@ -78,7 +83,7 @@ def relaunch(run: Run, command: Command) -> PendingCommand:
 
     ended = run.status()
     if (lock := run.claim()) is None:
-        return PendingCommand(run, command)  # another viewer was quicker, and its learner answers
+        return PendingCommand(run, command) if run.status().state.ended else None
     try:
         run.mailbox.create()  # some ways of copying a folder drop the empty parts
         recover(run)
@@ -121,7 +126,7 @@ def _queue_again(
     if isinstance(config.launcher, SlurmConfig):
         if slurm.has_slurm():
             job = slurm.submit_run(run, config.launcher, sweep)
-            run.enter_queue(ended.handed_over(Queued(fallback=ended.phase), job=job))
+            run.enter_queue(ended.handed_over(Queued(fallback=ended.phase), **job))
             return PendingCommand(run, resume)
         run.say("notice", "This machine has no Slurm, so the run goes on here.")
     if sweep is None or run.path.parent.resolve() != home().resolve():

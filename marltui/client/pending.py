@@ -1,6 +1,7 @@
 """The sender's side of a command: pending until the event log answers it."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from marltui.config.commands import Kill, Stop
@@ -8,6 +9,7 @@ from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
 from marltui.runs.events import Event
 from marltui.runs.mailbox import CommandRequest, answer_to
+from marltui.runs.records import State
 from marltui.runs.recovery import outcome_of
 from marltui.runs.run import POLL_SECONDS, Run
 
@@ -53,7 +55,14 @@ class PendingCommand:
             return answer.model_copy(update={"kind": "queued"})
         return None
 
-    def wait(self) -> Event:
+    def wait(self, say: Callable[[str], None] = lambda message: None) -> Event:
+        """`say` is told once, if the run is stalled."""
+        told = isinstance(self.command, Kill)
         while (event := self.answer()) is None:
+            if not told and (told := self.run.status().state is State.STALLED):
+                say(
+                    f"{self.run.id} is stalled, so `{self.command}` waits until its learner gets "
+                    f"on or is restarted. To end it now: marltui kill {self.run.id}"
+                )
             time.sleep(POLL_SECONDS)
         return event

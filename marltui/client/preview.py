@@ -33,6 +33,7 @@ class Preview(NamedTuple):
 
 def preview(status: Status, command: Share) -> dict[str, Preview]:
     agents = {name: group.agents for name, group in status.groups.items()}
+    command = command.among(agents)
     switching = groups_to_switch(command.sharing, command.group, agents)
     merging_agent(command.merge, [agent for name in switching for agent in agents[name]])
     previews, growth = {}, 0

@@ -45,8 +45,8 @@ def submit_to_queued(run: Run, command: Command) -> PendingCommand:
 def cancel_job(run: Run) -> None:
     """A job that this misses ends by itself, once it reads the folder."""
     with suppress(MarltuiError):
-        if job := run.lifecycle().job:
-            slurm("scancel", job)
+        if job := (lifecycle := run.lifecycle()).job:
+            slurm("scancel", job, cluster=lifecycle.cluster)
 
 
 def _cancel(run: Run, command: Command) -> PendingCommand:
@@ -90,7 +90,9 @@ def _hold(run: Run, held: bool) -> None:
     lifecycle = run.lifecycle().requeued()
     if (queued := lifecycle.queued) and isinstance(lifecycle.phase, Held) != held:
         if lifecycle.job:
-            slurm("scontrol", "uhold" if held else "release", lifecycle.job)
+            slurm(
+                "scontrol", "uhold" if held else "release", lifecycle.job, cluster=lifecycle.cluster
+            )
         run.write_lifecycle(lifecycle.to(Held(queued) if held else queued))
 
 

@@ -51,7 +51,7 @@ def _submit(
             write_files(run, config, partial(_say_what_is_known, config, None))
         jobs = submit_array(sweep, runs, launcher)
         for run, (swept, config), job in zip(runs, variants, jobs, strict=True):
-            run.enter_queue(Lifecycle(Queued(), job=job))
+            run.enter_queue(Lifecycle(Queued(), **job))
             publish(run, config, sweep=sweep, swept=swept)
     return sweep, runs
 

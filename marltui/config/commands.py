@@ -4,6 +4,7 @@ The command line, the Python API, the dashboard, schedules and callbacks all tak
 """
 
 import json
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar
 
@@ -17,7 +18,7 @@ from pydantic import (
 )
 
 from marltui import formatting
-from marltui.config.sharing import Sharing, check_merge, parse_sharing
+from marltui.config.sharing import Sharing, check_merge, parse_sharing, with_whole_names
 from marltui.config.verbs import Command, Usage, Verb
 from marltui.errors import UsageError
 
@@ -120,6 +121,12 @@ class Share(Command):
 
     def check(self) -> None:
         check_merge(self.merge)
+
+    def among(self, groups: Mapping[str, Sequence[str]]) -> "Share":
+        if isinstance(self.sharing, bool):
+            return self
+        agents = [agent for members in groups.values() for agent in members]
+        return self.model_copy(update={"sharing": with_whole_names(self.sharing, agents)})
 
 
 @Verb

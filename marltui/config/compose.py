@@ -1,11 +1,12 @@
 """Put a config together: Hydra's groups first, then a file's values, then the overrides."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from marltui.config import catalog, limits, live
@@ -27,14 +28,14 @@ def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
             sections.append(f"{group}={option}" if group == place else f"{group}@{place}={option}")
         else:
             nested.append((place, {"name": option}))  # validation fills in the rest
-    defaults = OmegaConf.create(_composed(tuple(sections)))
+    defaults = _composed(tuple(sections))
     config = _with_values(defaults, nested + request.values)
     for key, reference in code_in(config.plain()).items():
         require_file(key, reference)
     for n, entry in enumerate(config.schedule):  # or a fault would wait for its iteration
         if isinstance(command := entry.command, Set):
             try:
-                set_live(config.plain(), command)
+                set_live(config, command)
             except UsageError as error:
                 raise UsageError(f"In schedule.{n}: {error}") from None
     return config
@@ -51,12 +52,13 @@ def amend(stored: Mapping[str, Any], overrides: Sequence[str], *, forking: bool 
     return with_settings(stored, dict(request.values), group=None)
 
 
-def set_live(stored: Mapping[str, Any], command: Set) -> Config:
+def set_live(present: Config, command: Set) -> Config:
+    stored = present.model_dump(mode="json", exclude={"schedule"})  # which may be long
     config = with_settings(stored, command.values, command.group)
     for key in command.values:
         if not live.is_live(key, stored):
             raise UsageError(f"{key} isn't a setting that can change live.")
-    return config
+    return config.model_copy(update={"schedule": present.schedule})
 
 
 def with_settings(
@@ -64,7 +66,7 @@ def with_settings(
 ) -> Config:
     """With values that hold for one group, or for all, also those that had their own."""
     placed = [(at, x) for key, x in values.items() for at in live.places_of(key, group, stored)]
-    return _with_values(OmegaConf.create(dict(stored)), placed)
+    return _with_values(stored, placed)
 
 
 @cache
@@ -76,16 +78,26 @@ def _composed(sections: tuple[str, ...]) -> dict[Any, Any]:
         return cast(dict[Any, Any], OmegaConf.to_container(hydra.compose("config", [*sections])))
 
 
-def _with_values(config: DictConfig, values: Iterable[tuple[str, Any]]) -> Config:
-    # Unknown keys get in here, so that none needs a `+`; the schema then refuses them by name.
-    OmegaConf.set_struct(config, False)
+def _with_values(config: Mapping[str, Any], values: Iterable[tuple[str, Any]]) -> Config:
+    """Unknown keys get in here, so that none needs a `+`. The schema then refuses them by name."""
+    plain: Any = copy.deepcopy(config)
     key = "the config"
     try:
         for key, value in values:
-            OmegaConf.update(config, key, value, merge=False)
-        limits.check_interpolations(OmegaConf.to_container(config))
-        plain = OmegaConf.to_container(config, resolve=True)
-    except (OmegaConfBaseException, ValueError, TypeError, RecursionError) as error:
+            _put(plain, live.path_of(key), copy.deepcopy(value))
+        if "${" in str(plain):  # OmegaConf takes a hundred times as long as the rest
+            limits.check_interpolations(plain)
+            plain = OmegaConf.to_container(OmegaConf.create(plain), resolve=True)
+    except (OmegaConfBaseException, ValueError, TypeError, IndexError, RecursionError) as error:
         where = getattr(error, "full_key", None) or key
         raise UsageError(f"Can't set {where}: {str(error).splitlines()[0]}.") from None
-    return validate(cast(dict[str, Any], plain))
+    return validate(plain)
+
+
+def _put(node: Any, path: Sequence[str], value: Any) -> None:
+    at: Any = int(path[0]) if isinstance(node, list) else path[0]
+    if len(path) > 1:
+        inner = node[at] if isinstance(node, list) else node.get(at)
+        _put(inner := inner if isinstance(inner, dict | list) else {}, path[1:], value)
+        value = inner
+    node[at] = value

@@ -93,6 +93,7 @@ class ExperimentConfig(Section):
     checkpoint_seconds: NonNegative
     checkpoint_at_end: bool
     keep_checkpoints_num: Count | None
+    keep_undo_num: Count | None
     exclude_buffer_from_checkpoint: bool
     restore_file: str | None
     restore_map_location: str | dict[str, str] | None

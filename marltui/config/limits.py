@@ -1,6 +1,7 @@
 """Limits on what is read as a config, checked before anything that is slow or recursive."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -16,6 +17,20 @@ MOST_OVERRIDE_CHARACTERS = 10_000
 # Each can stand for several others, so their work grows exponentially.
 MOST_INTERPOLATIONS = 20
 MOST_RUNS = 1000  # Slurm's usual limit on a job array is 1,001
+MOST_AGENTS = 5000
+_COUNTS_ENTITIES = re.compile(
+    r"N|(n|num)_\w*(agent|player|adversar|good|walker|landmark|obstacle|target|food|package)\w*"
+)
+MOST_ENVS, MOST_VECTORISED_ENVS = 10_000, 1_000_000
+
+
+def check_size(arguments: Mapping[str, Any], n_envs: int, vectorised: bool) -> None:
+    """A simulator would build these one by one, for hours, before anything could be said."""
+    for key, count in arguments.items():
+        if _COUNTS_ENTITIES.fullmatch(key) and isinstance(count, int) and count > MOST_AGENTS:
+            raise UsageError(f"The task's {key} is {count:,}, and the limit is {MOST_AGENTS:,}.")
+    if n_envs > (most := MOST_VECTORISED_ENVS if vectorised else MOST_ENVS):
+        raise UsageError(f"The run asks for {n_envs:,} envs, and this task's limit is {most:,}.")
 
 
 def check_yaml(text: bytes, name: object) -> None:

@@ -27,6 +27,7 @@ _LIVE = (
     "experiment.checkpoint_interval",
     "experiment.checkpoint_seconds",
     "experiment.keep_checkpoints_num",
+    "experiment.keep_undo_num",
     "experiment.distill_steps",
     "experiment.score",
     "experiment.score_mode",
@@ -45,8 +46,20 @@ _NEVER = re.compile(
 )
 
 
+_IN_A_GROUP = re.compile(
+    rf"groups\.(.+?)\.((algorithm|(critic_)?model|{'|'.join(PER_GROUP)})(\..*)?)"
+)
+
+
+def path_of(key: str) -> list[str]:
+    """A dotted key's parts. A group's name may have dots of its own."""
+    if found := _IN_A_GROUP.fullmatch(key):
+        return ["groups", found[1], *found[2].split(".")]
+    return re.sub(r"\[(\w+)\]", r".\1", key).split(".")
+
+
 def _run_wide(key: str) -> str:
-    own = re.sub(r"^groups\.[^.]+\.", "", key)
+    own = ".".join(path_of(key)[2:]) if key.startswith("groups.") else key
     return f"experiment.{own}" if own != key and own in PER_GROUP else own
 
 

@@ -1,10 +1,23 @@
 """Settings that are accepted, but won't do quite what they say."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from marltui.config.code import strings_in
 from marltui.config.schema import Config
 
 
+def misread(config: Mapping[str, Any]) -> list[str]:
+    """Python's words, which the config's syntax takes for text."""
+    return [
+        f"{key} is the text 'None'. For Python's None, write null."
+        for key, text in strings_in(config)
+        if text == "None" and "kwargs." in key
+    ]
+
+
 def notices(config: Config) -> list[str]:
-    lines = []
+    lines = misread(config.plain())
     if config.frames_per_iteration != config.frames_asked_for:
         lines.append(
             f"An iteration collects {config.frames_per_iteration} frames, the next multiple of "

@@ -12,8 +12,8 @@ from marltui.config import catalog, limits
 from marltui.config.values import is_code, locate_class
 from marltui.errors import UsageError, suggest
 
-_MODEL = re.compile(r"(groups\.[^.]+\.)?(critic_)?model(\.layers\.[^.]+)?")
-_ALGORITHM = re.compile(r"(groups\.[^.]+\.)?algorithm")
+_MODEL = re.compile(r"(groups\..+?\.)?(critic_)?model(\.layers\.[^.]+)?")
+_ALGORITHM = re.compile(r"(groups\..+?\.)?algorithm")
 
 
 def group_at(place: str) -> str | None:

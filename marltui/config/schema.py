@@ -1,5 +1,6 @@
 """The whole config, typed. Default values are in `conf/`."""
 
+import json
 import math
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, model_serializer, m
 
 from marltui.config.declaration import AlgorithmConfig, Declaration
 from marltui.config.experiment import ExperimentConfig
+from marltui.config.limits import check_size
 from marltui.config.live import PER_GROUP
 from marltui.config.models import ModelConfig
 from marltui.config.schedule import ScheduleEntry
@@ -98,6 +100,7 @@ class Config(Section):
                 f"experiment.off_policy_train_batch_size={samples} is above experiment."
                 f"off_policy_memory_size={kept}. Lower the one or raise the other."
             )
+        check_size(self.task.arguments, self.n_envs, self.task.family.vectorised)
         for each in (self, *map(self.for_group, self.groups)):
             if each.critic_model.name == "dico":
                 raise ValueError("Only a policy can be dico, not a critic_model.")
@@ -164,3 +167,15 @@ class Config(Section):
         if (most_frames := self.experiment.max_n_frames) is not None:
             limits.append(math.ceil((most_frames - frames) / self.frames_per_iteration))
         return max(min(limits), 0)
+
+
+def shaping(config: Config) -> str:
+    """Equal for configs that build the same. A seed, a rate or a coefficient changes no shape."""
+    values = config.model_dump(mode="json", exclude={"seed", "schedule"})
+    return json.dumps(_without_floats(values) | {"task": values["task"]})
+
+
+def _without_floats(value: Any) -> Any:
+    if isinstance(value, dict) and "declared" not in value:  # only a learner can check those
+        return {key: _without_floats(x) for key, x in value.items() if not isinstance(x, float)}
+    return value

@@ -1,5 +1,6 @@
 """Parameter sharing as a partition of a group's agents into blocks, one set of weights each."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -17,6 +18,19 @@ def parse_sharing(text: str) -> Sharing:
     if blocks == [[text]] or not all(all(block) for block in blocks):
         raise UsageError(f"Sharing is on, off, or blocks of agents like a,b/c,d; not {text!r}.")
     return blocks
+
+
+def with_whole_names(blocks: list[list[str]], agents: Sequence[str]) -> list[list[str]]:
+    """Where `parse_sharing` has cut a name at a `/` or a comma of its own."""
+    if {agent for block in blocks for agent in block} <= {*agents}:
+        return blocks
+    names = "|".join(map(re.escape, sorted(agents, key=len, reverse=True)))
+    text = "/".join(",".join(block) for block in blocks)
+    whole: list[list[str]] = [[]]
+    for name, separator in re.findall(rf"((?:{names})(?=[,/]|$)|[^,/]+)([,/]?)", text):
+        whole[-1].append(name)
+        whole += [[]] if separator == "/" else []
+    return whole
 
 
 def sharing_by_group(

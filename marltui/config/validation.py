@@ -29,11 +29,14 @@ from marltui.errors import UsageError
 
 SectionT = TypeVar("SectionT", bound=Section)
 Values = dict[str, Any]
+# What a run did before these keys of `experiment` existed, where today's default differs.
+_BEFORE_THE_KEY = {"keep_undo_num": None}
 
 
 def validate(values: Mapping[str, Any]) -> Config:
     run = {name: _keys(values.get(name), name) for name in catalog.GROUP_OF_SECTION}
-    run["experiment"] = catalog.read_option("experiment", "base_experiment") | run["experiment"]
+    defaults = catalog.read_option("experiment", "base_experiment") | _BEFORE_THE_KEY
+    run["experiment"] = defaults | run["experiment"]
     run["launcher"] = catalog.read_option("launcher", run["launcher"].get("name")) | run["launcher"]
     checker = _Checker([f"{name}.{key}" for name, section in run.items() for key in section])
     task = catalog.read_option("task", run["task"].get("name")) | run["task"]

@@ -23,6 +23,8 @@ class GpuMemory:
     busy: float | None = None
     """The share of the last moment in which a kernel ran."""
     celsius: int | None = None
+    exclusive: bool = False
+    """Whether it takes only one process at a time."""
 
 
 def read_gpus(pid: int | None = None) -> list[GpuMemory]:
@@ -48,8 +50,16 @@ def _read(index: int, handle: Any, pid: int | None) -> GpuMemory:
         process=held.get(pid),
         processes=held,
         busy=None if rates is None else rates.gpu / 100,
-        celsius=_ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+        celsius=_celsius(handle),
+        exclusive=bool(_ask(pynvml.nvmlDeviceGetComputeMode, handle)),
     )
+
+
+def _celsius(handle: Any) -> int | None:
+    """The older call is announced for removal, and an older driver lacks the newer."""
+    calls = (getattr(pynvml, f"nvmlDeviceGetTemperature{end}", None) for end in ("", "V"))
+    readings = (_ask(call, handle, pynvml.NVML_TEMPERATURE_GPU) for call in calls if call)
+    return next((reading for reading in readings if reading is not None), None)
 
 
 @cache

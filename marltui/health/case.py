@@ -118,7 +118,7 @@ class Case:
 
     def relaunch(self, settings: Mapping[str, object]) -> str:
         overrides = (f"{self._place(key)}={value}" for key, value in settings.items())
-        file = str(self.run.path / "config.yaml")
+        file = str(self.run.location / "config.yaml")
         return shlex.join(["marltui", "launch", "--config", file, *overrides])
 
     def lower_lr(self) -> str:

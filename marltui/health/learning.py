@@ -122,6 +122,6 @@ def non_finite(case: Case) -> Iterator[Symptom]:
                 f"A NaN or an infinity first appeared in the {place}"
                 f"{'' if agent == '-' else f' of {agent}'}, in iteration {track.last_seen}."
             )
-            fix = f"The latest batch that led to one is in {case.run.path / 'non-finite'}."
+            fix = f"The latest batch that led to one is in {case.run.location / 'non-finite'}."
             subject = None if agent == "-" else agent
             yield Symptom(message, fix, [key], subject, "warning" if age else "error")

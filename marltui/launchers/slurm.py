@@ -1,6 +1,8 @@
 """Handing runs to sbatch, through submitit."""
 
 import io
+import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -8,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stderr
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, TypedDict
 
 from marltui.config import extras
 from marltui.config.schema import SlurmConfig
@@ -21,12 +23,33 @@ _PASSED_ON = {"partition", "account", "qos", "constraint", "cpus_per_task", "set
 _submitting = Lock()
 
 
+# What the user sets for every submission. submitit drops it along with what a job around us set.
+_SITE_SETTINGS = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)|SBATCH_\w+")
+# These would overrule the script's own lines.
+_OURS = (
+    "JOB_NAME",
+    "OUTPUT",
+    "ERROR",
+    "OPEN_MODE",
+    "ARRAY_INX",
+    "NO_REQUEUE",
+    "SIGNAL",
+    "TIMELIMIT",
+    "WAIT",
+)
+
+
+class Submitted(TypedDict):
+    job: str
+    cluster: str | None
+    """If sbatch names one, the id means another job on any other."""
+
+
 def has_slurm() -> bool:
     return all(map(shutil.which, ("sbatch", "srun")))
 
 
-def submit_run(run: Run, launcher: SlurmConfig, sweep: str | None = None) -> str:
-    """Returns the job's id."""
+def submit_run(run: Run, launcher: SlurmConfig, sweep: str | None = None) -> Submitted:
     options = {"job_name": run.id}
     if sweep is not None and launcher.max_parallel:
         # It has left its array. Jobs of one name go one at a time, so so many names are a limit.
@@ -36,7 +59,7 @@ def submit_run(run: Run, launcher: SlurmConfig, sweep: str | None = None) -> str
     return job
 
 
-def submit_array(sweep: str, runs: Sequence[Run], launcher: SlurmConfig) -> list[str]:
+def submit_array(sweep: str, runs: Sequence[Run], launcher: SlurmConfig) -> list[Submitted]:
     """A run's number is its index in the array."""
     if len(runs) == 1:
         return [submit_run(runs[0], launcher)]
@@ -48,7 +71,7 @@ def submit_array(sweep: str, runs: Sequence[Run], launcher: SlurmConfig) -> list
 
 def _submit(
     runs: Sequence[Run], log: str, launcher: SlurmConfig, options: dict[str, Any]
-) -> list[str]:
+) -> list[Submitted]:
     if not has_slurm():
         raise UsageError("launcher=slurm needs sbatch, and this machine has none on its PATH.")
     extras.SLURM.require("launcher=slurm")
@@ -65,7 +88,20 @@ def _submit(
             """In place of submitit's own, which would unpickle a function, and take its signals."""
             return shlex.join(["srun", "--ntasks=1", *cores, *supervisor])
 
+        def _get_job_id_from_submission_command(self, said: Any) -> str:  # type: ignore[override]
+            clusters.extend(re.findall(r"on cluster (\S+)", str(said)))
+            return super()._get_job_id_from_submission_command(said)
+
+    clusters: list[str] = []
+    chosen = [key.upper() for key, value in _parameters(launcher, log).items() if value]
+    chosen += [key.upper() for key in _parameters(launcher, log)["additional_parameters"]]
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if _SITE_SETTINGS.fullmatch(name) and name.removeprefix("SBATCH_") not in (*_OURS, *chosen)
+    }
     with _submitting, tempfile.TemporaryDirectory() as scratch, submitit.helpers.clean_env():
+        os.environ.update(kept)
         executor = Executor(scratch)
         executor.update_parameters(**_parameters(launcher, log), **options)
         try:
@@ -73,7 +109,7 @@ def _submit(
                 jobs = executor.map_array(int, range(len(runs)))  # only their number matters
         except (FailedJobError, FailedSubmissionError) as error:
             raise UsageError(f"Slurm rejected the job.\n{error}") from None
-    return [job.job_id for job in jobs]
+    return [Submitted(job=job.job_id, cluster=next(iter(clusters), None)) for job in jobs]
 
 
 def _parameters(launcher: SlurmConfig, log: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from marltui.errors import PassingError, one_line
 from marltui.learner.runtime.disk import DiskGuard, lossy_stream
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.runtime.supervisor_link import SupervisorLink
-from marltui.processes import close_in_forks, end_children
+from marltui.processes import close_in_forks, end_children, leave_deleted_directory
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 from marltui.startup import without_collections
@@ -41,5 +41,6 @@ def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Run(Path(sys.argv[1])), *map(int, sys.argv[2:]))
+    leave_deleted_directory()
+    main(Run(Path(sys.argv[1]), anchor=True), *map(int, sys.argv[2:]))
     end_children()

@@ -20,6 +20,7 @@ from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.tensors import Tensors
 from marltui.learner.user_code import load
 from marltui.learner.user_state import packed, unpacked
+from marltui.processes import located
 from marltui.runs.files import Record
 
 HOOKS = ("on_start", "on_batch", "on_loss", "on_evaluation", "on_iteration_end", "on_end")
@@ -50,7 +51,11 @@ class LiveRun:
     """What a hook gets as `run`. Each verb of `config/commands.py` is a method too."""
 
     def __init__(self, owner: "Callbacks", training: Training, path: Path, caller: str) -> None:
-        self._owner, self._training, self._caller, self.path = owner, training, caller, path
+        self._owner, self._training, self._caller, self._path = owner, training, caller, path
+
+    @property
+    def path(self) -> Path:
+        return located(self._path)
 
     @property
     def iteration(self) -> int:

@@ -1,6 +1,7 @@
 """The choices that depend on the machine, and readings of the memory that the learner holds."""
 
 import os
+import re
 import resource
 import sys
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from marltui.hardware.cores import auto_threads
 from marltui.hardware.host import resident_memory
 from marltui.learner.acceleration.install import best_kernels, keep_freed_memory
 from marltui.learner.acceleration.precision import allow_tf32, best_precision
+from marltui.learner.tensors import torch_is_known
 from marltui.runs.records import Machine
 
 # With fewer envs than this, a vectorised simulator's tiny kernels are quicker on a CPU.
@@ -32,7 +34,7 @@ def place(config: Config) -> Placement:
         return {"auto": auto, "cuda": "cuda:0"}.get(setting, setting)
 
     experiment = config.experiment
-    train = named(experiment.train_device, auto="cuda:0" if gpus_present() else "cpu")
+    train = named(experiment.train_device, auto=next(iter(_usable_gpus()), "cpu"))
     worth_a_gpu = config.n_envs >= LEAST_ENVS_FOR_A_GPU or experiment.collect_with_grad
     beside_networks = config.task.family.vectorised and worth_a_gpu
     sampling = named(experiment.sampling_device, auto=train if beside_networks else "cpu")
@@ -54,6 +56,7 @@ def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
     kernels = experiment.kernels
     if kernels == "auto":
         kernels = earlier.kernels if earlier else best_kernels()
+        kernels = kernels if torch_is_known() else "plain"
     gpu = next((device for device in placement if device.startswith("cuda")), None)
     return Machine(
         train_device=placement.train,
@@ -109,7 +112,49 @@ def gpus_present() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def machine_notices(config: Config) -> list[str]:
+    notices = []
+    if config.experiment.train_device == "auto" and gpus_present() and not _usable_gpus():
+        notices.append(f"{_unusable('cuda:0')} The run trains on the CPU.")
+    if config.experiment.kernels == "auto" and not torch_is_known():
+        notices.append(
+            f"marltui's fast paths haven't been tested on torch {torch.__version__}, so they are "
+            "off. To try them: experiment.kernels=blas"
+        )
+    return notices
+
+
+def _usable_gpus() -> list[str]:
+    """A kernel runs on later minor versions of its architecture, and PTX on any later one."""
+    built = [
+        re.fullmatch(r"(sm|compute)_(\d+)(\d)\w?", arch) for arch in torch.cuda.get_arch_list()
+    ]
+    targets = [(x[1], (int(x[2]), int(x[3]))) for x in built if x]
+
+    def runs_on(own: tuple[int, int]) -> bool:
+        return any(x <= own and (kind == "compute" or x[0] == own[0]) for kind, x in targets)
+
+    indices = range(gpus_present())
+    # ROCm names its architectures otherwise.
+    return [
+        f"cuda:{n}" for n in indices if not targets or runs_on(torch.cuda.get_device_capability(n))
+    ]
+
+
+def _unusable(device: str) -> str:
+    name, (major, minor) = (
+        torch.cuda.get_device_name(device),
+        torch.cuda.get_device_capability(device),
+    )
+    return (
+        f"This build of torch has no kernels for the {name} (sm_{major}{minor}). Install one for "
+        "an older CUDA to use it."
+    )
+
+
 def _require(key: str, device: str) -> None:
     if device.startswith("cuda") and torch.device(device).index >= gpus_present():
         known = " or ".join(["auto", "cpu", *(f"cuda:{index}" for index in range(gpus_present()))])
         raise UsageError(f"experiment.{key}={device}: there is no such GPU here. Use {known}.")
+    if device.startswith("cuda") and device not in _usable_gpus():
+        raise UsageError(f"experiment.{key}={device}: {_unusable(device)}")

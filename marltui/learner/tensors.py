@@ -11,6 +11,14 @@ NestT = TypeVar("NestT")
 ResultT = TypeVar("ResultT")
 
 
+# The fast paths use private members of torch, which the tests have seen only in these.
+KNOWN_TORCH = ("2.11", "2.12", "2.13")
+
+
+def torch_is_known() -> bool:
+    return ".".join(torch.__version__.split(".")[:2]) in KNOWN_TORCH
+
+
 class StepRunner(Protocol):
     """Calls a function from a nest of tensors to another, or does what comes to the same.
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from marltui.config.schema import Config
 from marltui.config.sharing import Sharing
@@ -30,7 +29,12 @@ from marltui.learner.optim.trainable import Trainable
 from marltui.learner.probes.key_limit import KeyLimit
 from marltui.learner.probes.training import GroupTraining, Stopwatch
 from marltui.learner.randomness import Randomness, derive_seed
-from marltui.learner.sharing.diversity import distances, diversity_metrics, frames_to_compare
+from marltui.learner.sharing.diversity import (
+    Diversity,
+    diversity,
+    diversity_metrics,
+    frames_to_compare,
+)
 from marltui.learner.tensors import detached, move, take
 from marltui.runs.records import Machine
 
@@ -55,7 +59,7 @@ class Trainer:
         self._last_whole: dict[str, Any] | None = None
         """The state from before an iteration that a callback broke off."""
         self._has_iterated = False
-        self._distances: dict[str, Tensor] = {}
+        self._diversity: dict[str, Diversity] = {}
 
         self.randomness = Randomness(gpus_of(machine))
         self.randomness.seed(derive_seed(config.seed, "training"))
@@ -132,9 +136,9 @@ class Trainer:
             if (latest := metrics.get(f"return/{name}")) is not None:
                 self.last_returns[name] = latest
             metrics |= training.train(group, batch.experience.pop(name))
-            self._distances.pop(name, None)
+            self._diversity.pop(name, None)
             with watch("diversity"):
-                metrics |= diversity_metrics(group, self.distances(name))
+                metrics |= diversity_metrics(group, self.diversity(name, safe_point))
         self.iteration += 1
         self.frames += self.config.frames_per_iteration
         fps = self.config.frames_per_iteration / watch.elapsed
@@ -201,7 +205,7 @@ class Trainer:
         group.modules["policy"].become(policy)
         group.forget(altered)
         self.collector.forget(name, altered)
-        self._distances.pop(name, None)
+        self._diversity.pop(name, None)
         self.configure(self.config_with_sharing({}))
 
     def config_with_sharing(self, changed: dict[str, Sharing]) -> Config:
@@ -220,11 +224,13 @@ class Trainer:
         rows = Rows(view, decision, zeros, zeros.bool(), torch.ones_like(view.alive[:, 0]))
         return take(rows, (slice(None), None))
 
-    def distances(self, name: str) -> Tensor:
-        if name not in self._distances:
+    def diversity(self, name: str, safe_point: Callable[[], None] = lambda: None) -> Diversity:
+        if name not in self._diversity:
             group = self.algorithms[name]
-            self._distances[name] = distances(group, frames_to_compare(self.config, group))
-        return self._distances[name]
+            self._diversity[name] = diversity(
+                group, frames_to_compare(self.config, group), safe_point
+            )
+        return self._diversity[name]
 
     def state_dict(self) -> dict[str, Any]:
         return self._last_whole or {
@@ -243,7 +249,7 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any], same_episodes: bool = True) -> None:
         """`same_episodes` is false if the seed, the task or the number of envs has changed."""
-        self._distances.clear()
+        self._diversity.clear()
         self.iteration, self.frames = state["iteration"], state["frames"]
         self.seconds, self.last_returns = state["seconds"], dict(state["last_returns"])
         self.incidents.in_a_row = state.get("incidents_in_a_row", 0)

@@ -63,7 +63,10 @@ def find(folder: Path) -> list[Path]:
 def read(scalars: Path) -> Experiment:
     files = {file.stem: _read_points(file) for file in sorted(scalars.glob("*.csv"))}
     if not len(counter := files[_COUNTER][0]):
-        raise UsageError(f"{scalars / _COUNTER}.csv has no line of iteration,value.")
+        cause = _damage({_COUNTER: files[_COUNTER][1]})
+        raise UsageError(
+            f"{scalars / _COUNTER}.csv has no line of iteration,value. {cause}".strip()
+        )
     groups, rows = _groups_in(files), counter["iteration"]
     history = {ITERATION: np.array([(at, at) for at in rows], POINT)}
     for name, (points, _) in files.items():
@@ -71,29 +74,55 @@ def read(scalars: Path) -> Experiment:
         if len(points := points[np.isin(points["iteration"], rows)]):
             history[_key(name, groups)] = points
     logs = scalars.parent
-    unreadable = sum(count for _, count in files.values())
-    lines = formatting.counted(unreadable, "unreadable line")
-    damage = f"Passed over {lines}." if unreadable else ""
+    damage = _damage({name: lines for name, (_, lines) in files.items()})
     return Experiment(logs.name, logs, _config(logs), groups, history, damage)
 
 
-def _read_points(file: Path) -> tuple[Series, int]:
-    """Also returns how many lines it couldn't read."""
+def _read_points(file: Path) -> tuple[Series, list[str]]:
+    """Also returns the lines that it couldn't read."""
     points: list[tuple[int, float]] = []
-    unreadable = 0
-    for line in file.read_text(errors="replace").splitlines():
+    unreadable = []
+    for line in file.read_text("utf-8-sig", errors="replace").splitlines():
+        # Where a spreadsheet parts cells with a semicolon or a tab, a comma is a decimal point.
+        cells = line.replace(",", ".").replace("\t", ";") if re.search("[;\t]", line) else line
         try:
-            step, value = line.split(",")
-            point = int(step) + 1, float(value)  # BenchMARL counts from 0
+            step, value = map(float, re.split("[;,]", cells.replace('"', "").rstrip(",; ")))
         except ValueError:
-            point = 0, 0.0
-        if not 0 < point[0] < 2**32:
-            unreadable += 1
-            continue
-        while points and points[-1][0] >= point[0]:  # it was restored, and wrote those again
-            points.pop()
-        points.append(point)
-    return np.array(points, POINT), unreadable
+            step = value = -1
+        if 0 <= step < 2**32 - 1 and step == int(step):
+            points.append((int(step) + 1, value))  # BenchMARL counts from 0
+        elif line.strip(",;\t "):
+            unreadable.append(line)
+    return np.array(_in_order(points, file), POINT), unreadable
+
+
+def _in_order(points: list[tuple[int, float]], file: Path) -> list[tuple[int, float]]:
+    """Rows may have been sorted. Steps repeat only after a restore, where the later ones count."""
+    by_step = dict(points)
+    if len(by_step) == len({(step, repr(value)) for step, value in points}):
+        return sorted(by_step.items())
+    kept: list[tuple[int, float]] = []
+    seen = set()
+    for step, value in points:
+        if kept and step < kept[-1][0] and step not in seen:
+            raise UsageError(
+                f"{file} has steps that repeat, as they do after a restore, and has been sorted "
+                "since. Only its original order tells which of them count."
+            )
+        seen.add(step)
+        while kept and kept[-1][0] >= step:
+            kept.pop()
+        kept.append((step, value))
+    return kept
+
+
+def _damage(unreadable: dict[str, list[str]]) -> str:
+    if not (files := [name for name, lines in unreadable.items() if lines]):
+        return ""
+    count = formatting.counted(sum(map(len, unreadable.values())), "unreadable line")
+    first = unreadable[files[0]][0]
+    cause = "is in UTF-16; save it as UTF-8" if "\0" in first else f"has {first[:40]!r}"
+    return f"Passed over {count}: {files[0]}.csv {cause}."
 
 
 def _groups_in(names: Iterable[str]) -> list[str]:
@@ -115,7 +144,10 @@ def _config(logs: Path) -> dict[str, Any]:
         names = (name.removeprefix("seed_") for name in marl_eval.names_in(file))
         told |= dict(zip(keys, map(_parsed, names), strict=False))
     for file in logs.glob("texts/hparams0.txt"):
-        lines = (line.partition(": ") for line in file.read_text(errors="replace").splitlines())
+        lines = (
+            line.partition(": ")
+            for line in file.read_text("utf-8-sig", errors="replace").splitlines()
+        )
         told |= {key: _parsed(text) for key, _, text in lines}
 
     def values(section: str) -> dict[str, Any]:

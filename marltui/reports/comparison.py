@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from marltui import formatting
 from marltui.config.experiment import ScoreMode
@@ -47,6 +47,11 @@ def compare(
     modes = {own for key, own in scores if key == metric}
     mode = mode or ("min" if modes == {"min"} else "max")
     samples, notes = _read(runs, metric)
+    samples, differing = _told_apart_by_code(samples)
+    if differing:
+        notes.append(f"The runs differ in their code, and are not pooled: {_some(differing)}.")
+    # Before any is left out, so that those that stay keep the settings that told them apart.
+    variants = into_variants({sample.run: sample.settings for sample in samples})
     if scores and not (agreed or named):
         listed = _some([f"{key} ({own})" for key, own in sorted(scores)])
         notes.append(f"The runs differ in experiment.score, so this is their return: {listed}.")
@@ -69,10 +74,9 @@ def compare(
     if not samples:
         raise UsageError(f"None of these runs has a {metric} within {frames} frames.")
 
-    samples, differing = _told_apart_by_code(samples)
-    if differing:
-        notes.append(f"The runs differ in their code, and are not pooled: {_some(differing)}.")
-    variants = into_variants({sample.run: sample.settings for sample in samples})
+    staying = {sample.run for sample in samples}
+    variants = [replace(x, runs=[run for run in x.runs if run in staying]) for x in variants]
+    variants = [variant for variant in variants if variant.runs]
     notes += [*_few_seeds(samples, variants), *_unfinished(samples)]
     results = results_of(samples, variants, lengths, sign=1 if mode == "max" else -1)
     return Report(metric, variants, list(results), notes, mode)

@@ -5,42 +5,60 @@ import shutil
 import sys
 import time
 from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 
 from marltui.errors import MarltuiError
 from marltui.reports.benchmarl import Experiment
 from marltui.runs.events import Event
-from marltui.runs.home import home, make_run_folder
+from marltui.runs.home import all_runs, make_run_folder
 from marltui.runs.lifecycle import (
     Ended,
     Lifecycle,
 )
-from marltui.runs.metrics import ITERATION, MetricWriter
+from marltui.runs.metrics import ITERATION, MetricReader, MetricWriter
 from marltui.runs.records import FORMAT_VERSION, Ending, GroupProgress, Manifest, Progress, State
 from marltui.runs.run import Run
 
 TREND_POINTS = 20
 LONGEST_ID = 64
 
+Outcome = Literal["new", "updated", "unchanged"]
 
-def import_run(experiment: Experiment, name: str | None) -> tuple[Run, bool]:
-    """Also returns whether it is new. One that is imported already is left as it is."""
+
+def import_run(experiment: Experiment, name: str | None) -> tuple[Run, Outcome]:
+    """One that was imported before is brought up to date, unless it is given another name."""
+    for earlier in all_runs():
+        with suppress(MarltuiError, OSError):
+            if name in (None, earlier.id) and earlier.manifest().imported_from == str(
+                experiment.folder
+            ):
+                break
+    else:
+        return _import_anew(experiment, name), "new"
+    stored = MetricReader(earlier.metrics_path).read()
+    if {k: x.tobytes() for k, x in stored.items()} == {
+        k: x.tobytes() for k, x in experiment.history.items()
+    }:
+        return earlier, "unchanged"
+    _fill(earlier, experiment, earlier.manifest().created)
+    return earlier, "updated"
+
+
+def _import_anew(experiment: Experiment, name: str | None) -> Run:
     # Of BenchMARL's name, it is the end that tells one experiment from another.
     name = name or re.sub(r"[^A-Za-z0-9._-]", "_", experiment.name)[-LONGEST_ID:].lstrip("._-")
-    with suppress(MarltuiError, OSError):
-        if (earlier := Run(home() / name)).manifest().imported_from == str(experiment.folder):
-            return earlier, False
     run = make_run_folder(name or None)
     try:
-        _fill(run, experiment)
+        _fill(run, experiment, time.time())
     except BaseException:
         shutil.rmtree(run.path, ignore_errors=True)
         raise
-    return run, True
+    return run
 
 
-def _fill(run: Run, experiment: Experiment) -> None:
+def _fill(run: Run, experiment: Experiment, created: float) -> None:
     config, history = experiment.config, experiment.history
     iteration = int(history[ITERATION]["iteration"][-1])
     frames = int(np.nan_to_num(history["frames"]["value"][-1], posinf=0, neginf=0))
@@ -69,7 +87,7 @@ def _fill(run: Run, experiment: Experiment) -> None:
     run.write_manifest(  # last, since it is what makes the folder a run
         Manifest(
             format_version=FORMAT_VERSION,
-            created=time.time(),
+            created=created,
             task=config["task"]["name"],
             algorithm=config["algorithm"]["name"],
             command_line=sys.argv[1:],

@@ -6,6 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from marltui import formatting
 from marltui.errors import MarltuiError, UsageError, suggest
 from marltui.runs.changes import Steering
 from marltui.runs.files import DamagedFileError, Record, mode_in, read_record, sync, write_record
+from marltui.runs.segments import Segment, branch_points, read_index
 
 Reason = Literal[
     "manual", "interval", "best", "stop", "finish", "change", "rollback", "fork", "pause"
@@ -71,6 +73,8 @@ class CheckpointInfo(Record):
 class SavedCheckpoint(CheckpointInfo):
     id: str
     path: Path
+    abandoned: bool = False
+    """It is on a stretch that a rollback has cut from the history."""
 
     def steering(self) -> Steering:
         if (steering := read_record(self.path / STEERING, Steering)) is None:
@@ -86,12 +90,19 @@ class SavedCheckpoint(CheckpointInfo):
 
 class CheckpointStore:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self._metrics = folder, folder.with_name("metrics")
         self._draft = folder / ".draft"
 
     def saved(self) -> list[SavedCheckpoint]:
         """Oldest first."""
-        return [each for each in map(_read, self._folders()) if each is not None]
+        saved = [each for each in map(_read, self._folders()) if each is not None]
+        with suppress(DamagedFileError):  # whoever reads the history says so
+            segments = read_index(self._metrics).segments  # after them, so that it has theirs
+            tip = len(segments) - 1
+            left_at = branch_points(self._metrics, segments, tip) if segments else {}
+            for each in (x for x in saved if x.metrics_segment < tip):
+                each.abandoned = not _leads_to(each, left_at.get(each.metrics_segment))
+        return saved
 
     def newest(self) -> SavedCheckpoint | None:
         """Of those that say what they are. Their files aren't checked."""
@@ -121,11 +132,18 @@ class CheckpointStore:
         damaged.parent.rename(damaged.parent.with_suffix(".damaged"))
 
     def find(self, reference: str | None) -> SavedCheckpoint:
-        """By id or by iteration; by default the newest."""
+        """By id, or by an iteration of the present history; by default the newest."""
         saved = self.saved()
         for each in reversed(saved):
-            if reference in (None, each.id, str(each.iteration)):
+            if reference in (None, each.id) or (
+                reference == str(each.iteration) and not each.abandoned
+            ):
                 return each
+        if cut_off := [each.id for each in saved if reference == str(each.iteration)]:
+            raise UsageError(
+                f"The present history has no checkpoint at iteration {reference}. The one that was "
+                f"abandoned there goes by its id, {cut_off[-1]}."
+            )
         if not saved:
             raise MarltuiError("The run has no checkpoint yet. Take one with `marltui checkpoint`.")
         ids = [each.id for each in saved]
@@ -157,12 +175,19 @@ class CheckpointStore:
             self._clear_draft()
         return checkpoint_id
 
-    def prune(self, keep: int) -> None:
-        """Keep the newest `keep` automatic ones, the best, manual ones and undos."""
+    def prune(self, keep: int | None, undos: int | None = None) -> None:
+        """Keep manual ones, the best, and the newest `keep` automatic ones. None keeps all.
+
+        Of those from before a change, keep `undos` in the present history and as many outside it.
+        """
         saved = self.saved()
         best = set(best_of(saved).values())
         automatic = [each for each in saved if each.reason not in ("manual", "change")]
-        for each in automatic[:-keep]:
+        surplus = automatic[:-keep] if keep else []
+        for abandoned in (False, True) if undos else ():
+            before = [x for x in saved if x.reason == "change" and x.abandoned == abandoned]
+            surplus += before[: -(undos or 0)]
+        for each in surplus:
             if each.id not in best:
                 each.path.rename(self._draft)  # so that no reader meets half of it
                 self._clear_draft()
@@ -179,8 +204,9 @@ class CheckpointStore:
 def best_of(saved: list[SavedCheckpoint]) -> dict[str, str]:
     """The id of the best checkpoint by the newest one's score, or else by each group's return.
 
-    Among equals it is the newest.
+    Among equals it is the newest. One that was abandoned never is.
     """
+    saved = [each for each in saved if not each.abandoned]
     if saved and (wanted := saved[-1].score):
         rivals = [(x.score, x.id) for x in saved if x.score and x.score.key == wanted.key]
         merits = [
@@ -189,6 +215,12 @@ def best_of(saved: list[SavedCheckpoint]) -> dict[str, str]:
     else:
         merits = [(x, name, each.id) for each in saved for name, x in each.returns.items()]
     return {name: at for x, name, at in sorted(merits, key=lambda x: x[0]) if x > -math.inf}
+
+
+def _leads_to(checkpoint: SavedCheckpoint, later: Segment | None) -> bool:
+    if later is None or checkpoint.iteration > later.after_iteration:
+        return False
+    return later.after_checkpoint is None or number_of(checkpoint.id) <= later.after_checkpoint
 
 
 def _read(folder: Path) -> SavedCheckpoint | None:

@@ -89,12 +89,12 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def read_from(path: Path, offset: int) -> bytes:
+def read_from(path: Path, offset: int, most_bytes: int = -1) -> bytes:
     """Opened anew each time, since NFS shows another host's writes only on open."""
     try:
         with path.open("rb") as file:
             file.seek(offset)
-            return file.read()
+            return file.read(most_bytes)
     except FileNotFoundError:
         return b""
 
@@ -125,10 +125,17 @@ class LineTail:
     def skip_to(self, offset: int) -> None:
         self._offset = max(self._offset, offset)
 
-    def read(self, *, finished: bool = False) -> list[str]:
-        """An unfinished last line waits for its end, unless the writer is `finished`."""
-        data = read_from(self._path, self._offset)
-        if not finished:
+    def read(self, *, finished: bool = False, most_bytes: int = -1) -> list[str]:
+        """An unfinished last line waits for its end, unless the writer is `finished`.
+
+        A line that is longer than `most_bytes` comes in pieces.
+        """
+        data = read_from(self._path, self._offset, most_bytes)
+        if not data:
+            self._offset = min(self._offset, size_of(self._path) or self._offset)  # it was trimmed
+        if len(data) == most_bytes:
+            data = data[: data.rfind(b"\n") + 1] or data
+        elif not finished:
             data = data[: data.rfind(b"\n") + 1]
         self._offset += len(data)
         return [line.decode(errors="replace") for line in data.splitlines()]

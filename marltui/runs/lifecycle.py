@@ -102,6 +102,8 @@ class Lifecycle:
     claim: Claim | None = None
     job: str | None = None
     """Slurm's id."""
+    cluster: str | None = None
+    """The job's, where it isn't the submitting host's own."""
     job_starts: list[int] = field(default_factory=list)
     """The iteration that the job went on from, the last few times that it started."""
 
@@ -164,6 +166,7 @@ class _Stored(Record):
     dispatcher: str | None = None
     claim: Claim | None = None
     job: str | None = None
+    cluster: str | None = None
     job_starts: list[int] = []
 
     def phase(self) -> Phase:

@@ -14,35 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marltui.runs.files import (
-    DamagedFileError,
-    Record,
     read_from,
-    read_record,
     sync,
     write_record,
 )
+from marltui.runs.segments import ITERATION as ITERATION
+from marltui.runs.segments import Segment, branch_points, read_index
 
 POINT = np.dtype([("iteration", "<u4"), ("value", "<f8")])
 Series = NDArray[np.void]
 """`POINT`s in order of iteration. A value that wasn't measured has no point."""
-
-# Written last in each row, so it also says which rows are whole.
-ITERATION = "iteration"
-
-
-class Segment(Record):
-    parent: int | None = None
-    after_iteration: int = 0
-    keys: list[str] = [ITERATION]
-    """The key at position N is stored in the file `N.bin`."""
-
-
-class _Index(Record):
-    segments: list[Segment] = []
-
-
-def _read_index(folder: Path) -> _Index:
-    return read_record(folder / "index.json", _Index) or _Index()
 
 
 def _column(folder: Path, segment: int, position: int) -> Path:
@@ -76,17 +57,28 @@ def rows_of(columns: Mapping[str, Series], first: int = 1) -> Iterator[dict[str,
 
 
 class MetricWriter:
-    def __init__(self, folder: Path, parent: int | None = None, after_iteration: int = 0) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        parent: int | None = None,
+        after_iteration: int = 0,
+        after_checkpoint: int | None = None,
+    ) -> None:
         self._folder = folder
-        self._index = _read_index(folder)
+        self._index = read_index(folder)
         self.segment = len(self._index.segments)
-        self._index.segments.append(Segment(parent=parent, after_iteration=after_iteration))
+        self._index.segments.append(
+            Segment(
+                parent=parent, after_iteration=after_iteration, after_checkpoint=after_checkpoint
+            )
+        )
         (folder / str(self.segment)).mkdir(parents=True, exist_ok=True)
         write_record(folder / "index.json", self._index)
 
     def append(self, iteration: int, values: Mapping[str, float]) -> None:
         keys = self._index.segments[-1].keys
-        if new_keys := [key for key in values if key not in keys]:
+        known = set(keys)
+        if new_keys := [key for key in values if key not in known]:
             keys += new_keys
             write_record(self._folder / "index.json", self._index)
         row = {**values, ITERATION: iteration}
@@ -130,7 +122,7 @@ class MetricReader:
     def abandoned_rows(self) -> Iterator[dict[str, float]]:
         """The rows that going back has cut from the history, each with its `segment`."""
         ends = {number: end for number, _, end in self._chain()}
-        for number, segment in enumerate(_read_index(self._folder).segments):
+        for number, segment in enumerate(read_index(self._folder).segments):
             first = max(segment.after_iteration, ends.get(number, 0)) + 1
             for row in MetricReader(self._folder, self._wanted, number).rows(first):
                 yield {"segment": number} | row
@@ -173,29 +165,20 @@ class MetricReader:
         """The same, as one mapping an iteration."""
         return rows_of(self.read(first))
 
-    def holds(self, segment: int, iteration: int) -> bool:
-        """Whether a checkpoint that was taken there is on the way to the present."""
-        return any(number == segment and iteration <= end for number, _, end in self._chain())
-
     def _chain(self) -> list[tuple[int, list[str], int]]:
         """The history's segments, oldest first, each with its keys and its last iteration."""
-        newest = len(_read_index(self._folder).segments) - 1 if self._tip is None else self._tip
+        newest = len(read_index(self._folder).segments) - 1 if self._tip is None else self._tip
         if newest < 0:
             return []
         whole_rows = self._load(_column(self._folder, newest, 0))
         end = int(whole_rows["iteration"][-1]) if len(whole_rows) else 0
-        segments = _read_index(self._folder).segments  # again, for keys that those rows brought
+        segments = read_index(self._folder).segments  # again, for keys that those rows brought
         if newest >= len(segments):  # the run is being removed
             return []
-        chain, number = [], newest
-        while True:
-            segment = segments[number]
-            chain.append((number, segment.keys, end))
-            if segment.parent is None:
-                return chain[::-1]
-            if not 0 <= segment.parent < number:
-                raise DamagedFileError(self._folder / "index.json")
-            number, end = segment.parent, segment.after_iteration
+        ends = {
+            n: x.after_iteration for n, x in branch_points(self._folder, segments, newest).items()
+        }
+        return [(n, segments[n].keys, last) for n, last in reversed(({newest: end} | ends).items())]
 
     def _load(self, column: Path) -> Series:
         known = self._loaded.get(column, np.empty(0, POINT))

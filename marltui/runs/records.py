@@ -143,6 +143,10 @@ class Progress(Record):
 
     def changes_since(self, origin: SavedCheckpoint | None) -> list[Change]:
         """Those that a learner has to make again, after restoring it."""
+        made = self._made_since(origin)  # the schedule makes its own again, at their iterations
+        return [each for each in made if each.scheduled is None or each.undo is not None]
+
+    def _made_since(self, origin: SavedCheckpoint | None) -> list[Change]:
         if origin is None:
             return list(self.changes)
         # The learner may have died between a checkpoint, which has them all, and saying so.

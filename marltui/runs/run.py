@@ -1,10 +1,12 @@
 """A handle on one run folder."""
 
+import json
 import os
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import yaml
 
 from marltui.config.code import env_title
 from marltui.errors import MarltuiError, one_line
+from marltui.processes import anchored, located
 from marltui.runs.checkpoints import CheckpointStore, SavedCheckpoint, best_of
 from marltui.runs.code import CodeStore
 from marltui.runs.disk_full import DiskFull, DiskFullNotice
@@ -42,6 +45,12 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SECTIONS = {"task", "algorithm", "model", "critic_model", "experiment", "launcher"}
 
 
+@lru_cache(maxsize=32)
+def _as_yaml(section: str) -> str:
+    """From JSON. A change leaves most sections alone, and a long schedule is slow to write."""
+    return yaml.safe_dump(json.loads(section), sort_keys=False)
+
+
 def sweep_in(run_id: str) -> str | None:
     """The sweep that an id would belong to, going by its looks: SWEEP-NUMBER."""
     name, _, number = run_id.rpartition("-")
@@ -49,9 +58,9 @@ def sweep_in(run_id: str) -> str | None:
 
 
 class Run:
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
-        self.id = self.path.name
+    def __init__(self, path: Path, *, anchor: bool = False) -> None:
+        """With `anchor` it follows a folder that is renamed, as a live run's processes must."""
+        self.path = anchored(path.absolute()) if anchor else path.absolute()
         self.log_path = self.path / "log.txt"
         self.lock_path = self.path / "lock"
         self.metrics_path = self.path / "metrics"
@@ -62,6 +71,14 @@ class Run:
         self.disk_full = DiskFullNotice(self.path)
         self.provenance_path = self.path / "provenance.json"
 
+    @property
+    def location(self) -> Path:
+        return located(self.path)
+
+    @property
+    def id(self) -> str:
+        return self.location.name
+
     def manifest(self) -> Manifest:
         path = self.path / MANIFEST
         versioned = read_record(path, Versioned)
@@ -71,7 +88,7 @@ class Run:
                 f"{FORMAT_VERSION}. Upgrade marltui."
             )
         if (manifest := read_record(path, Manifest)) is None:
-            raise MarltuiError(f"{self.path} has been moved or removed.")
+            raise MarltuiError(f"{self.location} has been moved or removed.")
         return manifest
 
     def task_name(self, manifest: Manifest | None = None) -> str:
@@ -126,7 +143,10 @@ class Run:
         write_record(self.path / MANIFEST, manifest)
 
     def write_config(self, values: dict[str, Any]) -> None:
-        write_whole(self.path / "config.yaml", yaml.safe_dump(values, sort_keys=False))
+        write_whole(
+            self.path / "config.yaml",
+            "".join(_as_yaml(json.dumps({k: x})) for k, x in values.items()),
+        )
 
     def write_launch_config(self, values: dict[str, Any]) -> None:
         write_whole(self.path / "launch.yaml", yaml.safe_dump(values, sort_keys=False))

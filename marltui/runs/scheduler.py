@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
+from urllib.parse import quote_plus
 
 from marltui.errors import MarltuiError
 from marltui.runs.files import Record, read_record, write_record
@@ -38,8 +39,9 @@ _listings: dict[Path, Listing] = {}
 _asking = Lock()
 
 
-def slurm(*command: str) -> str:
+def slurm(*command: str, cluster: str | None = None) -> str:
     """What one of Slurm's commands prints."""
+    command = (command[0], *[f"--clusters={cluster}"] * bool(cluster), *command[1:])
     # Defaults that a user has set for these commands would hide jobs, or ask for a confirmation.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
@@ -63,7 +65,7 @@ def slurm(*command: str) -> str:
 def job_waiting(run_folder: Path, lifecycle: Lifecycle) -> Waiting:
     """For a run that has a job, and no supervisor."""
     settled, job = lifecycle.heartbeat + SETTLING_SECONDS, f"Slurm job {lifecycle.job}"
-    listing = _listing(run_folder, settled)
+    listing = _listing(run_folder, settled, lifecycle.cluster)
     if listing.error:
         return Waiting(bool(lifecycle.queued), f"{job} can't be looked up. {listing.error}")
     state, reason = listing.jobs.get(lifecycle.job or "", (None, "None"))
@@ -77,20 +79,21 @@ def job_waiting(run_folder: Path, lifecycle: Lifecycle) -> Waiting:
     return Waiting(True, f"{job} is {state.lower()}" + f": {reason}" * (reason != "None"))
 
 
-def _listing(run_folder: Path, settled: float) -> Listing:
+def _listing(run_folder: Path, settled: float, cluster: str | None) -> Listing:
     def is_fresh(listing: Listing) -> bool:
         lasts = SETTLING_SECONDS if listing.time < settled else LISTING_SECONDS
         return abs(time.time() - listing.time) < lasts
 
     user = run_folder.stat().st_uid
-    shared = run_folder.with_name(f".squeue-{user}.json")
+    where = f"@{quote_plus(cluster)}" if cluster else ""
+    shared = run_folder.with_name(f".squeue-{user}{where}.json")
     with _asking:
         listing = _listings.get(shared, Listing())
         if not is_fresh(listing):
             with suppress(MarltuiError, OSError):
                 listing = read_record(shared, Listing) or listing
         if not is_fresh(listing):
-            listing = _ask(user)
+            listing = _ask(user, cluster)
             if shutil.which("squeue"):  # a machine without Slurm has nothing to tell the others
                 with suppress(OSError):
                     write_record(shared, listing)
@@ -98,12 +101,12 @@ def _listing(run_folder: Path, settled: float) -> Listing:
         return listing
 
 
-def _ask(user: int) -> Listing:
+def _ask(user: int, cluster: str | None) -> Listing:
     began = time.time()
     everything = ("--all", "--array", "--states=all", f"--user={user}")
     try:
-        lines = slurm("squeue", *everything, "--noheader", "--format=%i|%T|%r").splitlines()
+        said = slurm("squeue", *everything, "--noheader", "--format=%i|%T|%r", cluster=cluster)
     except MarltuiError as error:
         return Listing(time=time.time(), error=str(error))
-    rows = [line.split("|", 2) for line in lines if line.count("|") >= 2]
+    rows = [line.split("|", 2) for line in said.splitlines() if line.count("|") >= 2]
     return Listing(time=began, jobs={job: (state, reason) for job, state, reason in rows})

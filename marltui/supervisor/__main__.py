@@ -10,4 +10,4 @@ from marltui.supervisor.supervisor import Supervisor
 if __name__ == "__main__":
     # The parent returns to the launcher, so the supervisor is in no viewer's process tree.
     if os.fork() == 0:
-        Supervisor(Run(Path(sys.argv[1])), lock=int(sys.argv[2])).supervise()
+        Supervisor(Run(Path(sys.argv[1]), anchor=True), lock=int(sys.argv[2])).supervise()

@@ -46,8 +46,10 @@ def supervise_job(run: Run, job: str) -> None:
     recover(run)
     starts = [*lifecycle.job_starts[-MOST_RESTARTS:], run.progress().saved_iteration]
     training = Training(lifecycle.queued.fallback, restarted=len(starts) > 1)
-    run.write_lifecycle(lifecycle.handed_over(training, job=job, job_starts=starts))
-    JobSupervisor(run, lock, job).supervise()
+    run.write_lifecycle(
+        lifecycle.handed_over(training, job=job, cluster=lifecycle.cluster, job_starts=starts)
+    )
+    JobSupervisor(Run(run.path, anchor=True), lock, job).supervise()
 
 
 def _is_expected(run: Run, job: str) -> bool:

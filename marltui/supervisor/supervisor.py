@@ -22,6 +22,7 @@ from marltui.runs.lifecycle import (
     Supervised,
     Training,
 )
+from marltui.runs.log import trim_log
 from marltui.runs.mailbox import CommandRequest
 from marltui.runs.records import Ending, Progress, State
 from marltui.runs.recovery import recover
@@ -111,8 +112,8 @@ class Supervisor:
         words = f"The learner has hung for over {span}. Its stack is in the log."
         if not self._learner.stalled:
             attempt.dump_stack()
-            self._say("stalled", words)
-            self._update(replace(self._learner, stalled=words))
+            self._say("stalled", told := f"{words} Commands other than `kill` have to wait for it.")
+            self._update(replace(self._learner, stalled=told))
         too_long = silence > PATIENCE_BEFORE_RESTART * patience
         return Ending(state=State.FAILED, error=words, may_pass=True) if too_long else None
 
@@ -189,6 +190,8 @@ class Supervisor:
                 if isinstance(phase := self._lifecycle.phase, Supervised) and phase.learner_pid:
                     readings = self._sensor.read(phase.learner_pid)  # for viewers on other hosts
                     write_record(self._run.path / READINGS, readings)
+        with suppress(OSError):
+            trim_log(self._run.log_path)
         with suppress(OSError):
             return self._run.mailbox.pending()
         return []

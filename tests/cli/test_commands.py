@@ -54,7 +54,7 @@ def test_options_that_are_not_used_are_not_sent():
 def test_a_learner_refuses_a_command_or_an_option_of_a_newer_viewer(start_run):
     run = start_run()
     carry_out(run, Pause())
-    newer = [Unknown(name="anneal", over=5), Unknown(name="resume", same_code=True)]
+    newer = [Unknown(name="anneal", over=5), Unknown(name="resume", slowly=True)]
     for command in newer:
         answer = carry_out(run, command)
         assert (answer.kind, answer.command) == ("refused", command.model_dump())

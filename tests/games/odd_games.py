@@ -3,9 +3,11 @@
 import multiprocessing
 import os
 import sys
+from contextlib import suppress
 
 import gym
 import numpy as np
+import psutil
 from gymnasium import spaces
 from pettingzoo import AECEnv
 
@@ -180,3 +182,18 @@ class LatePay(AECEnv):
             self.terminations = dict.fromkeys(self.agents, True)
         self.agent_selection = self.possible_agents[len(self.chosen) % 2]
         self._accumulate_rewards()
+
+
+class Punctuated(Game):
+    possible_agents = ["x.y_0", "red/0", "red/1", "red/2"]
+
+
+class Daemon(Game):
+    """It forks a process that outlives the learner, for as long as the test's own does."""
+
+    def __init__(self):
+        if os.fork() == 0:
+            os.setsid()
+            with suppress(psutil.Error):
+                psutil.Process(int(os.environ["WATCHED_PID"])).wait(timeout=120)
+            os._exit(0)

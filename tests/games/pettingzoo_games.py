@@ -283,7 +283,8 @@ class Troubled(Poisoned):
         return super().step(actions)
 
     def wait_at_the_gate(self):
-        while self.hangs_on and Path(self.hangs_on).exists():
+        past_the_trial = self.count >= 8
+        while past_the_trial and self.hangs_on and Path(self.hangs_on).exists():
             time.sleep(0.05)
 
 

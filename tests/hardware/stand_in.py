@@ -19,6 +19,7 @@ def install_gpu(monkeypatch, processes=(), **replaced):
         "nvmlDeviceGetName": lambda _: "Test GPU",
         "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(used=6 * GIB, total=24 * GIB),
         "nvmlDeviceGetUtilizationRates": lambda _: SimpleNamespace(gpu=80, memory=30),
+        "nvmlDeviceGetComputeMode": lambda _: pynvml.NVML_COMPUTEMODE_DEFAULT,
         "nvmlDeviceGetTemperature": lambda *_: 60,
         "nvmlDeviceGetComputeRunningProcesses": lambda _: running,
     }

@@ -111,3 +111,9 @@ def test_the_real_nvml_sees_what_torch_allocates():
     torch.ones(1, device="cuda")  # the context comes first
     before, block = used(), torch.ones(GIB, dtype=torch.uint8, device="cuda")
     assert used() - before == pytest.approx(block.numel(), rel=0.1)
+
+
+def test_the_temperature_is_read_once_the_older_call_is_gone(monkeypatch):
+    install_gpu(monkeypatch, nvmlDeviceGetTemperatureV=lambda *_: 70)
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetTemperature")
+    assert read_gpus()[0].celsius == 70

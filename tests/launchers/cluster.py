@@ -48,7 +48,8 @@ class Cluster:
         self.folder, self.bin = folder, folder / "bin"
 
     def __call__(self, client, *arguments):
-        return subprocess.check_output([self.bin / client, *arguments], text=True).strip()
+        env = os.environ | {"SLURM_CONF": str(self.folder / "slurm.conf")}
+        return subprocess.check_output([self.bin / client, *arguments], text=True, env=env).strip()
 
     def calls(self, client):
         return (self.folder / "calls").read_text().split().count(client)
@@ -97,7 +98,7 @@ def running_cluster():
         enter = ("nsenter", f"--target={munged.pid}", "--net", "--uts")
         for name in CLIENTS:
             (cluster.bin / name).write_text(
-                f"#!/bin/sh\necho {name} >> {folder}/calls\nexport SLURM_CONF={folder}/slurm.conf\n"
+                f"#!/bin/sh\necho {name} >> {folder}/calls\n"
                 f'exec {" ".join(enter)} {shutil.which(name)} "$@"\n'
             )
             (cluster.bin / name).chmod(0o755)

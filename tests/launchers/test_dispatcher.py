@@ -4,6 +4,7 @@ import os
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import pynvml
 import pytest
 
 from marltui.client.commands import carry_out, submit
@@ -65,6 +66,14 @@ def on_gpu(gib, **more):
 
 def update(run, phase):
     run.write_lifecycle(run.lifecycle().to(phase))
+
+
+def test_a_gpu_in_exclusive_mode_takes_one_run(machine, monkeypatch):
+    exclusive = pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeMode", lambda _: exclusive)
+    dispatch, _ = machine.sweep(*[on_gpu(1)] * 3)
+    assert dispatch()[2].startswith("waits for a GPU of its own")
+    assert sorted(machine.masks.values()) == ["GPU-0", "GPU-1"]
 
 
 def test_a_failure_makes_room_and_the_queue_closes_after_the_last_start(machine, home):

@@ -29,6 +29,7 @@ def _cluster():
 @pytest.fixture
 def cluster(_cluster, home, monkeypatch):
     monkeypatch.setenv("PATH", f"{_cluster.bin}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_CONF", str(_cluster.folder / "slurm.conf"))
     yield _cluster
     _cluster.cancel_all()
 

@@ -10,6 +10,7 @@ from marltui.config.compose import compose
 from marltui.errors import UsageError
 from marltui.reports.comparison import compare
 from marltui.runs.changes import Change
+from marltui.runs.metrics import MetricReader
 from marltui.runs.records import State
 from tests.launchers.support import queued_sweep
 from tests.reports.support import configure, scored_run, scored_sweep, seeds
@@ -226,3 +227,9 @@ def test_any_key_can_be_compared_and_lower_can_be_better():
     mixed = compare([*runs, crashing("other", 1, "experiment.score=team_return")])
     assert (mixed.metric, len(mixed.variants)) == ("return", 2)
     assert "differ in experiment.score" in mixed.notes[0]
+
+
+def test_a_run_that_alone_is_long_enough_keeps_its_swept_value():
+    runs = [scored_run("a", [1], "experiment.lr=0.1"), scored_run("b", [1, 2], "experiment.lr=0.2")]
+    longest = runs[1].status().iteration * MetricReader(runs[0].metrics_path).latest("frames")
+    assert [variant.label for variant in compare(runs, frames=int(longest)).variants] == ["lr=0.2"]

@@ -11,6 +11,7 @@ import pytest
 from marltui.api import Run
 from marltui.config.compose import compose
 from marltui.errors import MarltuiError
+from marltui.reports import benchmarl
 from marltui.reports.comparison import compare
 from marltui.runs.home import all_runs, find_run
 from tests.reports.support import scored_run
@@ -130,3 +131,46 @@ def test_a_folder_of_several_is_imported_once_each(folder):
     assert done.stdout.split() == [run.id for run in all_runs()] == [folder.name, "other"]
     assert done.stderr.count("imported already") == 1
     assert "no CSV logs" in marltui("import", all_runs()[0].path, expect=2).stderr
+
+
+SAVED_AS = {
+    "sorted backwards": lambda lines: "\n".join(reversed(lines)),
+    "sorted by value": lambda lines: "\n".join(sorted(lines, key=lambda x: x.partition(",")[2])),
+    "with a mark and CRLF": lambda lines: "\ufeff" + "\r\n".join([*lines, ",", ""]),
+    "quoted": lambda lines: "\n".join('"' + line.replace(",", '","') + '"' for line in lines),
+    "in German": lambda lines: "\n".join(x.replace(",", ";").replace(".", ",") for x in lines),
+    "with tabs": lambda lines: "\n".join(line.replace(",", ".0\t") for line in lines),
+}
+
+
+def history_in(folder):
+    experiment = benchmarl.read(benchmarl.find(folder)[0])
+    return {key: points.tolist() for key, points in experiment.history.items()}, experiment.damage
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_log_as_a_spreadsheet_saves_it_gives_the_same_run(save, folder):
+    for file in folder.rglob("*.csv"):
+        file.write_text(save(file.read_text().split()), newline="")
+    assert history_in(folder) == history_in(ORIGINAL)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("0,20\n".encode("utf-16"), "is in UTF-16"), (b"1,41\n1,40\n0,20\n", "has been sorted since")],
+)
+def test_a_log_that_cant_be_read_names_the_cause(content, cause, folder):
+    scalar(folder, "counters_total_frames").write_bytes(content)
+    with pytest.raises(MarltuiError, match=cause):
+        history_in(folder)
+
+
+def test_an_experiment_that_has_grown_updates_its_run(folder):
+    marltui("import", folder, "--name", "peer")
+    with scalar(folder, "counters_total_frames").open("a") as file:
+        file.write("4,100\n")
+    assert "now has the logs as they are" in marltui("import", folder).stderr
+    assert [(x.id, x.status().iteration, x.status().frames) for x in all_runs()] == [
+        ("peer", 5, 100)
+    ]
+    assert len(Run("peer").metrics()) == 5

@@ -86,6 +86,8 @@ class Capacity:
         for uuid in allowed:
             occupants = [each for each in self._occupants if each.claim.gpu_uuid == uuid]
             gpu = readings.get(uuid)
+            if gpu is not None and gpu.exclusive and (occupants or gpu.processes):
+                continue
             if gpu is None or gpu.total is None or gpu.used is None:  # as under MIG
                 fitting += [] if occupants else [(0, 0, uuid)]
                 continue
@@ -96,7 +98,9 @@ class Capacity:
         if fitting:
             return min(fitting, key=lambda each: each[:2])[2]
         if not short:
-            raise NoRoomError("waits for a GPU of its own, since their free memory can't be read")
+            raise NoRoomError(
+                "waits for a GPU of its own, since their free memory can't be read or shared"
+            )
         free, needed = max(short)
         raise NoRoomError(_shortage(needed, "one GPU", free))
 

@@ -1,10 +1,8 @@
 """What to set aside for a run, from its config and a forecast of its memory."""
 
-import json
 from collections.abc import Sequence
-from typing import Any
 
-from marltui.config.schema import Config
+from marltui.config.schema import Config, shaping
 from marltui.config.sweep import Variant, refusal
 from marltui.hardware.cores import allowed_cores
 from marltui.processes import run_job
@@ -60,7 +58,7 @@ class Size(Record):
 
 def sizes_of(variants: Sequence[Variant]) -> list[Size]:
     """One process plans them all, and only one of those that build the same."""
-    builds = [_build_of(variant.config) for variant in variants]
+    builds = [shaping(variant.config) for variant in variants]
     distinct: dict[str, Variant] = {}
     for build, variant in zip(builds, variants, strict=True):
         distinct.setdefault(build, variant)
@@ -69,16 +67,3 @@ def sizes_of(variants: Sequence[Variant]) -> list[Size]:
         raise refusal(list(distinct.values())[len(found["sizes"])].swept, found["fault"])
     sizes = dict(zip(distinct, map(Size.model_validate, found["sizes"]), strict=True))
     return [sizes[build] for build in builds]
-
-
-def _build_of(config: Config) -> str:
-    """A seed, a rate or a coefficient changes no shape, though any of a task's values may."""
-    values = config.plain()
-    shaping = _without_floats(values) | {"seed": None, "task": values["task"]}
-    return json.dumps(shaping)
-
-
-def _without_floats(value: Any) -> Any:
-    if isinstance(value, dict) and "declared" not in value:  # only a learner can check those
-        return {key: _without_floats(x) for key, x in value.items() if not isinstance(x, float)}
-    return value

@@ -39,7 +39,7 @@ class Capturer:
     def __init__(
         self,
         device: torch.device,
-        layout: Callable[[], Hashable],
+        layout: Callable[[], object],
         give_up: Callable[[str], None],
     ) -> None:
         """Captures hold while `layout` gives the same. `give_up` hears why there are none."""

@@ -12,6 +12,7 @@ class Graph:
     def __init__(self, call: Callable[[], Any]) -> None:
         """Nothing is computed yet."""
         self._graph = torch.cuda.CUDAGraph()
+        torch.cuda.empty_cache()  # its pool is a new one, and can't take over cached blocks
         try:
             with _undisturbed(), _capturing(self._graph):
                 self.outputs = call()
@@ -27,7 +28,7 @@ class Graph:
 
 @contextmanager
 def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
-    """Torch's own context manager also empties the cache, and can't clean up after a failure."""
+    """Torch's own context manager can't clean up after a failure."""
     stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):

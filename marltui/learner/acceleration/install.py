@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -79,9 +79,9 @@ def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> Non
 
 
 def _capture_steps(group: Algorithm, notify: Callable[[str], None], updates: bool) -> None:
-    def layout() -> Hashable:
+    def layout() -> object:
         modules = (module.layout for module in group.modules.values())
-        return group.updater.pieces, group.settings, *modules
+        return group.updater.pieces, group.captured_settings, *modules
 
     def give_up(step: str, cause: str) -> None:
         group.updater.clear_gradients()

@@ -78,6 +78,10 @@ class Algorithm(ABC):
         self.safe_point: Callable[[], None] = lambda: None
         self.more_losses: list[Callable[[Any], Tensors]] = []
         """Callbacks' terms, for each phase that trains the policy."""
+        self._tensors = {
+            name: torch.tensor(float(number), device=self.device)
+            for name, number in self._numbers().items()
+        }
         self.attributes = Attributes(self, self.device)
         self.build()
         if "policy" not in self.modules:
@@ -185,8 +189,16 @@ class Algorithm(ABC):
         self.experiment = config.experiment
         if (settings := settings_for(type(self), config.algorithm)) != self.settings:
             self.settings = settings
+            for name, number in self._numbers().items():
+                self._tensors[name].fill_(number)
         for module in self.modules.values():
             module.configure(config)
+
+    @property
+    def captured_settings(self) -> object:
+        """A capture holds while this stays equal. Users' losses read settings as plain numbers."""
+        built_in = type(self).__module__.startswith("marltui.")
+        return self.settings.model_dump(exclude=set(self._tensors) if built_in else None)
 
     def critic_blocks(self, settings: Settings) -> Blocks:
         return block_of_each(getattr(settings, "share_param_critic", True), self.spec.agents)
@@ -250,6 +262,10 @@ class Algorithm(ABC):
         for name, saved in state["modules"].items():
             self.modules[name].load_state_dict(saved)
         self.attributes.load_state_dict(state.get("attributes", {}))
+
+    def _numbers(self) -> dict[str, float]:
+        """Live settings that the losses read from `_tensors`, so a change keeps the captures."""
+        return {}
 
     def _add(
         self, name: str, network: ModuleT, blocks: Blocks, delayed: bool

@@ -44,17 +44,18 @@ class Ippo(Stochastic, OnPolicy):
         return self.policy_losses(batch) | self.critic_losses(batch)
 
     def policy_losses(self, batch: Minibatch) -> Tensors:
-        taken, advantage, settings = batch.now.decision, batch.extras["advantage"], self.settings
+        taken, advantage = batch.now.decision, batch.extras["advantage"]
+        epsilon, entropy_coef = self._tensors["clip_epsilon"], self._tensors["entropy_coef"]
         distribution = self.distribution(batch.now)
         log_prob, entropy = distribution.log_prob(taken.action), distribution.entropy()
         change = log_prob - taken.log_prob
         ratio = change.where(batch.live, 0).exp()
-        clipped = ratio.clamp(1 - settings.clip_epsilon, 1 + settings.clip_epsilon)
+        clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
         objective = torch.minimum(ratio * advantage, clipped * advantage)
         self.gauges.note(batch.live, log_ratio=change, log_prob=log_prob, entropy=entropy)
         return {
             "objective": -batch.mean(objective),
-            "entropy": -settings.entropy_coef * batch.mean(entropy),
+            "entropy": -entropy_coef * batch.mean(entropy),
         }
 
     def critic_losses(self, batch: Minibatch) -> Tensors:
@@ -89,6 +90,9 @@ class Ippo(Stochastic, OnPolicy):
         super().load_state_dict(state)
         if "value_scale" in state:
             self.scale.centre_and_unit.copy_(state["value_scale"])
+
+    def _numbers(self) -> dict[str, float]:
+        return self.settings.model_dump(include={"clip_epsilon", "entropy_coef"})
 
     def _minibatch(self, rows: Rows, extras: Tensors, places: Tensor, own: Tensor) -> Minibatch:
         batch = super()._minibatch(rows, extras, places, own)

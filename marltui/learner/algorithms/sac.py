@@ -101,12 +101,15 @@ class Isac(Stochastic, OffPolicy):
         errors = distance_loss(q, target.expand_as(q), settings.loss_function).sum(0)
         losses = {"actor": -batch.mean(value), "critic": batch.mean(errors)}
         if not settings.fixed_alpha:
-            surplus = masked_mean(entropy.detach() - self.target_entropy, batch.live)
+            surplus = masked_mean(entropy.detach() - self._tensors["target_entropy"], batch.live)
             losses["alpha"] = self.log_alpha * surplus
         return losses
 
     def metrics(self) -> Mapping[str, Tensor | float]:
         return {"alpha": self.log_alpha.exp()}
+
+    def _numbers(self) -> dict[str, float]:
+        return {"target_entropy": self.target_entropy}
 
 
 class Masac(Isac):

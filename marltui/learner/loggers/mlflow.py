@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from urllib.parse import urlparse
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
@@ -49,7 +50,8 @@ class MlflowLogger(Stream):
 
     def send(self, step: int, values: Iterable[tuple[str, float]]) -> None:
         now = int(time.time() * 1000)
-        self._client.log_batch(self._id, [Metric(_legal(key), x, now, step) for key, x in values])
+        named = ((_legal(key).replace("/", self._separator), x) for key, x in values)
+        self._client.log_batch(self._id, [Metric(key, x, now, step) for key, x in named])
 
     def finish(self) -> None:
         self._client.set_terminated(self._id)
@@ -57,7 +59,9 @@ class MlflowLogger(Stream):
     def _connect(self) -> None:
         # One store a run, since SQLite takes only one writer over NFS.
         own = f"sqlite:///{self.folder / 'mlflow.db'}"
-        self._client = MlflowClient(os.environ.get("MLFLOW_TRACKING_URI") or own)
+        self._client = MlflowClient(uri := os.environ.get("MLFLOW_TRACKING_URI") or own)
+        # A store of plain files makes a path of each key, so `time` and `time/collect` would clash.
+        self._separator = "." if urlparse(uri).scheme in ("", "file") else "/"
 
 
 def _legal(key: str) -> str:

@@ -32,7 +32,7 @@ class Outputs:
     def __init__(self, run: Run, config: Config, say: Callable[[str], None]) -> None:
         experiment = config.experiment
         elsewhere = experiment.save_folder and Path(experiment.save_folder).expanduser() / run.id
-        folder = run.manifest().working_directory / Path(elsewhere or run.path)
+        folder = run.manifest().working_directory / Path(elsewhere or run.location)
         subject = Subject(run.id, config, folder.absolute())
         for name, value in _QUIET.items():
             os.environ.setdefault(name, value)

@@ -41,7 +41,7 @@ class Stream(Logger):
         destination = f"{subject.id} in {self.destination()}"  # a copy of a run is another run
         if earlier and earlier.destination != destination:
             earlier = None
-        if earlier and earlier.closed and earlier.is_in(history):
+        if earlier and earlier.closed and earlier.is_in(history) and self.can_reopen():
             self._bookmark = earlier.model_copy(update={"closed": False})
             write_record(path, self._bookmark)
             self.reopen(earlier.stream, earlier.number)
@@ -55,6 +55,9 @@ class Stream(Logger):
 
     def destination(self) -> str:
         return self.name
+
+    def can_reopen(self) -> bool:
+        return True
 
     @abstractmethod
     def begin(self, number: int, replaced: str | None) -> str:

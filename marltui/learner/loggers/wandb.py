@@ -15,6 +15,12 @@ class WandbLogger(Stream):
         options = self._options()
         return " ".join(str(options.get(key)) for key in ("entity", "project", "id"))
 
+    def can_reopen(self) -> bool:
+        """Offline, wandb ignores `resume`, and syncing two folders of one id loses rows."""
+        options = self._options()
+        mode = options.get("mode") or options["settings"].get("mode") or wandb.setup().settings.mode
+        return mode not in ("offline", "dryrun")
+
     def begin(self, number: int, replaced: str | None) -> str:
         stream = str(self._options().get("id") or new_id()) + (f"-{number}" if number > 1 else "")
         self.reopen(stream, number)

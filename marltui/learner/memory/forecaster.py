@@ -11,9 +11,10 @@ import psutil
 import torch
 
 from marltui import formatting
-from marltui.config.schema import Config
+from marltui.config.schema import Config, shaping
 from marltui.errors import UsageError
 from marltui.hardware.cgroup import memory_limit
+from marltui.hardware.gpus import read_gpus
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.machine import Placement, gpus_present, place
@@ -26,6 +27,8 @@ LOADED_LATER = 60 * 2**20
 LOADED_FOR_CUDA = 2**30
 # A change that saves less isn't worth naming.
 WORTHWHILE = 0.9
+# Past so many times the room, neither swap nor a forecast's error would save a run.
+HOPELESS = 4
 IMAGE_SIZED = 32 * 32 * 3
 
 
@@ -45,7 +48,7 @@ class Forecaster:
     ) -> None:
         """`base` is what the libraries and the envs hold."""
         self._placement, self._specs, self._views, self._base = placement, specs, views, base
-        self._last: tuple[Config, dict[str, Needs]] | None = None
+        self._last: tuple[str, dict[str, Needs]] | None = None
 
     def plan(self, config: Config) -> Plan:
         needs = self._needs(config)
@@ -66,6 +69,14 @@ class Forecaster:
         except Exception:
             traceback.print_exc()
             return None, []
+
+    def refuse_the_hopeless(self, config: Config) -> None:
+        """Replay fills slowly and can be put on the disk later, and a GPU takes smaller pieces."""
+        forecast, warnings = self.consult(config)
+        if forecast and forecast.host_room:
+            needed = forecast.host_peak - forecast.host["replay"] + forecast.gpu.get("batch", 0)
+            if needed > HOPELESS * (forecast.host_room + (forecast.gpu_room or 0)):
+                raise UsageError(" ".join(warnings))
 
     def forecast(self, config: Config) -> Forecast:
         on_disk = config.experiment.buffer_device == "disk"
@@ -118,8 +129,9 @@ class Forecaster:
         ]
 
     def _needs(self, config: Config) -> dict[str, Needs]:
-        if self._last is None or self._last[0] != config:  # a change asks twice
-            self._last = config, needs_of(config, self._specs, self._views)
+        shape = shaping(config)
+        if self._last is None or self._last[0] != shape:  # most changes leave it as it is
+            self._last = shape, needs_of(config, self._specs, self._views)
         return self._last[1]
 
     def _add_up(self, needs: Mapping[str, Needs], placement: Placement) -> Forecast:
@@ -190,4 +202,9 @@ def _gpu_room(placement: Placement) -> int | None:
     gpu = next((torch.device(name) for name in placement if name.startswith("cuda")), None)
     if gpu is None or gpu.index >= gpus_present():
         return None
-    return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu)
+    if reserved := torch.cuda.memory_reserved(gpu):
+        return torch.cuda.mem_get_info(gpu)[0] + reserved
+    # Asking CUDA would make a context there, which takes room, and fails on a full GPU.
+    uuid = f"GPU-{torch.cuda.get_device_properties(gpu).uuid}"
+    readings = (x for x in read_gpus() if x.uuid == uuid)
+    return next((x.total - x.used for x in readings if x.total and x.used is not None), None)

@@ -13,7 +13,7 @@ from marltui.config.experiment import ExperimentConfig
 from marltui.config.schema import Config
 from marltui.learner.models.stacked import Blocks, ModuleT, regroup, repartitioned
 from marltui.learner.optim.block_adam import BLOCK_STEPS, BlockAdam
-from marltui.learner.tensors import map_tensors
+from marltui.learner.tensors import map_tensors, torch_is_known
 
 
 class Trainable(Generic[ModuleT]):
@@ -176,7 +176,9 @@ class Trainable(Generic[ModuleT]):
 
     def _new_optimizer(self, weights: Sequence[Tensor]) -> torch.optim.Adam:
         extra = self._experiment.adam_extra_kwargs
-        options: dict[str, Any] = {"eps": self._experiment.adam_eps, "fused": True} | extra
+        # Skipping a step within the fused kernel isn't part of torch's public interface.
+        fused = torch_is_known() and not (extra.get("foreach") or extra.get("differentiable"))
+        options: dict[str, Any] = {"eps": self._experiment.adam_eps, "fused": fused} | extra
         optimizer = torch.optim.Adam(weights, **options)
         optimizer.param_groups[0]["lr"] = self.lr
         if self.lr.is_cuda and options["fused"]:  # its kernel is the same, captured or not

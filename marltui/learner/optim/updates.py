@@ -142,12 +142,15 @@ class Updater:
         start_over: Callable[[], None] = lambda: None,
     ) -> list[ResultT]:
         """Halves the pieces each time that the device runs out, and keeps to that size."""
+        tried_again = False
         while True:
             size = math.ceil(n_samples / self.pieces)
             try:
                 return [work(slice(at, at + size)) for at in range(0, n_samples, size)]
             except torch.OutOfMemoryError as error:
-                if size == 1:
+                if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+                    raise  # a capture has a pool of its own, and says nothing of the minibatch
+                if size == 1 and tried_again:
                     raise MarltuiError(
                         f"The GPU has no room to train group {self._group}, even on one sample at "
                         "a time. `marltui plan` shows what takes the memory."
@@ -155,7 +158,8 @@ class Updater:
             # Out here, the traceback has let go of the failed pass's tensors.
             start_over()
             torch.cuda.empty_cache()
-            self.pieces *= 2
+            self.pieces *= 2 if tried_again else 1  # at first, only the cache may have been full
+            tried_again = True
 
     def clear_gradients(self) -> None:
         for module in self._modules.values():

@@ -65,7 +65,7 @@ def _freeze(command: Freeze, trainer: Trainer, report: Report) -> Prepared:
 def _set(command: Set, trainer: Trainer, report: Report) -> Prepared:
     if command.group is not None:
         check_group(command.group, list(trainer.algorithms))
-    config = set_live(trainer.config.plain(), command)
+    config = set_live(trainer.config, command)
     return _reconfigure(trainer, config, report)
 
 
@@ -78,6 +78,7 @@ def _resume(command: Resume, trainer: Trainer, report: Report) -> Prepared:
 @_prepare.register
 def _share(command: Share, trainer: Trainer, report: Report) -> Prepared:
     agents = {name: group.spec.agents for name, group in trainer.algorithms.items()}
+    command = command.among(agents)
     switching = groups_to_switch(command.sharing, command.group, agents)
     leader = merging_agent(command.merge, [agent for name in switching for agent in agents[name]])
     setting, moved = formatting.sharing(command.sharing), {}

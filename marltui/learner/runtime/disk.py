@@ -34,7 +34,7 @@ class DiskGuard:
         except OSError as error:
             if not is_disk_full(error):
                 raise
-        reason = f"The disk of {self._run.path} is full. The run goes on once there is room."
+        reason = f"The disk of {self._run.location} is full. The run goes on once there is room."
         while True:
             self._wait_for_room(reason)
             try:

@@ -63,13 +63,17 @@ class Executor:
                 self._reporter.answer(request, f"saved {saved}", details={"checkpoint": saved})
                 return None
             prepared = prepare(self._trainer, command, self._report_progress)
-            undo = recorder.checkpoint("change", patient=patient) if prepared.steps else None
+            # After a crash or a rollback, the schedule makes its changes again by itself.
+            saves = scheduled is None or self._trainer.experiment.keep_undo_num is None
+            undo = (
+                recorder.checkpoint("change", patient=patient) if prepared.steps and saves else None
+            )
         except Exception as error:
             self._refuse(request, error)
             return one_line(error)
         finally:
             self._reporter.publish(activity=None)
-        if undo is not None:
+        if prepared.steps:
             prepared.commit()
             recorder.changes.append(
                 Change(
@@ -82,7 +86,9 @@ class Executor:
                 )
             )
             recorder.publish_steering()
-        if undo is not None or callback is None:  # one may well ask the same in every iteration
+        if undo is not None:
+            recorder.prune_undos()
+        if prepared.steps or callback is None:  # one may well ask the same in every iteration
             outcome = prepared.outcome + (f", by {callback}" if callback else "")
             self._reporter.answer(request, outcome, details=prepared.details | {"undo": undo})
         return None
@@ -102,9 +108,10 @@ class Executor:
             self._recorder.changes.append(change.model_copy(update=at))
 
     def _due(self) -> list[int]:
-        done = {*self._recorder.skipped, *(change.scheduled for change in self._recorder.changes)}
         entries = enumerate(self._trainer.config.schedule)
-        return [n for n, e in entries if e.iteration == self._trainer.iteration and n not in done]
+        now = [place for place, entry in entries if entry.iteration == self._trainer.iteration]
+        done = {*self._recorder.skipped, *(x.scheduled for x in self._recorder.changes if now)}
+        return [place for place in now if place not in done]
 
     def _roll_back(self, request: CommandRequest, command: Rollback) -> bool:
         recorder, checkpoints = self._recorder, self._recorder.run.checkpoints
@@ -113,6 +120,11 @@ class Executor:
             undo = next((change.undo for change in reversed(recorder.changes) if change.undo), None)
             if command.to is None and undo is None:
                 raise MarltuiError("There is no live change to undo. Name a checkpoint with --to.")
+            if command.to is None and undo not in [each.id for each in checkpoints.saved()]:
+                raise MarltuiError(
+                    f"{undo}, the checkpoint from before the last change, is gone: the run keeps "
+                    "only experiment.keep_undo_num of them. Name another with --to."
+                )
             target = checkpoints.find(command.to or undo)
             target.verify()
             left = recorder.checkpoint("change", patient=False)
@@ -136,7 +148,8 @@ class Executor:
         self._trainer.callbacks.asked.clear()  # or what is being undone would at once be done again
         # What a resume or a fork set, such as a longer run or another device, isn't being undone.
         known = [change.command for change in steering.changes]
-        self.redo([each for each in changes if each.undo is None and each.command not in known])
+        lasting = (each for each in changes if each.undo is None and each.scheduled is None)
+        self.redo([each for each in lasting if each.command not in known])
         if any(each.undo == target.id and each.scheduled is not None for each in changes):
             recorder.skipped += self._due()  # or the schedule would at once do it again
         recorder.branch()

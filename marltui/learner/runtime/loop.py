@@ -10,7 +10,7 @@ from marltui.config.validation import validate
 from marltui.learner.callbacks import CallbackError
 from marltui.learner.checkpoints.loader import code_of
 from marltui.learner.data.trial import try_out
-from marltui.learner.machine import choose_machine, configure_torch
+from marltui.learner.machine import choose_machine, configure_torch, machine_notices
 from marltui.learner.optim.non_finite import KeptComingError
 from marltui.learner.runtime.controls import Controls
 from marltui.learner.runtime.executor import Executor
@@ -53,7 +53,9 @@ class _Learner:
         self._run, self._reporter, self._supervisor = run, reporter, supervisor
         origin, self._damaged = run.checkpoints.newest_whole()
         since = reporter.progress.changes_since(origin)
-        requests = run.mailbox.pending() if reporter.progress.attempt > 1 else []
+        # One that only applies changes leaves a resume to the learner that comes after it.
+        resumes = reporter.progress.attempt > 1 and not isinstance(run.lifecycle().phase, ApplyOnly)
+        requests = run.mailbox.pending() if resumes else []
         self._notices: list[str] = []
         self._resume = next((each for each in requests if isinstance(each.command, Resume)), None)
         if (resume := self._resume) is not None and resume.command != Resume():
@@ -76,6 +78,7 @@ class _Learner:
             supervisor.beat()
         agents = saved.agents or reporter.progress.agents
         self.trainer = Trainer(config, self._machine, run.path, agents)
+        self.trainer.forecaster.refuse_the_hopeless(config)
         self.trainer.retry_on_disk_full = reporter.disk.retry_on_disk_full
         self._recorder = Recorder(run, reporter, self.trainer)
         self._recorder.code = run.code.after(changes)
@@ -164,7 +167,12 @@ class _Learner:
         self._recorder.publish_steering()
         reporter.event("started", f"training on {self._machine.train_device}, from {self._origin}")
         said = {event.message for event in self._run.events.read() if event.kind == "notice"}
-        own = [*self._notices, *self.trainer.notices, *self._recorder.overfull]
+        own = [
+            *machine_notices(self.trainer.config),
+            *self._notices,
+            *self.trainer.notices,
+            *self._recorder.overfull,
+        ]
         self.trainer.notices.clear()
         for notice in dict.fromkeys([*notices(self.trainer.config), *own]):
             if notice not in said:

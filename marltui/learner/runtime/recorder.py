@@ -13,10 +13,9 @@ from marltui.learner.loggers.follower import Position
 from marltui.learner.loggers.outputs import Outputs
 from marltui.learner.runtime.monitor import Monitor
 from marltui.learner.runtime.reporter import Reporter
-from marltui.learner.sharing.diversity import snd
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change, Steering
-from marltui.runs.checkpoints import Reason, SavedCheckpoint
+from marltui.runs.checkpoints import Reason, SavedCheckpoint, number_of
 from marltui.runs.code import CodeCopy
 from marltui.runs.metrics import MetricReader, MetricWriter
 from marltui.runs.records import GroupProgress
@@ -141,9 +140,14 @@ class Recorder:
         self._saved_id, self._saved_iteration = saved, trainer.iteration
         self.publish()
         # Not before a change, which may be a rollback to the very one that would go.
-        if (keep := trainer.experiment.keep_checkpoints_num) is not None and reason != "change":
-            self.run.checkpoints.prune(keep)
+        if reason != "change":
+            self.run.checkpoints.prune(trainer.experiment.keep_checkpoints_num)
+            self.prune_undos()
         return saved
+
+    def prune_undos(self) -> None:
+        if (undos := self._trainer.experiment.keep_undo_num) is not None:
+            self.run.checkpoints.prune(None, undos)
 
     def checkpoint_if_due(self) -> None:
         if self.checkpointer.due or self._monitor.evaluated_best_yet:
@@ -151,12 +155,13 @@ class Recorder:
             self._reporter.event("checkpoint", f"saved {saved}")
 
     def _branch(self, iteration: int) -> MetricWriter:
-        self._metrics = MetricWriter(self.run.metrics_path, self._segment, iteration)
+        origin = number_of(self._saved_id) if self._saved_id else None
+        self._metrics = MetricWriter(self.run.metrics_path, self._segment, iteration, origin)
         self._segment = self._metrics.segment
         return self._metrics
 
     def _progress_of(self, group: Algorithm) -> GroupProgress:
-        matrix = self._trainer.distances(group.spec.name)
+        snd, matrix = self._trainer.diversity(group.spec.name)
         return GroupProgress(
             agents=list(group.spec.agents),
             share_policy_params=group.sharing,
@@ -166,6 +171,8 @@ class Recorder:
             return_trend=self._monitor.trend(f"return/{group.spec.name}"),
             frozen=group.frozen,
             switchable=not group.policy.unswitchable,
-            snd=snd(matrix),
-            distances=matrix.double().round(decimals=4).tolist() if matrix.any() else None,
+            snd=snd,
+            distances=matrix.double().round(decimals=4).tolist()
+            if snd and matrix is not None
+            else None,
         )

@@ -1,12 +1,14 @@
 """The learner's tie to its supervisor, and to the signals that ask it to stop. Needs no torch."""
 
 import faulthandler
+import multiprocessing
 import os
 import signal
 import threading
 import time
 from contextlib import suppress
 
+from marltui.processes import ENV_WORKER
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
@@ -23,7 +25,8 @@ class SupervisorLink:
         self._last_beat = time.monotonic()
         os.set_blocking(pulse, False)
         faulthandler.enable()
-        faulthandler.register(signal.SIGUSR1)  # the supervisor's way of asking where it hangs
+        signal.signal(signal.SIGUSR1, _ask_workers)
+        faulthandler.register(signal.SIGUSR1, chain=True)  # the supervisor asks where it hangs
         # Slurm's warning reaches every process of a job, and is the supervisor's to act on.
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -69,6 +72,14 @@ class SupervisorLink:
             time.sleep(1)
         faulthandler.dump_traceback()
         _end_with_workers()
+
+
+def _ask_workers(number: int, _frame: object) -> None:
+    """The learner may only be waiting for one. Any other child would die of the signal."""
+    for child in multiprocessing.active_children():
+        if child.name == ENV_WORKER and child.pid:
+            with suppress(ProcessLookupError):
+                os.kill(child.pid, number)
 
 
 def _end_with_workers() -> None:

@@ -53,7 +53,8 @@ def share_done(status: Status) -> float:
 
 def reason_for(saved: SavedCheckpoint, status: Status) -> str:
     undone = (change.command for change in status.changes if change.undo == saved.id)
-    return next((f"before {command}" for command in undone), saved.reason)
+    reason = next((f"before {command}" for command in undone), saved.reason)
+    return f"{reason}, abandoned" if saved.abandoned else reason
 
 
 def finding_line(finding: Finding) -> Line:

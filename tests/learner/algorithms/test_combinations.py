@@ -22,8 +22,12 @@ from tests.learner.support import (
 
 def assert_every_weight_gets_a_gradient(trainer):
     gradients, weights = {}, weights_of(trainer.algorithms["agent"])
+
+    def add(key, gradient):  # a step may train only some agents
+        gradients[key] = gradients.get(key, 0) + gradient.abs()
+
     for weight in weights:
-        weight.register_hook(partial(gradients.__setitem__, id(weight)))
+        weight.register_hook(partial(add, id(weight)))
     iterate(trainer)
     for weight in weights:
         by_block = torch.atleast_2d(gradients[id(weight)]).flatten(1)
@@ -75,7 +79,7 @@ def test_the_other_kinds_of_action_are_refused_by_name(algorithm):
 
 
 def test_a_pooling_critic_is_refused_its_partners_choices():
-    with pytest.raises(UsageError, match="coupled_discrete_values=false can't take layers/gnn"):
+    with pytest.raises(UsageError, match="coupled_discrete_values=false, can't take layers/gnn"):
         make("masac", "gnn", "discrete", shared=True, coupled_discrete_values=False)
 
 

@@ -47,10 +47,6 @@ def test_a_group_map_regroups_the_agents():
     ("override", "message"),
     [
         ("task.group_map={a:[adversary_0]}", "leaves out adversary_1, adversary_2, agent_0"),
-        (
-            "task.group_map={a:[adversary_0,adversary_1,adversary_2,agent_0]}",
-            "differ in their observations",
-        ),
         ("task.kwargs.wind=3", "takes no argument wind"),
     ],
 )

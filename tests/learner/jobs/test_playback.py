@@ -143,7 +143,7 @@ def test_filming_saves_an_episode_and_leaves_the_training_as_it_was():
     run, notices = stored_run("a"), []
     config, renderer, weights = (
         compose([*TINY, "experiment.render=true"]),
-        Renderer(run, notices.append),
+        Renderer(run, Steering, notices.append),
         [],
     )
     for films in (False, True):
@@ -166,7 +166,7 @@ def test_filming_that_fails_says_so_once_and_raises_nothing(fault, monkeypatch):
         (run.path / "episodes").write_text("in the way")
     else:
         monkeypatch.setenv("PYTHONHASHSEED", "no Python starts with this")
-    renderer = Renderer(run, notices.append)
+    renderer = Renderer(run, Steering, notices.append)
     with closing(trainer_for(compose([*TINY, "experiment.render=true"]))) as trainer:
         for _ in range(2):
             renderer.render(trainer)

@@ -100,7 +100,7 @@ def assert_all_hold(rows, folder, name, project="marltui"):
     assert in_csv(folder, expected) == expected
     singles = {key: [(n, float(np.float32(x))) for n, x in each] for key, each in expected.items()}
     assert in_tensorboard(folder) == singles
-    assert in_wandb(folder)[name][1] == expected
+    assert [*in_wandb(folder).values()][-1][1] == expected  # offline, the newest has it all
     assert in_mlflow(f"sqlite:///{folder}/mlflow/mlflow.db", project)[name][1] == expected
 
     [seeds] = json.loads((folder / "marl-eval.json").read_text())["vmas"]["simple_tag"].values()
@@ -128,7 +128,8 @@ def test_every_tool_holds_what_metrics_prints_after_a_resume(tmp_path):
     assert_all_hold(rows, folder, "a", project="chase")
     assert "logger" not in " ".join(event.message for event in find_run("a").events.read())
 
-    [(setup, _)] = in_wandb(folder).values()
+    first, setup = (setup for setup, _ in in_wandb(folder).values())
+    assert first.run_id != setup.run_id
     assert (setup.project, list(setup.tags), setup.notes) == ("chase", ["tiny"], "hello")
     [(run, _)] = in_mlflow(f"sqlite:///{folder}/mlflow/mlflow.db", "chase").values()
     assert (run.info.status, run.data.params["task.max_steps"]) == ("FINISHED", "4")
@@ -177,6 +178,16 @@ def test_going_back_leaves_no_step_twice_and_none_that_was_undone():
     assert len(history_of(run)) == 3
     assert_all_hold(history_of(run), run.path, "a (3)")
     assert notices_of(run) == []
+
+
+def test_mlflows_store_of_plain_files_takes_keys_that_begin_alike(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := (tmp_path / "store").as_uri())
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    run = stored_run("a")
+    with recording(run, "experiment.loggers=[mlflow]") as (_, train):
+        train(1)
+    assert notices_of(run) == []
+    assert {"time", "time.collect"} <= in_mlflow(uri, "marltui")["a"][1].keys()
 
 
 def test_a_logger_that_fails_is_said_once_and_catches_up_when_it_can(monkeypatch):

@@ -74,3 +74,21 @@ def test_a_gpu_that_really_runs_out_goes_on():
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert row["minibatch_pieces/adversary"] >= 2
     assert all(weight.isfinite().all() for weight in weights_of(trainer.algorithms["adversary"]))
+
+
+def test_running_out_once_leaves_the_minibatch_whole():
+    trainer, faults = make_trainer(*game("Everything")), [torch.OutOfMemoryError()]
+
+    def fail_once(network, inputs, outputs):
+        if outputs.requires_grad and faults:
+            raise faults.pop()
+
+    trainer.algorithms["agent"].policy.network.register_forward_hook(fail_once)
+    assert "minibatch_pieces/agent" not in iterate(trainer)[0]
+    assert not faults
+
+
+def test_adam_takes_foreach():
+    fused = iterate(make_trainer(), 2)[-1]
+    foreach = iterate(make_trainer("experiment.adam_extra_kwargs={foreach:true}"), 2)[-1]
+    assert foreach["loss/agent/critic"] == pytest.approx(fused["loss/agent/critic"], rel=1e-3)

@@ -93,7 +93,7 @@ def test_looking_inside_changes_no_training(monkeypatch):
     overrides = ["model=gru", "experiment.share_policy_params=false", "algorithm=masac"]
     iterate(probed := make_trainer(*overrides), 2)
     monkeypatch.setattr("marltui.learner.probes.networks.watch_activations", lambda *_: (None, {}))
-    monkeypatch.setattr("marltui.learner.probes.networks._randomness", lambda *_: {})
+    monkeypatch.setattr("marltui.algorithms.Masac.randomness", lambda *_: None)
     iterate(plain := make_trainer(*overrides), 2)
     assert_identical(*(weights_of(each.algorithms["adversary"]) for each in (probed, plain)))
 

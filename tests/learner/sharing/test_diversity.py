@@ -5,7 +5,7 @@ import torch
 
 from marltui.config.commands import Set
 from marltui.errors import MarltuiError
-from marltui.learner.sharing.diversity import distances, snd
+from marltui.learner.sharing.diversity import diversity
 from tests.learner.support import change, iterate, make_trainer, saved_and_loaded, share
 from tests.support import game
 
@@ -44,9 +44,9 @@ def test_snd_is_the_mean_distance_between_pairs(algorithm, actions, outputs, exp
     with torch.no_grad():
         group.policy.weights[-2].zero_()
         group.policy.weights[-1].copy_(torch.tensor(outputs))
-    matrix = distances(group)
+    snd, matrix = diversity(group)
     torch.testing.assert_close(matrix, expected * torch.tensor([[0.0, 1, 0], [1, 0, 1], [0, 1, 0]]))
-    assert snd(matrix) == pytest.approx(expected * 2 / 3)
+    assert snd == pytest.approx(expected * 2 / 3)
 
 
 @pytest.mark.parametrize("algorithm", ["ippo", "maddpg"])
@@ -75,3 +75,18 @@ def test_dico_refuses_sharing_and_discrete_actions():
         share(make_trainer(*NAVIGATION), True)
     with pytest.raises(MarltuiError, match="needs PPO or DDPG"):
         make_trainer(*NAVIGATION, "algorithm=qmix")
+
+
+def test_a_large_group_is_sampled_with_safe_points_and_its_estimate_is_unbiased():
+    """Agent n's action is n / 40, so the mean distance over pairs is 41 / 120."""
+    crowd = ["task=vmas/navigation", "task.n_agents=40", "task.collisions=false", "algorithm=iddpg"]
+    trainer = make_trainer(*crowd, "experiment.share_policy_params=false")
+    iterate(trainer)
+    group, estimates, safe_points = trainer.algorithms["agents"], [], []
+    with torch.no_grad():
+        group.policy.weights[-2].zero_()
+        group.policy.weights[-1].zero_()[:, 0] = (torch.arange(40) / 40).atanh()
+    for group.updates in range(100):
+        estimates.append(diversity(group, 2, lambda: safe_points.append(None)).snd)
+    assert sum(estimates) / 100 == pytest.approx(41 / 120, abs=0.02)
+    assert len(safe_points) == 100 * 6

@@ -1,5 +1,6 @@
 """Some envs each, either in this process or in a worker process."""
 
+import faulthandler
 import multiprocessing
 import random
 import signal
@@ -17,7 +18,7 @@ from marltui.errors import MarltuiError, PassingError, one_line
 from marltui.learner.envs.python.episodes import Episodes, Frame
 from marltui.learner.envs.python.shared_buffer import Message, SharedBuffer
 from marltui.learner.envs.python.simulator import Identity
-from marltui.processes import close_in_forks, end_children
+from marltui.processes import ENV_WORKER, close_in_forks, end_children, leave_deleted_directory
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class ProcessWorker:
         self._pipe, far_end = context.Pipe()
         self._buffer = SharedBuffer(self.size)
         given = (settings, far_end, self._buffer)
-        self._process = context.Process(target=_serve, args=given, daemon=True)
+        self._process = context.Process(target=_serve, args=given, name=ENV_WORKER, daemon=True)
+        leave_deleted_directory()
         self._process.start()
         far_end.close()
 
@@ -89,6 +91,7 @@ class ProcessWorker:
 
 
 def _serve(settings: WorkerSettings, pipe: Connection, buffer: SharedBuffer) -> None:
+    faulthandler.register(signal.SIGUSR1)
     for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(each, signal.SIG_IGN)  # the learner still needs it, to finish its iteration
     # The learner still ends it as a daemon. But a daemon's env couldn't start processes.

@@ -1,0 +1,30 @@
+"""A cap on a run's log, which keeps its start and its end."""
+
+from pathlib import Path
+
+from marltui import formatting
+from marltui.runs.files import size_of
+
+MOST_BYTES = 64 * 2**20
+# Well under the cap, so that trimming is rare.
+KEPT_START, KEPT_END = 4 * 2**20, 12 * 2**20
+
+
+def trim_log(path: Path) -> None:
+    """In place, since its writers hold it open. They append, so they go on at the new end."""
+    if (size := size_of(path)) <= MOST_BYTES:
+        return
+    with path.open("r+b") as log:
+        start = log.read(KEPT_START).rfind(b"\n") + 1 or KEPT_START
+        log.seek(size - KEPT_END)
+        end = log.read(KEPT_END)
+        log.seek(start)
+        cap = formatting.memory(MOST_BYTES)
+        log.write(f"[The log passed {cap}, so its middle was cut out here.]\n".encode())
+        log.write(end[end.find(b"\n") + 1 :])
+        written = log.tell()
+        log.seek(size)
+        since = log.read(KEPT_END)
+        log.seek(written)
+        log.write(since)
+        log.truncate()
