@@ -1,23 +1,28 @@
 """SIGKILLs at random moments. Each run must still end with the unbroken run's weights and history.
 
 Between kills it takes checkpoints, and switches sharing and rolls that back. A command that took
-effect twice, or half, would leave the run on another path.
+effect twice, or half, would leave the run on another path. Meanwhile a second sender takes
+checkpoints, pauses and resumes.
 """
 
 import argparse
 import math
 import random
+import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import safetensors.numpy
 
 from marltui.client.commands import submit
 from marltui.client.launch import await_start, launch
-from marltui.config.commands import Checkpoint, Resume, Rollback, Share
+from marltui.config.commands import Checkpoint, Pause, Resume, Rollback, Share
 from marltui.config.compose import compose
+from marltui.errors import MarltuiError
 from marltui.runs.metrics import MetricReader
 from marltui.runs.records import State
 
@@ -33,24 +38,35 @@ SMALL = [
     "experiment.off_policy_memory_size=200",
     "experiment.off_policy_use_prioritized_replay_buffer=true",
     "experiment.distill_steps=20",
+    "experiment.keep_undo_num=null",
     "experiment.threads=1",
     "experiment.train_device=cpu",
     "experiment.checkpoint_interval=32",
     "experiment.evaluation_interval=160",
     "experiment.evaluation_episodes=2",
 ]
-ALGORITHMS = ("masac", "mappo", "qmix", "maddpg")
+PARTS = Path(__file__).with_name("soak_parts.py")
+RUNS = {
+    **{name: [f"algorithm={name}"] for name in ("masac", "mappo", "qmix", "maddpg")},
+    "pettingzoo": [
+        "algorithm=ippo",
+        "task=pettingzoo/custom",
+        f"task.env={PARTS}:Chase",
+        "experiment.parallel_collection=true",
+        f"callbacks=[{PARTS}:Decay]",
+    ],
+}
 PATIENCE_SECONDS = 180
 
 
-def config_of(algorithm, n_iterations):
+def config_of(kind, n_iterations):
     """Sharing also switches by schedule, every fifth iteration."""
     switches = (
         f"{{iteration:{at},share:{at % 2 == 0},group:adversary}}"
         for at in range(5, n_iterations, 5)
     )
     length, schedule = f"experiment.max_n_iters={n_iterations}", f"schedule=[{','.join(switches)}]"
-    return compose([f"algorithm={algorithm}", *SMALL, length, schedule])
+    return compose([*RUNS[kind], *SMALL, length, schedule])
 
 
 def outcome(run):
@@ -66,6 +82,27 @@ def outcome(run):
 
 def is_starting(status):
     return status.state is State.STARTING and status.pid
+
+
+@contextmanager
+def second_sender(run, seed, tally):
+    """Its commands change nothing, and each must get an answer."""
+    chance, done = random.Random(seed), threading.Event()
+
+    def send():
+        while not done.wait(chance.uniform(0, 2)):
+            for command in chance.choice([[Checkpoint()], [Pause(), Resume()]]):
+                with suppress(MarltuiError):  # a finished run isn't resumed
+                    tally[f"second sender's {submit(run, command).wait().kind}"] += 1
+
+    with ThreadPoolExecutor() as threads:
+        sending = threads.submit(send)
+        try:
+            yield
+        finally:
+            done.set()
+        sending.result()
+    *_, _ = run.watch()
 
 
 class Tormentor:
@@ -157,23 +194,25 @@ class Tormentor:
             psutil.wait_procs([learner], timeout=PATIENCE_SECONDS)
 
 
-def soak(n_kills, n_iterations, seed, n_algorithms=4):
+def soak(n_kills, n_iterations, seed, kinds=tuple(RUNS)):
     chance, tally, unbroken = random.Random(seed), Counter(), {}
     while tally["kills"] < n_kills:
-        algorithm = ALGORITHMS[tally["runs"] % n_algorithms]
-        config = config_of(algorithm, n_iterations)
-        if algorithm not in unbroken:
+        kind = kinds[tally["runs"] % len(kinds)]
+        config = config_of(kind, n_iterations)
+        if kind not in unbroken:
             *_, _ = (run := launch(config)).watch()
-            unbroken[algorithm] = outcome(run)
+            unbroken[kind] = outcome(run)
         await_start(run := launch(config))
         tormentor = Tormentor(run, chance)
-        tormentor.torment(min(n_kills - tally["kills"], math.ceil(n_kills / n_algorithms)))
+        with second_sender(run, chance.random(), tally):
+            tormentor.torment(min(n_kills - tally["kills"], math.ceil(n_kills / len(kinds))))
         answered = Counter(event.command_id for event in run.events.read() if event.command_id)
-        assert all(n == 1 or key.startswith("schedule") for key, n in answered.items()), run.path
-        assert len(unbroken[algorithm][1]) == n_iterations
-        assert outcome(run) == unbroken[algorithm], f"{run.path} went another way"
+        sent = [n for key, n in answered.items() if not key.startswith(("schedule", "callback"))]
+        assert set(sent) <= {1}, run.path
+        assert len(unbroken[kind][1]) == n_iterations
+        assert outcome(run) == unbroken[kind], f"{run.path} went another way"
         tally += tormentor.tally + Counter(runs=1)
-        print(algorithm, dict(tally), flush=True)
+        print(kind, dict(tally), flush=True)
     return tally
 
 
@@ -184,10 +223,11 @@ def main():
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--iterations", type=int, default=30, help="of each run")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("kinds", nargs="*", default=list(RUNS), help=", ".join(RUNS))
     arguments = parser.parse_args()
     print(describe_machine())
     with scratch_home():
-        soak(arguments.kills, arguments.iterations, arguments.seed)
+        soak(arguments.kills, arguments.iterations, arguments.seed, arguments.kinds)
 
 
 if __name__ == "__main__":

@@ -211,3 +211,10 @@ def test_a_size_that_would_take_hours_to_build_is_refused_at_once(overrides):
 def test_a_batch_that_no_machine_holds_is_refused(trained):
     with pytest.raises(UsageError, match=r"This needs about [\d.]+ GiB of host memory"):
         trained("a", ["experiment.on_policy_collected_frames_per_batch=1e12"])
+
+
+def test_a_plan_gives_up_on_an_env_that_hangs_and_says_where():
+    env = ["task=pettingzoo/custom", game("Stuck", "odd")[1], "launcher.stall_seconds=0.5"]
+    said = command_line("plan", *env, expect=2).stderr
+    assert "took over 5 s" in said
+    assert "(at odd_games.py, line" in said

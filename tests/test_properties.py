@@ -3,11 +3,15 @@
 import secrets
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
+from itertools import count
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from marltui.client.commands import carry_out
 from marltui.config.commands import Checkpoint, Freeze, Pause, Resume, Rollback, Set, Share, Stop
 from marltui.config.compose import compose
 from marltui.config.sharing import block_of_each
@@ -91,6 +95,39 @@ def test_any_sequence_of_commands_leaves_a_run_that_can_go_on(monkeypatch, comma
         group, reported = trainer.algorithms["agent"], progress.groups["agent"]
         assert group.policy.blocks == block_of_each(reported.share_policy_params, reported.agents)
         assert ("grad_norm/agent" not in iterate(trainer)[0]) == reported.frozen
+
+
+def state_after(state, commands):
+    """None if one of them can't have been applied there."""
+    for command in commands:
+        if state == "stopped" and isinstance(command, Pause | Checkpoint):
+            return None
+        state = {"pause": "paused", "resume": "running", "stop": "stopped"}.get(command.name, state)
+    return state
+
+
+def test_commands_sent_at_once_are_answered_as_if_one_had_come_first(start_run):
+    run = start_run(*game("Game"), "experiment.max_n_frames=1e9")
+    rates = (Set(values={"experiment.lr": 1e-3 / n}) for n in count(1))
+    kinds = st.sampled_from([Pause, Resume, Checkpoint, Stop, lambda: next(rates)])
+
+    @seeded(12)
+    @given(before=st.sampled_from([Pause(), Resume(), Stop()]), one=kinds, other=kinds)
+    def check(before, one, other):
+        carry_out(run, before)
+        state, pair = run.status().state, [one(), other()]
+        with ThreadPoolExecutor() as senders:
+            answers = [answer.kind for answer in senders.map(partial(carry_out, run), pair)]
+        applied = [x for x, answer in zip(pair, answers, strict=True) if answer == "applied"]
+        assert run.status().state in (
+            state_after(state, applied),
+            state_after(state, applied[::-1]),
+        )
+        assert applied == pair or state == "stopped" or Stop() in pair
+        if set_to := [x.values["experiment.lr"] for x in applied if isinstance(x, Set)]:
+            assert run.config()["experiment"]["lr"] in set_to
+
+    check()
 
 
 def keys_of(values, prefix=""):

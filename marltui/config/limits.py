@@ -22,6 +22,8 @@ _COUNTS_ENTITIES = re.compile(
     r"N|(n|num)_\w*(agent|player|adversar|good|walker|landmark|obstacle|target|food|package)\w*"
 )
 MOST_ENVS, MOST_VECTORISED_ENVS = 10_000, 1_000_000
+# Times launcher.stall_seconds. Loading torch over NFS and building envs can take minutes.
+PATIENCE_AT_START = 10
 
 
 def check_size(arguments: Mapping[str, Any], n_envs: int, vectorised: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from marltui import formatting
 from marltui.config.commands import Kill, Pause, Resume, Stop
+from marltui.config.limits import PATIENCE_AT_START
 from marltui.errors import MarltuiError
 from marltui.hardware.readings import READINGS, Sensor
 from marltui.runs.disk_full import is_disk_full
@@ -32,8 +33,7 @@ from marltui.supervisor.attempt import Attempt
 from marltui.supervisor.provenance import record_provenance
 
 POLL_SECONDS = 0.2
-# In units of launcher.stall_seconds. Loading torch over NFS and building envs can take minutes.
-PATIENCE_AT_START, PATIENCE_BEFORE_RESTART = 10, 10
+PATIENCE_BEFORE_RESTART = 10  # times launcher.stall_seconds
 SECONDS_TO_EXIT = 15
 MOST_RESTARTS = 5
 FIRST_DELAY_SECONDS = 0.5

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+import threading
 from contextlib import suppress
 
 import gym
@@ -197,3 +198,8 @@ class Daemon(Game):
             with suppress(psutil.Error):
                 psutil.Process(int(os.environ["WATCHED_PID"])).wait(timeout=120)
             os._exit(0)
+
+
+class Stuck(Game):
+    def step(self, actions):
+        threading.Event().wait()

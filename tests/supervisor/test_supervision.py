@@ -37,7 +37,7 @@ def is_gone(process):
 
 
 def test_kills_at_random_moments_change_nothing():
-    tally = soak(n_kills=4, n_iterations=12, seed=3, n_algorithms=1)
+    tally = soak(n_kills=4, n_iterations=12, seed=3, kinds=["masac"])
     assert tally["kills"] >= 4
 
 

@@ -1,14 +1,17 @@
 """What a config will build and how much memory it will take, for `plan` and for the queue."""
 
+import signal
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from marltui.config.code import code_in
+from marltui.config.limits import PATIENCE_AT_START
 from marltui.config.schema import Config
 from marltui.config.validation import validate
 from marltui.errors import one_line
@@ -39,10 +42,29 @@ TINY: dict[str, Any] = {
 
 
 def plan(values: dict[str, Any]) -> dict[str, Any]:
-    notices = _check_own_code(config := validate(values))
-    made = _plan(config)
+    with _time_limit(config := validate(values)):
+        notices, made = _check_own_code(config), _plan(config)
     made.warnings += [notice for notice in notices if notice not in made.warnings]
     return made.model_dump()
+
+
+@contextmanager
+def _time_limit(config: Config) -> Iterator[None]:
+    """No supervisor watches a job, and the user is waiting for it."""
+    seconds = PATIENCE_AT_START * config.launcher.stall_seconds
+
+    def interrupt(*_: object) -> None:
+        raise TimeoutError(
+            f"building and trying it took over {seconds:g} s. If that is usual, raise "
+            "launcher.stall_seconds"
+        )
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _check_own_code(config: Config) -> list[str]:
@@ -92,19 +114,21 @@ def survey(configs: list[dict[str, Any]]) -> dict[str, Any]:
     sizes, fault = [], None
     try:
         for values in configs:
-            sizes.append(_size(values))
+            with _time_limit(config := validate(values)):
+                sizes.append(_size(config))
     except Exception as error:
         fault = one_line(error)
     gpus = [f"GPU-{torch.cuda.get_device_properties(n).uuid}" for n in range(gpus_present())]
     return {"sizes": sizes, "fault": fault, "gpus": gpus}
 
 
-def _size(values: dict[str, Any]) -> dict[str, Any]:
-    config = validate(values)
+def _size(config: Config) -> dict[str, Any]:
     machine = choose_machine(config)
     _check_own_code(config)
     try:
         memory = _plan(config).memory.model_dump()
+    except TimeoutError:
+        raise
     except Exception:  # a model that can't be planned may still train, if it can be built
         memory = None
         with tempfile.TemporaryDirectory() as scratch:
