@@ -1,7 +1,8 @@
 """A user's env and callback, for the soak."""
 
 import numpy as np
-from gymnasium import spacesfrom pettingzoo import ParallelEnv
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 
 class Chase(ParallelEnv):

@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 Tensors = dict[str, Tensor]
 NestT = TypeVar("NestT")
@@ -104,3 +105,14 @@ def masked_mean(values: Tensor, mask: Tensor, dim: tuple[int, ...] | None = None
             f"a mean over steps takes {list(mask.shape)}, and got {list(values.shape)}"
         )
     return values.where(mask, 0).sum(dim) / mask.sum(dim).clamp_min(1)
+
+
+class DispatchMode(TorchDispatchMode):
+    """Hears every tensor operation while it is entered."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operation would import it, which takes seconds

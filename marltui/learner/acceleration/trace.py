@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from marltui.learner.tensors import leaves, map_tensors
+from marltui.learner.tensors import DispatchMode, leaves, map_tensors
 
 aten = torch.ops.aten
 
@@ -36,19 +35,15 @@ class Step(NamedTuple):
     """None if it works in place."""
 
 
-class Trace(TorchDispatchMode):
+class Trace(DispatchMode):
     def __init__(self, device: torch.device) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._moves = f"it moves values to or from {device}"
         self.steps: list[Step] = []
         self.buffer_bytes: list[int] = []
         self._buffers: dict[StorageWeakRef, int] = {}
         self.obstacle: str | None = None
         """Why doing the same steps again might not be the same as calling again."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operation would import it, which takes seconds
 
     def __torch_dispatch__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None

@@ -1,7 +1,7 @@
 """The one form in which the learner sees any environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,6 +66,8 @@ class EnvSettings:
     """How many processes may step envs that aren't vectorised. With none, this one does."""
     training: bool = True
     lineage: Lineage = Lineage()  # noqa: RUF009
+    announce: Callable[[str | None], None] = lambda activity: None
+    """Hears of something slow that the adapter is doing, and with None that it is over."""
 
 
 class GroupedEnv(ABC):
@@ -119,6 +121,9 @@ class GroupedEnv(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         raise NotImplementedError
+
+    def end_batch(self) -> None:  # noqa: B027
+        """Callbacks and checkpoints come next."""
 
     def detach(self) -> None:  # noqa: B027
         """Cut the autograd graph that a differentiable simulator has built up."""

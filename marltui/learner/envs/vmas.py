@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -48,11 +48,11 @@ class VmasEnvs(GroupedEnv):
         task = settings.task
         self._max_steps = task.kwargs.get("max_steps") or task.max_steps or float("inf")
         self._camera = Camera()
-        self._random_state = copy.deepcopy(Environment.vmas_random_state)
+        self.random_state = copy.deepcopy(Environment.vmas_random_state)
         with self._own_random_state():
-            self._simulator = _make_simulator(settings)
-            with _only_batched_infos(self._simulator):
-                self._env = VmasWrapper(self._simulator)
+            self.simulator = _make_simulator(settings)
+            with _only_batched_infos(self.simulator):
+                self._env = VmasWrapper(self.simulator)
         self._action_specs: dict[str, TensorSpec] = {}
         agents = {
             agent: self._agent_spec(agent, group, position)
@@ -60,28 +60,39 @@ class VmasEnvs(GroupedEnv):
             for position, agent in enumerate(members)
         }
         self.arrange(agents, self._env.group_map, state={})
-        order_of = [agent.name for agent in self._simulator.agents].index
+        order_of = [agent.name for agent in self.simulator.agents].index
         self._places = {name: [*map(order_of, each.agents)] for name, each in self.groups.items()}
         # A step is hundreds of tiny operations. A user's scenario may need autograd inside.
         built_in = not isinstance(settings.task, CustomTaskConfig)
         quick = built_in and not settings.with_grad
-        self._without_bookkeeping = torch.inference_mode if quick else nullcontext
+        self.without_bookkeeping: Callable[[], Any] = torch.inference_mode if quick else nullcontext
 
     def reset(self, which: Tensor) -> dict[str, View]:
-        simulator = self._simulator
-        with self._own_random_state(), self._without_bookkeeping():
-            if which.all():
-                simulator.reset(return_observations=False)
-            else:
-                for index in which.nonzero().flatten().tolist():
-                    simulator.reset_at(index, return_observations=False)
+        self.begin_episodes(None if which.all() else which.nonzero().flatten().tolist())
+        return self.observe()
+
+    def begin_episodes(self, indices: list[int] | None) -> None:
+        """None stands for all envs."""
+        with self._own_random_state(), self.without_bookkeeping():
+            if indices is None:
+                self.simulator.reset(return_observations=False)
+            for index in indices or ():
+                self.simulator.reset_at(index, return_observations=False)
+
+    def observe(self) -> dict[str, View]:
+        with self._own_random_state(), self.without_bookkeeping():
             # Some scenarios update their state as they are asked for these.
-            seen, *_ = simulator.get_from_scenario(
+            seen, *_ = self.simulator.get_from_scenario(
                 get_observations=True, get_rewards=False, get_infos=True, get_dones=True
             )
         return {name: self._view(name, seen) for name in self.groups}
 
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
+        outcomes, done = self.advance(actions)
+        # The limit is kept here, since VMAS would report it as a termination.
+        return outcomes, done | (self.simulator.steps >= self._max_steps)
+
+    def advance(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         by_place = {
             place: self._action_of(agent, take(actions[name], (slice(None), position)))
             for name, places in self._places.items()
@@ -89,8 +100,8 @@ class VmasEnvs(GroupedEnv):
                 zip(self.groups[name].agents, places, strict=True)
             )
         }
-        with self._own_random_state(), self._without_bookkeeping():
-            seen, rewards, done, infos = self._simulator.step(
+        with self._own_random_state(), self.without_bookkeeping():
+            seen, rewards, done, infos = self.simulator.step(
                 [by_place[n] for n in sorted(by_place)]
             )
         outcomes, done = {}, done.clone()
@@ -100,28 +111,32 @@ class VmasEnvs(GroupedEnv):
             info = stacked_infos([infos[place] for place in places], self.n_envs)
             terminated = done[:, None].expand_as(reward)
             outcomes[name] = Outcome(reward, terminated, self._view(name, seen), info)
-        # The limit is kept here, since VMAS would report it as a termination.
-        return outcomes, done | (self._simulator.steps >= self._max_steps)
+        return outcomes, done
+
+    def blank_view(self, group: str) -> View:
+        shape = self.n_envs, len(self.groups[group].agents)
+        alive = torch.ones(shape, dtype=torch.bool, device=self.device)
+        return View({}, alive, action_mask=alive[..., None][..., :0], state={})
 
     def render(self) -> Picture:
-        return self._camera.picture(self._simulator.world)
+        return self._camera.picture(self.simulator.world)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"simulator": snapshot(self._simulator), "random": list(self._random_state)}
+        return {"simulator": snapshot(self.simulator), "random": list(self.random_state)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        restore(self._simulator, state["simulator"])
-        self._random_state = copy.deepcopy(state["random"])
+        restore(self.simulator, state["simulator"])
+        self.random_state = copy.deepcopy(state["random"])
 
     def detach(self) -> None:
-        restore(self._simulator, snapshot(self._simulator))
+        restore(self.simulator, snapshot(self.simulator))
 
     @contextmanager
     def _own_random_state(self) -> Iterator[None]:
         # VMAS has one random state for all envs in a process, so evaluation would disturb training.
-        Environment.vmas_random_state[:] = self._random_state
+        Environment.vmas_random_state[:] = self.random_state
         yield
-        self._random_state = list(Environment.vmas_random_state)
+        self.random_state = list(Environment.vmas_random_state)
 
     def _agent_spec(self, agent: str, group: str, position: int) -> AgentSpec:
         observation = self._env.full_observation_spec_unbatched[group][position]
@@ -139,8 +154,7 @@ class VmasEnvs(GroupedEnv):
     def _view(self, group: str, seen: list[Any]) -> View:
         agents = [_entries("observation", seen[place]) for place in self._places[group]]
         observation = stacked_observations(agents, self.groups[group])
-        alive = torch.ones(self.n_envs, len(agents), dtype=torch.bool, device=self.device)
-        return View(observation, alive, action_mask=alive[..., None][..., :0], state={})
+        return self.blank_view(group)._replace(observation=observation)
 
 
 def _entries(path: str, seen: Any) -> Tensors:

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, UntypedStorage
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from marltui.learner.tensors import leaves
+from marltui.learner.tensors import DispatchMode, leaves
 
 
 def peak_bytes(compute: Callable[[], object]) -> int:
@@ -17,9 +16,9 @@ def peak_bytes(compute: Callable[[], object]) -> int:
     return int(ledger.peak)
 
 
-class _Ledger(TorchDispatchMode):
+class _Ledger(DispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.held = self.peak = 0
         self._known = weakref.WeakValueDictionary[int, UntypedStorage]()
 

@@ -1,0 +1,223 @@
+"""Compiling a scenario: trace it in two envs of its own, then check the kernels in other envs."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+from vmas.simulator.core import Entity, World
+
+from marltui.errors import one_line
+from marltui.learner.envs.compiled import scalars
+from marltui.learner.envs.compiled.checks import CHECKED_ENVS, check, random_actions
+from marltui.learner.envs.compiled.kernel import Code, Port
+from marltui.learner.envs.compiled.llvm import Program, Target, compile_program
+from marltui.learner.envs.compiled.obstacle import ObstacleError, place_where
+from marltui.learner.envs.compiled.resets import drawn_in_python, rows_set_by_a_reset
+from marltui.learner.envs.compiled.scalars import Scalar, constant, given, in_order, where
+from marltui.learner.envs.compiled.shadows import N_ENVS
+from marltui.learner.envs.compiled.survey import Slot, Survey, slots_of
+from marltui.learner.envs.compiled.tracer import Tracer
+from marltui.learner.envs.compiled.variant import (
+    Compiled,
+    Flat,
+    Variant,
+    first_difference,
+    flat_actions,
+    flat_step,
+    flat_views,
+)
+from marltui.learner.envs.grouped import EnvSettings
+from marltui.learner.envs.vmas import VmasEnvs
+from marltui.learner.randomness import Randomness
+
+# Resets are tried until so many in a row have brought no new variant, for each that there is.
+RESETS_FOR_EACH_VARIANT = 8
+MOST_VARIANTS = 12
+MOST_STATE = 20_000
+
+
+def build(settings: EnvSettings, target: Target) -> Compiled:
+    """It depends on no seed, so whoever compiles first, all get the same."""
+    gpus = [settings.device] if target.is_gpu else []
+    with Randomness(gpus).set_aside(0), torch.no_grad():
+        gc.disable()  # it would go over the growing graph again and again
+        try:
+            return _Builder(settings, target).build()
+        except ObstacleError as obstacle:
+            return Compiled(obstacle=str(obstacle))
+        except Exception as error:  # if it is the scenario's own fault, the run will meet it too
+            return Compiled(obstacle=f"trying it gave {one_line(error, with_place=True)}")
+        finally:
+            scalars.forget_all()
+            gc.enable()
+
+
+class _Builder:
+    def __init__(self, settings: EnvSettings, target: Target) -> None:
+        self._settings, self._target = settings, target
+        self._traced = self._env(N_ENVS, seed=1)
+        self._checked = self._env(CHECKED_ENVS, seed=2, device=settings.device)
+        few, many = Survey(self._traced.simulator), Survey(self._checked.simulator)
+        counts = (str(N_ENVS), str(CHECKED_ENVS))
+        self._compiled = Compiled(
+            axes={
+                path: axis
+                for path in few.tensors.keys() & many.tensors.keys()
+                for axis, sizes in enumerate(
+                    zip(*(x.tensors[path].tensor.shape for x in (few, many)), strict=False)
+                )
+                if sizes == (N_ENVS, CHECKED_ENVS)
+            },
+            counts={path for path, x in few.values.items() if (x, many.values.get(path)) == counts},
+        )
+
+    def build(self) -> Compiled:
+        compiled, env, seen, in_vain = self._compiled, self._traced, [], 0
+        self._add_variant()
+        while in_vain < RESETS_FOR_EACH_VARIANT * len(compiled.variants):
+            env.reset_all()
+            in_vain += 1
+            if (values := self._values()) not in seen:
+                seen.append(values)
+                env.step(random_actions(env))  # after which a first step's attributes are there
+                if compiled.variant_for(Survey(env.simulator)) is None:
+                    if len(compiled.variants) == MOST_VARIANTS:
+                        raise self._changing(env.reset_all, "a reset keeps changing")
+                    self._add_variant()
+                    in_vain = 0
+        self._add_resets()
+        check(compiled, self._checked)
+        return compiled
+
+    def _env(self, n_envs: int, seed: int, device: torch.device | None = None) -> VmasEnvs:
+        own = {"n_envs": n_envs, "seed": seed, "device": device or torch.device("cpu")}
+        env = VmasEnvs(replace(self._settings, **own))  # type: ignore[arg-type]
+        env.without_bookkeeping = nullcontext  # which would hide operations from the tracer
+        env.step(random_actions(env))
+        return env
+
+    def _values(self) -> dict[str, str]:
+        return self._compiled.values_of(Survey(self._traced.simulator))
+
+    def _add_variant(self) -> None:
+        env, values = self._traced, self._values()
+        slots = slots_of(Survey(env.simulator), self._compiled.axes)
+        if (size := sum(slot.n_rows for slot in slots)) > MOST_STATE:
+            raise ObstacleError(f"an env holds {size:,} numbers, and the limit is {MOST_STATE:,}")
+        actions = random_actions(env)
+        step = self._compile(partial(flat_step, env, actions), flat_actions(actions), slots)
+        self._compiled.variants.append(Variant(values=values, slots=slots, step=step))
+
+    def _add_resets(self) -> None:
+        variant, *others = self._compiled.variants
+        try:
+            if others:
+                path = first_difference(variant.values, others[0].values)
+                raise ObstacleError(f"a reset chooses {path} for all envs at once")
+            rows, stale = rows_set_by_a_reset(self._compiled, self._traced, self._env(1, seed=3))
+            observe = self._compile(partial(flat_views, self._traced), {}, variant.slots)
+            if unusable := stale.keys() & observe.read_rows:
+                raise ObstacleError(stale[min(unusable)])
+            variant.observe, variant.reset_rows = observe, rows
+        except ObstacleError as obstacle:
+            self._compiled.slow_resets = str(obstacle)
+
+    def _compile(self, call: Callable[[], Flat], inputs: Flat, slots: list[Slot]) -> Code:
+        env, tracer, before = self._traced, Tracer(), self._values()
+        survey, drawn = Survey(env.simulator), drawn_in_python(env.random_state)
+        originals = [survey.tensors[slot.key[0]].tensor for slot in slots]
+        first_rows = tracer.take_state(survey, slots)
+        own = [survey.tensors[slot.key[0]].tensor for slot in slots]
+        for number, tensor in enumerate(inputs.values()):
+            tracer.take(tensor, f"input{number}")
+        with _every_pair_near(env.simulator.world), tracer.listening():
+            outputs = call()
+        if drawn_in_python(env.random_state) != drawn:
+            drawn = drawn_in_python(env.random_state)
+            place = place_where(lambda: drawn_in_python() != drawn, call)
+            raise ObstacleError("it draws random numbers outside torch", place)
+        if self._values() != before:
+            raise self._changing(call, "a step changes")
+
+        after, changes = Survey(env.simulator), dict[int, Scalar]()
+        for slot, first in zip(slots, first_rows, strict=False):
+            results = tracer.results(after.tensors[slot.key[0]].tensor, slot.key[0], slot.axis)
+            for row, scalar in enumerate(results, first):
+                if scalar is not given("state", row, scalar.kind):
+                    changes[row] = scalar
+        failed = constant(0, "double")
+        for number, guard in enumerate(tracer.guards, 1):
+            failed = where(guard.holds, failed, number)
+        given_ports = [Port.of(x, key=key) for key, x in inputs.items()]
+        program = Program(
+            n_state_rows=first_rows[-1],
+            inputs={f"input{n}": x for n, x in enumerate(given_ports)}
+            | {f"draw{n}": x for n, x in enumerate(tracer.draws)},
+            outputs=[
+                *((Port.of(x, key=k), tracer.results(x, "/".join(k))) for k, x in outputs.items()),
+                (Port(key=("failed",), shape=[], dtype="int32"), [failed]),
+            ],
+            changes=list(changes.values()),
+        )
+        needed = in_order([*changes.values(), *(x for _, each in program.outputs for x in each)])
+        read = {x.detail[1] for x in needed if x.operation == "given" and x.detail[0] == "state"}
+        for place, tensor in enumerate(own):
+            if (line := tracer.changed_in_place.get(_address(tensor))) is None:
+                continue
+            for other, original in enumerate(originals):
+                rows = set(range(*first_rows[other : other + 2]))
+                is_alias = other != place and _address(original) == _address(originals[place])
+                if is_alias and (rows & read or rows - changes.keys()):
+                    names = " and ".join(slots[n].key[0] for n in (place, other))
+                    raise ObstacleError(f"{names} are one tensor, which it changes in place", line)
+        binary, n_scratch_rows = compile_program(program, self._target)
+        return Code(
+            inputs=given_ports,
+            draws=tracer.draws,
+            outputs=[port for port, _ in program.outputs],
+            guards=[guard.place for guard in tracer.guards],
+            read_rows=read,
+            changed_rows=list(changes),
+            n_scratch_rows=n_scratch_rows,
+            binary=binary,
+        )
+
+    def _changing(self, call: Callable[[], object], words: str) -> ObstacleError:
+        """Once more, to find the line."""
+        before, paths = self._values(), []
+
+        def has_changed() -> bool:
+            paths.append(first_difference(before, self._values()))
+            return paths[-1] is not None
+
+        place = place_where(has_changed, call)
+        path = paths[-1] if place else first_difference(before, self._values())
+        return ObstacleError(f"{words} {path or 'a value'}, which isn't a tensor", place)
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+@contextmanager
+def _every_pair_near(world: World) -> Iterator[None]:
+    """VMAS passes over a pair that is apart in every env. A kernel knows only of its own."""
+    collides, origin = world.collides, torch.zeros(N_ENVS, world.dim_p)
+
+    def if_near(one: Entity, other: Entity) -> bool:
+        places = one.state.pos, other.state.pos
+        one.state.pos = other.state.pos = origin
+        try:
+            return bool(collides(one, other))
+        finally:
+            one.state.pos, other.state.pos = places
+
+    world.collides = if_near
+    try:
+        yield
+    finally:
+        del world.collides

@@ -1,0 +1,133 @@
+"""A compiled function as it is stored, and calling it on a CPU or a GPU."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import Any, Self
+
+import llvmlite.binding as llvm
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+LANES = 16
+"""Envs go in blocks of this many, and a block's numbers in rows of doubles."""
+ENTRY = "kernel"
+THREADS_A_BLOCK = 64
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Port(Stored):
+    """A tensor that a kernel takes or gives, with the envs in front."""
+
+    key: tuple[str, ...] = ()
+    shape: list[int]
+    dtype: str
+
+    @classmethod
+    def of(cls, tensor: Tensor, **others: Any) -> Self:
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        return cls(shape=list(tensor.shape[1:]), dtype=dtype, **others)
+
+
+class Draw(Port):
+    """Random numbers, which torch draws as the scenario did."""
+
+    method: str
+    numbers: list[int | float]
+
+
+class Code(Stored):
+    inputs: list[Port]
+    draws: list[Draw]
+    outputs: list[Port]
+    """The last says which guard has failed, counting from 1."""
+    guards: list[str]
+    read_rows: set[int]
+    changed_rows: list[int]
+    n_scratch_rows: int
+    binary: bytes
+    """An object file, or PTX for a GPU."""
+
+
+class Kernel:
+    def __init__(self, code: Code, n_envs: int, device: torch.device) -> None:
+        self.code, self._n_envs, self._device = code, n_envs, device
+        n_blocks = -(-n_envs // LANES)
+        self._changed = torch.tensor(code.changed_rows, dtype=torch.long, device=device)
+        self._after, self._scratch = (
+            torch.zeros(blocks, rows, LANES, dtype=torch.double, device=device)
+            for blocks, rows in [
+                (n_blocks, len(code.changed_rows)),
+                (n_blocks if device.type == "cuda" else 1, code.n_scratch_rows),
+            ]
+        )
+        self._draws, self._outputs = (
+            [
+                torch.empty(n_envs, *x.shape, dtype=getattr(torch, x.dtype), device=device)
+                for x in ports
+            ]
+            for ports in (code.draws, code.outputs)
+        )
+
+    def __call__(self, state: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """`state` is `[blocks, rows, lanes]`, and stays as it is until `commit`."""
+        for tensor, draw in zip(self._draws, self.code.draws, strict=True):
+            getattr(tensor, draw.method)(*draw.numbers)
+        outputs = [*map(torch.empty_like, self._outputs)]
+        tensors = [state, self._after, self._scratch, *inputs, *self._draws, *outputs]
+        self._launch(self._n_envs, *map(Tensor.data_ptr, tensors))
+        return outputs
+
+    def commit(self, state: Tensor) -> None:
+        state.index_copy_(1, self._changed, self._after)
+
+    @cached_property
+    def _launch(self) -> Callable[..., None]:
+        code = self.code
+        if self._device.type == "cuda":
+            return _on_gpu(code.binary, self._device)
+        n_pointers = 3 + len(code.inputs) + len(code.draws) + len(code.outputs)
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * n_pointers)
+        return signature(_linked(code.binary)[ENTRY])
+
+
+@cache
+def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler()
+
+
+@cache
+def _linked(binary: bytes) -> Any:
+    """Kept for good: the code lives only as long as this does."""
+    library = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
+    return library.export_symbol(ENTRY).link(_jit(), f"kernel{_linked.cache_info().misses}")
+
+
+@cache
+def _on_gpu(ptx: bytes, device: torch.device) -> Callable[..., None]:
+    from cuda.bindings import driver  # comes with torch's CUDA builds
+
+    def checked(status: Any, *results: Any) -> Any:
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise RuntimeError(f"CUDA gave {status.name}")
+        return results[0] if results else None
+
+    with torch.cuda.device(device):
+        torch.cuda.synchronize()  # which makes the device's context this thread's
+        module = checked(*driver.cuModuleLoadData(ptx + b"\0"))
+    function = checked(*driver.cuModuleGetFunction(module, ENTRY.encode()))
+
+    def launch(n_envs: int, *pointers: int) -> None:
+        arguments = (n_envs, *pointers), (ctypes.c_int64, *[ctypes.c_void_p] * len(pointers))
+        sizes = -(-n_envs // THREADS_A_BLOCK), 1, 1, THREADS_A_BLOCK, 1, 1
+        with torch.cuda.device(device):
+            stream = driver.CUstream(torch.cuda.current_stream().cuda_stream)
+            checked(*driver.cuLaunchKernel(function, *sizes, 0, stream, arguments, 0))
+
+    return launch

@@ -1,0 +1,297 @@
+"""From a graph of scalars to machine code, through LLVM.
+
+The same functions serve both kinds of device. On a CPU each instruction works on a block of envs,
+and on a GPU each thread has one env.
+"""
+
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+import torch
+
+from marltui.learner.envs.compiled.elementary import DEFINITIONS
+from marltui.learner.envs.compiled.kernel import ENTRY, LANES, Port
+from marltui.learner.envs.compiled.scalars import Kind, Scalar, given, in_order
+
+# LLVM's time grows faster than a function's length, so a long step is cut into parts.
+LONGEST_PART = 400
+_ROW_BYTES = 8 * LANES
+_INTRINSICS = ("sqrt", "fabs", "floor", "trunc", "rint")
+# For each type of tensor: its own, and how to get from that to a double and back.
+_STORED = {
+    "float32": ("float", "fpext", "fptrunc"),
+    "float64": ("double", "bitcast", "bitcast"),
+    "int64": ("i64", "sitofp", "fptosi"),
+    "int32": ("i32", "sitofp", "fptosi"),
+    "bool": ("i8", "uitofp", "fptoui"),
+}
+_BASES = "ptr noalias %state, ptr noalias %after, ptr noalias %scratch"
+
+
+class Program(NamedTuple):
+    n_state_rows: int
+    inputs: dict[str, Port]
+    """By the source that `given` names."""
+    outputs: list[tuple[Port, list[Scalar]]]
+    changes: list[Scalar]
+
+
+class Target(NamedTuple):
+    triple: str
+    processor: str
+    features: str = ""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+
+def target_for(device: torch.device) -> Target:
+    if device.type == "cuda":  # the driver takes PTX on to any later architecture
+        return Target("nvptx64-nvidia-cuda", "sm_52")
+    features = llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def compile_program(program: Program, target: Target) -> tuple[bytes, int]:
+    """Returns the code, and how many rows of scratch space a block of envs needs."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    writer = _Writer(program, target.is_gpu)
+    module = llvm.parse_assembly("\n".join(writer.module()))
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        target.processor, target.features, opt=1, reloc="pic", codemodel="small"
+    )
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    code = machine.emit_assembly(module).encode() if target.is_gpu else machine.emit_object(module)
+    return code, writer.n_scratch_rows
+
+
+class _Writer:
+    """Scratch space holds the inputs, then the outputs, then what one part leaves for another."""
+
+    def __init__(self, program: Program, for_gpu: bool) -> None:
+        self._program, self._for_gpu = program, for_gpu
+        self._ports = [*program.inputs.values(), *(port for port, _ in program.outputs)]
+        self._first_rows = [0, *accumulate(math.prod(port.shape) for port in self._ports)]
+        self.n_scratch_rows = self._first_rows[-1]
+        self._lines: list[str] = []
+        self._names: dict[Scalar, str] = {}
+        self._left_at: dict[Scalar, int] = {}
+
+    def module(self) -> Iterator[str]:
+        for name, definition in DEFINITIONS.items():
+            self._lines, self._names = [], {(x := given("argument", 0, "double")): "%x"}
+            for scalar in in_order([result := definition(x)]):
+                self._name_of(scalar, compute=True)
+            double = self._type("double")
+            yield f"define internal {double} @{name}.own({double} %x) #0 {{"
+            yield from (*self._lines, f"ret {double} {self._names[result]}", "}")
+        n_parts = 0
+        for lines in self._parts():
+            yield from (
+                f"define internal void @part{n_parts}({_BASES}) #0 {{",
+                *lines,
+                "ret void }",
+            )
+            n_parts += 1
+        for dtype in _STORED:
+            yield from (_copier(dtype, taking) for taking in (True, False))
+        yield self._entry(n_parts)
+        yield 'attributes #0 = { noinline nounwind "min-legal-vector-width"="512" }'
+
+    def _parts(self) -> Iterator[list[str]]:
+        program, stores = self._program, defaultdict[Scalar, list[tuple[str, int]]](list)
+        for row, scalar in enumerate(program.changes):
+            stores[scalar].append(("after", row))
+        results = [scalar for _, scalars in program.outputs for scalar in scalars]
+        for row, scalar in enumerate(results, self._first_rows[len(program.inputs)]):
+            stores[scalar].append(("scratch", row))
+        ordered = [x for x in in_order(stores) if x.operands or x in stores]
+        last_use = {x: n // LONGEST_PART for n, user in enumerate(ordered) for x in user.operands}
+        free: list[int] = []
+        for number, start in enumerate(range(0, len(ordered), LONGEST_PART)):
+            self._lines, self._names = [], {}
+            for scalar in ordered[start : start + LONGEST_PART]:
+                name = self._name_of(scalar, compute=True)
+                for base, row in stores.get(scalar, ()):
+                    self._store(self._cast(name, scalar.kind, "double"), "double", base, row)
+                if scalar.operands and last_use.get(scalar, 0) > number:
+                    if not free:
+                        free.append(self.n_scratch_rows)
+                        self.n_scratch_rows += 1
+                    self._left_at[scalar] = free.pop()
+                    self._store(name, scalar.kind, "scratch", self._left_at[scalar])
+            free += [self._left_at.pop(x) for x in list(self._left_at) if last_use[x] == number]
+            yield self._lines
+
+    def _name_of(self, scalar: Scalar, compute: bool = False) -> str:
+        if scalar.operation == "constant":
+            return self._literal(scalar.detail, scalar.kind)
+        if scalar not in self._names:
+            if scalar.operation == "given":
+                self._names[scalar] = self._cast(self._input(*scalar.detail), "double", scalar.kind)
+            elif compute:
+                self._names[scalar] = self._compute(scalar)
+            else:
+                self._names[scalar] = self._load(scalar.kind, "scratch", self._left_at[scalar])
+        return self._names[scalar]
+
+    def _input(self, source: str, row: int) -> str:
+        if source == "state":
+            return self._load("double", "state", row)
+        first = self._first_rows[list(self._program.inputs).index(source)]
+        return self._load("double", "scratch", first + row)
+
+    def _compute(self, scalar: Scalar) -> str:
+        operation, own = scalar.operation, self._type(scalar.kind)
+        names = [self._name_of(x) for x in scalar.operands]
+        typed = [f"{self._type(x.kind)} {n}" for x, n in zip(scalar.operands, names, strict=True)]
+        bits, magic = self._type("i64"), 2.0**52  # added to it, an integer is in the lowest bits
+        if operation == "cast":
+            return self._cast(names[0], scalar.operands[0].kind, scalar.kind)
+        if operation == "select":
+            return self._emit(f"select {', '.join(typed)}")
+        if operation in DEFINITIONS:
+            return self._emit(f"call {own} @{operation}.own({typed[0]})")
+        if operation in _INTRINSICS:
+            return self._emit(f"call {own} @llvm.{operation}({typed[0]})")
+        if operation == "two_to":
+            biased = self._emit(f"fadd {typed[0]}, {self._literal(magic + 1023, 'double')}")
+            biased = self._emit(f"bitcast {own} {biased} to {bits}")
+            shifted = self._emit(f"shl {bits} {biased}, {self._literal(52, 'i64')}")
+            return self._emit(f"bitcast {bits} {shifted} to {own}")
+        if operation == "exponent":
+            number = self._emit(f"bitcast {typed[0]} to {bits}")
+            biased = self._emit(f"lshr {bits} {number}, {self._literal(52, 'i64')}")
+            biased = self._emit(f"sitofp {bits} {biased} to {own}")
+            return self._emit(f"fsub {own} {biased}, {self._literal(1023, 'double')}")
+        return self._emit(f"{operation} {', '.join([typed[0], *names[1:]])}")
+
+    def _cast(self, name: str, source: Kind, kind: Kind) -> str:
+        if source == kind:
+            return name
+        if kind == "i1":
+            return self._emit(f"fcmp une {self._type(source)} {name}, zeroinitializer")
+        how = {"i1": "uitofp", "float": "fpext", "double": "fptrunc"}[source]
+        return self._emit(f"{how} {self._type(source)} {name} to {self._type(kind)}")
+
+    def _load(self, kind: Kind, base: str, row: int) -> str:
+        return self._emit(f"load {self._type(kind)}, ptr {self._address(base, row)}, align 8")
+
+    def _store(self, name: str, kind: Kind, base: str, row: int) -> None:
+        address = self._address(base, row)
+        self._lines.append(f"store {self._type(kind)} {name}, ptr {address}, align 8")
+
+    def _address(self, base: str, row: int) -> str:
+        return self._emit(f"getelementptr i8, ptr %{base}, i64 {row * _ROW_BYTES}")
+
+    def _emit(self, instruction: str) -> str:
+        self._lines.append(f"%v{len(self._lines)} = {instruction}")
+        return f"%v{len(self._lines) - 1}"
+
+    def _type(self, kind: str) -> str:
+        return kind if self._for_gpu else f"<{LANES} x {kind}>"
+
+    def _literal(self, value: float, kind: str) -> str:
+        text = str(int(value)) if kind[0] == "i" else f"0x{struct.pack('>d', value).hex()}"
+        return text if self._for_gpu else f"splat ({kind} {text})"
+
+    def _entry(self, n_parts: int) -> str:
+        program, copies = self._program, []
+        for number, port in enumerate(self._ports):
+            verb, width = "take" if number < len(program.inputs) else "give", math.prod(port.shape)
+            copies.append(
+                f"call void @{verb}.{port.dtype}(ptr %port{number}, i64 {width}, i64 %env, "
+                f"i64 %count, ptr %scratch, i64 {self._first_rows[number]})" * bool(width)
+            )
+        parts = [f"call void @part{number}({_BASES})" for number in range(n_parts)]
+        sizes = {"state": program.n_state_rows, "after": len(program.changes)}
+        sizes["scratch"] = self.n_scratch_rows * self._for_gpu
+        bases = [
+            f"%{name}.block = mul i64 %block, {n_rows * LANES}\n"
+            f"%{name}.lane = add i64 %{name}.block, %lane\n"
+            f"%{name} = getelementptr double, ptr %{name}.all, i64 %{name}.lane"
+            for name, n_rows in sizes.items()
+        ]
+        taking, giving = copies[: len(program.inputs)], copies[len(program.inputs) :]
+        position = [f"%block = udiv i64 %env, {LANES}", f"%lane = urem i64 %env, {LANES}"]
+        pointers = [*(f"{name}.all" for name in sizes), *(f"port{n}" for n in range(len(copies)))]
+        return (_THREAD if self._for_gpu else _LOOP).format(
+            signature=f"@{ENTRY}(i64 %n, {', '.join(f'ptr %{name}' for name in pointers)})",
+            body="\n".join([*position, *bases, *taking, *parts, *giving]),
+            lanes=LANES,
+        )
+
+
+_LOOP = """define void {signature} #0 {{
+start:
+  br label %envs
+envs:
+  %env = phi i64 [0, %start], [%next, %envs]
+  %left = sub i64 %n, %env
+  %count = call i64 @llvm.umin(i64 %left, i64 {lanes})
+  {body}
+  %next = add i64 %env, {lanes}
+  %more = icmp ult i64 %next, %n
+  br i1 %more, label %envs, label %end
+end:
+  ret void
+}}"""
+_THREAD = """define ptx_kernel void {signature} {{
+  %group = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
+  %size = call i32 @llvm.nvvm.read.ptx.sreg.ntid.x()
+  %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  %first = mul i32 %group, %size
+  %own = add i32 %first, %thread
+  %env = zext i32 %own to i64
+  %count = zext i1 true to i64
+  %exists = icmp ult i64 %env, %n
+  br i1 %exists, label %step, label %end
+step:
+  {body}
+  br label %end
+end:
+  ret void
+}}"""
+
+
+def _copier(dtype: str, taking: bool) -> str:
+    """Between `count` envs of a tensor, from `env` on, and rows of the scratch space."""
+    own, widen, narrow = _STORED[dtype]
+    sides = [(own, "%outside"), ("double", "%inside")]
+    (source, read), (kind, written) = sides if taking else sides[::-1]
+    return f"""define internal void @{"take" if taking else "give"}.{dtype}(ptr noalias %tensor,
+    i64 %width, i64 %env, i64 %count, ptr noalias %scratch, i64 %first) #0 {{
+start:
+  br label %envs
+envs:
+  %lane = phi i64 [0, %start], [%next_lane, %done]
+  %index = add i64 %env, %lane
+  %offset = mul i64 %index, %width
+  %numbers = getelementptr {own}, ptr %tensor, i64 %offset
+  %rows = getelementptr [{LANES} x double], ptr %scratch, i64 %first, i64 %lane
+  br label %copy
+copy:
+  %row = phi i64 [0, %envs], [%next_row, %copy]
+  %outside = getelementptr {own}, ptr %numbers, i64 %row
+  %inside = getelementptr [{LANES} x double], ptr %rows, i64 %row
+  %value = load {source}, ptr {read}
+  %converted = {widen if taking else narrow} {source} %value to {kind}
+  store {kind} %converted, ptr {written}
+  %next_row = add i64 %row, 1
+  %more_rows = icmp ult i64 %next_row, %width
+  br i1 %more_rows, label %copy, label %done
+done:
+  %next_lane = add i64 %lane, 1
+  %more_lanes = icmp ult i64 %next_lane, %count
+  br i1 %more_lanes, label %envs, label %end
+end:
+  ret void
+}}"""

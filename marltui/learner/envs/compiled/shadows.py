@@ -1,0 +1,123 @@
+"""For each number in a traced tensor, the expression that gave it.
+
+A tensor's shadow is a tensor of element numbers with the same strides, over a shadow of its
+storage. So views and writes in place need no rules of their own.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from itertools import starmap
+from operator import or_
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from marltui.learner.envs.compiled.obstacle import ObstacleError
+from marltui.learner.envs.compiled.scalars import Kind, Scalar, constant
+
+N_ENVS = 2
+"""Two are enough to see whether a step keeps its envs apart, and treats them alike."""
+BOTH = 0b11
+
+_KINDS: dict[torch.dtype, Kind] = {
+    torch.bool: "i1",
+    torch.float32: "float",
+    **dict.fromkeys([torch.float64, torch.int64, torch.int32], "double"),
+}
+
+
+class Element(NamedTuple):
+    scalar: Scalar
+    envs: int = 0
+    """A bit for each env that it depends on. Their inputs are the same scalars."""
+    only_if: Scalar | None = None
+    """After `x[mask]`, its part of the mask. Such a tensor is traced as if all were selected."""
+
+
+def kind_of(dtype: torch.dtype) -> Kind:
+    if dtype not in _KINDS:
+        raise ObstacleError(f"it computes in {dtype}")
+    return _KINDS[dtype]
+
+
+class Shadows:
+    def __init__(self) -> None:
+        self._elements: list[Element] = []
+        self._numbers: dict[Element, int] = {}
+        self._storages: dict[StorageWeakRef, Tensor] = {}
+        self._selections: set[StorageWeakRef] = set()
+
+    def __contains__(self, value: Any) -> bool:
+        return (
+            isinstance(value, Tensor) and StorageWeakRef(value.untyped_storage()) in self._storages
+        )
+
+    def __getitem__(self, tensor: Tensor) -> Tensor:
+        if tensor not in self:
+            return self.constants(tensor)
+        shadow = self._storages[StorageWeakRef(tensor.untyped_storage())]
+        return shadow.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    def __setitem__(self, tensor: Tensor, shadow: Tensor) -> None:
+        if tensor not in self:
+            size = tensor.untyped_storage().nbytes() // tensor.itemsize
+            whole = tensor.detach().as_strided([size], [1], 0)
+            covered = size == tensor.numel()
+            made = torch.empty(size, dtype=torch.long) if covered else self.constants(whole)
+            self._storages[StorageWeakRef(tensor.untyped_storage())] = made
+        self[tensor].copy_(shadow.clone())  # which may be another view of it
+        if shadow.numel() and self._elements[shadow.numpy().flat[0]].only_if:
+            self._selections.add(StorageWeakRef(tensor.untyped_storage()))
+
+    def is_selection(self, value: Tensor) -> bool:
+        return (
+            bool(self._selections) and StorageWeakRef(value.untyped_storage()) in self._selections
+        )
+
+    def constants(self, tensor: Tensor) -> Tensor:
+        kind, values = kind_of(tensor.dtype), tensor.flatten().tolist()
+        number = cache(lambda value: self._number(Element(constant(value, kind))))
+        return _tensor([*map(number, values)], tensor.shape)
+
+    def of(self, elements: Sequence[Element], shape: Sequence[int]) -> Tensor:
+        return _tensor([*map(self._number, elements)], shape)
+
+    def elements(self, shadow: Tensor) -> list[Element]:
+        return [self._elements[number] for number in shadow.flatten().tolist()]
+
+    def combine(
+        self, function: Callable[..., Scalar], operands: Tensor, across_envs: bool = False
+    ) -> Tensor:
+        """Applies the function along the last dimension."""
+        function, rows = cache(function), operands.shape[:-1]  # both envs ask the same
+
+        @cache
+        def result(*numbers: int) -> int:
+            scalars, each_envs, masks = zip(*map(self._elements.__getitem__, numbers), strict=True)
+            scalar, envs, only_if = function(*scalars), reduce(or_, each_envs), None
+            if envs == BOTH and not across_envs:
+                raise ObstacleError("it mixes the numbers of different envs")
+            if any(masks):
+                only_if, *others = {x for x, own in zip(masks, each_envs, strict=True) if x or own}
+                if others:
+                    raise ObstacleError("it works on what a mask selects, other than in place")
+            elif scalar.operation == "constant":
+                envs = 0
+            return self._number(Element(scalar, envs, only_if))
+
+        numbers = operands.reshape(rows.numel(), operands.shape[-1]).tolist()
+        return _tensor([*starmap(result, numbers)], rows)
+
+    def _number(self, element: Element) -> int:
+        if (number := self._numbers.setdefault(element, len(self._elements))) == len(
+            self._elements
+        ):
+            self._elements.append(element)
+        return number
+
+
+def _tensor(numbers: list[int], shape: Sequence[int]) -> Tensor:
+    return torch.from_numpy(np.array(numbers, np.int64)).view(tuple(shape))
