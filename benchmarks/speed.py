@@ -56,6 +56,15 @@ WORKLOADS = {
         ON_POLICY,
         "experiment.on_policy_n_minibatch_iters=3",
     ],
+    "W6": [
+        "algorithm=mappo",
+        "task=vmas/navigation",
+        ON_POLICY,
+        "model.num_cells=[64,64]",
+        "critic_model.num_cells=[64,64]",
+        "experiment.on_policy_n_minibatch_iters=4",
+        "experiment.on_policy_minibatch_size=1500",
+    ],
     "orchard": [
         "algorithm=ippo",
         "algorithm.entropy_coef=0.001",
@@ -161,7 +170,7 @@ def compare(name, python, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:5], help="or orchard")
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:6], help="or orchard")
     parser.add_argument("--peer", type=Path, default=DEFAULT_FOLDER)
     parser.add_argument("--gpu", action="store_true")
     precisions = ["fp32", "auto"] if processor_has_bf16() else ["fp32"]

@@ -7,6 +7,7 @@ buffer_device: auto  # for replay, which can also be on disk
 precision: auto  # auto, fp32 or bf16
 kernels: auto  # auto, blas, onednn, or plain for none of the fast paths
 capture: auto  # replay steps as CUDA graphs or CPU tapes; auto leaves out your own modules
+compile_env: auto  # step a VMAS scenario as one kernel; auto does so on the CPU alone
 threads: auto  # CPU threads
 
 # Agents

@@ -129,7 +129,7 @@ def _start(make_run: Callable[[], Run], detach: bool, wait: bool, as_json: bool)
             say(f"Submitted {run.id} as Slurm job {job}.")
         elif sys.stderr.isatty():
             say(f"Starting {run.id}: loading torch, then building the env and the networks.")
-        await_start(run)
+        await_start(run, lambda activity: say(f"{run.id} is {activity}."))
         _say_notices(run)
         if manner == "detach":
             print_json(run.report()) if as_json else print(run.id)

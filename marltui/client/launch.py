@@ -58,11 +58,16 @@ def launch(
         os.close(lock)
 
 
-def await_start(run: Run) -> None:
+def await_start(run: Run, say: Callable[[str], None] = lambda activity: None) -> None:
     """Wait until a new run's env and networks are built. If they can't be, leave no run."""
     if run.lifecycle().job:  # which may not start for days
         return
-    status = next(status for status in run.watch() if status.state is not State.STARTING)
+    said = None
+    for status in run.watch():
+        if status.state is not State.STARTING:
+            break
+        if status.activity not in (None, said):
+            say(said := str(status.activity))
     if status.state.ended_badly and not run.progress().ready:
         hints = misread(run.launch_config())
         run.remove()

@@ -26,6 +26,7 @@ class ExperimentConfig(Section):
     precision: Literal["auto", "fp32", "bf16"]
     kernels: Literal["auto", "plain", "blas", "onednn"]
     capture: Annotated[Literal["auto"] | bool, Field(description="auto, true or false")]
+    compile_env: Annotated[Literal["auto"] | bool, Field(description="auto, true or false")]
     threads: Annotated[Literal["auto"] | Count, Field(description="auto, or a number from 1 up")]
 
     share_policy_params: Annotated[

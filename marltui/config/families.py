@@ -14,6 +14,8 @@ class Family(NamedTuple):
     """A worker process takes several envs, so that a few workers are enough."""
     takes_render_mode: bool = False
     """An env may have to be built with `render_mode="rgb_array"` to give pictures."""
+    compiled_adapter: str | None = None
+    """Takes the adapter's place under `experiment.compile_env`."""
 
 
 def _python(simulator: str, takes_render_mode: bool = False) -> Family:
@@ -21,7 +23,9 @@ def _python(simulator: str, takes_render_mode: bool = False) -> Family:
 
 
 FAMILIES = {
-    "vmas": Family("vmas:VmasEnvs", vectorised=True),
+    "vmas": Family(
+        "vmas:VmasEnvs", vectorised=True, compiled_adapter="compiled.env:CompiledVmasEnvs"
+    ),
     "torchrl": Family("torchrl:TorchRlEnvs", takes_render_mode=True),
     "pettingzoo": _python("pettingzoo:make_pettingzoo", takes_render_mode=True),
     "magent": _python("pettingzoo:make_magent", takes_render_mode=True),

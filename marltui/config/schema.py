@@ -145,6 +145,15 @@ class Config(Section):
         return "on_policy" if self.algorithm.declaration.on_policy else "off_policy"
 
     @property
+    def compiles_env(self) -> bool:
+        """A kernel has no gradients."""
+        experiment = self.experiment
+        wanted = experiment.compile_env and not experiment.collect_with_grad
+        if experiment.compile_env == "auto" and experiment.sampling_device.startswith("cuda"):
+            return False
+        return bool(wanted and self.task.family.compiled_adapter)
+
+    @property
     def n_envs(self) -> int:
         return int(getattr(self.experiment, f"{self._kind}_n_envs_per_worker"))
 

@@ -30,7 +30,7 @@ from marltui.errors import UsageError
 SectionT = TypeVar("SectionT", bound=Section)
 Values = dict[str, Any]
 # What a run did before these keys of `experiment` existed, where today's default differs.
-_BEFORE_THE_KEY = {"keep_undo_num": None}
+_BEFORE_THE_KEY = {"keep_undo_num": None, "compile_env": False}
 
 
 def validate(values: Mapping[str, Any]) -> Config:

@@ -36,7 +36,8 @@ def place(config: Config) -> Placement:
     experiment = config.experiment
     train = named(experiment.train_device, auto=next(iter(_usable_gpus()), "cpu"))
     worth_a_gpu = config.n_envs >= LEAST_ENVS_FOR_A_GPU or experiment.collect_with_grad
-    beside_networks = config.task.family.vectorised and worth_a_gpu
+    stays = config.compiles_env and experiment.compile_env == "auto"
+    beside_networks = config.task.family.vectorised and worth_a_gpu and not stays
     sampling = named(experiment.sampling_device, auto=train if beside_networks else "cpu")
     # Replay can be far larger than a GPU, so it stays on the host.
     return Placement(train, sampling, named(experiment.buffer_device, auto="cpu"))

@@ -41,9 +41,15 @@ from marltui.runs.records import Machine
 
 class Trainer:
     def __init__(
-        self, config: Config, machine: Machine, scratch: Path, agents: GroupMap | None = None
+        self,
+        config: Config,
+        machine: Machine,
+        scratch: Path,
+        agents: GroupMap | None = None,
+        announce: Callable[[str | None], None] = lambda activity: None,
     ) -> None:
         """`scratch` is the run's folder, and `agents` the order that its groups have had."""
+        self._announce = announce
         self.config, self.experiment, self.machine = config, config.experiment, machine
         self.iteration = self.frames = 0
         self.seconds = 0.0
@@ -75,7 +81,9 @@ class Trainer:
         self.collector = Collector(env, self.algorithms)
         with self.randomness.set_aside(derive_seed(config.seed, "callbacks")):
             self.callbacks = Callbacks(self, scratch, torch.device(machine.train_device))
-        self.notices += [*env.notices.values(), *self.callbacks.notices]
+        self._told: set[str] = set()
+        self._pass_on_notices()
+        self.notices += self.callbacks.notices
         for name, group in self.algorithms.items():
             group.more_losses = self.callbacks.losses_for(name)
             accelerate(group, machine, self.notices.append, self.callbacks.uncapturable)
@@ -124,6 +132,7 @@ class Trainer:
         self.evaluated = {}
         with watch("collect"):
             batch = self._collect(safe_point)
+            self._pass_on_notices()
             metrics = episode_metrics(batch.tally, self.collector.env.groups)
             metrics |= spread_metrics(batch.tally)
         self.callbacks.metrics = metrics
@@ -190,6 +199,11 @@ class Trainer:
             except NonFiniteError as error:
                 self.incidents.add(error, "That batch was dropped, and the episodes began anew.")
             self.incidents.raise_if_too_many()
+
+    def _pass_on_notices(self) -> None:
+        notices = self.collector.env.notices
+        self.notices += [notice for subject, notice in notices.items() if subject not in self._told]
+        self._told.update(notices)
 
     def configure(self, config: Config) -> None:
         self.config, self.experiment = config, config.experiment
@@ -306,6 +320,13 @@ class Trainer:
     def _make_env(self, lineage: Lineage) -> GroupedEnv:
         seed = derive_seed(self.config.seed, "env", self.iteration)
         device = torch.device(self.machine.sampling_device)
+        lineage = lineage._replace(compiled=self.config.compiles_env)
         return make_env(
-            self.config, self.config.n_envs, seed, device, training=True, lineage=lineage
+            self.config,
+            self.config.n_envs,
+            seed,
+            device,
+            training=True,
+            lineage=lineage,
+            announce=self._announce,
         )

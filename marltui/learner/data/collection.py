@@ -83,6 +83,7 @@ class Collector:
                     records[name].append(record)
             tally = along_time(steps)
             experience = {name: lay_out(records.pop(name), tally.over) for name in self._groups}
+        self.env.end_batch()
         if with_grad:
             self.env.detach()
             self._episodes = detached(self._episodes)

@@ -1,6 +1,7 @@
 """The adapter for each family of tasks."""
 
 import pkgutil
+from collections.abc import Callable
 
 import torch
 
@@ -17,6 +18,7 @@ def make_env(
     *,
     training: bool,
     lineage: Lineage | None = None,
+    announce: Callable[[str | None], None] = lambda activity: None,
 ) -> GroupedEnv:
     settings = EnvSettings(
         task=config.task,
@@ -31,8 +33,11 @@ def make_env(
         workers=count_workers(config, torch.get_num_threads() if training else 1),
         training=training,
         lineage=lineage or Lineage(),
+        announce=announce,
     )
-    env: GroupedEnv = pkgutil.resolve_name(f"{__package__}.{config.task.family.adapter}")(settings)
+    family = config.task.family
+    adapter = family.compiled_adapter if settings.lineage.compiled else family.adapter
+    env: GroupedEnv = pkgutil.resolve_name(f"{__package__}.{adapter}")(settings)
     return env
 
 

@@ -48,6 +48,8 @@ class Lineage(NamedTuple):
     """The groups whose actions the env has been seen to mask."""
     transforms: Any = None
     """Their state, such as running statistics."""
+    compiled: bool = False
+    """A run's own envs may be. Those of `eval` and playback never are."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class GroupedEnv(ABC):
         return {"masking": sorted(self.masking)}
 
     def lineage(self) -> Lineage:
-        return Lineage(self.agents, **self.learned())
+        return Lineage(self.agents, **self.learned(), compiled=self._settings.lineage.compiled)
 
     @property
     def agents(self) -> GroupMap:

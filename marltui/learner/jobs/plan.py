@@ -31,7 +31,7 @@ WORKER_BYTES = 60 * 2**20
 # Enough to take the user's algorithm through each of its phases.
 TINY: dict[str, Any] = {
     **dict.fromkeys(["train_device", "sampling_device", "buffer_device"], "cpu"),
-    **dict.fromkeys(["evaluation", "parallel_collection", "capture"], False),
+    **dict.fromkeys(["evaluation", "parallel_collection", "capture", "compile_env"], False),
     **{f"{kind}_policy_n_envs_per_worker": 2 for kind in ("on", "off")},
     **{f"{kind}_policy_collected_frames_per_batch": 16 for kind in ("on", "off")},
     **dict.fromkeys(["on_policy_minibatch_size", "off_policy_train_batch_size"], 4),

@@ -77,7 +77,9 @@ class _Learner:
             self._notices = try_out(config)
             supervisor.beat()
         agents = saved.agents or reporter.progress.agents
-        self.trainer = Trainer(config, self._machine, run.path, agents)
+        self.trainer = Trainer(
+            config, self._machine, run.path, agents, lambda x: reporter.publish(activity=x)
+        )
         self.trainer.forecaster.refuse_the_hopeless(config)
         self.trainer.retry_on_disk_full = reporter.disk.retry_on_disk_full
         self._recorder = Recorder(run, reporter, self.trainer)

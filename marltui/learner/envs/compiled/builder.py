@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ from marltui.learner.envs.compiled.obstacle import ObstacleError, place_where
 from marltui.learner.envs.compiled.resets import drawn_in_python, rows_set_by_a_reset
 from marltui.learner.envs.compiled.scalars import Scalar, constant, given, in_order, where
 from marltui.learner.envs.compiled.shadows import N_ENVS
-from marltui.learner.envs.compiled.survey import Slot, Survey, slots_of
+from marltui.learner.envs.compiled.survey import Slot, Survey, names_mentioned, slots_of
 from marltui.learner.envs.compiled.tracer import Tracer
 from marltui.learner.envs.compiled.variant import (
     Compiled,
@@ -32,6 +33,7 @@ from marltui.learner.envs.compiled.variant import (
 )
 from marltui.learner.envs.grouped import EnvSettings
 from marltui.learner.envs.vmas import VmasEnvs
+from marltui.learner.envs.vmas_state import restore, snapshot
 from marltui.learner.randomness import Randomness
 
 # Resets are tried until so many in a row have brought no new variant, for each that there is.
@@ -61,9 +63,11 @@ class _Builder:
         self._settings, self._target = settings, target
         self._traced = self._env(N_ENVS, seed=1)
         self._checked = self._env(CHECKED_ENVS, seed=2, device=settings.device)
-        few, many = Survey(self._traced.simulator), Survey(self._checked.simulator)
+        names = self._names_mentioned()
+        few, many = (Survey(env.simulator, names) for env in (self._traced, self._checked))
         counts = (str(N_ENVS), str(CHECKED_ENVS))
         self._compiled = Compiled(
+            names=names,
             axes={
                 path: axis
                 for path in few.tensors.keys() & many.tensors.keys()
@@ -76,22 +80,42 @@ class _Builder:
         )
 
     def build(self) -> Compiled:
-        compiled, env, seen, in_vain = self._compiled, self._traced, [], 0
         self._add_variant()
-        while in_vain < RESETS_FOR_EACH_VARIANT * len(compiled.variants):
-            env.reset_all()
+        for state in self._other_starts():
+            restore(self._traced.simulator, state)
+            names, known = self._names_mentioned(), self._compiled.names
+            if self._compiled.variant_for(survey := self._survey()) is None:
+                if (
+                    known is not None
+                    and survey.unread
+                    != Survey(self._traced.simulator, names and names | known).unread
+                ):
+                    raise ObstacleError("some resets make a step read other attributes")
+                self._add_variant()
+        self._add_resets()
+        check(self._compiled, self._checked)
+        return self._compiled
+
+    def _other_starts(self) -> list[dict[str, Any]]:
+        """The simulator after each reset that gave Python's values anew."""
+        env, seen, starts, in_vain = self._traced, [self._values()], [], 0
+        while in_vain < RESETS_FOR_EACH_VARIANT * len(seen):
+            env.begin_episodes(None)
             in_vain += 1
             if (values := self._values()) not in seen:
+                if len(seen) == MOST_VARIANTS:
+                    raise self._changing(env.reset_all, "resets keep changing")
                 seen.append(values)
-                env.step(random_actions(env))  # after which a first step's attributes are there
-                if compiled.variant_for(Survey(env.simulator)) is None:
-                    if len(compiled.variants) == MOST_VARIANTS:
-                        raise self._changing(env.reset_all, "a reset keeps changing")
-                    self._add_variant()
-                    in_vain = 0
-        self._add_resets()
-        check(compiled, self._checked)
-        return compiled
+                starts.append(snapshot(env.simulator))
+                in_vain = 0
+        return starts
+
+    def _names_mentioned(self) -> set[str] | None:
+        """It takes a step."""
+        return names_mentioned(partial(self._traced.step, random_actions(self._traced)))
+
+    def _survey(self) -> Survey:
+        return self._compiled.survey(self._traced)
 
     def _env(self, n_envs: int, seed: int, device: torch.device | None = None) -> VmasEnvs:
         own = {"n_envs": n_envs, "seed": seed, "device": device or torch.device("cpu")}
@@ -101,11 +125,11 @@ class _Builder:
         return env
 
     def _values(self) -> dict[str, str]:
-        return self._compiled.values_of(Survey(self._traced.simulator))
+        return self._compiled.values_of(self._survey())
 
     def _add_variant(self) -> None:
         env, values = self._traced, self._values()
-        slots = slots_of(Survey(env.simulator), self._compiled.axes)
+        slots = slots_of(self._survey(), self._compiled.axes)
         if (size := sum(slot.n_rows for slot in slots)) > MOST_STATE:
             raise ObstacleError(f"an env holds {size:,} numbers, and the limit is {MOST_STATE:,}")
         actions = random_actions(env)
@@ -128,7 +152,7 @@ class _Builder:
 
     def _compile(self, call: Callable[[], Flat], inputs: Flat, slots: list[Slot]) -> Code:
         env, tracer, before = self._traced, Tracer(), self._values()
-        survey, drawn = Survey(env.simulator), drawn_in_python(env.random_state)
+        survey, drawn = self._survey(), drawn_in_python(env.random_state)
         originals = [survey.tensors[slot.key[0]].tensor for slot in slots]
         first_rows = tracer.take_state(survey, slots)
         own = [survey.tensors[slot.key[0]].tensor for slot in slots]
@@ -143,7 +167,7 @@ class _Builder:
         if self._values() != before:
             raise self._changing(call, "a step changes")
 
-        after, changes = Survey(env.simulator), dict[int, Scalar]()
+        after, changes = self._survey(), dict[int, Scalar]()
         for slot, first in zip(slots, first_rows, strict=False):
             results = tracer.results(after.tensors[slot.key[0]].tensor, slot.key[0], slot.axis)
             for row, scalar in enumerate(results, first):

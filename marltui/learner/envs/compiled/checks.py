@@ -10,7 +10,7 @@ from torch import Tensor
 
 from marltui.learner.envs.compiled.kernel import Code, Kernel
 from marltui.learner.envs.compiled.obstacle import ObstacleError
-from marltui.learner.envs.compiled.survey import Survey, read_state
+from marltui.learner.envs.compiled.survey import read_state
 from marltui.learner.envs.compiled.variant import (
     Compiled,
     Flat,
@@ -33,6 +33,8 @@ STEPS, STEPS_FOR_A_FURTHER_VARIANT, RESETS_FOR_EACH_VARIANT = 24, 6, 12
 # An action is held for a few steps, so that agents get far enough to touch something.
 STEPS_AN_ACTION = 6
 TOLERANCE = 1e-4
+# A stiff joint magnifies rounding, so a multiple of what a nudge to the state does is allowed too.
+NUDGES, TIMES_THE_NOISE = 2, 8
 # Rounding can put an env on the other side of a threshold, such as a lidar ray's last hit.
 MOST_SHARE_APART = 0.01
 MOST_SHARE_OF_FAILED_GUARDS = 0.25
@@ -41,6 +43,8 @@ MOST_SHARE_OF_FAILED_GUARDS = 0.25
 class Comparison(NamedTuple):
     errors: dict[str, Tensor]
     """By output and by tensor of the state, each env's largest. Relative, for sizes above 1."""
+    noise: dict[str, Tensor]
+    """The same between two runs of the kernel, from states that differ in their last bits."""
     failed_guard: str | None
 
 
@@ -56,7 +60,7 @@ def check(compiled: Compiled, env: VmasEnvs) -> None:
     """A variant that no reset brings up is dropped."""
     checked: list[Variant] = []
     for _ in range(RESETS_FOR_EACH_VARIANT * len(compiled.variants)):
-        variant = compiled.variant_for(survey := Survey(env.simulator))
+        variant = compiled.variant_for(survey := compiled.survey(env))
         if variant is not None and all(variant is not each for each in checked):
             _check_variant(
                 compiled, variant, env, STEPS_FOR_A_FURTHER_VARIANT if checked else STEPS
@@ -73,30 +77,59 @@ def check(compiled: Compiled, env: VmasEnvs) -> None:
 
 
 def compare(
-    variant: Variant, code: Code, env: VmasEnvs, call: Callable[[], Flat], inputs: Flat
+    compiled: Compiled,
+    variant: Variant,
+    code: Code,
+    env: VmasEnvs,
+    call: Callable[[], Flat],
+    inputs: Flat,
 ) -> Comparison:
     """The env goes on as the scenario has it."""
 
     def table() -> Tensor:
-        return read_state(Survey(env.simulator), variant.slots, env.n_envs, env.device)
+        return read_state(compiled.survey(env), variant.slots, env.n_envs, env.device)
 
-    kernel, state = Kernel(code, env.n_envs, env.device), in_blocks(table())
+    kernel, before = Kernel(code, env.n_envs, env.device), table()
+    given = [inputs[port.key].contiguous() for port in code.inputs]
     randomness = Randomness([env.device] if env.device.type == "cuda" else [])
-    drawn = randomness.state_dict()
-    torch.set_rng_state(env.random_state[0])
-    *outputs, failed = kernel(state, [inputs[port.key].contiguous() for port in code.inputs])
-    randomness.load_state_dict(drawn)
-    kernel.commit(state)
-    expected, sizes = call(), [slot.n_rows for slot in variant.slots]
-    if number := int(failed.max()):
-        return Comparison({}, code.guards[number - 1])
-    pairs = {
-        "/".join(x.key): (y, expected[x.key]) for x, y in zip(code.outputs, outputs, strict=False)
-    }
-    errors = {name: _error(*pair).reshape(env.n_envs, -1) for name, pair in pairs.items()}
-    in_state = _error(by_env(state, env.n_envs), table()).split(sizes, 1)
-    errors |= {slot.key[0]: x for slot, x in zip(variant.slots, in_state, strict=True)}
-    return Comparison({name: x.amax(1) for name, x in errors.items() if x.numel()}, None)
+    names = [*("/".join(x.key) for x in code.outputs[:-1]), *(x.key[0] for x in variant.slots)]
+    sizes = [slot.n_rows for slot in variant.slots]
+
+    def run(start: Tensor) -> tuple[list[Tensor], int]:
+        state, drawn = in_blocks(start), randomness.state_dict()
+        torch.set_rng_state(env.random_state[0])
+        *outputs, failed = kernel(state, given)
+        randomness.load_state_dict(drawn)
+        kernel.commit(state)
+        return [*outputs, *by_env(state, env.n_envs).split(sizes, 1)], int(failed.max())
+
+    def errors(ours: list[Tensor], others: list[Tensor]) -> Tensor:
+        one, other = (
+            torch.cat([x.reshape(env.n_envs, x.numel() // env.n_envs).double() for x in each], 1)
+            for each in (ours, others)
+        )
+        apart = _error(one, other).split([x.numel() // env.n_envs for x in ours], 1)
+        return torch.stack([torch.nn.functional.pad(x, (0, 1)).amax(1) for x in apart])
+
+    results, failed = run(before)
+    nudged = [run(_nudged(before, variant))[0] for _ in range(NUDGES)]
+    expected = call()
+    if failed:
+        return Comparison({}, {}, code.guards[failed - 1])
+    truth = [*(expected[port.key] for port in code.outputs[:-1]), *table().split(sizes, 1)]
+    noise = torch.stack([errors(results, each) for each in nudged]).amax(0)
+    return Comparison(
+        *(dict(zip(names, x, strict=True)) for x in (errors(results, truth), noise)), None
+    )
+
+
+def _nudged(table: Tensor, variant: Variant) -> Tensor:
+    """Each of an env's own floats moves by about its last bit."""
+    own = [
+        x.dtype == "float32" and x.axis is not None for x in variant.slots for _ in range(x.n_rows)
+    ]
+    signs = torch.randint(-1, 2, table.shape) * torch.tensor(own)
+    return table * (1 + signs.to(table) * torch.finfo(torch.float32).eps)
 
 
 def _check_variant(compiled: Compiled, variant: Variant, env: VmasEnvs, n_steps: int) -> None:
@@ -105,29 +138,28 @@ def _check_variant(compiled: Compiled, variant: Variant, env: VmasEnvs, n_steps:
         if step % STEPS_AN_ACTION == 0:
             actions = random_actions(env)
         call = partial(flat_step, env, actions)
-        found.append(compare(variant, variant.step, env, call, flat_actions(actions)))
-        if compiled.variant_for(survey := Survey(env.simulator)) is not variant:
+        found.append(compare(compiled, variant, variant.step, env, call, flat_actions(actions)))
+        if compiled.variant_for(survey := compiled.survey(env)) is not variant:
             path = first_difference(variant.values, compiled.values_of(survey))
             raise ObstacleError(f"some steps change {path}, which isn't a tensor")
     _judge(found)
     if variant.observe is not None:
         env.begin_episodes([0, 1])
-        _judge([compare(variant, variant.observe, env, partial(flat_views, env), {})])
+        _judge([compare(compiled, variant, variant.observe, env, partial(flat_views, env), {})])
 
 
 def _judge(found: list[Comparison]) -> None:
     failures = Counter(each.failed_guard for each in found if each.failed_guard is not None)
     if failures.total() > MOST_SHARE_OF_FAILED_GUARDS * len(found):
         raise ObstacleError("Python branches on a tensor's values", failures.most_common()[0][0])
-    compared = [each.errors for each in found if each.errors]
-    for name in compared[0]:
-        errors = torch.cat([each[name] for each in compared])
-        # Forces are sums of large terms that nearly cancel. What they do shows in the velocities.
-        if "_dict[" not in name and (errors > TOLERANCE).float().mean() > MOST_SHARE_APART:
+    compared = [each for each in found if each.failed_guard is None]
+    for name in compared[0].errors:
+        errors = torch.cat([each.errors[name] for each in compared])
+        allowed = TOLERANCE + TIMES_THE_NOISE * torch.cat([each.noise[name] for each in compared])
+        if (errors > allowed).float().mean() > MOST_SHARE_APART:
             raise ObstacleError(f"the kernel's {name} was off by {errors.max():.2g}")
 
 
 def _error(values: Tensor, expected: Tensor) -> Tensor:
-    values, expected = values.double(), expected.double()
     error = ((values - expected).abs() / expected.abs().clamp_min(1)).nan_to_num(torch.inf)
     return error.masked_fill((values == expected) | (values.isnan() & expected.isnan()), 0)

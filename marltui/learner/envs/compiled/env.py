@@ -7,7 +7,7 @@ from torch import Tensor
 
 from marltui.learner.envs.compiled.cache import compiled_for
 from marltui.learner.envs.compiled.kernel import LANES, Code, Kernel
-from marltui.learner.envs.compiled.survey import Survey, read_state, write_state
+from marltui.learner.envs.compiled.survey import read_state, write_state
 from marltui.learner.envs.compiled.variant import (
     Variant,
     by_env,
@@ -98,7 +98,7 @@ class CompiledVmasEnvs(VmasEnvs):
     def _take_over(self) -> bool:
         if not self.compiled.variants:
             return False
-        if (variant := self.compiled.variant_for(survey := Survey(self.simulator))) is None:
+        if (variant := self.compiled.variant_for(survey := self.compiled.survey(self))) is None:
             path = first_difference(
                 self.compiled.variants[0].values, self.compiled.values_of(survey)
             )
@@ -138,7 +138,7 @@ class CompiledVmasEnvs(VmasEnvs):
 
     def _fresh_states(self) -> Tensor:
         self.begin_episodes(None)
-        self._survey = Survey(self.simulator)
+        self._survey = self.compiled.survey(self)
         table = read_state(self._survey, self._variant.slots, self.n_envs, self.device)
         return table[:, self._reset_rows]
 

@@ -21,7 +21,7 @@ from marltui.learner.envs.compiled.scalars import Kind, Scalar, given, in_order
 # LLVM's time grows faster than a function's length, so a long step is cut into parts.
 LONGEST_PART = 400
 _ROW_BYTES = 8 * LANES
-_INTRINSICS = ("sqrt", "fabs", "floor", "trunc", "rint")
+_INTRINSICS = ("fma", "sqrt", "fabs", "floor", "trunc", "rint")
 # For each type of tensor: its own, and how to get from that to a double and back.
 _STORED = {
     "float32": ("float", "fpext", "fptrunc"),
@@ -161,7 +161,7 @@ class _Writer:
         if operation in DEFINITIONS:
             return self._emit(f"call {own} @{operation}.own({typed[0]})")
         if operation in _INTRINSICS:
-            return self._emit(f"call {own} @llvm.{operation}({typed[0]})")
+            return self._emit(f"call {own} @llvm.{operation}({', '.join(typed)})")
         if operation == "two_to":
             biased = self._emit(f"fadd {typed[0]}, {self._literal(magic + 1023, 'double')}")
             biased = self._emit(f"bitcast {own} {biased} to {bits}")

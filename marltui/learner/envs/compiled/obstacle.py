@@ -32,7 +32,7 @@ def present_place() -> str:
         frames.append(traceback.FrameSummary(frame.f_code.co_filename, line, "", lookup_line=False))
     else:
         return ""
-    found = [x for x in frames if _is_the_scenarios(x.filename)]
+    found = [x for x in frames if is_the_scenarios(x.filename)]
     found += [x for x in frames if x.filename.startswith(_SIMULATOR)]
     return place_of(found[0]) if found else ""
 
@@ -42,7 +42,7 @@ def place_where(has_happened: Callable[[], bool], call: Callable[[], object]) ->
     places = [""]
 
     def watch(frame: FrameType, event: str, _: object) -> Any:
-        if not _is_the_scenarios(name := frame.f_code.co_filename):
+        if not is_the_scenarios(name := frame.f_code.co_filename):
             return None
         if has_happened():
             sys.settrace(None)
@@ -60,7 +60,7 @@ def place_where(has_happened: Callable[[], bool], call: Callable[[], object]) ->
     return "".join(places[1:2])
 
 
-def _is_the_scenarios(file: str) -> bool:
+def is_the_scenarios(file: str) -> bool:
     if file.startswith(_PACKAGES):
         return not any(
             f"/{name}/" in file for name in ("torch", "numpy", "marltui", "vmas/simulator")

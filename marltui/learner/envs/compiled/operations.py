@@ -145,7 +145,8 @@ def _total(values: Sequence[Scalar]) -> Scalar:
 
 def _norm(values: Sequence[Scalar], ord: float | None = 2) -> Scalar:
     if ord == 2:
-        return sqrt(_total([x * x for x in values]))
+        first, *others = values  # torch rounds once for each term, and stiff joints can tell
+        return sqrt(reduce(lambda total, x: apply("fma", x, x, total), others, first * first))
     if ord in (math.inf, -math.inf):
         return reduce(maximum if ord == math.inf else minimum, map(abs, values))
     if not ord:

@@ -14,9 +14,9 @@ import torch
 from marltui.learner.envs.compiled.obstacle import ObstacleError
 from marltui.learner.envs.compiled.scalars import given
 from marltui.learner.envs.compiled.shadows import N_ENVS
-from marltui.learner.envs.compiled.survey import Survey, read_state
+from marltui.learner.envs.compiled.survey import read_state
 from marltui.learner.envs.compiled.tracer import Tracer
-from marltui.learner.envs.compiled.variant import Compiled
+from marltui.learner.envs.compiled.variant import Compiled, first_difference
 from marltui.learner.envs.vmas import VmasEnvs
 from marltui.learner.tensors import DispatchMode
 
@@ -38,11 +38,13 @@ def rows_set_by_a_reset(
 
     Also returns the rows that spare states would leave wrong but that no step reads, each with why.
     """
-    drawn = drawn_in_python(pair.random_state)
+    drawn, before = drawn_in_python(pair.random_state), compiled.survey(pair).unread
     with _DrawsForEachEnv():
         pair.begin_episodes(None)
     if drawn_in_python(pair.random_state) != drawn:
         raise ObstacleError("a reset draws random numbers outside torch")
+    if path := first_difference(before, compiled.survey(pair).unread):
+        raise ObstacleError(f"a reset changes {path}, which isn't a tensor")
     rows, stale = _traced_rows(compiled, pair)
 
     slots = compiled.variants[0].slots
@@ -51,7 +53,7 @@ def rows_set_by_a_reset(
         for indices in (None, [0]):
             single.random_state = copy.deepcopy(start)
             single.begin_episodes(indices)
-            states.append(read_state(Survey(single.simulator), slots, 1, single.device)[:, rows])
+            states.append(read_state(compiled.survey(single), slots, 1, single.device)[:, rows])
         if not torch.allclose(*states, atol=1e-6, equal_nan=True):
             raise ObstacleError("a reset of one env differs from a reset of all")
     return rows, stale
@@ -59,12 +61,12 @@ def rows_set_by_a_reset(
 
 def _traced_rows(compiled: Compiled, env: VmasEnvs) -> tuple[list[int], dict[int, str]]:
     [variant], tracer, rows = compiled.variants, Tracer(with_draws=False), []
-    before, stale = Survey(env.simulator), dict[int, str]()
+    before, stale = compiled.survey(env), dict[int, str]()
     shared = {x.key[0]: before.tensors[x.key[0]].tensor for x in variant.slots if x.axis is None}
     first_rows = tracer.take_state(before, variant.slots)
     with tracer.listening():
         env.begin_episodes([0])
-    if compiled.variant_for(after := Survey(env.simulator)) is None:
+    if compiled.variant_for(after := compiled.survey(env)) is None or after.unread != before.unread:
         raise ObstacleError("a reset of one env changes a value that isn't a tensor")
     for slot, first in zip(variant.slots, first_rows, strict=False):
         tensor, own_rows = (

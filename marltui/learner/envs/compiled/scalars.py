@@ -23,6 +23,7 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "fcmp oeq": np.equal,
     "xor": np.logical_xor,
     "cast": lambda x: x,
+    "fma": lambda x, y, z: float(x) * float(y) + float(z),
     "atan": np.arctan,
     **{x: getattr(np, x) for x in ("sqrt", "fabs", "floor", "trunc", "rint", "sin", "exp", "log")},
 }
@@ -133,7 +134,7 @@ def given(source: str, row: int, kind: Kind) -> Scalar:
 @cache
 def apply(operation: str, *operands: Scalar, kind: Kind | None = None) -> Scalar:
     kind = kind or operands[-1].kind
-    if operation in _ON_CONSTANTS and operands[0].operation == operands[-1].operation == "constant":
+    if operation in _ON_CONSTANTS and {x.operation for x in operands} == {"constant"}:
         with np.errstate(all="ignore"):
             values = (_NUMPY[x.kind](x.detail) for x in operands)
             return constant(_ON_CONSTANTS[operation](*values), kind)

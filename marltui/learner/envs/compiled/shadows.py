@@ -21,6 +21,8 @@ from marltui.learner.envs.compiled.scalars import Kind, Scalar, constant
 N_ENVS = 2
 """Two are enough to see whether a step keeps its envs apart, and treats them alike."""
 BOTH = 0b11
+# About half as many operations. Beyond that, a launch would wait too long.
+MOST_ELEMENTS = 150_000
 
 _KINDS: dict[torch.dtype, Kind] = {
     torch.bool: "i1",
@@ -116,6 +118,8 @@ class Shadows:
             self._elements
         ):
             self._elements.append(element)
+            if number == MOST_ELEMENTS:
+                raise ObstacleError("a step has too much arithmetic to compile quickly")
         return number
 
 

@@ -7,7 +7,7 @@ import hashlib
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import cache
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -19,7 +19,10 @@ from torch import Tensor
 from vmas.simulator.environment import Environment
 
 from marltui.learner.envs.compiled.kernel import Port
+from marltui.learner.envs.compiled.obstacle import is_the_scenarios
+from marltui.learner.tensors import leaves
 
+_SPELL_NAMES = {"getattr", "setattr", "vars", "__dict__", "__getattribute__", "eval", "exec"}
 _PLAIN = frozenset([bool, int, float, str, bytes, type(None)])
 
 
@@ -33,9 +36,12 @@ class Place(NamedTuple):
 
 
 class Survey:
-    def __init__(self, simulator: Environment) -> None:
+    def __init__(self, simulator: Environment, names: Container[str] | None = None) -> None:
+        """`names` are the attributes that a step's code mentions. None stands for all."""
         self.tensors: dict[str, Place] = {}
         self.values: dict[str, str] = {}
+        self.unread: dict[str, str] = {}
+        """The values that are only under other attributes."""
         self.files: set[str] = set()
         """Of the user's code."""
         self._package = type(simulator.scenario).__module__.partition(".")[0]
@@ -44,8 +50,13 @@ class Survey:
             roots[f"{entity.name}{'_' * len(roots) * (entity.name in roots)}"] = entity
         # The objects are kept, since one that went could hand its id on.
         self._seen = {id(root): (name, root) for name, root in roots.items()}
+        self._names, self._put_off = names, list[tuple[Any, str]]()
         for name, root in roots.items():
             self._enter(root, name)
+        read, self.values, self._names = self.values, self.unread, None
+        for value, path in self._put_off:
+            self._visit(value, path)
+        self.values = read
 
     def _visit(self, value: Any, path: str) -> None:
         if type(value) in _PLAIN:
@@ -97,10 +108,13 @@ class Survey:
 
     def _fill(self, holder: Any, items: Any, pattern: str, can_be_set: bool) -> None:
         before, after = pattern.rsplit("{}", 1)
+        are_attributes = can_be_set and not after
         for key, item in items:
             path = f"{before}{key if type(key) in _PLAIN else self._label(key)}{after}"
             if can_be_set and isinstance(item, Tensor):
                 self.tensors[path] = Place(holder, key)
+            elif are_attributes and self._names is not None and key not in self._names:
+                self._put_off.append((item, path))
             else:
                 self._visit(item, path)
 
@@ -139,6 +153,22 @@ class Survey:
         if package in ("vmas", ""):  # VMAS loads its own scenarios as modules with no name
             return False
         return package == self._package or not _is_installed(package)
+
+
+def names_mentioned(call: Callable[[], object]) -> set[str] | None:
+    """By all the code that the call runs. None if the scenario may spell a name as it goes."""
+    ran: set[CodeType] = set()
+    earlier = sys.getprofile()
+    sys.setprofile(lambda frame, event, _: ran.add(frame.f_code))
+    try:
+        call()
+    finally:
+        sys.setprofile(earlier)
+    if any(_SPELL_NAMES & {*x.co_names} for x in ran if is_the_scenarios(x.co_filename)):
+        return None
+    constants = leaves([code.co_consts for code in ran])
+    texts = {x for x in constants if isinstance(x, str) and x.isidentifier()}
+    return texts.union(*(code.co_names for code in ran))
 
 
 class Slot(Port):

@@ -30,10 +30,15 @@ class Compiled(Stored):
     """For each tensor that has an axis over the envs."""
     counts: set[str] = set()
     """The values that are the number of envs."""
+    names: set[str] | None = None
+    """Those that a step's code mentions."""
     variants: list[Variant] = []
     obstacle: str | None = None
     slow_resets: str | None = None
     """Why envs that end early are reset by the scenario, one at a time."""
+
+    def survey(self, env: VmasEnvs) -> Survey:
+        return Survey(env.simulator, self.names)
 
     def values_of(self, survey: Survey) -> dict[str, str]:
         values = {path: x for path, x in survey.values.items() if path not in self.counts}
