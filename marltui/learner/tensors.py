@@ -1,6 +1,6 @@
 """Small operations on nests of plain tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 Tensors = dict[str, Tensor]
 NestT = TypeVar("NestT")
 ResultT = TypeVar("ResultT")
+_HOLDERS = (dict, tuple, list)
 
 
 # The fast paths use private members of torch, which the tests have seen only in these.
@@ -54,21 +55,34 @@ def map_tensors(function: Callable[..., Any], nest: NestT, *others: NestT) -> Ne
 
 
 def leaves(nest: Any) -> list[Any]:
-    if not isinstance(nest, dict | tuple | list):
+    if not isinstance(nest, _HOLDERS):
         return [nest]
-    return [
-        leaf
-        for part in (nest.values() if isinstance(nest, dict) else nest)
-        for leaf in leaves(part)
-    ]
+    found = []
+    for part in nest.values() if isinstance(nest, dict) else nest:
+        if isinstance(part, _HOLDERS):
+            found += leaves(part)
+        else:
+            found.append(part)
+    return found
+
+
+def builder_of(nest: Any) -> Callable[[Iterator[Any]], Any]:
+    """As `restructure`, for a structure that is filled again and again."""
+    if not isinstance(nest, _HOLDERS):
+        return next
+    if isinstance(nest, dict):
+        named = [(key, builder_of(part)) for key, part in nest.items()]
+        return lambda remaining: {key: build(remaining) for key, build in named}
+    make, parts = getattr(nest, "_make", type(nest)), [*map(builder_of, nest)]
+    return lambda remaining: make([build(remaining) for build in parts])
 
 
 def restructure(nest: NestT, tensors: list[Tensor]) -> NestT:
     """The inverse of `leaves`: the nest's structure, with these tensors in it."""
     if len(tensors) != len(leaves(nest)):
         raise ValueError(f"{len(tensors)} tensors can't fill {len(leaves(nest))} places")
-    remaining = iter(tensors)
-    return map_tensors(lambda _: next(remaining), nest)
+    filled: NestT = builder_of(nest)(iter(tensors))
+    return filled
 
 
 def detached(nest: NestT) -> NestT:

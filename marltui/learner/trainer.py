@@ -11,10 +11,10 @@ import torch
 from marltui.config.schema import Config
 from marltui.config.sharing import Sharing
 from marltui.errors import MarltuiError
-from marltui.learner.acceleration.install import accelerate
+from marltui.learner.acceleration.install import accelerate, make_collector
 from marltui.learner.algorithms.factory import make_groups
 from marltui.learner.callbacks import CallbackError, Callbacks
-from marltui.learner.data.collection import Batch, Collector
+from marltui.learner.data.collection import Batch
 from marltui.learner.data.episodes import episode_metrics, spread_metrics
 from marltui.learner.data.evaluation import evaluate, seed_at
 from marltui.learner.data.experience import Rows
@@ -78,15 +78,16 @@ class Trainer:
         self.algorithms = make_groups(
             config, env.groups, torch.device(machine.train_device), storage
         )
-        self.collector = Collector(env, self.algorithms)
         with self.randomness.set_aside(derive_seed(config.seed, "callbacks")):
             self.callbacks = Callbacks(self, scratch, torch.device(machine.train_device))
         self._told: set[str] = set()
-        self._pass_on_notices()
+        self._pass_on_notices(env)
         self.notices += self.callbacks.notices
         for name, group in self.algorithms.items():
             group.more_losses = self.callbacks.losses_for(name)
             accelerate(group, machine, self.notices.append, self.callbacks.uncapturable)
+        self.collector = make_collector(env, self.algorithms)
+        for name, group in self.algorithms.items():
             group.rehearse(self.collector.view_of(name))
         views = {name: self.collector.view_of(name) for name in self.algorithms}
         self.forecaster = Forecaster(place(config), env.groups, views, base)
@@ -132,7 +133,7 @@ class Trainer:
         self.evaluated = {}
         with watch("collect"):
             batch = self._collect(safe_point)
-            self._pass_on_notices()
+            self._pass_on_notices(self.collector.env)
             metrics = episode_metrics(batch.tally, self.collector.env.groups)
             metrics |= spread_metrics(batch.tally)
         self.callbacks.metrics = metrics
@@ -200,8 +201,8 @@ class Trainer:
                 self.incidents.add(error, "That batch was dropped, and the episodes began anew.")
             self.incidents.raise_if_too_many()
 
-    def _pass_on_notices(self) -> None:
-        notices = self.collector.env.notices
+    def _pass_on_notices(self, env: GroupedEnv) -> None:
+        notices = env.notices
         self.notices += [notice for subject, notice in notices.items() if subject not in self._told]
         self._told.update(notices)
 
@@ -281,7 +282,7 @@ class Trainer:
         else:  # new episodes, which aren't the run's first ones over again
             lineage = Lineage(self.collector.env.agents, **state.get("env", {}))
             self.close()
-            self.collector = Collector(self._make_env(lineage), self.algorithms)
+            self.collector = make_collector(self._make_env(lineage), self.algorithms)
         self.callbacks.load_state_dict(state.get("callbacks", {}))
         if same_episodes:
             self.randomness.load_state_dict(state["random"])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from marltui.errors import one_line
 from marltui.learner.acceleration.graph import Graph
 from marltui.learner.acceleration.tape import Tape, peak_bytes
 from marltui.learner.acceleration.trace import Trace
-from marltui.learner.tensors import ResultT, leaves, map_tensors
+from marltui.learner.tensors import ResultT, builder_of, leaves, map_tensors
 
 # By then the optimizer has its state, and a shape that seldom comes isn't worth a capture.
 CALLS_BEFORE_CAPTURE = 8
@@ -21,16 +21,25 @@ MOST_SHAPES, MOST_CAPTURES = 4, 16  # of one phase, and of all
 MOST_BYTES = {"cpu": 48 * 2**20, "cuda": 512 * 2**20}
 
 
-class Capture(NamedTuple):
-    inputs: list[Tensor]
-    player: Graph | Tape
+class Capture:
+    def __init__(self, inputs: list[Tensor], player: Graph | Tape) -> None:
+        self.inputs, self.player = inputs, player
+        self._rebuild = builder_of(player.outputs)
+        self._outputs = leaves(player.outputs)
+        # Many outputs are the same tensor, or empty.
+        windows = [(x.data_ptr(), x.shape, x.stride(), x.dtype) for x in self._outputs]
+        self._firsts = [windows.index(window) for window in windows]
+        self._copied = [n for n in set(self._firsts) if self._outputs[n].numel()]
 
-    def __call__(self, inputs: Any) -> Any:
-        for own, given in zip(self.inputs, leaves(inputs), strict=True):
+    def __call__(self, inputs: list[Tensor]) -> Any:
+        for own, given in zip(self.inputs, inputs, strict=True):
             if own.numel():
                 own.copy_(given)
         self.player.replay()
-        return map_tensors(_copy, self.player.outputs)
+        copies = self._outputs.copy()
+        for place in self._copied:
+            copies[place] = copies[place].clone()
+        return self._rebuild(map(copies.__getitem__, self._firsts))
 
 
 class Capturer:
@@ -52,9 +61,10 @@ class Capturer:
     def __call__(self, function: Callable[..., ResultT], inputs: Any, *options: Any) -> ResultT:
         if (layout := self._layout()) != self._captured_in:
             self._captured_in, self._calls, self.captures = layout, Counter(), {}
-        kind = options, tuple(tensor.shape for tensor in leaves(inputs))
+        given = leaves(inputs)
+        kind = options, tuple(tensor.shape for tensor in given)
         if capture := self.captures.get(kind):
-            return capture(inputs)  # type: ignore[no-any-return]
+            return capture(given)  # type: ignore[no-any-return]
 
         # Laid out as in a capture, so that sums round alike whenever a run was resumed.
         inputs = map_tensors(Tensor.contiguous, inputs)

@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,11 @@ from marltui.learner.acceleration.capture import Capturer
 from marltui.learner.acceleration.dense import FastMlp, FastTanh
 from marltui.learner.acceleration.gru import FastGru
 from marltui.learner.acceleration.precision import Bf16Conv2d, Bf16Linear
+from marltui.learner.acceleration.rollout import UnattendedCollector
 from marltui.learner.acceleration.spectral import SpectralConv2d, suits_spectra
 from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.data.collection import Collector
+from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.models.recurrent import GruCell
 from marltui.runs.records import Kernels, Machine
 
@@ -78,10 +81,24 @@ def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> Non
             module.onednn = kernels == "onednn" and has_onednn()
 
 
+def make_collector(env: GroupedEnv, groups: Mapping[str, Algorithm]) -> Collector:
+    """For groups that have been accelerated."""
+    if not all(
+        isinstance(x.run_step, Capturer) and x.device == env.device for x in groups.values()
+    ):
+        return Collector(env, groups)
+    # If it gives up, so will the policy's own capture, which tells the user.
+    capturer = Capturer(env.device, lambda: [*map(_layout, groups.values())], lambda cause: None)
+    return UnattendedCollector(env, groups, capturer)
+
+
+def _layout(group: Algorithm) -> object:
+    modules = (module.layout for module in group.modules.values())
+    return group.updater.pieces, group.captured_settings, *modules
+
+
 def _capture_steps(group: Algorithm, notify: Callable[[str], None], updates: bool) -> None:
-    def layout() -> object:
-        modules = (module.layout for module in group.modules.values())
-        return group.updater.pieces, group.captured_settings, *modules
+    layout = partial(_layout, group)
 
     def give_up(step: str, cause: str) -> None:
         group.updater.clear_gradients()

@@ -231,9 +231,24 @@ class Algorithm(ABC):
 
     def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         """One step, on `[envs, agents, ...]`. Also returns the RNN state after it."""
-        action, log_prob, after, outputs = self.run_step(self._decide, (view, rnn_state), acting)
-        require_finite(self.spec, {self.output_name: outputs}, view)
+        action, log_prob, after, outputs = self.run_step(self.decide, (view, rnn_state), acting)
+        self.check_outputs(outputs, view)
         return Decision(action, log_prob, rnn_state), after
+
+    def decide(
+        self, given: tuple[View, Tensor], acting: Acting
+    ) -> tuple[Tensors, Tensor, Tensor, Tensor]:
+        """`act`, in tensor operations alone: action, log-prob, next RNN state and outputs."""
+        view, rnn_state = given
+        with evaluating(self.policy.network) as network:
+            sequence, after = network.advance(take(view, (slice(None), None)), rnn_state)
+        chosen = self.choose(outputs := sequence[:, 0], view, acting)
+        action, log_prob = self.actions.checked(chosen, view.alive, type(self).__name__)
+        log_prob = torch.zeros_like(outputs[..., 0]) if log_prob is None else log_prob
+        return action, log_prob, after, outputs
+
+    def check_outputs(self, outputs: Tensor, view: View) -> None:
+        require_finite(self.spec, {self.output_name: outputs}, view)
 
     def state_dict(self) -> dict[str, Any]:
         recent = self.recent and leaves(self.recent)
@@ -274,17 +289,6 @@ class Algorithm(ABC):
             raise UsageError(f"A module needs a name of its own, in one word, unlike {name!r}.")
         self.modules[name] = Trainable(network.to(self.device), blocks, self.experiment, delayed)
         return self.modules[name]
-
-    def _decide(
-        self, given: tuple[View, Tensor], acting: Acting
-    ) -> tuple[Tensors, Tensor, Tensor, Tensor]:
-        view, rnn_state = given
-        with evaluating(self.policy.network) as network:
-            sequence, after = network.advance(take(view, (slice(None), None)), rnn_state)
-        chosen = self.choose(outputs := sequence[:, 0], view, acting)
-        action, log_prob = self.actions.checked(chosen, view.alive, type(self).__name__)
-        log_prob = torch.zeros_like(outputs[..., 0]) if log_prob is None else log_prob
-        return action, log_prob, after, outputs
 
     def _update(self, gather: Callable[[], Any], phases: Sequence[Phase]) -> Readings:
         """Take a minibatch through the phases that are due. Returns what they noted."""

@@ -4,7 +4,7 @@ TorchRL's collector is not used: it has no place to pause within a batch, and st
 observation twice.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
@@ -12,10 +12,10 @@ from torch import Tensor
 
 from marltui.learner.data.episodes import Tally, along_time, is_last_step
 from marltui.learner.data.experience import Decision, Experience, StepRecord, lay_out
-from marltui.learner.envs.grouped import GroupedEnv, View
+from marltui.learner.envs.grouped import GroupedEnv, Outcome, View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.optim.non_finite import require_finite
-from marltui.learner.tensors import Tensors, detached, leaves, move, only_where, restructure, send
+from marltui.learner.tensors import Tensors, detached, leaves, move, restructure, send
 
 Acting = Literal["explore", "sample", "greedy"]
 """As in training; from the policy without exploration noise; or its most likely action."""
@@ -46,21 +46,35 @@ class Batch(NamedTuple):
     tally: Tally
 
 
+class Carried(NamedTuple):
+    """From one step to the next."""
+
+    episodes: dict[str, UnderWay]
+    lengths: Tensor
+
+
+Acted = dict[str, tuple[Decision, Tensor]]
+"""By group, its decision and its RNN state after the step."""
+Played = tuple[dict[str, StepRecord], Tally]
+
+
 class Collector:
     def __init__(self, env: GroupedEnv, groups: Mapping[str, Actor]) -> None:
         self.env, self._groups = env, groups
-        self._episodes: dict[str, UnderWay] = {}
         self.begin_anew()
 
     def begin_anew(self) -> None:
         """Drop the episodes under way."""
-        views = self.env.reset_all()
+        views, episodes = self.env.reset_all(), {}
         self._check(views)
-        self._lengths = torch.zeros(self.env.n_envs, device=self.env.device)
         for name, view in views.items():
             zeros = torch.zeros_like(view.alive, dtype=torch.float)
             rnn_state = zeros.new_zeros(*zeros.shape, self._groups[name].rnn_state_size)
-            self._episodes[name] = UnderWay(view, rnn_state, returns=zeros)
+            episodes[name] = UnderWay(view, rnn_state, returns=zeros)
+        self._episodes, self._lengths = (
+            episodes,
+            torch.zeros(self.env.n_envs, device=self.env.device),
+        )
 
     def view_of(self, group: str) -> View:
         return self._episodes[group].view
@@ -75,12 +89,11 @@ class Collector:
         steps: list[Tally] = []
         records: dict[str, list[StepRecord]] = {name: [] for name in self._groups}
         with torch.set_grad_enabled(with_grad):
-            for _ in range(n_steps):
-                safe_point()
-                played, step = self.play("explore")
+            for played, step in self._explore(n_steps, safe_point):
                 steps.append(step)
                 for name, record in played.items():
                     records[name].append(record)
+            del played
             tally = along_time(steps)
             experience = {name: lay_out(records.pop(name), tally.over) for name in self._groups}
         self.env.end_batch()
@@ -89,30 +102,44 @@ class Collector:
             self._episodes = detached(self._episodes)
         return Batch(experience, tally)
 
-    def play(self, acting: Acting) -> tuple[dict[str, StepRecord], Tally]:
+    def play(self, acting: Acting) -> Played:
         """Take one step in every env, and begin a new episode where one ends."""
-        before, decisions, rnn_states = self._episodes, {}, {}
+        acted = {}
         for name, group in self._groups.items():
-            view, rnn_state = send(before[name][:2], group.device)
-            decisions[name], rnn_states[name] = move(
-                group.act(view, rnn_state, acting), self.env.device
-            )
-        outcomes, over = self.env.step({name: each.action for name, each in decisions.items()})
-        views = {name: outcome.view for name, outcome in outcomes.items()}
-        self._check(views, {name: outcome.reward for name, outcome in outcomes.items()}, decisions)
+            view, rnn_state = self._episodes[name][:2]
+            if group.device == self.env.device:
+                acted[name] = group.act(view, rnn_state, acting)
+            else:
+                view, rnn_state = send((view, rnn_state), group.device)
+                acted[name] = move(group.act(view, rnn_state, acting), self.env.device)
+        return self._carry_out(acted)
+
+    def _explore(self, n_steps: int, safe_point: Callable[[], None]) -> Iterator[Played]:
+        for _ in range(n_steps):
+            safe_point()
+            yield self.play("explore")
+
+    def _carry_out(self, acted: Acted) -> Played:
+        outcomes, over = self.env.step({name: each[0].action for name, each in acted.items()})
+        views = self._checked_views(outcomes, acted)
         if over.any():
             self._check(views := self.env.reset(over))
+        tally, carried = count(Carried(self._episodes, self._lengths), acted, outcomes, over, views)
+        return self._record(acted, outcomes, carried), tally
 
-        self._episodes, records, tally = {}, {}, Tally(over, self._lengths + 1, {}, {}, {})
-        self._lengths = only_where(~over, tally.length)
-        for name, outcome in outcomes.items():
-            records[name] = StepRecord(before[name].view, decisions[name], outcome)
-            tally.returns[name] = returns = before[name].returns + outcome.reward.detach()
-            tally.info[name] = outcome.info
-            tally.last[name] = is_last_step(before[name].view, outcome, over)
-            carried = (only_where(~over, rnn_states[name]), only_where(~over, returns))
-            self._episodes[name] = UnderWay(views[name], *carried)
-        return records, tally
+    def _record(
+        self, acted: Acted, outcomes: dict[str, Outcome], carried: Carried
+    ) -> dict[str, StepRecord]:
+        before, (self._episodes, self._lengths) = self._episodes, carried
+        return {
+            name: StepRecord(before[name].view, acted[name][0], x) for name, x in outcomes.items()
+        }
+
+    def _checked_views(self, outcomes: dict[str, Outcome], acted: Acted) -> dict[str, View]:
+        views = {name: outcome.view for name, outcome in outcomes.items()}
+        rewards = {name: outcome.reward for name, outcome in outcomes.items()}
+        self._check(views, rewards, {name: decision for name, (decision, _) in acted.items()})
+        return views
 
     def _check(
         self,
@@ -139,3 +166,23 @@ class Collector:
         self._episodes = restructure(self._episodes, stored)
         uncounted = torch.full_like(self._lengths, torch.nan)  # an older checkpoint has none
         self._lengths = state.get("lengths", uncounted).to(self.env.device, copy=True)
+
+
+def count(
+    before: Carried,
+    acted: Acted,
+    outcomes: dict[str, Outcome],
+    over: Tensor,
+    views: dict[str, View],
+) -> tuple[Tally, Carried]:
+    """Add a step to the episodes under way. `views` are from after any resets."""
+    tally, episodes, ended = Tally(over, before.lengths + 1, {}, {}, {}), {}, over[:, None]
+    for name, outcome in outcomes.items():
+        view, _, returns = before.episodes[name]
+        tally.returns[name] = returns = returns + outcome.reward.detach()
+        tally.info[name] = outcome.info
+        tally.last[name] = is_last_step(view, outcome, over)
+        if (rnn_state := acted[name][1]).numel():
+            rnn_state = rnn_state.masked_fill(ended[..., None], 0)
+        episodes[name] = UnderWay(views[name], rnn_state, returns.masked_fill(ended, 0))
+    return tally, Carried(episodes, tally.length.masked_fill(over, 0))

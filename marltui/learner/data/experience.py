@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from marltui.learner.tensors import NestT, Tensors, leaves, map_tensors, take
 
 MOST_RECENT_FRAMES, MOST_RECENT_BYTES = 4096, 32 * 2**20
 RECENT_WINDOW = 16
+MOST_BYTES_JOINED = 2**20
 
 
 class Decision(NamedTuple):
@@ -70,21 +71,29 @@ def lay_out(steps: list[StepRecord], episode_over: Tensor) -> Experience:
     grid = sizes.flatten().cumsum(0).view_as(sizes) - sizes
     n_rows = int(sizes.sum())
 
-    def row_of(step: StepRecord) -> Rows:
-        is_step = torch.ones_like(closes[:, 0])
-        return Rows(step.view, step.decision, step.outcome.reward, step.outcome.terminated, is_step)
-
-    rows = map_tensors(lambda x: x.new_zeros(n_rows, *x.shape[1:]), row_of(steps[0]))
-    for time, step in enumerate(steps):
-        _put(rows, grid[:, time], row_of(step))
-    for time in closes.any(0).nonzero().flatten().tolist():
-        closing = closes[:, time]
-        _put(rows.view, grid[closing, time] + 1, take(steps[time].outcome.view, closing))
+    is_step = torch.ones_like(closes[:, 0])
+    each = [
+        Rows(x.view, x.decision, x.outcome.reward, x.outcome.terminated, is_step) for x in steps
+    ]
+    rows = map_tensors(lambda x: x.new_zeros(n_rows, *x.shape[1:]), each[0])
+    _put(rows, grid.T, each)
+    # Where envs are out of step, nearly every time has a last view or two.
+    times = closes.any(0).nonzero().flatten()
+    lasts = [steps[time].outcome.view for time in times.tolist()]
+    _put(rows.view, grid.T[times] + 1, lasts, closes.T[times])
     return Experience(rows, grid)
 
 
-def _put(table: Rows | View, index: Tensor, values: Rows | View) -> None:
-    map_tensors(lambda column, value: column.index_copy_(0, index, value), table, values)
+def _put(table: Any, places: Tensor, steps: list[Any], chosen: Tensor | None = None) -> None:
+    """`places` and `chosen` are `[steps, envs]`. Small columns go many steps at a time."""
+    for column, *parts in zip(leaves(table), *map(leaves, steps), strict=True):
+        at_a_time = max(MOST_BYTES_JOINED // max(parts[0].nbytes, 1), 1)
+        for start in range(0, len(parts) if column.numel() else 0, at_a_time):
+            span = slice(start, start + at_a_time)
+            index, values = places[span].flatten(), torch.cat(parts[span])
+            if chosen is not None:
+                index, values = take((index, values), chosen[span].flatten())
+            column.index_copy_(0, index, values)
 
 
 def rows_at(rows: NestT, places: Tensor) -> NestT:

@@ -1,7 +1,7 @@
 """The one form in which the learner sees any environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +37,16 @@ class Outcome(NamedTuple):
     view: View
     info: Tensors
     """The numbers in the agents' `info`, by key. NaN where an agent gave none."""
+
+
+class Unattended(NamedTuple):
+    """A step that was tried without the host reading any value, and the resets after it."""
+
+    outcomes: dict[str, Outcome]
+    over: Tensor
+    views: dict[str, View]
+    taken: Tensor
+    """One flag. If it is false, the envs are as they were, and it takes `step` to go on."""
 
 
 class Lineage(NamedTuple):
@@ -109,6 +119,13 @@ class GroupedEnv(ABC):
     @abstractmethod
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         """Returns each group's outcome, and a mask of the envs whose episode is over."""
+
+    def unattended_kind(self) -> Hashable:
+        """None if it can't step unattended now. Steps of one kind do the same operations."""
+        return None
+
+    def step_unattended(self, actions: dict[str, Tensors], only_if: Tensor) -> Unattended:
+        raise NotImplementedError
 
     def check_closely(self) -> None:  # noqa: B027
         """From now on, also make the checks that are too slow for training."""

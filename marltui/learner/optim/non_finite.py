@@ -3,9 +3,11 @@
 A lone one is passed over, and more end the run.
 """
 
+import math
+from functools import reduce
+from operator import add
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from marltui.errors import MarltuiError
@@ -33,7 +35,7 @@ def require_finite(spec: GroupSpec, values: Tensors, batch: Any) -> None:
     """Each of the `values` is `[batch, agents, ...]`, or has an agent dimension of 1."""
     floats = {place: x.detach() for place, x in values.items() if x.is_floating_point()}
     # This runs at every step, and a sum is the quickest test.
-    if not floats or torch.stack([x.sum() for x in floats.values()]).sum().isfinite():
+    if not floats or math.isfinite(reduce(add, map(Tensor.sum, floats.values()))):
         return
     for place, tensor in floats.items():
         if (bad := ~tensor.isfinite().transpose(0, 1).flatten(1).all(1)).any():

@@ -146,6 +146,8 @@ class _Builder:
             observe = self._compile(partial(flat_views, self._traced), {}, variant.slots)
             if unusable := stale.keys() & observe.read_rows:
                 raise ObstacleError(stale[min(unusable)])
+            if observe.guards:
+                raise ObstacleError("Python branches on a tensor's values", observe.guards[0])
             variant.observe, variant.reset_rows = observe, rows
         except ObstacleError as obstacle:
             self._compiled.slow_resets = str(obstacle)

@@ -1,86 +1,101 @@
 """VMAS envs that step in a kernel, and in VMAS itself wherever the kernel doesn't hold."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from marltui.learner.envs.compiled.cache import compiled_for
-from marltui.learner.envs.compiled.kernel import LANES, Code, Kernel
-from marltui.learner.envs.compiled.survey import read_state, write_state
-from marltui.learner.envs.compiled.variant import (
-    Variant,
-    by_env,
-    first_difference,
-    in_blocks,
-    nested,
-    outcomes_in,
-)
-from marltui.learner.envs.grouped import EnvSettings, Outcome, View
+from marltui.learner.envs.compiled.runner import Runner
+from marltui.learner.envs.compiled.variant import first_difference
+from marltui.learner.envs.grouped import EnvSettings, Outcome, Unattended, View
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.vmas import VmasEnvs
-from marltui.learner.tensors import Tensors
+from marltui.learner.tensors import Tensors, map_tensors
 
 # After each miss in a row, the kernel is tried again twice as late.
 MOST_STEPS_LEFT_TO_VMAS = 64
 
 
 class CompiledVmasEnvs(VmasEnvs):
-    """While there is a `_state`, the simulator's own tensors are out of date."""
+    """While there is a `_runner`, it has the state, and the simulator's tensors are out of date."""
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
         self.compiled = compiled_for(self, settings)
-        if self.compiled.obstacle:
-            self.notices["compiled"] = (
-                f"The simulator isn't compiled, so it runs slower: {self.compiled.obstacle}."
-            )
-        self._state: Tensor | None = None
-        self._kernels: dict[int, Kernel] = {}
+        if obstacle := self.compiled.obstacle:
+            self.notices["compiled"] = f"The simulator isn't compiled, so it is slower: {obstacle}."
+        self._runners = {id(x): Runner(x, self.n_envs, self.device) for x in self.compiled.variants}
+        self._runner: Runner | None = None
         self._misses = self._steps_left_to_vmas = 0
-        self._spares: list[Tensor] = []
-        self._spares_used = torch.zeros(self.n_envs, dtype=torch.long, device=self.device)
         self._blank_views = {name: self.blank_view(name) for name in self.groups}
+        self._generator = torch.Generator()
+        if self.device.type == "cuda":  # where VMAS has no random state of its own
+            self._generator = torch.cuda.default_generators[self.device.index]
 
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         if self._steps_left_to_vmas:
             self._steps_left_to_vmas -= 1
-        elif self._state is not None or self._take_over():
-            ports = self._variant.step.inputs
-            inputs = [
-                actions[x.key[0]][x.key[1]].to(getattr(torch, x.dtype)).contiguous() for x in ports
-            ]
-            if results := self._run(self._variant.step, inputs):
+        elif runner := self._runner or self._take_over():
+            # VMAS must draw the same numbers, or what trips a guard would happen too seldom.
+            drawn = self._begin_drawing() if runner.variant.step.draws else None
+            results = runner.try_step(actions, self._generator)
+            if not (guard := int(results["failed"].max())):
+                runner.commit()
                 self._misses = 0
-                over = results["done"] | (results["steps"] >= self._max_steps)
-                return dict(outcomes_in(results, self._views(results))), over
+                if drawn is not None:
+                    self._end_drawing()
+                return self._outcomes(results)
+            if drawn is not None:
+                self._generator.set_state(drawn)
+            self._hand_back()
+            self._miss(f"Python branches on a tensor {runner.variant.step.guards[guard - 1]}")
         return super().step(actions)
 
     def reset(self, which: Tensor) -> dict[str, View]:
-        if self._state is None or self._variant.observe is None or which.all():
-            if self._state is not None and self.compiled.slow_resets and not which.all():
+        runner, everywhere = self._runner, bool(which.all())
+        if runner is None or runner.variant.observe is None or everywhere:
+            if runner is not None and not everywhere:
                 self.notices["resets"] = (
                     "Envs that end early are reset one at a time, which is slower: "
                     f"{self.compiled.slow_resets}."
                 )
             self._hand_back()
             return super().reset(which)
-        envs = which.nonzero().flatten()
-        used = self._spares_used[envs]
-        if used.max() == len(self._spares):
-            self._spares.append(self._fresh_states())
-        self._spares_used[envs] = used + 1
-        fresh = torch.stack(
-            [self._spares[n][env] for n, env in zip(used.tolist(), envs.tolist(), strict=True)]
-        )
-        self._state[envs[:, None] // LANES, self._reset_rows, envs[:, None] % LANES] = fresh
-        results = self._run(self._variant.observe, [])
-        return self._views(results) if results else self.observe()
+        if (which & (runner.n_spares == 0)).any():
+            self.begin_episodes(None)
+            self._survey = self.compiled.survey(self)
+            runner.add_spares(self._survey)
+        self._begin_drawing()
+        observations = runner.reset(which, self._generator)
+        self._end_drawing()
+        return self._views(observations)
+
+    def unattended_kind(self) -> Hashable:
+        if self._runner is None or self._misses:
+            return None
+        variant = self._runner.variant
+        draws = variant.step.draws or (variant.observe and variant.observe.draws)
+        return None if draws else id(variant)
+
+    def step_unattended(self, actions: dict[str, Tensors], only_if: Tensor) -> Unattended:
+        runner = self._runner
+        assert runner is not None
+        outcomes, over = self._outcomes(results := runner.try_step(actions))
+        is_stuck = (results["failed"] > 0) | (over & (runner.n_spares == 0))
+        runner.commit(taken := only_if & ~(is_stuck.any() | over.all()))
+        seen = results["observation"]
+        if runner.variant.observe is not None:
+            which = over & taken
+            anew = runner.reset(which, only_if=(any_reset := which.any()))
+            seen = map_tensors(lambda new, old: new.where(any_reset, old), anew, seen)
+        return Unattended(outcomes, over, self._views(seen), taken)
 
     def end_batch(self) -> None:
         self._hand_back()
-        self._spares.clear()  # so that checkpoints needn't hold them
-        self._spares_used.zero_()
+        for runner in self._runners.values():
+            runner.n_spares.zero_()  # so that checkpoints needn't hold them
 
     def render(self) -> Picture:
         self._hand_back()
@@ -95,53 +110,47 @@ class CompiledVmasEnvs(VmasEnvs):
         super().load_state_dict(state)
         self._misses, self._steps_left_to_vmas = state.get("misses", (0, 0))
 
-    def _take_over(self) -> bool:
-        if not self.compiled.variants:
-            return False
-        if (variant := self.compiled.variant_for(survey := self.compiled.survey(self))) is None:
-            path = first_difference(
-                self.compiled.variants[0].values, self.compiled.values_of(survey)
-            )
+    def _take_over(self) -> Runner | None:
+        if not (compiled := self.compiled).variants:
+            return None
+        self._survey = compiled.survey(self)
+        if (variant := compiled.variant_for(self._survey)) is None:
+            path = first_difference(compiled.variants[0].values, compiled.values_of(self._survey))
             self._miss(f"{path} isn't as it was compiled")
-            return False
-        self._variant: Variant = variant
-        self._survey = survey
-        self._reset_rows = torch.tensor(variant.reset_rows, dtype=torch.long, device=self.device)
-        self._state = in_blocks(read_state(survey, variant.slots, self.n_envs, self.device))
-        return True
+            return None
+        self._runner = self._runners[id(variant)]
+        self._runner.load(self._survey)
+        return self._runner
 
     def _hand_back(self) -> None:
-        if self._state is not None:
-            write_state(self._survey, self._variant.slots, by_env(self._state, self.n_envs))
-            self._state = None
-
-    def _run(self, code: Code, inputs: list[Tensor]) -> dict[str, Any] | None:
-        """None if a guard has failed. The simulator then has the state from before."""
-        assert self._state is not None
-        if (kernel := self._kernels.get(id(code))) is None:
-            kernel = self._kernels[id(code)] = Kernel(code, self.n_envs, self.device)
-        outputs = kernel(self._state, inputs)
-        if failed := int(outputs[-1].max()):
-            self._hand_back()
-            self._miss(f"Python branches on a tensor's values {code.guards[failed - 1]}")
-            return None
-        kernel.commit(self._state)
-        return nested(code, outputs)
+        if self._runner is not None:
+            self._runner.unload(self._survey)
+            self._runner = None
 
     def _miss(self, cause: str) -> None:
         self._steps_left_to_vmas = min(2**self._misses - 1, MOST_STEPS_LEFT_TO_VMAS)
         if self._steps_left_to_vmas < MOST_STEPS_LEFT_TO_VMAS:
             self._misses += 1
         else:
-            words = f"The simulator has left its kernel for now, so it runs slower: {cause}."
+            words = f"The simulator has left its kernel for now, so it is slower: {cause}."
             self.notices.setdefault("compiled", words)
 
-    def _fresh_states(self) -> Tensor:
-        self.begin_episodes(None)
-        self._survey = self.compiled.survey(self)
-        table = read_state(self._survey, self._variant.slots, self.n_envs, self.device)
-        return table[:, self._reset_rows]
+    def _begin_drawing(self) -> Tensor:
+        if self.device.type == "cpu":
+            self._generator.set_state(self.random_state[0])
+        return self._generator.get_state()
 
-    def _views(self, results: dict[str, Any]) -> dict[str, View]:
-        seen = results["observation"]
+    def _end_drawing(self) -> None:
+        if self.device.type == "cpu":
+            self.random_state[0] = self._generator.get_state()
+
+    def _outcomes(self, results: dict[str, Any]) -> tuple[dict[str, Outcome], Tensor]:
+        rewards, terminated, infos = results["reward"], results["terminated"], results["info"]
+        outcomes = {
+            name: Outcome(rewards[name], terminated[name], view, infos.get(name, {}))
+            for name, view in self._views(results["observation"]).items()
+        }
+        return outcomes, results["done"] | (results["steps"] >= self._max_steps)
+
+    def _views(self, seen: dict[str, Tensors]) -> dict[str, View]:
         return {name: View(seen[name], *blank[1:]) for name, blank in self._blank_views.items()}

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
 import torch
@@ -73,17 +74,35 @@ class Kernel:
             for ports in (code.draws, code.outputs)
         )
 
-    def __call__(self, state: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """`state` is `[blocks, rows, lanes]`, and stays as it is until `commit`."""
+        _kernels[id(self)] = self
+
+    def __call__(
+        self,
+        state: Tensor,
+        inputs: Sequence[Tensor],
+        generator: torch.Generator | None = None,
+        only_if: Tensor | None = None,
+    ) -> list[Tensor]:
+        """`state` is `[blocks, rows, lanes]`, and stays as it is until `commit`.
+
+        Unless the flag `only_if` is set, the results may be anything.
+        """
         for tensor, draw in zip(self._draws, self.code.draws, strict=True):
-            getattr(tensor, draw.method)(*draw.numbers)
+            getattr(tensor, draw.method)(*draw.numbers, generator=generator)
         outputs = [*map(torch.empty_like, self._outputs)]
-        tensors = [state, self._after, self._scratch, *inputs, *self._draws, *outputs]
-        self._launch(self._n_envs, *map(Tensor.data_ptr, tensors))
+        written = [self._after, self._scratch, *outputs]
+        torch.ops.marltui.launch.default(id(self), only_if, [state, *inputs, *self._draws], written)
         return outputs
 
-    def commit(self, state: Tensor) -> None:
-        state.index_copy_(1, self._changed, self._after)
+    def commit(self, state: Tensor, only_if: Tensor | None = None) -> None:
+        after = self._after
+        if only_if is not None:
+            after = after.where(only_if, state.index_select(1, self._changed))
+        state.index_copy_(1, self._changed, after)
+
+    def launch(self, given: list[Tensor], written: list[Tensor]) -> None:
+        tensors = [given[0], *written[:2], *given[1:], *written[2:]]
+        self._launch(self._n_envs, *map(Tensor.data_ptr, tensors))
 
     @cached_property
     def _launch(self) -> Callable[..., None]:
@@ -93,6 +112,21 @@ class Kernel:
         n_pointers = 3 + len(code.inputs) + len(code.draws) + len(code.outputs)
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * n_pointers)
         return signature(_linked(code.binary)[ENTRY])
+
+
+def _launch(
+    kernel: int, only_if: Tensor | None, given: list[Tensor], written: list[Tensor]
+) -> None:
+    if only_if is None or not only_if.is_cpu or only_if:  # asking a GPU would mean waiting for it
+        _kernels[kernel].launch(given, written)
+
+
+# An operation of torch's, so that a capture records it like any other.
+_kernels = WeakValueDictionary[int, Kernel]()
+torch.library.define(
+    "marltui::launch", "(int kernel, Tensor? only_if, Tensor[] given, Tensor(a!)[] written) -> ()"
+)
+torch.library.impl("marltui::launch", ("cpu", "cuda"), _launch)
 
 
 @cache

@@ -1,6 +1,6 @@
 """A scenario as compiled, in the form that the cache stores."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marltui.learner.envs.compiled.kernel import LANES, Code, Stored
 from marltui.learner.envs.compiled.survey import Slot, Survey
-from marltui.learner.envs.grouped import Outcome, View
+from marltui.learner.envs.grouped import View
 from marltui.learner.envs.vmas import VmasEnvs
 
 Flat = dict[tuple[str, ...], Tensor]
@@ -82,12 +82,6 @@ def nested(code: Code, outputs: Sequence[Tensor]) -> dict[str, Any]:
             holder = holder.setdefault(part, {})
         holder[port.key[-1]] = tensor
     return nest
-
-
-def outcomes_in(nest: dict[str, Any], views: dict[str, View]) -> Iterator[tuple[str, Outcome]]:
-    for name, view in views.items():
-        info = nest["info"].get(name, {})
-        yield name, Outcome(nest["reward"][name], nest["terminated"][name], view, info)
 
 
 def in_blocks(table: Tensor) -> Tensor:
