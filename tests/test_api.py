@@ -51,7 +51,8 @@ def test_a_run_steered_through_five_changes_and_its_replay_have_the_same_metrics
 
 
 def test_rollback_undoes_changes_one_by_one_and_keeps_the_abandoned_stretch():
-    run = marltui.launch(*TINY, "schedule=[{iteration:2,share:off,group:adversary}]")
+    schedule = "schedule=[{iteration:2,share:off,group:adversary}]"
+    run = marltui.launch(*TINY, schedule, "experiment.keep_undo_num=null")
     run.wait(4)
     run.pause()
     changed_at = run.set("experiment.lr=0.1")["iteration"]

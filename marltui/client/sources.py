@@ -29,7 +29,7 @@ _CLIMBS = re.compile(rb"""(?s)parent\b.*\.parent|parents\[|dirname.*dirname|pard
 class Sources:
     def __init__(self, working_directory: Path, settings: Iterable[str]) -> None:
         """`settings` are the config's strings, any of which may name a data file."""
-        own = (Path(entry) for entry in sys.path if entry and not _is_installed(entry))
+        own = (Path(entry).absolute() for entry in sys.path if entry and not _is_installed(entry))
         self._roots = [*own, working_directory]
         self._settings = set(settings)
         self.import_paths: list[Path] = []

@@ -27,8 +27,8 @@ _LIVE = (
     "experiment.checkpoint_interval",
     "experiment.checkpoint_seconds",
     "experiment.keep_checkpoints_num",
-    "experiment.keep_undo_num",
     "experiment.distill_steps",
+    "experiment.keep_undo_num",
     "experiment.score",
     "experiment.score_mode",
 )

@@ -98,9 +98,8 @@ def _read_points(file: Path) -> tuple[Series, list[str]]:
 
 def _in_order(points: list[tuple[int, float]], file: Path) -> list[tuple[int, float]]:
     """Rows may have been sorted. Steps repeat only after a restore, where the later ones count."""
-    by_step = dict(points)
-    if len(by_step) == len({(step, repr(value)) for step, value in points}):
-        return sorted(by_step.items())
+    if len(dict(points)) == len(points):
+        return sorted(points)
     kept: list[tuple[int, float]] = []
     seen = set()
     for step, value in points:

@@ -87,4 +87,4 @@ def test_a_runs_own_past_leaves_out_what_a_rollback_undid():
         return [player.checkpoint.iteration for player in players_of(run, at, count)]
 
     assert [iterations(count) for count in (1, 3, 9)] == [[9], [1, 4, 9], [1, 2, 4, 7, 9]]
-    assert iterations(5, at="6") == [6]
+    assert iterations(5, at="0005-i6") == [6]

@@ -73,7 +73,7 @@ def test_a_gpu_in_exclusive_mode_takes_one_run(machine, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeMode", lambda _: exclusive)
     dispatch, _ = machine.sweep(*[on_gpu(1)] * 3)
     assert dispatch()[2].startswith("waits for a GPU of its own")
-    assert sorted(machine.masks.values()) == ["GPU-0", "GPU-1"]
+    assert sorted(machine.masks.values()) == ["0", "1"]
 
 
 def test_a_failure_makes_room_and_the_queue_closes_after_the_last_start(machine, home):
@@ -145,7 +145,10 @@ def test_only_the_visible_gpus_are_used_and_a_numbered_one_is_kept_to(machine, m
 
 def test_a_gpu_whose_memory_cannot_be_read_takes_one_run(machine):
     dispatch, _ = machine.sweep(on_gpu(1), on_gpu(1), gpus=["GPU-a-slice"])
-    assert dispatch() == [None, "waits for a GPU of its own, since their free memory can't be read"]
+    assert dispatch() == [
+        None,
+        "waits for a GPU of its own, since their free memory can't be read or shared",
+    ]
 
 
 def test_a_run_that_is_held_or_cancelled_is_passed_over(machine):

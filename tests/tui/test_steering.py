@@ -58,7 +58,7 @@ async def test_pause_checkpoint_unshare_one_group_and_resume(start_run):
     torch.testing.assert_close((new.loc, new.scale), (old.loc, old.scale))
 
     for copied, trained in zip(
-        *(t.groups["adversary"].policy.weights for t in (after, later)), strict=True
+        *(t.algorithms["adversary"].policy.weights for t in (after, later)), strict=True
     ):
         assert len(copied.unique(dim=0)) == 1
         assert len(trained.unique(dim=0)) == 3

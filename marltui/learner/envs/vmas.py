@@ -46,7 +46,7 @@ class VmasEnvs(GroupedEnv):
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
         task = settings.task
-        self._max_steps = task.kwargs.get("max_steps") or task.max_steps or float("inf")
+        self.max_steps = task.kwargs.get("max_steps") or task.max_steps or float("inf")
         self._camera = Camera()
         self.random_state = copy.deepcopy(Environment.vmas_random_state)
         with self._own_random_state():
@@ -90,7 +90,7 @@ class VmasEnvs(GroupedEnv):
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         outcomes, done = self.advance(actions)
         # The limit is kept here, since VMAS would report it as a termination.
-        return outcomes, done | (self.simulator.steps >= self._max_steps)
+        return outcomes, done | (self.simulator.steps >= self.max_steps)
 
     def advance(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         by_place = {

@@ -177,8 +177,9 @@ class Trainable(Generic[ModuleT]):
     def _new_optimizer(self, weights: Sequence[Tensor]) -> torch.optim.Adam:
         extra = self._experiment.adam_extra_kwargs
         # Skipping a step within the fused kernel isn't part of torch's public interface.
-        fused = torch_is_known() and not (extra.get("foreach") or extra.get("differentiable"))
+        fused = torch_is_known() and not extra.get("differentiable")
         options: dict[str, Any] = {"eps": self._experiment.adam_eps, "fused": fused} | extra
+        options["foreach"] = False  # it changes only the speed, and takes no tensor as its rate
         optimizer = torch.optim.Adam(weights, **options)
         optimizer.param_groups[0]["lr"] = self.lr
         if self.lr.is_cuda and options["fused"]:  # its kernel is the same, captured or not

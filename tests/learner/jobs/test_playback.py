@@ -135,6 +135,10 @@ def test_the_command_saves_the_same_episode_for_the_same_seed(tmp_path):
     assert "a folder that exists" in marltui("gif", "a", "--out", tmp_path, expect=2).stderr
 
 
+def tiny_steering():
+    return Steering(config=compose(TINY).plain(), changes=[])
+
+
 def iterate(trainer):
     trainer.iterate(lambda: None, iter(range(1, 1000)).__next__)
 
@@ -143,7 +147,7 @@ def test_filming_saves_an_episode_and_leaves_the_training_as_it_was():
     run, notices = stored_run("a"), []
     config, renderer, weights = (
         compose([*TINY, "experiment.render=true"]),
-        Renderer(run, Steering, notices.append),
+        Renderer(run, tiny_steering, notices.append),
         [],
     )
     for films in (False, True):
@@ -166,7 +170,7 @@ def test_filming_that_fails_says_so_once_and_raises_nothing(fault, monkeypatch):
         (run.path / "episodes").write_text("in the way")
     else:
         monkeypatch.setenv("PYTHONHASHSEED", "no Python starts with this")
-    renderer = Renderer(run, Steering, notices.append)
+    renderer = Renderer(run, tiny_steering, notices.append)
     with closing(trainer_for(compose([*TINY, "experiment.render=true"]))) as trainer:
         for _ in range(2):
             renderer.render(trainer)

@@ -80,7 +80,7 @@ def test_dico_refuses_sharing_and_discrete_actions():
 def test_a_large_group_is_sampled_with_safe_points_and_its_estimate_is_unbiased():
     """Agent n's action is n / 40, so the mean distance over pairs is 41 / 120."""
     crowd = ["task=vmas/navigation", "task.n_agents=40", "task.collisions=false", "algorithm=iddpg"]
-    trainer = make_trainer(*crowd, "experiment.share_policy_params=false")
+    trainer = make_trainer(*crowd, "task.agent_radius=0.02", "experiment.share_policy_params=false")
     iterate(trainer)
     group, estimates, safe_points = trainer.algorithms["agents"], [], []
     with torch.no_grad():

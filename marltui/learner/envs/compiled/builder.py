@@ -8,20 +8,18 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 from vmas.simulator.core import Entity, World
 
 from marltui.errors import one_line
 from marltui.learner.envs.compiled import scalars
 from marltui.learner.envs.compiled.checks import CHECKED_ENVS, check, random_actions
-from marltui.learner.envs.compiled.kernel import Code, Port
-from marltui.learner.envs.compiled.llvm import Program, Target, compile_program
+from marltui.learner.envs.compiled.kernel import Code
+from marltui.learner.envs.compiled.llvm import Target
 from marltui.learner.envs.compiled.obstacle import ObstacleError, place_where
+from marltui.learner.envs.compiled.program import TracedCall
 from marltui.learner.envs.compiled.resets import drawn_in_python, rows_set_by_a_reset
-from marltui.learner.envs.compiled.scalars import Scalar, constant, given, in_order, where
 from marltui.learner.envs.compiled.shadows import N_ENVS
 from marltui.learner.envs.compiled.survey import Slot, Survey, names_mentioned, slots_of
-from marltui.learner.envs.compiled.tracer import Tracer
 from marltui.learner.envs.compiled.variant import (
     Compiled,
     Flat,
@@ -153,14 +151,9 @@ class _Builder:
             self._compiled.slow_resets = str(obstacle)
 
     def _compile(self, call: Callable[[], Flat], inputs: Flat, slots: list[Slot]) -> Code:
-        env, tracer, before = self._traced, Tracer(), self._values()
-        survey, drawn = self._survey(), drawn_in_python(env.random_state)
-        originals = [survey.tensors[slot.key[0]].tensor for slot in slots]
-        first_rows = tracer.take_state(survey, slots)
-        own = [survey.tensors[slot.key[0]].tensor for slot in slots]
-        for number, tensor in enumerate(inputs.values()):
-            tracer.take(tensor, f"input{number}")
-        with _every_pair_near(env.simulator.world), tracer.listening():
+        env, before = self._traced, self._values()
+        drawn, traced = drawn_in_python(env.random_state), TracedCall(self._survey(), slots, inputs)
+        with _every_pair_near(env.simulator.world), traced.tracer.listening():
             outputs = call()
         if drawn_in_python(env.random_state) != drawn:
             drawn = drawn_in_python(env.random_state)
@@ -168,49 +161,7 @@ class _Builder:
             raise ObstacleError("it draws random numbers outside torch", place)
         if self._values() != before:
             raise self._changing(call, "a step changes")
-
-        after, changes = self._survey(), dict[int, Scalar]()
-        for slot, first in zip(slots, first_rows, strict=False):
-            results = tracer.results(after.tensors[slot.key[0]].tensor, slot.key[0], slot.axis)
-            for row, scalar in enumerate(results, first):
-                if scalar is not given("state", row, scalar.kind):
-                    changes[row] = scalar
-        failed = constant(0, "double")
-        for number, guard in enumerate(tracer.guards, 1):
-            failed = where(guard.holds, failed, number)
-        given_ports = [Port.of(x, key=key) for key, x in inputs.items()]
-        program = Program(
-            n_state_rows=first_rows[-1],
-            inputs={f"input{n}": x for n, x in enumerate(given_ports)}
-            | {f"draw{n}": x for n, x in enumerate(tracer.draws)},
-            outputs=[
-                *((Port.of(x, key=k), tracer.results(x, "/".join(k))) for k, x in outputs.items()),
-                (Port(key=("failed",), shape=[], dtype="int32"), [failed]),
-            ],
-            changes=list(changes.values()),
-        )
-        needed = in_order([*changes.values(), *(x for _, each in program.outputs for x in each)])
-        read = {x.detail[1] for x in needed if x.operation == "given" and x.detail[0] == "state"}
-        for place, tensor in enumerate(own):
-            if (line := tracer.changed_in_place.get(_address(tensor))) is None:
-                continue
-            for other, original in enumerate(originals):
-                rows = set(range(*first_rows[other : other + 2]))
-                is_alias = other != place and _address(original) == _address(originals[place])
-                if is_alias and (rows & read or rows - changes.keys()):
-                    names = " and ".join(slots[n].key[0] for n in (place, other))
-                    raise ObstacleError(f"{names} are one tensor, which it changes in place", line)
-        binary, n_scratch_rows = compile_program(program, self._target)
-        return Code(
-            inputs=given_ports,
-            draws=tracer.draws,
-            outputs=[port for port, _ in program.outputs],
-            guards=[guard.place for guard in tracer.guards],
-            read_rows=read,
-            changed_rows=list(changes),
-            n_scratch_rows=n_scratch_rows,
-            binary=binary,
-        )
+        return traced.compile(outputs, self._survey(), self._target)
 
     def _changing(self, call: Callable[[], object], words: str) -> ObstacleError:
         """Once more, to find the line."""
@@ -223,10 +174,6 @@ class _Builder:
         place = place_where(has_changed, call)
         path = paths[-1] if place else first_difference(before, self._values())
         return ObstacleError(f"{words} {path or 'a value'}, which isn't a tensor", place)
-
-
-def _address(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import torch
@@ -117,10 +117,10 @@ def compare(
     if failed:
         return Comparison({}, {}, code.guards[failed - 1])
     truth = [*(expected[port.key] for port in code.outputs[:-1]), *table().split(sizes, 1)]
-    noise = torch.stack([errors(results, each) for each in nudged]).amax(0)
-    return Comparison(
-        *(dict(zip(names, x, strict=True)) for x in (errors(results, truth), noise)), None
-    )
+    found = errors(results, truth)
+    noise = reduce(torch.maximum, (errors(results, x) for x in nudged))
+    by_name = [dict(zip(names, x, strict=True)) for x in (found, noise)]
+    return Comparison(by_name[0], by_name[1], None)
 
 
 def _nudged(table: Tensor, variant: Variant) -> Tensor:

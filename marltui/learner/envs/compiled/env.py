@@ -82,7 +82,7 @@ class CompiledVmasEnvs(VmasEnvs):
     def step_unattended(self, actions: dict[str, Tensors], only_if: Tensor) -> Unattended:
         runner = self._runner
         assert runner is not None
-        outcomes, over = self._outcomes(results := runner.try_step(actions))
+        outcomes, over = self._outcomes(results := runner.try_step(actions, only_if=only_if))
         is_stuck = (results["failed"] > 0) | (over & (runner.n_spares == 0))
         runner.commit(taken := only_if & ~(is_stuck.any() | over.all()))
         seen = results["observation"]
@@ -150,7 +150,7 @@ class CompiledVmasEnvs(VmasEnvs):
             name: Outcome(rewards[name], terminated[name], view, infos.get(name, {}))
             for name, view in self._views(results["observation"]).items()
         }
-        return outcomes, results["done"] | (results["steps"] >= self._max_steps)
+        return outcomes, results["done"] | (results["steps"] >= self.max_steps)
 
     def _views(self, seen: dict[str, Tensors]) -> dict[str, View]:
         return {name: View(seen[name], *blank[1:]) for name, blank in self._blank_views.items()}

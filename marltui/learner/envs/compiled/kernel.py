@@ -85,13 +85,16 @@ class Kernel:
     ) -> list[Tensor]:
         """`state` is `[blocks, rows, lanes]`, and stays as it is until `commit`.
 
-        Unless the flag `only_if` is set, the results may be anything.
+        A call that may be captured has a flag, `only_if`. If that is false, the results are junk.
         """
         for tensor, draw in zip(self._draws, self.code.draws, strict=True):
             getattr(tensor, draw.method)(*draw.numbers, generator=generator)
         outputs = [*map(torch.empty_like, self._outputs)]
-        written = [self._after, self._scratch, *outputs]
-        torch.ops.marltui.launch.default(id(self), only_if, [state, *inputs, *self._draws], written)
+        given, written = [state, *inputs, *self._draws], [self._after, self._scratch, *outputs]
+        if only_if is None:
+            self.launch(given, written)
+        else:
+            torch.ops.marltui.launch.default(id(self), only_if, given, written)
         return outputs
 
     def commit(self, state: Tensor, only_if: Tensor | None = None) -> None:
@@ -111,36 +114,32 @@ class Kernel:
             return _on_gpu(code.binary, self._device)
         n_pointers = 3 + len(code.inputs) + len(code.draws) + len(code.outputs)
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * n_pointers)
-        return signature(_linked(code.binary)[ENTRY])
+        return signature(_loaded(code.binary).get_function_address(ENTRY))
 
 
-def _launch(
-    kernel: int, only_if: Tensor | None, given: list[Tensor], written: list[Tensor]
-) -> None:
-    if only_if is None or not only_if.is_cpu or only_if:  # asking a GPU would mean waiting for it
+def _launch(kernel: int, only_if: Tensor, given: list[Tensor], written: list[Tensor]) -> None:
+    if not only_if.is_cpu or only_if:  # asking a GPU would mean waiting for it
         _kernels[kernel].launch(given, written)
 
 
 # An operation of torch's, so that a capture records it like any other.
 _kernels = WeakValueDictionary[int, Kernel]()
 torch.library.define(
-    "marltui::launch", "(int kernel, Tensor? only_if, Tensor[] given, Tensor(a!)[] written) -> ()"
+    "marltui::launch", "(int kernel, Tensor only_if, Tensor[] given, Tensor(a!)[] written) -> ()"
 )
 torch.library.impl("marltui::launch", ("cpu", "cuda"), _launch)
 
 
 @cache
-def _jit() -> Any:
+def _loaded(binary: bytes) -> Any:
+    """Kept for good: the code lives only as long as its engine does."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
-
-
-@cache
-def _linked(binary: bytes) -> Any:
-    """Kept for good: the code lives only as long as this does."""
-    library = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
-    return library.export_symbol(ENTRY).link(_jit(), f"kernel{_linked.cache_info().misses}")
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+    engine.finalize_object()
+    return engine
 
 
 @cache

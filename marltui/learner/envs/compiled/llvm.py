@@ -64,8 +64,9 @@ def compile_program(program: Program, target: Target) -> tuple[bytes, int]:
     llvm.initialize_all_asmprinters()
     writer = _Writer(program, target.is_gpu)
     module = llvm.parse_assembly("\n".join(writer.module()))
+    model = "default" if target.is_gpu else "jitdefault"  # its constants may be loaded far away
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        target.processor, target.features, opt=1, reloc="pic", codemodel="small"
+        target.processor, target.features, opt=1, jit=not target.is_gpu, codemodel=model
     )
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()

@@ -1,5 +1,6 @@
 """Why a scenario isn't compiled, with the line that stood in the way."""
 
+import inspect
 import sys
 import traceback
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import vmas
 import marltui
 from marltui.errors import place_of
 
-_BYSTANDERS = (*(str(Path(x.__file__).parent) for x in (marltui, torch, traceback)), "<")
+_BYSTANDERS = (*(str(Path(inspect.getfile(x)).parent) for x in (marltui, torch, traceback)), "<")
 _PACKAGES = str(Path(vmas.__file__).parents[1])
 _SIMULATOR = str(Path(vmas.__file__).parent / "simulator")
 

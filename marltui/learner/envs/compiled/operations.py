@@ -127,16 +127,13 @@ TESTS: dict[str, Callable[..., Scalar]] = {
     "isinf": lambda x: abs(x).equals(math.inf),
 }
 """They give flags, and compare in their operands' type."""
-LOGICAL: dict[str, Callable[..., Scalar]] = {
-    f"{prefix}_{name}": function
-    for prefix in ("logical", "bitwise")
-    for name, function in [
-        ("and", operator.and_),
-        ("or", operator.or_),
-        ("not", operator.invert),
-        ("xor", partial(apply, "xor")),
-    ]
+_LOGICAL: dict[str, Callable[..., Scalar]] = {
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "xor": partial(apply, "xor"),
 }
+LOGICAL = {f"{kind}_{name}": x for kind in ("logical", "bitwise") for name, x in _LOGICAL.items()}
 
 
 def _total(values: Sequence[Scalar]) -> Scalar:

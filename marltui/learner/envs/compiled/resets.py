@@ -25,9 +25,8 @@ RESETS_COMPARED = 6
 
 def drawn_in_python(vmas_state: list[Any] | None = None) -> Any:
     """It changes with each draw from NumPy's generator or Python's."""
-    of_numpy, of_python = (
-        vmas_state[1:] if vmas_state else (np.random.get_state(), random.getstate())
-    )
+    state: list[Any] = vmas_state or [None, np.random.get_state(), random.getstate()]
+    _, of_numpy, of_python = state
     return of_numpy[1].tobytes(), of_numpy[2:], of_python
 
 
@@ -54,7 +53,7 @@ def rows_set_by_a_reset(
             single.random_state = copy.deepcopy(start)
             single.begin_episodes(indices)
             states.append(read_state(compiled.survey(single), slots, 1, single.device)[:, rows])
-        if not torch.allclose(*states, atol=1e-6, equal_nan=True):
+        if not states[0].allclose(states[1], atol=1e-6, equal_nan=True):
             raise ObstacleError("a reset of one env differs from a reset of all")
     return rows, stale
 
@@ -63,16 +62,13 @@ def _traced_rows(compiled: Compiled, env: VmasEnvs) -> tuple[list[int], dict[int
     [variant], tracer, rows = compiled.variants, Tracer(with_draws=False), []
     before, stale = compiled.survey(env), dict[int, str]()
     shared = {x.key[0]: before.tensors[x.key[0]].tensor for x in variant.slots if x.axis is None}
-    first_rows = tracer.take_state(before, variant.slots)
+    all_rows = tracer.take_state(before, variant.slots)
     with tracer.listening():
         env.begin_episodes([0])
     if compiled.variant_for(after := compiled.survey(env)) is None or after.unread != before.unread:
         raise ObstacleError("a reset of one env changes a value that isn't a tensor")
-    for slot, first in zip(variant.slots, first_rows, strict=False):
-        tensor, own_rows = (
-            after.tensors[name := slot.key[0]].tensor,
-            range(first, first + slot.n_rows),
-        )
+    for slot, own_rows in zip(variant.slots, all_rows, strict=True):
+        tensor = after.tensors[name := slot.key[0]].tensor
         if slot.axis is None:
             if not tensor.equal(shared[name]) or set(own_rows) & {*variant.step.changed_rows}:
                 raise ObstacleError(f"all envs share {name}, which changes")

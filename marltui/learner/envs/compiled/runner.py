@@ -18,7 +18,7 @@ class Runner:
     def __init__(self, variant: Variant, n_envs: int, device: torch.device) -> None:
         self.variant, self._n_envs, self._device = variant, n_envs, device
         self._step = Kernel(variant.step, n_envs, device)
-        self._observe = variant.observe and Kernel(variant.observe, n_envs, device)
+        self._observe = Kernel(variant.observe, n_envs, device) if variant.observe else None
         self._inputs = [(*port.key, getattr(torch, port.dtype)) for port in variant.step.inputs]
         self._reset_rows = torch.tensor(variant.reset_rows, dtype=torch.long, device=device)
         n_blocks, n_rows = -(-n_envs // LANES), sum(slot.n_rows for slot in variant.slots)
@@ -35,11 +35,14 @@ class Runner:
         write_state(survey, self.variant.slots, by_env(self._state, self._n_envs))
 
     def try_step(
-        self, actions: dict[str, Tensors], generator: torch.Generator | None = None
+        self,
+        actions: dict[str, Tensors],
+        generator: torch.Generator | None = None,
+        only_if: Tensor | None = None,
     ) -> dict[str, Any]:
         """The state moves on only with `commit`."""
         inputs = [actions[group][head].to(kind).contiguous() for group, head, kind in self._inputs]
-        return nested(self.variant.step, self._step(self._state, inputs, generator))
+        return nested(self.variant.step, self._step(self._state, inputs, generator, only_if))
 
     def commit(self, only_if: Tensor | None = None) -> None:
         self._step.commit(self._state, only_if)

@@ -23,6 +23,7 @@ from marltui.learner.envs.compiled.obstacle import is_the_scenarios
 from marltui.learner.tensors import leaves
 
 _SPELL_NAMES = {"getattr", "setattr", "vars", "__dict__", "__getattribute__", "eval", "exec"}
+_KEEP_STATE_IN_C = {"random", "functools", "collections"}
 _PLAIN = frozenset([bool, int, float, str, bytes, type(None)])
 
 
@@ -98,7 +99,7 @@ class Survey:
         elif inspect.isgenerator(value):
             frame = value.gi_frame
             self._visit(frame and (frame.f_lasti, *frame.f_locals.values()), path)
-        elif hasattr(value, "__dict__") and not _keeps_state_in_c(type(value)):
+        elif hasattr(value, "__dict__") and type(value).__module__ not in _KEEP_STATE_IN_C:
             if not isinstance(value, ModuleType):  # a function says which names it needs
                 self._fill(vars(value), vars(value).items(), path + ".{}", can_be_set=True)
             for kind in filter(self._is_users, type(value).__mro__):
@@ -220,12 +221,6 @@ def write_state(survey: Survey, slots: Sequence[Slot], table: Tensor) -> None:
 def _is_installed(package: str) -> bool:
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     return package in (*sys.stdlib_module_names, "marltui") or "-packages" in file
-
-
-@cache
-def _keeps_state_in_c(kind: type) -> bool:
-    """Such as `random.Random` and `functools.partial`."""
-    return kind.__module__ in ("random", "functools", "collections")
 
 
 @cache

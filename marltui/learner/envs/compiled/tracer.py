@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product, starmap
 from typing import Any, NamedTuple
 
 import torch
@@ -41,14 +41,14 @@ class Tracer(DispatchMode):
         self.changed_in_place: dict[int, str] = {}
         """Where, by the address of an input's storage."""
 
-    def take_state(self, survey: Survey, slots: Sequence[Slot]) -> list[int]:
-        """Each becomes a tensor of its own. Returns their first rows, and the number of rows."""
-        first_rows = [0, *accumulate(slot.n_rows for slot in slots)]
-        for slot, row in zip(slots, first_rows, strict=False):
+    def take_state(self, survey: Survey, slots: Sequence[Slot]) -> list[range]:
+        """Each becomes a tensor of its own. Returns each one's rows."""
+        rows = [*starmap(range, pairwise([0, *accumulate(slot.n_rows for slot in slots)]))]
+        for slot, own in zip(slots, rows, strict=True):
             place = survey.tensors[slot.key[0]]
-            own = place.holder[place.key] = place.tensor.clone()
-            self.take(own, "state", row, slot.axis)
-        return first_rows
+            place.holder[place.key] = place.tensor.clone()
+            self.take(place.tensor, "state", own.start, slot.axis)
+        return rows
 
     def take(self, tensor: Tensor, source: str, first_row: int = 0, axis: int | None = 0) -> None:
         """Make it an input. `axis` runs over the envs, unless they share the tensor."""
@@ -246,7 +246,7 @@ class Tracer(DispatchMode):
         if any(flag.only_if or flag.envs == BOTH for flag in flags_each):
             raise ObstacleError("it selects by a mask within a mask")
         if not written:
-            result = _read(x, places)
+            result: Tensor = _read(x, places)
             selected = [
                 Element(each.scalar, each.envs | flag.envs, flag.scalar)
                 for each, flag in zip(self.shadows.elements(shadow), flags_each, strict=True)

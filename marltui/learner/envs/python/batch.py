@@ -1,7 +1,6 @@
 """Many copies of a Python simulator, as one batch of tensors."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
 from marltui.learner.envs.picture import Picture
+from marltui.learner.envs.python.episodes import Frame
 from marltui.learner.envs.python.simulator import Identity
 from marltui.learner.envs.python.workers import LocalWorker, ProcessWorker, WorkerSettings
 from marltui.learner.randomness import derive_seed
@@ -32,65 +32,52 @@ class PythonEnvs(GroupedEnv):
             )
             for part in parts
         ]
-        described = self._answers()[0]
+        self._parts = [slice(part[0], part[-1] + 1) for part in parts]
+        described, *_ = (worker.answer() for worker in self._workers)
         self.arrange(*described)
-        self._ask([("arrange", self.groups, described.state)] * self.n_envs)
-        self._frames: list[Any] = [None] * self.n_envs
+        self._ask("arrange", lambda _: (self.groups, described.state))
 
     def check_closely(self) -> None:
-        self._ask([("check_closely",)] * self.n_envs)
+        self._ask("check_closely", lambda _: ())
 
     def reset(self, which: Tensor) -> dict[str, View]:
-        outcomes, _ = self._call([("reset",) if chosen else None for chosen in which.tolist()])
+        chosen = which.numpy(force=True)
+        outcomes, _ = self._joined(self._ask("reset", lambda part: (chosen[part],)))
         return {name: outcome.view for name, outcome in outcomes.items()}
 
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         arrays = map_tensors(lambda action: action.numpy(force=True), actions)
-        return self._call([("step", take(arrays, env)) for env in range(self.n_envs)])
+        return self._joined(self._ask("step", lambda part: (take(arrays, part),)))
 
     def render(self) -> Picture | None:
-        first = self._workers[0]
-        first.ask([("render",), *[None] * (first.size - 1)])
-        picture: Picture | None = first.answers()[0]
+        self._workers[0].ask("render")
+        picture: Picture | None = self._workers[0].answer()
         return picture
 
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
 
-    def _ask(self, calls: Sequence[tuple[Any, ...] | None]) -> list[Any]:
-        remaining = iter(calls)
-        for worker in self._workers:
-            worker.ask(list(islice(remaining, worker.size)))
-        return self._answers()
+    def _ask(self, method: str, arguments: Callable[[slice], tuple[Any, ...]]) -> list[Any]:
+        for worker, part in zip(self._workers, self._parts, strict=True):
+            worker.ask(method, *arguments(part))
+        return [worker.answer() for worker in self._workers]
 
-    def _call(self, calls: Sequence[tuple[Any, ...] | None]) -> tuple[dict[str, Outcome], Tensor]:
-        self._frames = [new or old for new, old in zip(self._ask(calls), self._frames, strict=True)]
-        for frame in self._frames:
-            self.masking.update(frame.masking)
+    def _joined(self, frames: list[Frame]) -> tuple[dict[str, Outcome], Tensor]:
+        for frame in frames:
+            self.masking |= frame.masking
             self.notices = frame.notices | self.notices
-
-        arrays = ((frame.groups, frame.state, frame.over) for frame in self._frames)
-        groups, state, over = map_tensors(self._stack, *arrays)
-        state = take(state, (slice(None), None))
-        outcomes = {}
-        for name, group in groups.items():
+        state, outcomes = map_tensors(self._tensor, *(frame.state for frame in frames)), {}
+        for name in self.groups:
+            parts = [frame.groups[name] for frame in frames]
+            for key in {key: None for part in parts for key in part.info} if parts[1:] else ():
+                for part in parts:
+                    part.info.setdefault(key, np.full_like(part.reward, np.nan))
+            group: Any = map_tensors(self._tensor, *parts)
             view = View(group.observation, group.alive, group.action_mask, state)
-            outcomes[name] = Outcome(group.reward, group.terminated, view, self._info(name))
-        return outcomes, over
+            outcomes[name] = Outcome(group.reward, group.terminated, view, group.info)
+        return outcomes, self._tensor(*(frame.over for frame in frames))
 
-    def _info(self, group: str) -> Tensors:
-        agents, arrays = self.groups[group].agents, dict[str, Any]()
-        for env, frame in enumerate(self._frames):
-            for position, agent in enumerate(agents if frame.infos else ()):
-                for key, number in frame.infos.get(agent, {}).items():
-                    if key not in arrays:
-                        arrays[key] = np.full((self.n_envs, len(agents)), np.nan, np.float32)
-                    arrays[key][env, position] = number
-        return {key: torch.from_numpy(array).to(self.device) for key, array in arrays.items()}
-
-    def _answers(self) -> list[Any]:
-        return [answer for worker in self._workers for answer in worker.answers()]
-
-    def _stack(self, *arrays: Any) -> Tensor:
-        return torch.from_numpy(np.stack(arrays)).to(self.device)
+    def _tensor(self, *arrays: Any) -> Tensor:
+        """A copy, since a worker's arrays may be in memory that it will write again."""
+        return torch.from_numpy(np.concatenate(arrays)).to(self.device)

@@ -4,7 +4,6 @@ import pkgutil
 import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,24 +29,49 @@ class Description(NamedTuple):
 
 
 class GroupArrays(NamedTuple):
-    """Arrays are `[agents, ...]`."""
+    """Arrays are `[envs, agents, ...]`."""
 
     observation: Arrays
     alive: NDArray[np.bool_]
     action_mask: NDArray[np.bool_]
     reward: NDArray[np.float32]
     terminated: NDArray[np.bool_]
+    info: Arrays
+    """NaN where an agent was given none."""
 
 
 class Frame(NamedTuple):
+    """What some envs show after a step. Each env writes its own part."""
+
     groups: dict[str, GroupArrays]
     state: Arrays
-    over: bool
-    infos: dict[str, dict[str, float]]
-    """The numbers that each agent was given, for those that were given any."""
-    masking: list[str]
+    over: NDArray[np.bool_]
+    masking: set[str]
     """The groups that were given an action mask."""
     notices: dict[str, str]
+
+
+def blank_frame(groups: Mapping[str, GroupSpec], n_envs: int) -> Frame:
+    def arrays(group: GroupSpec) -> GroupArrays:
+        shape, pixels = (
+            (n_envs, len(group.agents)),
+            {x for y in group.own.values() for x in y.pixels},
+        )
+        return GroupArrays(
+            observation={
+                key: np.zeros((*shape, *own), np.uint8 if key in pixels else np.float32)
+                for key, own in group.observation.items()
+            },
+            alive=np.zeros(shape, bool),
+            action_mask=np.ones((*shape, sum(group.choices.values())), bool),
+            reward=np.zeros(shape, np.float32),
+            terminated=np.zeros(shape, bool),
+            info={},
+        )
+
+    return Frame(
+        {name: arrays(x) for name, x in groups.items()}, {}, np.zeros(n_envs, bool), set(), {}
+    )
 
 
 class Episodes:
@@ -99,33 +123,41 @@ class Episodes:
         self._choices = {
             self._ids[x]: group.own_choices(x) for group in groups.values() for x in group.agents
         }
-        self._pixels = {
-            name: {key for own in group.own.values() for key in own.pixels}
-            for name, group in groups.items()
+        # Most spaces are plain, and most of a step's time would go to asking what they are.
+        simulator = self._simulator
+        self._plain_shapes = {
+            x: spaces.plain_shape(simulator.observation_spaces[x]) for x in self._places
+        }
+        self._first_actions = {
+            x: spaces.first_action(simulator.action_spaces[x]) for x in self._places
         }
 
     def check_closely(self) -> None:
         self._checks_closely = True
 
-    def reset(self) -> Frame:
+    def reset(self, frame: Frame, env: int) -> None:
         turn = self._first_turn if self._unplayed else self._begin(seed=None)
         self._steps, self._first_turn = 0, turn
         self._alive: set[Any] = set()
         self._gone: set[Any] = set()
         self._seen: dict[Any, Arrays] = {}
         self._last_actions: dict[Any, Arrays] = {}
-        return self._frame(turn, over=False)
+        self._write(turn, False, frame, env)
 
-    def step(self, actions: dict[str, Arrays]) -> Frame:
+    def step(self, actions: dict[str, Arrays], frame: Frame, env: int) -> None:
+        """`env` is its place in both."""
         chosen = {}
         for agent in self._to_act:
             group, position = self._places[agent]
-            heads = {head: values[position] for head, values in actions[group].items()}
-            chosen[agent] = spaces.write_action(self._simulator.action_spaces[agent], heads)
-            self._last_actions[agent] = heads
+            self._last_actions[agent] = heads = actions[group]
+            if (first := self._first_actions[agent]) is not None:
+                chosen[agent] = heads["action"].item(env, position) + first
+            else:
+                own = {head: values[env, position] for head, values in heads.items()}
+                chosen[agent] = spaces.write_action(self._simulator.action_spaces[agent], own)
         turn = self._simulator.step(chosen)
         self._steps, self._unplayed = self._steps + 1, False
-        return self._frame(turn, over=turn.over or self._steps == self._max_steps)
+        self._write(turn, turn.over or self._steps == self._max_steps, frame, env)
 
     def render(self) -> Picture | None:
         return self._simulator.render()
@@ -139,16 +171,56 @@ class Episodes:
                 return turn
         raise MarltuiError(f"The env had no agents after {MOST_EMPTY_EPISODES} resets in a row.")
 
-    def _frame(self, turn: Turn, over: bool) -> Frame:
+    def _write(self, turn: Turn, over: bool, frame: Frame, env: int) -> None:
         self._follow(turn, over)
-        masking: list[str] = []
-        groups = {name: self._arrays(group, turn, masking) for name, group in self._groups.items()}
+        frame.over[env], acting = over, set(turn.to_act)
+        for agent, (name, position) in self._places.items():
+            arrays, at = frame.groups[name], (env, position)
+            for key, array in self._seen.get(agent, {}).items():
+                if array.shape == (column := arrays.observation[key]).shape[2:]:
+                    column[at] = array
+                else:
+                    column[at][tuple(map(slice, array.shape))] = array
+            if TURN in arrays.observation:
+                arrays.observation[TURN][at] = agent in acting
+            if reward := _reward(turn.rewards.get(agent, 0), agent):
+                arrays.reward[at] = reward
+            if agent in turn.terminated:
+                arrays.terminated[at] = True
+            if isinstance(info := turn.infos.get(agent), Mapping) and info:
+                for key, number in numbers_in(info, one_number).items():
+                    if key not in arrays.info:
+                        arrays.info[key] = np.full_like(arrays.reward, np.nan)
+                    arrays.info[key][at] = number
+            if agent in self._alive:
+                arrays.alive[at] = True
+                if arrays.action_mask.size:
+                    self._write_mask(agent, agent in acting, turn, frame, env)
         state = self._read_state()
         if (shapes := {key: array.shape for key, array in state.items()}) != self._state_shapes:
             raise MarltuiError(f"The env's state was {self._state_shapes}, and now is {shapes}.")
-        infos = {str(agent): numbers_in(info, one_number) for agent, info in turn.infos.items()}
-        notices, self._notices = self._notices, {}
-        return Frame(groups, state, over, {k: x for k, x in infos.items() if x}, masking, notices)
+        for key, array in state.items():
+            if key not in frame.state:
+                frame.state[key] = np.zeros((len(frame.over), 1, *array.shape), array.dtype)
+            frame.state[key][env] = array
+        frame.notices.update(self._notices)
+
+    def _write_mask(self, agent: Any, acts: bool, turn: Turn, frame: Frame, env: int) -> None:
+        name, position = self._places[agent]
+        masks = frame.groups[name].action_mask
+        if not acts and (self._simulator.turn_based or not turn.over):
+            # With one action allowed, it learns values but no policy. Its last move is that
+            # one, so that a Q-function can tell which move a late reward is for.
+            last, start = self._last_actions.get(agent), 0
+            masks[env, position] = False
+            for head, size in self._groups[name].choices.items():
+                masks[env, position, start + (last[head][env, position] if last else 0)] = True
+                start += size
+        elif (mask := _mask_in(turn.observations.get(agent), turn.infos.get(agent))) is not None:
+            with _about(agent):
+                flags = spaces.read_mask(self._simulator.action_spaces[agent], mask)
+            masks[env, position, self._choices[agent]] = flags
+            frame.masking.add(name)
 
     def _follow(self, turn: Turn, over: bool) -> None:
         for role, agents in (("has act", turn.to_act), ("gave a reward to", turn.rewards)):
@@ -183,6 +255,10 @@ class Episodes:
 
     def _see(self, agent: Any, given: Any, must_fit: bool) -> None:
         """What an agent that waits is shown isn't part of PettingZoo's contract."""
+        is_plain = type(given) is np.ndarray and given.shape == self._plain_shapes[agent]
+        if is_plain and given.dtype.kind == "f" and not self._checks_closely:
+            self._seen[agent] = {"observation": given}
+            return
         space = self._simulator.observation_spaces[agent]
         try:
             with _about(agent):
@@ -195,48 +271,6 @@ class Episodes:
             return
         for fault in spaces.out_of_bounds(space, given) if self._checks_closely else ():
             self._notices.setdefault("bounds", f"{agent}'s {fault}. It is used as it is.")
-
-    def _arrays(self, group: GroupSpec, turn: Turn, masking: list[str]) -> GroupArrays:
-        agents, pixels = [self._ids[name] for name in group.agents], self._pixels[group.name]
-        observation = {
-            key: np.zeros((len(agents), *shape), np.uint8 if key in pixels else np.float32)
-            for key, shape in group.observation.items()
-        }
-        choices, acting = group.choices, set(turn.to_act)
-        masks = np.ones((len(agents), sum(choices.values())), bool)
-        for position, agent in enumerate(agents):
-            for key, array in self._seen.get(agent, {}).items():
-                observation[key][position][tuple(map(slice, array.shape))] = array
-            if TURN in observation:
-                observation[TURN][position] = agent in acting
-            if not choices or agent not in self._alive:
-                continue
-            if agent not in acting and (self._simulator.turn_based or not turn.over):
-                # With one action allowed, it learns values but no policy. Its last move is that
-                # one, so that a Q-function can tell which move a late reward is for.
-                last, starts = (
-                    self._last_actions.get(agent, {}),
-                    accumulate(choices.values(), initial=0),
-                )
-                masks[position] = False
-                masks[
-                    position,
-                    [at + int(last.get(x, 0)) for x, at in zip(choices, starts, strict=False)],
-                ] = True
-            elif (
-                mask := _mask_in(turn.observations.get(agent), turn.infos.get(agent))
-            ) is not None:
-                with _about(agent):
-                    flags = spaces.read_mask(self._simulator.action_spaces[agent], mask)
-                masks[position, self._choices[agent]] = flags
-                masking += [group.name] * (group.name not in masking)
-        return GroupArrays(
-            observation,
-            alive=np.array([agent in self._alive for agent in agents]),
-            action_mask=masks,
-            reward=np.array([_reward(turn.rewards.get(x, 0), x) for x in agents], np.float32),
-            terminated=np.array([agent in turn.terminated for agent in agents]),
-        )
 
     def _read_state(self) -> Arrays:
         state = self._simulator.state() if self._with_state else None
@@ -252,8 +286,8 @@ def _about(agent: Any) -> Iterator[None]:
 
 
 def _reward(given: Any, agent: Any) -> float:
-    if type(given) in (float, int):
-        return given  # type: ignore[no-any-return]
+    if isinstance(given, float | int):
+        return given
     with suppress(ValueError, TypeError, RuntimeError):
         if isinstance(number := np.asarray(given).item(), float | int):
             return number
@@ -261,4 +295,7 @@ def _reward(given: Any, agent: Any) -> float:
 
 
 def _mask_in(*places: Any) -> Any:
-    return next((at[MASK] for at in places if isinstance(at, Mapping) and MASK in at), None)
+    for place in places:
+        if type(place) is not np.ndarray and isinstance(place, Mapping) and MASK in place:
+            return place[MASK]
+    return None

@@ -5,7 +5,7 @@ from multiprocessing.heap import Arena
 from typing import Any, NamedTuple
 
 # Only what is written takes memory. Arrays that don't fit travel with the rest of their frame.
-SLOT_BYTES = 4 * 2**20
+BYTES_AN_ENV = 4 * 2**20
 LEAST_BYTES = 4096
 
 
@@ -15,18 +15,18 @@ class Message(NamedTuple):
 
 
 class SharedBuffer:
-    """A slot for each env. Its file has no name, and so goes with the processes."""
+    """Its file has no name, and so goes with the processes."""
 
-    def __init__(self, n_slots: int) -> None:
-        self._arena = Arena(n_slots * SLOT_BYTES)
+    def __init__(self, n_envs: int) -> None:
+        self._arena = Arena(n_envs * BYTES_AN_ENV)
 
-    def put(self, slot: int, frame: Any) -> Message:
+    def put(self, frame: Any) -> Message:
         spans: list[slice] = []
 
         def stays_in_message(buffer: pickle.PickleBuffer) -> bool:
-            values, start = buffer.raw(), spans[-1].stop if spans else slot * SLOT_BYTES
+            values, start = buffer.raw(), spans[-1].stop if spans else 0
             start += -start % 64
-            if not LEAST_BYTES <= len(values) <= (slot + 1) * SLOT_BYTES - start:
+            if not LEAST_BYTES <= len(values) <= self._arena.size - start:
                 return True
             spans.append(slice(start, start + len(values)))
             self._arena.buffer[spans[-1]] = values
@@ -35,6 +35,6 @@ class SharedBuffer:
         return Message(pickle.dumps(frame, protocol=5, buffer_callback=stays_in_message), spans)
 
     def get(self, message: Message) -> Any:
-        """Its large arrays hold only until the next `put` in their slot."""
+        """Its large arrays hold only until the next `put`."""
         memory = memoryview(self._arena.buffer)
         return pickle.loads(message.rest, buffers=[memory[span] for span in message.spans])

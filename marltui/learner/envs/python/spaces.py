@@ -61,6 +61,17 @@ def blank_observation(space: Space[Any], name: str = "observation") -> Arrays:
     raise _unsupported(space, name)
 
 
+def plain_shape(space: Space[Any]) -> tuple[int, ...] | None:
+    """For a space whose values are read as they come."""
+    is_plain = isinstance(space, spaces.Box) and not _is_pixels(space) and all(space.shape)
+    return space.shape if is_plain else None
+
+
+def first_action(space: Space[Any]) -> int | None:
+    """For a space whose values are this plus the one choice."""
+    return int(space.start) if isinstance(space, spaces.Discrete) else None
+
+
 def without_mask(space: Space[Any], value: Any) -> Any:
     """PettingZoo lets a mask come beside an observation whose space says nothing of it."""
     beside = isinstance(value, Mapping) and MASK in value and "observation" in value

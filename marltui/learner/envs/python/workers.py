@@ -12,12 +12,16 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marltui.config.tasks import task_schema
 from marltui.errors import MarltuiError, PassingError, one_line
-from marltui.learner.envs.python.episodes import Episodes, Frame
+from marltui.learner.envs.picture import Picture
+from marltui.learner.envs.python.episodes import Episodes, Frame, blank_frame
 from marltui.learner.envs.python.shared_buffer import Message, SharedBuffer
 from marltui.learner.envs.python.simulator import Identity
+from marltui.learner.envs.python.spaces import Arrays
+from marltui.learner.envs.spec import GroupSpec, Shapes
 from marltui.processes import ENV_WORKER, close_in_forks, end_children, leave_deleted_directory
 
 
@@ -31,23 +35,52 @@ class WorkerSettings:
 
 
 class LocalWorker:
-    """`ask` takes a call for each env, or None to skip it; `answers` gives their results."""
+    """`ask` names one of its other methods, and `answer` gives what that returned."""
 
     def __init__(self, settings: WorkerSettings) -> None:
         task = task_schema(settings.task["name"]).model_validate(settings.task)
-        self.size = len(settings.copies)
         self._envs = [
             Episodes(task, settings.continuous, settings.with_state, x) for x in settings.copies
         ]
-        self._answers: list[Any] = [self._envs[0].describe()]
+        self._answer: Any = self._envs[0].describe()
 
-    def ask(self, calls: Sequence[tuple[Any, ...] | None]) -> None:
-        pairs = zip(self._envs, calls, strict=True)
-        self._answers = [call and getattr(env, call[0])(*call[1:]) for env, call in pairs]
+    def ask(self, method: str, *arguments: Any) -> None:
+        self._answer = getattr(self, method)(*arguments)
 
-    def answers(self) -> list[Any]:
+    def answer(self) -> Any:
         """At first, its first env's description."""
-        return self._answers
+        return self._answer
+
+    def arrange(self, groups: dict[str, GroupSpec], state: Shapes) -> None:
+        self._groups, self._last = groups, blank_frame(groups, len(self._envs))
+        for env in self._envs:
+            env.arrange(groups, state)
+
+    def check_closely(self) -> None:
+        for env in self._envs:
+            env.check_closely()
+
+    def step(self, actions: dict[str, Arrays]) -> Frame:
+        self._last = blank_frame(self._groups, len(self._envs))
+        for place, env in enumerate(self._envs):
+            env.step(actions, self._last, place)
+        return self._last
+
+    def reset(self, which: NDArray[np.bool_]) -> Frame:
+        """The others show what they last did."""
+        frame, others = blank_frame(self._groups, len(self._envs)), ~which
+        frame.state.update({key: array.copy() for key, array in self._last.state.items()})
+        for new, old in zip(frame.groups.values(), self._last.groups.values(), strict=True):
+            new.alive[others], new.action_mask[others] = old.alive[others], old.action_mask[others]
+            for key, array in old.observation.items():
+                new.observation[key][others] = array[others]
+        for place in which.nonzero()[0].tolist():
+            self._envs[place].reset(frame, place)
+        self._last = frame
+        return frame
+
+    def render(self) -> Picture | None:
+        return self._envs[0].render()
 
     def close(self) -> None:
         for env in self._envs:
@@ -59,30 +92,29 @@ class ProcessWorker:
 
     def __init__(self, settings: WorkerSettings) -> None:
         context = multiprocessing.get_context("spawn")  # a fork would copy CUDA and torch's threads
-        self.size = len(settings.copies)
         self._pipe, far_end = context.Pipe()
-        self._buffer = SharedBuffer(self.size)
+        self._buffer = SharedBuffer(len(settings.copies))
         given = (settings, far_end, self._buffer)
         self._process = context.Process(target=_serve, args=given, name=ENV_WORKER, daemon=True)
         leave_deleted_directory()
         self._process.start()
         far_end.close()
 
-    def ask(self, calls: Sequence[tuple[Any, ...] | None]) -> None:
-        with suppress(OSError):  # `answers` says that the worker is dead
-            self._pipe.send(calls)
+    def ask(self, method: str, *arguments: Any) -> None:
+        with suppress(OSError):  # `answer` says that the worker is dead
+            self._pipe.send((method, *arguments))
 
-    def answers(self) -> list[Any]:
+    def answer(self) -> Any:
         try:
-            answers: list[Any] | str = self._pipe.recv()
+            answer = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join(timeout=5)
             raise PassingError(
                 f"An env worker died, with status {self._process.exitcode}."
             ) from None
-        if isinstance(answers, str):
-            raise MarltuiError(answers)
-        return [self._buffer.get(each) if isinstance(each, Message) else each for each in answers]
+        if isinstance(answer, str):
+            raise MarltuiError(answer)
+        return self._buffer.get(answer) if isinstance(answer, Message) else answer
 
     def close(self) -> None:
         self._pipe.close()
@@ -103,13 +135,13 @@ def _serve(settings: WorkerSettings, pipe: Connection, buffer: SharedBuffer) -> 
         worker = LocalWorker(settings)
         while True:
             try:
-                answers = enumerate(worker.answers())
-                pipe.send([buffer.put(n, x) if isinstance(x, Frame) else x for n, x in answers])
-                calls = pipe.recv()
+                answer = worker.answer()
+                pipe.send(buffer.put(answer) if isinstance(answer, Frame) else answer)
+                call = pipe.recv()
             except (EOFError, OSError):  # the learner has closed its end, or died
                 worker.close()
                 return
-            worker.ask(calls)
+            worker.ask(*call)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         pipe.send(one_line(error))
