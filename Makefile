@@ -13,7 +13,7 @@ test: install
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/speed.py --gpu --precision auto W1 W2 W3 W4
+	$(BIN)/python benchmarks/speed.py --gpu --precision auto W1 W2 W3 W4 W6
 	$(BIN)/python benchmarks/devices.py
 	$(BIN)/python benchmarks/memory.py
 
@@ -24,9 +24,9 @@ test-lowest test-newest:
 	$(PYTHON) -m venv --clear $(VENV)-$@
 	$(VENV)-$@/bin/pip install uv
 	$(VENV)-$@/bin/uv pip install --python $(VENV)-$@ $(VERSIONS) --editable .
-	$(VENV)-$@/bin/uv pip install --python $(VENV)-$@ pytest pytest-asyncio pytest-timeout pettingzoo
+	$(VENV)-$@/bin/uv pip install --python $(VENV)-$@ pytest pytest-asyncio pytest-timeout pytest-xdist pettingzoo
 	MARLTUI_HOME=$(VENV)-$@/runs $(VENV)-$@/bin/marltui launch experiment.max_n_iters=2 --wait
-	$(VENV)-$@/bin/pytest tests/learner/acceleration tests/learner/optim
+	$(VENV)-$@/bin/pytest tests/learner/acceleration tests/learner/optim tests/learner/envs/compiled
 
 lint: install
 	$(BIN)/ruff check .

@@ -138,7 +138,7 @@ def main():
                 agreement(scenario, continuous, arguments.steps)
         return
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_CACHE_HOME"] = folder  # so that each is compiled
+        os.environ["MARLTUI_CACHE"] = folder  # so that each is compiled
         ratios = [ratio for ratio in map(speed, arguments.scenarios) if ratio]
     print(
         f"{len(ratios)} compiled; the median is {median(ratios):.0f}×, the least {min(ratios):.0f}×"

@@ -19,6 +19,13 @@ os.environ |= {
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def kernel_cache(tmp_path_factory, worker_id):
+    """One for all of a session's processes."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["MARLTUI_CACHE"] = str((own if worker_id == "master" else own.parent) / "cache")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Each test has its own runs, and leaves none alive."""

@@ -77,7 +77,7 @@ def plan(
             ("parameters", ", ".join(f"{key} {n:,}" for key, n in group.parameters.items())),
         ]
         print_table(rows, indent="  ")
-    for device in ("gpu", "host") if made.memory.gpu else ("host",):
+    for device in made.memory.sides:
         print()
         print_table(_memory_table(made, device))
     for warning in made.warnings:
@@ -86,16 +86,14 @@ def plan(
 
 def _memory_table(made: Plan, device: str) -> list[tuple[str, ...]]:
     forecasts = (made.memory, made.shared, made.unshared)
-    columns = [
-        getattr(each, device) | {"peak": getattr(each, f"{device}_peak")} for each in forecasts
-    ]
+    columns = [each.sides[device].parts | {"peak": each.sides[device].peak} for each in forecasts]
     rows = [
         (f"  {part}", *(formatting.memory(column[part]).rjust(9) for column in columns))
         for part in (*PARTS, "peak")
         if any(column[part] for column in columns)
     ]
-    room = getattr(made.memory, f"{device}_room")
+    room = made.memory.sides[device].room
     free = "not here" if room is None else formatting.memory(room)
-    title = "GPU memory" if device == "gpu" else "Host memory"
+    title = f"{device} memory".replace("host", "Host")
     headings = (title, *(name.rjust(9) for name in ("as set", "shared", "unshared")))
     return [headings, *rows, ("  room", free.rjust(9), "", "")]

@@ -76,7 +76,7 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
     if as_json:
         print_json(run.report(now))
         return
-    device = f" on {now.machine.train_device}" if now.machine else ""
+    device = f" on {now.machine.train_devices}" if now.machine else ""
     rows = [(now.id, now.state + (f", pid {now.pid} on {now.host}" if now.pid else ""))]
     rows += [("error", now.error)] if now.error else []
     rows += [("queue", now.activity)] if now.in_queue and now.activity else []

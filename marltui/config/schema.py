@@ -13,7 +13,16 @@ from marltui.config.live import PER_GROUP
 from marltui.config.models import ModelConfig
 from marltui.config.schedule import ScheduleEntry
 from marltui.config.tasks import TaskConfig
-from marltui.config.values import ClassCode, Count, Integer, Natural, NonNegative, Positive, Section
+from marltui.config.values import (
+    ClassCode,
+    Count,
+    Device,
+    Integer,
+    Natural,
+    NonNegative,
+    Positive,
+    Section,
+)
 
 # An account or a partition may be named by a number.
 Word = Annotated[str, BeforeValidator(lambda x: str(x) if type(x) is int else x)]
@@ -59,6 +68,7 @@ class GroupConfig(Section):
     exploration_eps_init: NonNegative | None = None
     exploration_eps_end: NonNegative | None = None
     exploration_anneal_frames: Count | None = None
+    train_device: Device | None = None
 
 
 class CallbackConfig(Section):
@@ -109,7 +119,7 @@ class Config(Section):
     def for_group(self, name: str) -> Self:
         """With the group's own algorithm, models and learning rate in the run's places."""
         own = {key: value for key, value in self.groups.get(name, ()) if value is not None}
-        settings = {key: own.pop(key) for key in PER_GROUP if key in own}
+        settings = {key: own.pop(key) for key in (*PER_GROUP, "train_device") if key in own}
         return self.model_copy(update=own).with_experiment(**settings)
 
     def with_experiment(self, **settings: Any) -> Self:

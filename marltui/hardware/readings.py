@@ -26,14 +26,16 @@ class Readings(Record):
     disk_used: int | None
     disk_total: int | None
 
-    def gpu_of(self, status: Status) -> GpuMemory | None:
-        uuid = status.machine and status.machine.gpu_uuid
-        return next((gpu for gpu in self.gpus if uuid and gpu.uuid == uuid), None)
+    def gpus_of(self, status: Status) -> list[GpuMemory]:
+        machine = status.machine
+        uuids = {machine.gpu_uuid, *machine.gpu_uuids.values()} - {None} if machine else set()
+        return [gpu for gpu in self.gpus if gpu.uuid in uuids]
 
-    def held_by(self, status: Status) -> int | None:
-        """Only on the run's own GPU: in a container, its pid may be a stranger's on another."""
-        gpu = self.gpu_of(status)
-        return gpu.processes.get(status.pid) if gpu and status.pid else None
+    def held_by(self, status: Status, only: GpuMemory | None = None) -> int | None:
+        """Only on the run's own GPUs: in a container, its pid may be a stranger's on another."""
+        own = [gpu for gpu in self.gpus_of(status) if only in (None, gpu)]
+        held = [size for gpu in own if (size := gpu.processes.get(status.pid or -1)) is not None]
+        return sum(held) if held else None
 
 
 class Sensor:

@@ -43,11 +43,19 @@ def place(config: Config) -> Placement:
     return Placement(train, sampling, named(experiment.buffer_device, auto="cpu"))
 
 
+def group_devices(config: Config) -> dict[str, str]:
+    """For the groups that don't train where the run does."""
+    own = {name: place(config.for_group(name)).train for name in config.groups}
+    return {name: device for name, device in own.items() if device != place(config).train}
+
+
 def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
     """A resumed run keeps its threads, kernels and fp32, since they decide how its sums round."""
     experiment, placement = config.experiment, place(config)
     for role, device in placement._asdict().items():
-        _require(f"{role}_device", device)
+        _require(f"experiment.{role}_device", device)
+    for name, device in (elsewhere := group_devices(config)).items():
+        _require(f"groups.{name}.train_device", device)
     if experiment.threads != "auto":
         threads = experiment.threads
     elif earlier is not None:
@@ -58,7 +66,8 @@ def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
     if kernels == "auto":
         kernels = earlier.kernels if earlier else best_kernels()
         kernels = kernels if torch_is_known() else "plain"
-    gpu = next((device for device in placement if device.startswith("cuda")), None)
+    gpus = dict.fromkeys(x for x in (*placement, *elsewhere.values()) if x.startswith("cuda"))
+    uuids = [f"GPU-{torch.cuda.get_device_properties(gpu).uuid}" for gpu in gpus]
     return Machine(
         train_device=placement.train,
         sampling_device=placement.sampling,
@@ -66,7 +75,9 @@ def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
         precision=_choose_precision(config, placement.train, earlier),
         threads=threads,
         kernels=kernels,
-        gpu_uuid=None if gpu is None else f"GPU-{torch.cuda.get_device_properties(gpu).uuid}",
+        gpu_uuid=next(iter(uuids), None),
+        group_devices=elsewhere,
+        gpu_uuids=dict(zip(gpus, uuids, strict=True)),
     )
 
 
@@ -86,7 +97,8 @@ def configure_torch(machine: Machine) -> None:
 
 
 def gpus_of(machine: Machine) -> list[torch.device]:
-    names = dict.fromkeys((machine.train_device, machine.sampling_device, machine.buffer_device))
+    placed = machine.train_device, machine.sampling_device, machine.buffer_device
+    names = dict.fromkeys([*placed, *machine.group_devices.values()])
     return [torch.device(name) for name in names if name.startswith("cuda")]
 
 
@@ -156,6 +168,6 @@ def _unusable(device: str) -> str:
 def _require(key: str, device: str) -> None:
     if device.startswith("cuda") and torch.device(device).index >= gpus_present():
         known = " or ".join(["auto", "cpu", *(f"cuda:{index}" for index in range(gpus_present()))])
-        raise UsageError(f"experiment.{key}={device}: there is no such GPU here. Use {known}.")
+        raise UsageError(f"{key}={device}: there is no such GPU here. Use {known}.")
     if device.startswith("cuda") and device not in _usable_gpus():
-        raise UsageError(f"experiment.{key}={device}: {_unusable(device)}")
+        raise UsageError(f"{key}={device}: {_unusable(device)}")

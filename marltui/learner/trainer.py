@@ -76,7 +76,7 @@ class Trainer:
             scratch if machine.buffer_device == "disk" else torch.device(machine.buffer_device)
         )
         self.algorithms = make_groups(
-            config, env.groups, torch.device(machine.train_device), storage
+            config, env.groups, torch.device(machine.train_device), storage, machine.group_devices
         )
         with self.randomness.set_aside(derive_seed(config.seed, "callbacks")):
             self.callbacks = Callbacks(self, scratch, torch.device(machine.train_device))

@@ -77,6 +77,8 @@ class Claim(Record):
     gpu_uuid: str | None = None
     """The GPU that it was given."""
     max_parallel: int | None = None
+    further: tuple["Claim", ...] = ()
+    """One for each other GPU that its groups train on."""
 
 
 class GroupProgress(Record):
@@ -105,6 +107,16 @@ class Machine(Record):
     threads: int
     kernels: Kernels = "plain"
     gpu_uuid: str | None = None
+    """Its first GPU's."""
+    group_devices: dict[str, str] = {}
+    """For the groups that don't train on `train_device`."""
+    gpu_uuids: dict[str, str] = {}
+    """Each of its GPUs', by a name like `cuda:1`."""
+
+    @property
+    def train_devices(self) -> str:
+        own = (f"{group} on {device}" for group, device in self.group_devices.items())
+        return ", ".join([self.train_device, *own])
 
 
 class Progress(Record):

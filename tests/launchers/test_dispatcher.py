@@ -76,6 +76,17 @@ def test_a_gpu_in_exclusive_mode_takes_one_run(machine, monkeypatch):
     assert sorted(machine.masks.values()) == ["0", "1"]
 
 
+def test_a_run_on_two_gpus_waits_for_both(machine):
+    both = on_gpu(1, gpu_index=0, further=(on_gpu(15, gpu_index=1),))
+    dispatch, runs = machine.sweep(both, both)
+    first, second = dispatch()
+    assert first is None
+    assert second.startswith("waits for 15.0 GiB of one GPU")
+    claim = runs[0].lifecycle().claim
+    assert (claim.gpu_uuid, claim.further[0].gpu_uuid) == ("GPU-0", "GPU-1")
+    assert machine.masks == {runs[0].id: None}
+
+
 def test_a_failure_makes_room_and_the_queue_closes_after_the_last_start(machine, home):
     dispatch, runs = machine.sweep(*[Claim(cores=1, host_memory=1, max_parallel=2)] * 3)
     assert dispatch() == [None, None, "waits for another run to end (launcher.max_parallel=2)"]

@@ -14,7 +14,9 @@ MANY = "experiment.on_policy_n_envs_per_worker=600"
     ("overrides", "sampling"),
     [
         ([], "cpu"),
-        ([MANY], "cuda:1"),
+        ([MANY], "cpu"),
+        ([MANY, "experiment.compile_env=false"], "cuda:1"),
+        ([MANY, "experiment.compile_env=true"], "cuda:1"),
         (["experiment.collect_with_grad=true"], "cuda:1"),
         (["experiment.sampling_device=cuda"], "cuda:0"),
         ([MANY, "task=pettingzoo/simple_tag"], "cpu"),

@@ -1,9 +1,12 @@
 import pytest
 import torch
 
+from marltui.errors import UsageError
 from marltui.learner.memory import forecaster, needs
 from marltui.learner.memory.ledger import peak_bytes
 from marltui.learner.tensors import leaves
+from marltui.runs.forecast import Plan
+from marltui.tui.draw.forecast import forecast_lines
 from tests.learner.support import collect, iterate, make_trainer, share
 from tests.support import EXAMPLES, game, marltui, marltui_json
 
@@ -92,3 +95,25 @@ def test_plan_takes_a_gpu_that_is_not_here_and_leaves_no_run(home):
     assert "Try experiment.buffer_device=disk (" in plan["warnings"][0]
     assert not home.exists()
     assert "Did you mean" in marltui("plan", "experiment.lrr=1", expect=2).stderr
+
+
+def test_groups_on_gpus_of_their_own_are_planned_by_device():
+    together = marltui_json("plan", "experiment.train_device=cuda:62")["memory"]
+    apart = ["experiment.train_device=cuda:62", "groups.agent.train_device=cuda:63"]
+    plan = Plan.model_validate(marltui_json("plan", *apart))
+    assert list(plan.memory.sides) == ["cuda:62", "cuda:63", "host"]
+    weights = [plan.memory.sides[gpu].parts["weights"] for gpu in ("cuda:62", "cuda:63")]
+    assert weights == [4 * sum(plan.groups[x].parameters.values()) for x in ("adversary", "agent")]
+    assert sum(weights) == together["gpu"]["weights"]
+    lines = ["".join(text for text, _ in line) for line in forecast_lines(plan.memory, 120)]
+    assert [line.split()[0] for line in lines[::2]] == ["cuda:62", "cuda:63", "Host"]
+    with pytest.raises(UsageError, match=r"groups\.agent\.train_device=cuda:63: there is no such"):
+        make_trainer("groups.agent.train_device=cuda:63")
+
+
+@pytest.mark.gpu
+def test_a_group_trains_on_its_own_device():
+    trainer = make_trainer("groups.agent.train_device=cuda")
+    assert iterate(trainer, 6)[-1]["update_ratio/agent/policy"] > 0
+    devices = {name: x.policy.weights[0].device.type for name, x in trainer.algorithms.items()}
+    assert devices == {"adversary": "cpu", "agent": "cuda"}

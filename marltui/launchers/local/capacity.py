@@ -10,7 +10,7 @@ from marltui.hardware.cgroup import memory_limit
 from marltui.hardware.cores import allowed_cores
 from marltui.hardware.gpus import GpuMemory, read_gpus
 from marltui.hardware.host import family_memory, read_host
-from marltui.launchers.local.claims import gpu_memory_for
+from marltui.launchers.local.claims import further_claims, gpu_memory_for
 from marltui.runs.records import Claim, State
 from marltui.runs.status import Status
 
@@ -40,6 +40,7 @@ class Occupant(NamedTuple):
                 host_memory=memory.host_peak if memory else 0,
                 gpu_memory=gpu_memory_for(memory) if memory and memory.gpu else 0,
                 gpu_uuid=machine.gpu_uuid if machine and status.pid else None,
+                further=further_claims(memory, machine),
             ),
         )
 
@@ -57,6 +58,10 @@ class Capacity:
             raise NoRoomError(f"waits for another run to end (launcher.max_parallel={most})")
         self._require_cores(claim.cores)
         self._require_host_memory(claim.host_memory)
+        further = tuple(self._with_gpu(each, gpus) for each in claim.further)
+        return self._with_gpu(claim, gpus).model_copy(update={"further": further})
+
+    def _with_gpu(self, claim: Claim, gpus: Sequence[str]) -> Claim:
         allowed = gpus if claim.gpu_index is None else gpus[claim.gpu_index :][:1]
         if not (claim.gpu_memory and allowed):  # the learner says so if its GPU isn't here
             return claim
@@ -84,7 +89,12 @@ class Capacity:
         readings = {gpu.uuid: gpu for gpu in read_gpus()}
         fitting, short = [], []
         for uuid in allowed:
-            occupants = [each for each in self._occupants if each.claim.gpu_uuid == uuid]
+            occupants = [
+                Occupant(status, claim)
+                for status, first in self._occupants
+                for claim in (first, *first.further)
+                if claim.gpu_uuid == uuid
+            ]
             gpu = readings.get(uuid)
             if gpu is not None and gpu.exclusive and (occupants or gpu.processes):
                 continue

@@ -31,13 +31,38 @@ def claim_on_resume(config: Config, progress: Progress, earlier: Claim | None) -
 def gpu_memory_for(memory: Forecast | None) -> int:
     if memory is None or not memory.gpu:
         return WHOLE_GPU
-    return CUDA_CONTEXT + round(CACHE_FACTOR * memory.gpu_peak)
+    return _with_overheads(memory.gpu_peak)
+
+
+def further_claims(memory: Forecast | None, machine: Machine | None = None) -> tuple[Claim, ...]:
+    """`machine` says which GPUs they are, for a run that has them already."""
+    return tuple(
+        Claim(
+            cores=0,
+            host_memory=0,
+            gpu_memory=_with_overheads(side.peak),
+            gpu_index=_index_of(name),
+            gpu_uuid=machine.gpu_uuids.get(name) if machine else None,
+        )
+        for name, side in (memory.further_gpus.items() if memory else ())
+    )
+
+
+def _with_overheads(peak: int) -> int:
+    return CUDA_CONTEXT + round(CACHE_FACTOR * peak)
+
+
+def _index_of(device: str) -> int:
+    return int(device.partition(":")[2])
 
 
 def _claim(config: Config, auto_threads: int, auto_is_gpu: bool, memory: Forecast | None) -> Claim:
     experiment = config.experiment
     devices = (experiment.train_device, experiment.sampling_device, experiment.buffer_device)
-    named = [device for device in devices if device.startswith("cuda")]
+    own = [group.train_device or "" for group in config.groups.values()]
+    named = [device for device in (*devices, *own) if device.startswith("cuda")]
+    if memory and memory.further_gpus:  # so it can't be given whichever is free
+        named = [str(memory.gpu_name)]
     on_gpu = named or (auto_is_gpu and experiment.train_device == "auto")
     threads = auto_threads if experiment.threads == "auto" else experiment.threads
     # Under `auto`, env workers take turns with the threads and are no more than those.
@@ -46,8 +71,9 @@ def _claim(config: Config, auto_threads: int, auto_is_gpu: bool, memory: Forecas
         cores=max(threads, min(allowed_cores(), config.n_envs) * has_workers),
         host_memory=memory.host_peak if memory else UNPLANNED_HOST_MEMORY,
         gpu_memory=gpu_memory_for(memory) if on_gpu else 0,
-        gpu_index=next((int(x.partition(":")[2]) for x in named if ":" in x), None),
+        gpu_index=next((_index_of(x) for x in named if ":" in x), None),
         max_parallel=config.launcher.max_parallel,
+        further=further_claims(memory),
     )
 
 

@@ -89,7 +89,11 @@ class Capturer:
         outputs, result = trace.describe(result), map_tensors(_copy, result)
         if not obstacle and peak_bytes(trace) <= MOST_BYTES[self._device.type]:
             try:
-                player = Graph(call) if self._device.type == "cuda" else Tape(trace, outputs)
+                player = (
+                    Graph(call, self._device)
+                    if self._device.type == "cuda"
+                    else Tape(trace, outputs)
+                )
             except Exception as error:
                 obstacle = one_line(error)
         if obstacle:

@@ -9,16 +9,21 @@ import torch
 
 
 class Graph:
-    def __init__(self, call: Callable[[], Any]) -> None:
+    def __init__(self, call: Callable[[], Any], device: torch.device) -> None:
         """Nothing is computed yet."""
         self._graph = torch.cuda.CUDAGraph()
         torch.cuda.empty_cache()  # its pool is a new one, and can't take over cached blocks
         try:
-            with _undisturbed(), _capturing(self._graph):
+            with torch.cuda.device(device), _undisturbed(), _capturing(self._graph):
                 self.outputs = call()
         except Exception:
             # Until a capture has ended well, the random generator refuses to draw.
-            with suppress(Exception), _undisturbed(), _capturing(torch.cuda.CUDAGraph()):
+            with (
+                suppress(Exception),
+                torch.cuda.device(device),
+                _undisturbed(),
+                _capturing(torch.cuda.CUDAGraph()),
+            ):
                 torch.rand(1, device="cuda")
             raise
 

@@ -17,15 +17,20 @@ from marltui.learner.user_code import load
 
 
 def make_groups(
-    config: Config, specs: Mapping[str, GroupSpec], device: torch.device, storage: Storage
+    config: Config,
+    specs: Mapping[str, GroupSpec],
+    device: torch.device,
+    storage: Storage,
+    elsewhere: Mapping[str, str] | None = None,
 ) -> dict[str, Algorithm]:
     for name in config.groups:
         check_group(name, list(specs))
     sharing = sharing_by_group(config.experiment.share_policy_params, list(specs))
     total_frames = config.iterations_left(0, 0) * config.frames_per_iteration
+    devices = {name: torch.device((elsewhere or {}).get(name, device)) for name in specs}
     return {
         name: _make(
-            Setup(config.for_group(name), spec, sharing[name], device, storage, total_frames)
+            Setup(config.for_group(name), spec, sharing[name], devices[name], storage, total_frames)
         )
         for name, spec in specs.items()
     }

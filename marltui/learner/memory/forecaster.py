@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,9 +17,9 @@ from marltui.hardware.cgroup import memory_limit
 from marltui.hardware.gpus import read_gpus
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.machine import Placement, gpus_present, place
+from marltui.learner.machine import Placement, gpus_present, group_devices, place
 from marltui.learner.memory.needs import Needs, needs_of, weight_bytes
-from marltui.runs.forecast import PARTS, Forecast, Plan
+from marltui.runs.forecast import PARTS, Forecast, Plan, Side
 
 # Torch's kernels and scratch space, which are loaded when they are first used.
 LOADED_LATER = 60 * 2**20
@@ -52,7 +52,7 @@ class Forecaster:
 
     def plan(self, config: Config) -> Plan:
         needs = self._needs(config)
-        memory = self._add_up(needs, self._placement)
+        memory = self._add_up(needs, self._placement, group_devices(config))
         return Plan(
             groups={name: each.plan for name, each in needs.items()},
             memory=memory,
@@ -81,7 +81,7 @@ class Forecaster:
     def forecast(self, config: Config) -> Forecast:
         on_disk = config.experiment.buffer_device == "disk"
         placement = self._placement._replace(buffer="disk") if on_disk else self._placement
-        return self._add_up(self._needs(config), placement)
+        return self._add_up(self._needs(config), placement, group_devices(config))
 
     def warnings(self, config: Config, forecast: Forecast) -> list[str]:
         if not forecast.overfull:
@@ -94,7 +94,7 @@ class Forecaster:
         }
         lines = []
         for device, (peak, room) in forecast.overfull.items():
-            peaks = {k: x.gpu_peak if device == "GPU" else x.host_peak for k, x in others.items()}
+            peaks = {k: x.sides[device].peak for k, x in others.items() if device in x.sides}
             ways = [
                 f"{override} ({formatting.memory(smaller)})"
                 for override, smaller in sorted(peaks.items(), key=lambda pair: pair[1])
@@ -134,50 +134,59 @@ class Forecaster:
             self._last = shape, needs_of(config, self._specs, self._views)
         return self._last[1]
 
-    def _add_up(self, needs: Mapping[str, Needs], placement: Placement) -> Forecast:
-        """Groups train one after another, so only the largest update counts."""
-        train, sampling, buffer = (device.partition(":")[0] for device in placement)
-        parts = {device: Counter[str]() for device in ("cpu", "cuda", "disk")}
-        on_gpu = "cuda" in (train, sampling, buffer)
-        parts["cpu"]["base"] = self._base + LOADED_LATER + on_gpu * LOADED_FOR_CUDA
-        for each in needs.values():
+    def _add_up(
+        self, needs: Mapping[str, Needs], placement: Placement, elsewhere: Mapping[str, str]
+    ) -> Forecast:
+        """Groups train one after another, so only each device's largest update counts."""
+        _, sampling, buffer = placement
+        gpus = [x for x in dict.fromkeys([*placement, *elsewhere.values()]) if x.startswith("cuda")]
+        parts = defaultdict[str, Counter[str]](Counter)
+        passing = defaultdict[str, list[Counter[str]]](list)
+        parts["cpu"]["base"] = self._base + LOADED_LATER + bool(gpus) * LOADED_FOR_CUDA
+        for name, each in needs.items():
+            train = elsewhere.get(name, placement.train)
             parts[train].update(weights=each.weights, optimizer=2 * each.trained)
             parts[sampling]["batch"] += each.batch
             parts["cpu"]["batch"] += each.recent
             parts[buffer]["replay"] += each.replay
-
-        def while_training(each: Needs) -> Counter[str]:
             # Gradients, and the copy of the weights that update ratios are measured against.
-            activations = max(each.update - each.trained, 0)
-            moved = each.batch if train != sampling and not each.replay else 0
-            return Counter(optimizer=2 * each.trained, activations=activations, batch=moved)
+            training = Counter(
+                optimizer=2 * each.trained, activations=max(each.update - each.trained, 0)
+            )
+            training["batch"] = each.batch if train != sampling and not each.replay else 0
+            passing[train].append(training)
+            passing[sampling].append(Counter(batch=each.batch))  # as it is laid out
+        for device, candidates in passing.items():
+            parts[device] += max(candidates, key=Counter.total)
 
-        training = max(map(while_training, needs.values()), key=Counter.total)
-        laying_out = Counter(batch=max(each.batch for each in needs.values()))
-        if train != sampling or training.total() >= laying_out.total():
-            parts[train] += training
-        if train != sampling or training.total() < laying_out.total():
-            parts[sampling] += laying_out
-        host, gpu = ({part: parts[device][part] for part in PARTS} for device in ("cpu", "cuda"))
+        def side(device: str) -> Side:
+            own = {part: parts[device][part] for part in PARTS}
+            return Side(parts=own, peak=sum(own.values()), room=_room_on(device))
+
+        host, first = side("cpu"), side(gpus[0]) if gpus else Side(parts={}, peak=0, room=None)
         return Forecast(
-            host_peak=sum(host.values()),
-            gpu_peak=sum(gpu.values()),
-            host=host,
-            gpu=gpu if on_gpu else {},
-            host_room=_host_room(),
-            gpu_room=_gpu_room(placement),
+            host_peak=host.peak,
+            gpu_peak=first.peak,
+            host=host.parts,
+            gpu=first.parts,
+            host_room=host.room,
+            gpu_room=first.room,
+            gpu_name=next(iter(gpus), None),
+            further_gpus={gpu: side(gpu) for gpu in gpus[1:]},
         )
 
 
 def require_room_for_weights(config: Config, specs: Mapping[str, GroupSpec]) -> None:
     """Before they are allocated, which the kernel might answer by killing someone else's run."""
-    placement = place(config)
-    room = _gpu_room(placement) if placement.train.startswith("cuda") else _host_room()
-    if room is not None and (size := weight_bytes(config, specs)) > room:
-        raise UsageError(
-            f"The networks' weights alone take {formatting.memory(size)}, and {placement.train} "
-            f"has room for {formatting.memory(room)}. `marltui plan` shows what to change."
-        )
+    sizes, elsewhere = Counter[str](), group_devices(config)
+    for name, size in weight_bytes(config, specs).items():
+        sizes[elsewhere.get(name, place(config).train)] += size
+    for device, size in sizes.items():
+        if (room := _room_on(device)) is not None and size > room:
+            raise UsageError(
+                f"The networks' weights alone take {formatting.memory(size)}, and {device} "
+                f"has room for {formatting.memory(room)}. `marltui plan` shows what to change."
+            )
 
 
 def _savings(config: Config) -> dict[str, Any]:
@@ -192,15 +201,12 @@ def _savings(config: Config) -> dict[str, Any]:
     return {"share_policy_params": True, "buffer_device": "disk"} | quartered
 
 
-def _host_room() -> int:
-    room = psutil.virtual_memory().available + held_now()
-    return min(room, memory_limit() or room)
-
-
-def _gpu_room(placement: Placement) -> int | None:
+def _room_on(device: str) -> int | None:
     """None for a GPU that isn't here, as on a login node."""
-    gpu = next((torch.device(name) for name in placement if name.startswith("cuda")), None)
-    if gpu is None or gpu.index >= gpus_present():
+    if device == "cpu":
+        room = psutil.virtual_memory().available + held_now()
+        return min(room, memory_limit() or room)
+    if (gpu := torch.device(device)).index >= gpus_present():
         return None
     if reserved := torch.cuda.memory_reserved(gpu):
         return torch.cuda.mem_get_info(gpu)[0] + reserved

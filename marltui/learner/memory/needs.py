@@ -58,14 +58,15 @@ def needs_of(
         return on(torch.device("cpu"))
 
 
-def weight_bytes(config: Config, specs: Mapping[str, GroupSpec]) -> int:
-    """0 for a model that can't be built without being allocated."""
+def weight_bytes(config: Config, specs: Mapping[str, GroupSpec]) -> dict[str, int]:
+    """By group. Empty for a model that can't be built without being allocated."""
     meta = torch.device("meta")
     with suppress(Exception), Randomness([]).set_aside(0), meta:
-        groups = make_groups(config, specs, meta, meta).values()
-        modules = [module for group in groups for module in group.modules.values()]
-        return sum(weight.nbytes for module in modules for weight in module.weights)
-    return 0
+        return {
+            name: sum(x.nbytes for module in group.modules.values() for x in module.weights)
+            for name, group in make_groups(config, specs, meta, meta).items()
+        }
+    return {}
 
 
 def _measure(config: Config, group: Algorithm, view: View) -> Needs:

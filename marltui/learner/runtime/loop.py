@@ -167,7 +167,7 @@ class _Learner:
         self._set_damage_aside()
         self._recorder.branch()
         self._recorder.publish_steering()
-        reporter.event("started", f"training on {self._machine.train_device}, from {self._origin}")
+        reporter.event("started", f"training on {self._machine.train_devices}, from {self._origin}")
         said = {event.message for event in self._run.events.read() if event.kind == "notice"}
         own = [
             *machine_notices(self.trainer.config),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from marltui import formatting
@@ -27,7 +28,7 @@ def machine_summary(readings: Readings, width: int) -> Block:
 def machine_lines(
     readings: Readings,
     gpus: Sequence[GpuMemory],
-    on_gpu: float | None = None,
+    on_gpus: Sequence[float | None] = (),
     on_host: float | None = None,
 ) -> Block:
     """A line for each of `gpus`, and the host's. The amounts are one run's."""
@@ -38,7 +39,7 @@ def machine_lines(
 
     lines = [
         [*line(f"GPU {gpu.index}", gpu.used, gpu.total, on_gpu), (f"  {gpu_note(gpu)}", "muted")]
-        for gpu in gpus
+        for gpu, on_gpu in zip_longest(gpus, on_gpus)
     ]
     note = "" if readings.gpus else "  No GPU on this machine"
     host = line("Host", readings.memory.used, readings.memory.total, on_host)

@@ -182,7 +182,7 @@ class RunScreen(Screen):
 
     def _header(self, width: int, height: int) -> Block:
         status = self._shown.status
-        device = status.machine.train_device if status.machine else ""
+        device = status.machine.train_devices if status.machine else ""
         host = f"on {status.host}" if is_elsewhere(status) else ""
         about = " · ".join(filter(None, (status.algorithm, status.task, device, host)))
         state, role = marks.state_label(status.state)

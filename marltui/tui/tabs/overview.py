@@ -102,11 +102,12 @@ class OverviewTab(Tab):
             last = f"Last measured on {status.host}: {', '.join(parts)}"
             return [[(last if parts and (ended or is_elsewhere(status)) else "", "muted")]]
         on_host = None if ended else on_host
-        if (own := readings.gpu_of(status)) is not None:
-            return machine_lines(readings, [own], on_gpu, on_host)
+        if own := readings.gpus_of(status):
+            shares = [readings.held_by(status, gpu) for gpu in own] if own[1:] else [on_gpu]
+            return machine_lines(readings, own, shares, on_host)
         # Under MIG, the run's device isn't one that NVML lists.
         shown = readings.gpus[: 1 if on_gpu else 2]
-        return machine_lines(readings, shown, on_gpu, on_host)
+        return machine_lines(readings, shown, [on_gpu] * len(shown), on_host)
 
     def _findings(self, width: int, most: int) -> Block:
         found = alarms(self.run.status)

@@ -77,8 +77,8 @@ class SystemTab(Tab):
         ours = 0.0
         for entry in self.run.snapshot.neighbours:
             status = entry.status
-            if status.host == readings.host_name and readings.gpu_of(status) == gpu:
-                held = readings.held_by(status) or entry.reserved
+            if status.host == readings.host_name and gpu in (own := readings.gpus_of(status)):
+                held = readings.held_by(status, gpu) or (entry.reserved if len(own) == 1 else None)
                 ours += held or 0
                 name = (status.id, "bold" if status.id == self.run.status.id else "")
                 amount = (formatting.memory(held) if held else "not reported", "")

@@ -14,6 +14,7 @@ SCENARIOS = [
 def test_every_scenario_trains_and_goes_on_exactly_from_a_checkpoint(task, tmp_path):
     # Saved in the middle of the second episode, and compared into the third.
     overrides = [f"task={task}", "task.max_steps=3", "experiment.on_policy_n_minibatch_iters=1"]
+    overrides.append("experiment.compile_env=false")
     unbroken = make_trainer(*overrides)
     iterate(unbroken)
     state = saved_and_loaded(unbroken, tmp_path)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -23,7 +24,8 @@ _loaded: dict[str, Compiled] = {}
 
 def compiled_for(env: VmasEnvs, settings: EnvSettings) -> Compiled:
     if (key := _key(env, settings)) not in _loaded:
-        path = platformdirs.user_cache_path("marltui") / "kernels" / f"{key}.json"
+        folder = os.environ.get("MARLTUI_CACHE") or platformdirs.user_cache_path("marltui")
+        path = Path(folder).expanduser() / "kernels" / f"{key}.json"
         _loaded[key] = _read(path) or _compile(path, settings)
     return _loaded[key]
 

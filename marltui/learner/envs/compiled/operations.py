@@ -31,6 +31,10 @@ def minimum(one: Scalar, other: Scalar) -> Scalar:
     return where((one < other) | isnan(one), one, other)
 
 
+def _sign(x: Scalar) -> Scalar:
+    return x.like(x > 0) - (x < 0)
+
+
 def _clamp(x: Scalar, low: Scalar | None = None, high: Scalar | None = None) -> Scalar:
     x = x if low is None else where(x < low, low, x)
     return x if high is None else where(x > high, high, x)
@@ -45,14 +49,20 @@ def _power(x: Scalar, y: Scalar) -> Scalar:
         return reduce(operator.mul, [x] * int(y.detail), x.like(1))
     if y.is_(0.5):
         return sqrt(x)
-    size = where(y.equals(0), 1, _precisely(lambda x, y: _exp(y * _log(abs(x))))(x, y))
-    signed = where(floor(y).equals(y), where(floor(y / 2).equals(y / 2), size, -size), math.nan)
-    return where(x < 0, signed, size)
+    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & ~isnan(y))
+    size = where(is_one, 1, _precisely(lambda x, y: _exp(y * _log(abs(x))))(x, y))
+    is_whole = floor(y).equals(y)
+    signed = where(_has_a_minus(x) & is_whole & ~floor(y / 2).equals(y / 2), -size, size)
+    return where((x < 0) & (x > -math.inf) & ~is_whole, math.nan, signed)
+
+
+def _has_a_minus(x: Scalar) -> Scalar:
+    return (x < 0) | (1 / x < 0)
 
 
 def _atan2(y: Scalar, x: Scalar) -> Scalar:
-    below, behind = ((each < 0) | (1 / each < 0) for each in (y, x))  # also for -0
-    angle = where(y.equals(0), y, _atan(y / x))
+    below, behind = _has_a_minus(y), _has_a_minus(x)
+    angle = _atan(where(abs(y).equals(abs(x)), _sign(y) * _sign(x), y / x))  # 0 / 0, and ∞ / ∞
     return where(behind, angle + where(below, -math.pi, x.like(math.pi)), angle)
 
 
@@ -82,7 +92,7 @@ POINTWISE: dict[str, Callable[..., Scalar]] = {
     "fmod": _precisely(lambda x, y: x - y * trunc(x / y)),
     "neg": operator.neg,
     "abs": abs,
-    "sign": lambda x: x.like(x > 0) - (x < 0),
+    "sign": _sign,
     "reciprocal": lambda x: 1 / x,
     "sqrt": sqrt,
     "rsqrt": lambda x: 1 / sqrt(x),

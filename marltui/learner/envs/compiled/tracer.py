@@ -80,6 +80,9 @@ class Tracer(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        if func._can_decompose():  # autograd does this, unless it is off altogether
+            with self:
+                return func.decompose(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags:
             return self._draw(func, name, args, kwargs)
         is_view = (func.is_view and func is not torch.ops.aten.view.dtype) or (
@@ -246,7 +249,7 @@ class Tracer(DispatchMode):
         if any(flag.only_if or flag.envs == BOTH for flag in flags_each):
             raise ObstacleError("it selects by a mask within a mask")
         if not written:
-            result: Tensor = _read(x, places)
+            result = _read(x, places)
             selected = [
                 Element(each.scalar, each.envs | flag.envs, flag.scalar)
                 for each, flag in zip(self.shadows.elements(shadow), flags_each, strict=True)
@@ -262,9 +265,9 @@ class Tracer(DispatchMode):
             self.shadows[x], places, self._where(spread, plain, shadow)
         )
         chosen = _spread(mask.flatten(), x, places)
-        result = func(x, places, args[2].to(x.dtype).where(chosen, _read(x, places)))
-        self.shadows[result] = after
-        return result
+        changed: Tensor = func(x, places, args[2].to(x.dtype).where(chosen, _read(x, places)))
+        self.shadows[changed] = after
+        return changed
 
     def _guard(self, tensor: Tensor, value: Any) -> Any:
         [element] = self.shadows.elements(self.shadows[tensor])
@@ -333,6 +336,9 @@ class _Escapes(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(getattr(func, "__self__", func), "__name__", "")
         name = name if name == "shape" else getattr(func, "__name__", "")
+        if name == "one_hot" and (count := [*args[1:], *(kwargs or {}).values(), -1][0]) > 0:
+            # Torch's own asks for the least and the most of all envs.
+            return torch.eye(count, dtype=torch.long)[args[0]]
         copies_a_tensor = name.endswith("tensor") and isinstance(args[0], Tensor)
         if name in _LEAVE_TORCH and not copies_a_tensor:
             if any(x in self._shadows for x in leaves(args)):

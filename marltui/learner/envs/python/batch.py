@@ -67,7 +67,8 @@ class PythonEnvs(GroupedEnv):
         for frame in frames:
             self.masking |= frame.masking
             self.notices = frame.notices | self.notices
-        state, outcomes = map_tensors(self._tensor, *(frame.state for frame in frames)), {}
+        state: Any = map_tensors(self._tensor, *(frame.state for frame in frames))
+        outcomes = {}
         for name in self.groups:
             parts = [frame.groups[name] for frame in frames]
             for key in {key: None for part in parts for key in part.info} if parts[1:] else ():
