@@ -40,7 +40,12 @@ class UnattendedCollector(Collector):
         self._yes = torch.ones((), dtype=torch.bool, device=env.device)
 
     def _explore(self, n_steps: int, safe_point: Callable[[], None]) -> Iterator[Played]:
+        """The first step goes through `act`, which takes up this batch's rate of exploration."""
         ahead = most = STEPS_AHEAD[self.env.device.type]
+        warming_up = any(group.warming_up for group in self._algorithms.values())
+        n_plain = n_steps if warming_up else 1
+        yield from super()._explore(n_plain, safe_point)
+        n_steps -= n_plain
         while n_steps:
             safe_point()
             if (kind := self.env.unattended_kind()) is None:

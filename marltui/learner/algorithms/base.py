@@ -225,6 +225,11 @@ class Algorithm(ABC):
     def recurrent(self) -> bool:
         return any(network.rnn_state_size for network in self.networks)
 
+    @property
+    def warming_up(self) -> bool:
+        """Whether `act` still puts random actions in the place of those that `decide` gives."""
+        return False
+
     def rehearse(self, view: View) -> None:
         for network in self.networks:
             network.rehearse(move(take(view, (slice(None), None)), self.device))

@@ -74,12 +74,16 @@ class OffPolicy(Algorithm):
         counted = live if target.shape == live.shape else live.any(-1, keepdim=True)
         self.gauges.note(counted, q_target=target)
 
+    @property
+    def warming_up(self) -> bool:
+        return self.frames < self.experiment.off_policy_init_random_frames
+
     def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         first, last = self.experiment.exploration_eps_init, self.experiment.exploration_eps_end
         span = self.experiment.exploration_anneal_frames or self._first_third
         self.exploration.fill_(first + (last - first) * min(self.frames / span, 1))
         decision, rnn_state = super().act(view, rnn_state, acting)
-        if acting == "explore" and self.frames < self.experiment.off_policy_init_random_frames:
+        if acting == "explore" and self.warming_up:
             decision.action.update(self.actions.random(view.action_mask))
         return decision, rnn_state
 

@@ -29,9 +29,19 @@ def trainer_on(*overrides):
     return trainer
 
 
-def test_a_captured_rollout_gives_what_single_steps_give():
+WARMING_UP = [
+    "algorithm=iddpg",
+    "experiment.off_policy_collected_frames_per_batch=160",
+    "experiment.off_policy_init_random_frames=160",
+    "experiment.exploration_anneal_frames=480",
+]
+
+
+@pytest.mark.parametrize("more", [[], WARMING_UP], ids=["on-policy", "off-policy"])
+def test_a_captured_rollout_gives_what_single_steps_give(more):
     captured, direct = (
-        iterate(t := trainer_on(*ENDS_EARLY, f"experiment.capture={x}"), 3) for x in (True, False)
+        iterate(t := trainer_on(*ENDS_EARLY, *more, f"experiment.capture={x}"), 3)
+        for x in (True, False)
     )
     assert captured == direct
     assert captured[-1]["episodes"] > 8
