@@ -59,7 +59,7 @@ def source(graph, header):
         operation, operands = scalar.operation, [names[x] for x in scalar.operands]
         if operation == "constant":
             value = f"{scalar.kind}({np.nan_to_num(scalar.detail, posinf=1e30, neginf=-1e30)})"
-            value = str(bool(scalar.detail)) if scalar.kind == "i1" else value
+            value = f"double({int(scalar.detail)}) != double(0)" if scalar.kind == "i1" else value
         elif operation == "given":
             value = f"given[{inputs.setdefault(scalar, len(inputs))}, env]"
             value = f"{value} != double(0)" if scalar.kind == "i1" else f"{scalar.kind}({value})"

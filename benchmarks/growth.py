@@ -128,7 +128,7 @@ SIZES = {
     agents: (4, 40, 400),
     groups: (2, 20),
     changes: (10, 100),
-    schedule_entries: (0, 30, 300),
+    schedule_entries: (0, 30, 100, 300),
     metric_keys: (6, 60),
     log_mebibytes: (80, 800),
 }

@@ -13,6 +13,7 @@ from common import describe_machine
 
 from marltui.config.catalog import options
 from marltui.config.compose import compose
+from marltui.learner.envs.compiled.builder import every_pair_near
 from marltui.learner.envs.compiled.checks import (
     STEPS_AN_ACTION,
     TIMES_THE_NOISE,
@@ -67,7 +68,7 @@ def speed(scenario):
     return theirs / ours
 
 
-def agreement(scenario, continuous, n_steps):
+def agreement(scenario, continuous, n_steps, every_pair):
     """Both take each step from VMAS's state. Episodes end as they do in training."""
     compiled, env = (
         make(CompiledVmasEnvs, scenario, continuous).compiled,
@@ -82,7 +83,8 @@ def agreement(scenario, continuous, n_steps):
         variant, results = compiled.variant_for(compiled.survey(env)), {}
 
         def call(actions=actions, results=results):
-            results.update(flat_step(env, actions))
+            with every_pair_near(env.simulator.world) if every_pair else nullcontext():
+                results.update(flat_step(env, actions))
             return results
 
         if variant is None:
@@ -128,6 +130,9 @@ def main():
     parser.add_argument("what", choices=["speed", "agreement"])
     parser.add_argument("scenarios", nargs="*", default=scenarios)
     parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument(
+        "--every-pair", action="store_true", help="VMAS passes over no pair that is far apart"
+    )
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -135,7 +140,7 @@ def main():
     if arguments.what == "agreement":
         for scenario in arguments.scenarios:
             for continuous in (True, False):
-                agreement(scenario, continuous, arguments.steps)
+                agreement(scenario, continuous, arguments.steps, arguments.every_pair)
         return
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MARLTUI_CACHE"] = folder  # so that each is compiled

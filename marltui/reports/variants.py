@@ -17,7 +17,7 @@ Settings = Mapping[str, Any]
 # These say where a run trains, for how long and what it writes down, but not what it learns.
 _INCIDENTAL = re.compile(
     r"seed|task\.label|launcher\..*|experiment\.(\w+_device|threads|kernels|capture|max_n_\w+"
-    r"|evaluation(_interval|_episodes)?|render|loggers|project_name|wandb_extra_kwargs.*"
+    r"|compile_env|evaluation(_interval|_episodes)?|render|loggers|project_name|wandb_extra_kwargs.*"
     r"|score(_mode)?|parallel_collection|create_json|save_folder|restore_\w+|keep_undo_num|\w*checkpoint\w*)"
 )
 _SECTIONS = ("experiment", "task", "algorithm", "model", "critic_model")

@@ -157,7 +157,7 @@ class Forecaster:
             passing[train].append(training)
             passing[sampling].append(Counter(batch=each.batch))  # as it is laid out
         for device, candidates in passing.items():
-            parts[device] += max(candidates, key=Counter.total)
+            parts[device] += max(candidates, key=lambda each: each.total())
 
         def side(device: str) -> Side:
             own = {part: parts[device][part] for part in PARTS}

@@ -153,7 +153,7 @@ class _Builder:
     def _compile(self, call: Callable[[], Flat], inputs: Flat, slots: list[Slot]) -> Code:
         env, before = self._traced, self._values()
         drawn, traced = drawn_in_python(env.random_state), TracedCall(self._survey(), slots, inputs)
-        with _every_pair_near(env.simulator.world), traced.tracer.listening():
+        with every_pair_near(env.simulator.world), traced.tracer.listening():
             outputs = call()
         if drawn_in_python(env.random_state) != drawn:
             drawn = drawn_in_python(env.random_state)
@@ -177,9 +177,9 @@ class _Builder:
 
 
 @contextmanager
-def _every_pair_near(world: World) -> Iterator[None]:
+def every_pair_near(world: World) -> Iterator[None]:
     """VMAS passes over a pair that is apart in every env. A kernel knows only of its own."""
-    collides, origin = world.collides, torch.zeros(N_ENVS, world.dim_p)
+    collides, origin = world.collides, torch.zeros(world.batch_dim, world.dim_p)
 
     def if_near(one: Entity, other: Entity) -> bool:
         places = one.state.pos, other.state.pos

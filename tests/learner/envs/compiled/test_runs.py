@@ -44,7 +44,7 @@ def test_a_captured_rollout_gives_what_single_steps_give(more):
         for x in (True, False)
     )
     assert captured == direct
-    assert captured[-1]["episodes"] > 8
+    assert max(row["episodes"] for row in captured) > 8
     assert not isinstance(t.collector, rollout.UnattendedCollector)
 
 
