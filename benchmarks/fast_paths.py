@@ -19,6 +19,12 @@ from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.trainer import Trainer
 from marltui.supervisor.attempt import TUNABLES
 
+# As a user's own algorithm runs, over many updates.
+WORKLOADS["uncaptured"] = [
+    *WORKLOADS["W2"],
+    "experiment.capture=false",
+    "experiment.on_policy_n_minibatch_iters=45",
+]
 SHORTER = {
     "W1": ["experiment.on_policy_n_minibatch_iters=5"],
     "W2": ["experiment.on_policy_n_minibatch_iters=3"],
@@ -36,7 +42,7 @@ PATHS = {
     "onednn": (["experiment.kernels=blas"], {}, ["W2"]),
     "gru": ([], {"FastGru": install.GruCell}, ["W5"]),
     "spectra": ([], {"suits_spectra": lambda _: False}, ["orchard"]),
-    "malloc": ([], {}, ["W5", "W6", "orchard"]),
+    "malloc": ([], {}, ["uncaptured"]),
 }
 ROUNDS = 3
 
@@ -51,8 +57,6 @@ def serve(pipe, workload, path, is_on):
     with ExitStack() as stack:
         for name, replacement in replacements.items():
             stack.enter_context(patch.object(install, name, replacement))
-        if path == "malloc" and not is_on:
-            stack.enter_context(patch("marltui.learner.machine.keep_freed_memory"))
         configure_torch(machine := choose_machine(config))
         trainer = Trainer(config, machine, Path(tempfile.gettempdir()))
     while pipe.recv():

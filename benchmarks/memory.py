@@ -9,7 +9,7 @@ import psutil
 from common import describe_machine, marltui, scratch_home
 from faults import HOMING
 
-TOLERANCE = 0.2
+TOLERANCE = 0.1
 ORCHARD = [
     "--config",
     Path(__file__).parents[1] / "examples" / "orchard.yaml",
@@ -45,6 +45,22 @@ RUNS = {
         "experiment.off_policy_collected_frames_per_batch=8000",
         "experiment.off_policy_n_optimizer_steps=5",
         "experiment.max_n_iters=6",
+    ],
+    # The next two weren't looked at when the forecast's allowances were set.
+    "MASAC, 8 agents": [
+        "algorithm=masac",
+        "task=vmas/navigation",
+        "task.n_agents=8",
+        "experiment.off_policy_train_batch_size=1024",
+        "experiment.off_policy_n_optimizer_steps=12",
+        "experiment.max_n_iters=10",
+    ],
+    "GRU, envs in workers": [
+        "task=rware/warehouse",
+        "model=gru",
+        "experiment.parallel_collection=true",
+        "experiment.on_policy_n_envs_per_worker=10",
+        "experiment.max_n_iters=3",
     ],
     "orchard, shared": [
         *ORCHARD,
@@ -86,9 +102,9 @@ def main():
                     error = predicted / peak - 1
                     sizes = f"planned {predicted / 2**20:.0f} MiB, measured {peak / 2**20:.0f} MiB"
                     print(f"{name}, {device}: {sizes}, {error:+.0%}", flush=True)
-                    missed += [name] * (abs(error) > TOLERANCE)
+                    missed += [name] * (not 0 <= error <= TOLERANCE)
     if missed:
-        raise SystemExit(f"Off by more than {TOLERANCE:.0%}: {', '.join(missed)}")
+        raise SystemExit(f"Too low, or over {TOLERANCE:.0%} too high: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from marltui.config.schema import Config
 from marltui.errors import UsageError
 from marltui.hardware.cores import auto_threads
 from marltui.hardware.host import resident_memory
-from marltui.learner.acceleration.install import best_kernels, keep_freed_memory
+from marltui.learner.acceleration.install import best_kernels
 from marltui.learner.acceleration.precision import allow_tf32, best_precision
 from marltui.learner.tensors import torch_is_known
 from marltui.runs.records import Machine
@@ -90,7 +90,6 @@ def _choose_precision(config: Config, device: str, earlier: Machine | None) -> s
 
 def configure_torch(machine: Machine) -> None:
     torch.set_num_threads(machine.threads)
-    keep_freed_memory()
     allow_tf32(machine.precision != "fp32")
     if gpus := gpus_of(machine):
         torch.cuda.set_device(gpus[0])  # or a stray call would take memory on cuda:0

@@ -13,9 +13,9 @@ from marltui.runs.files import LineTail, size_of
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
-# glibc's cache of small blocks leaves slivers between large aligned ones, which then can't be
-# used again: over a GiB in a long iteration of PPO. Only a new process can turn it off.
-TUNABLES = "glibc.malloc.tcache_count=0"
+# glibc's caches of small blocks leave slivers between large aligned ones, which then can't be
+# used again, so memory grows with each uncaptured update. Only a new process can turn them off.
+TUNABLES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 
 
 class Attempt:

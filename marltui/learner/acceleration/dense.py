@@ -128,4 +128,4 @@ def _onednn_linear(
 
 def _tanh_of_half(doubled: Tensor) -> Tensor:
     """In place. tanh x = 2 sigmoid 2x - 1, and torch's sigmoid is several times as fast."""
-    return torch.add(_MINUS_ONE, doubled.sigmoid_(), alpha=2, out=doubled)
+    return torch.add(_MINUS_ONE.to(doubled.device), doubled.sigmoid_(), alpha=2, out=doubled)

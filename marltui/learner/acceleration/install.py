@@ -1,7 +1,5 @@
 """Which fast paths a machine gets, and putting them into a group."""
 
-import ctypes
-import platform
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -22,8 +20,6 @@ from marltui.learner.data.collection import Collector
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.models.recurrent import GruCell
 from marltui.runs.records import Kernels, Machine
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def best_kernels() -> Kernels:
@@ -114,12 +110,3 @@ def _has_foreign_layers(group: Algorithm) -> bool:
     layers = (layer for module in group.modules.values() for layer in module.network.modules())
     packages = {type(layer).__module__.partition(".")[0] for layer in layers}
     return not packages <= {"marltui", "torch", "torchrl"}
-
-
-def keep_freed_memory() -> None:
-    """Or glibc hands an update's activations back to the kernel, to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        for mebibytes in (32, 256):  # an older glibc refuses more than the first
-            libc.mallopt(_M_MMAP_THRESHOLD, mebibytes * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -33,7 +33,7 @@ class _Transforms(NamedTuple):
 def suits_spectra(layer: nn.Conv2d) -> bool:
     plain = layer.stride == layer.dilation == (1, 1) and layer.groups == 1
     padded = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-    return layer.weight.is_cpu and plain and padded and min(layer.kernel_size) >= 5
+    return not layer.weight.is_cuda and plain and padded and min(layer.kernel_size) >= 5
 
 
 class SpectralConv2d(nn.Conv2d):
@@ -46,7 +46,7 @@ class SpectralConv2d(nn.Conv2d):
         if input.ndim != 4 or not is_opaque(input) or not self._is_cheaper(len(input), *geometry):
             # With channels last, torch would copy the whole kernel into that order.
             return super().forward(input.contiguous())
-        of_image, of_kernel, back = _transforms(*geometry, input.dtype)
+        of_image, of_kernel, back = _transforms(*geometry, input.dtype, input.device)
         n_in, n_out = self.in_channels, self.out_channels
         kernels = self._product(of_kernel, self.weight.permute(2, 3, 1, 0).flatten(2).flatten(0, 1))
         kernels = self._rounded(kernels).view(-1, 2 * n_in, n_out)
@@ -90,7 +90,10 @@ def _periods(image: Pair, padding: Pair) -> Pair:
 
 
 @cache
-def _transforms(image: Pair, kernel: Pair, padding: Pair, dtype: torch.dtype) -> _Transforms:
+def _transforms(
+    image: Pair, kernel: Pair, padding: Pair, dtype: torch.dtype, _device: torch.device
+) -> _Transforms:
+    """The device is the default one, which `plan` changes."""
     height, width = _periods(image, padding)
     # Real values have a mirrored spectrum, so half of it will do.
     frequencies = _grid((height, width // 2 + 1))

@@ -28,6 +28,8 @@ from marltui.runs.forecast import Plan
 
 # An env worker's own Python, with NumPy and Gymnasium.
 WORKER_BYTES = 60 * 2**20
+# LLVM and a scenario's kernels. The envs here aren't compiled, since that can take seconds.
+COMPILER_BYTES = 36 * 2**20
 # Enough to take the user's algorithm through each of its phases.
 TINY: dict[str, Any] = {
     **dict.fromkeys(["train_device", "sampling_device", "buffer_device"], "cpu"),
@@ -104,6 +106,7 @@ def _plan(config: Config) -> Plan:
             n_workers = min(count_workers(config, threads), config.n_envs)
             simulator = base - bare - each
             base += (config.n_envs - 1) * each + n_workers * (WORKER_BYTES + simulator)
+        base += COMPILER_BYTES * config.compiles_env
         made = Forecaster(place(config), env.groups, views, base).plan(config)
         made.warnings += env.notices.values()
         return made

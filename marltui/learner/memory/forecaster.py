@@ -15,16 +15,19 @@ from marltui.config.schema import Config, shaping
 from marltui.errors import UsageError
 from marltui.hardware.cgroup import memory_limit
 from marltui.hardware.gpus import read_gpus
+from marltui.learner.acceleration.capture import MOST_BYTES
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.machine import Placement, gpus_present, group_devices, place
 from marltui.learner.memory.needs import Needs, needs_of, weight_bytes
 from marltui.runs.forecast import PARTS, Forecast, Plan, Side
 
-# Torch's kernels and scratch space, which are loaded when they are first used.
-LOADED_LATER = 60 * 2**20
+# Torch's kernels and scratch space, and the writers of checkpoints, which load on their first use.
+LOADED_LATER = 80 * 2**20
 # The same for CUDA's libraries, on the host.
 LOADED_FOR_CUDA = 2**30
+# Of what an update frees, malloc keeps the first so many bytes, or this share if that is more.
+ALWAYS_KEPT, SHARE_KEPT = 96 * 2**20, 0.2
 # A change that saves less isn't worth naming.
 WORTHWHILE = 0.9
 # Past so many times the room, neither swap nor a forecast's error would save a run.
@@ -147,8 +150,10 @@ class Forecaster:
             train = elsewhere.get(name, placement.train)
             parts[train].update(weights=each.weights, optimizer=2 * each.trained)
             parts[sampling]["batch"] += each.batch
-            parts["cpu"]["batch"] += each.recent
+            parts["cpu"]["batch"] += 2 * each.recent  # as the next is taken
             parts[buffer]["replay"] += each.replay
+            if each.captured and each.update <= MOST_BYTES[torch.device(train).type]:
+                parts[train]["activations"] += each.update  # a capture keeps its own
             # Gradients, and the copy of the weights that update ratios are measured against.
             training = Counter(
                 optimizer=2 * each.trained, activations=max(each.update - each.trained, 0)
@@ -157,7 +162,10 @@ class Forecaster:
             passing[train].append(training)
             passing[sampling].append(Counter(batch=each.batch))  # as it is laid out
         for device, candidates in passing.items():
-            parts[device] += max(candidates, key=lambda each: each.total())
+            parts[device] += (largest := max(candidates, key=lambda each: each.total()))
+            if device == "cpu":
+                freed = largest.total()
+                parts[device]["base"] += max(min(freed, ALWAYS_KEPT), round(SHARE_KEPT * freed))
 
         def side(device: str) -> Side:
             own = {part: parts[device][part] for part in PARTS}

@@ -9,11 +9,14 @@ import torch
 
 from marltui.config.schema import Config
 from marltui.errors import MarltuiError
+from marltui.learner.acceleration.install import swap_layers
+from marltui.learner.acceleration.precision import processor_has_bf16
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.factory import make_groups
 from marltui.learner.data.experience import MOST_RECENT_BYTES, MOST_RECENT_FRAMES, Decision, Rows
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import Box, GroupSpec
+from marltui.learner.machine import place
 from marltui.learner.memory.ledger import peak_bytes
 from marltui.learner.models.stacked import evaluating
 from marltui.learner.randomness import Randomness
@@ -35,6 +38,8 @@ class Needs(NamedTuple):
     """One copy of the weights that train."""
     update: int
     """A minibatch, its activations and its gradients, at their peak."""
+    captured: bool
+    """Whether its update will be, if it is small enough."""
     batch: int
     recent: int
     replay: int
@@ -72,28 +77,39 @@ def weight_bytes(config: Config, specs: Mapping[str, GroupSpec]) -> dict[str, in
 def _measure(config: Config, group: Algorithm, view: View) -> Needs:
     experiment, modules = config.experiment, group.modules.values()
     off_policy = not group.on_policy
+    if place(config.for_group(group.spec.name)).train == "cpu":  # its fast layers hold more
+        bf16 = experiment.precision == "bf16" or (
+            experiment.precision == "auto" and processor_has_bf16()
+        )
+        for module in modules:
+            swap_layers(module.network, "plain" if experiment.kernels == "plain" else "blas", bf16)
     critics = [group.modules[name].network for name in group.critics]
 
-    def update(n_frames: int) -> None:
+    def forward(n_frames: int) -> torch.Tensor:
         rows = _blank_rows(group, view, n_frames)
         # DDPG and SAC run the critic on the action that was taken, and on the policy's.
         outputs = [group.critic_outputs(critic, rows) for critic in critics * (1 + off_policy)]
         outputs.append(group.policy.network(rows.view))
-        torch.stack([each.sum() for each in outputs]).sum().backward()
+        return torch.stack([each.sum() for each in outputs]).sum()
+
+    def update(n_frames: int) -> None:
+        forward(n_frames).backward()  # type: ignore[no-untyped-call]
         group.updater.clear_gradients()
 
     def act(n_frames: int) -> None:
         with evaluating(group.policy.network) as policy:
             policy(_blank_rows(group, view, n_frames).view)
 
-    def peak(compute: Callable[[int], None], n_frames: int) -> int:
+    def peak(compute: Callable[[int], object], n_frames: int) -> int:
         if group.device.type == "meta":
             return peak_bytes(partial(compute, n_frames))
         few, more = (peak_bytes(partial(compute, n)) for n in (FEW_FRAMES, 2 * FEW_FRAMES))
         return few + (more - few) * max(n_frames - FEW_FRAMES, 0) // FEW_FRAMES
 
     size = experiment.on_policy_minibatch_size
-    peaks = [peak(update, experiment.off_policy_train_batch_size if off_policy else size)]
+    size = experiment.off_policy_train_batch_size if off_policy else size
+    # On few frames, the gradients set an update's peak and hide how it grows.
+    peaks = [peak(update, size), peak(forward, size)]
     if experiment.collect_with_grad:
         peaks.append(peak(act, config.frames_per_iteration))
     if max(group.policy.blocks) > 0:
@@ -110,6 +126,7 @@ def _measure(config: Config, group: Algorithm, view: View) -> Needs:
         weights=sum(weight.nbytes for network in networks for weight in network.parameters()),
         trained=sum(weight.nbytes for module in modules for weight in module.weights),
         update=max(peaks),
+        captured=bool(experiment.capture and group.capturable),
         batch=round(row * frames * rows_a_frame),
         recent=min(row * min(frames, MOST_RECENT_FRAMES), MOST_RECENT_BYTES),
         replay=round(row * stored * rows_a_frame) * off_policy,

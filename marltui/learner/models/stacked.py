@@ -158,9 +158,13 @@ def evaluating(network: ModuleT) -> Iterator[ModuleT]:
 
 
 def is_opaque(values: Tensor) -> bool:
-    """Whether these are plain values on a CPU, with no `vmap` or probe following them."""
-    followed = torch._C._are_functorch_transforms_active() or torch._C._len_torch_function_stack()
-    return values.is_cpu and not followed
+    """Whether these are plain values on a CPU, with no `vmap` or probe following them.
+
+    Those of `plan` stand for such values. All that follows them is torch's default device.
+    """
+    if torch._C._are_functorch_transforms_active():
+        return False
+    return values.is_meta or (values.is_cpu and not torch._C._len_torch_function_stack())
 
 
 def _has_few_rows(inputs: Tensor) -> bool:
