@@ -1,4 +1,4 @@
-"""How soon each side's own defaults learn, and what marltui's make of other tasks."""
+"""How soon each side's own defaults learn, and how far each algorithm's get on six tasks."""
 
 import argparse
 import time
@@ -6,31 +6,30 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-from common import describe_machine, scratch_home
-from common import marltui as command
+from common import describe_machine, scratch_home, train
 from peer_side import DEFAULT_FOLDER, install_peer, peer_rows
 
 import marltui
+from marltui.config.algorithms import ALGORITHMS
 
 GOOD_RETURN = 0.8
 MOST_FRAMES = 300_000
 NAVIGATION = ["algorithm=mappo", "task=vmas/navigation"]
-# None of these was used to choose the defaults, but for PPO's value scale on the simple_ tasks.
-HELD_OUT = [
-    ("mappo", "vmas/simple_tag"),
-    ("mappo", "vmas/transport"),
-    ("ippo", "vmas/sampling"),
-    ("mappo", "vmas/simple_spread"),
-    ("maddpg", "vmas/simple_spread"),
-    ("masac", "vmas/sampling"),
-    ("vdn", "vmas/simple_spread"),
-]
+# These were named before any default was tuned, and the second three are never tuned on.
+TASKS = {
+    "balance": ["task=vmas/balance"],
+    "foraging": ["task=lbf/foraging"],
+    "spread": ["task=pettingzoo/simple_spread", "task.max_cycles=25"],
+    "flocking": ["task=vmas/flocking"],
+    "foraging-10x10": ["task=lbf/foraging", "task.id=Foraging-10x10-3p-3f-v3"],
+    "reference": ["task=pettingzoo/simple_reference", "task.max_cycles=25"],
+}
+SHARE_OF_THE_GAP = 0.7
 
 
-def mean_return(rows):
+def mean_return(rows, key="return/agents"):
     """Over the rows' episodes. One iteration may hold only the good ones, which end early."""
     ended = [row for row in rows if "episodes" in row]
-    key = next(key for key in ended[0] if key.startswith("return/"))
     return sum(row[key] * row["episodes"] for row in ended) / sum(row["episodes"] for row in ended)
 
 
@@ -74,29 +73,43 @@ def race(arguments):
     print(f"{median(theirs) / median(ours):.1f}× sooner, by the medians")
 
 
-def held_out(arguments):
-    for algorithm, task in HELD_OUT:
-        given = [f"algorithm={algorithm}", f"task={task}", "experiment.threads=1"]
-        run = marltui.launch(*given, f"experiment.max_n_frames={arguments.frames}")
-        run.wait()
-        rows = run.metrics()
-        findings = command("doctor", run.id)["findings"]
-        alarms = [each["rule"] for each in findings if each["severity"] != "info"]
-        first, last = mean_return(rows[:4]), mean_return(rows[-4:])
-        change = f"{first:.2f} to {last:.2f} in {rows[-1]['time']:.0f} s"
-        print(f"{algorithm}, {task}: {change}", *alarms, sep="; ", flush=True)
+def final_return(*overrides):
+    """The team's, over the last tenth of the run's episodes."""
+    rows = train("experiment.threads=1", "experiment.evaluation=false", *overrides)
+    return mean_return(rows[-max(len(rows) // 10, 1) :], "team_return")
+
+
+def table(arguments):
+    """How much of the gap from a random policy to the best of them each algorithm closes."""
+    length, missed = f"experiment.max_n_frames={MOST_FRAMES}", []
+    for name in arguments.tasks:
+        at_random = ["algorithm=iddpg", "experiment.off_policy_init_random_frames=1e9"]
+        at_random += ["experiment.off_policy_n_optimizer_steps=1", "experiment.max_n_frames=30000"]
+        floor = mean_return(train(*TASKS[name], *at_random), "team_return")
+        returns = {
+            algorithm: final_return(*TASKS[name], f"algorithm={algorithm}", length)
+            for algorithm in arguments.algorithms
+        }
+        print(f"{name}: random {floor:.3g}")
+        for algorithm, value in returns.items():
+            share = (value - floor) / (max(returns.values()) - floor)
+            print(f"  {algorithm}: {value:.3g}, {share:.0%}", flush=True)
+            missed += [f"{algorithm} on {name}"] * (share < SHARE_OF_THE_GAP)
+    if missed:
+        raise SystemExit(f"Under {SHARE_OF_THE_GAP:.0%} of the gap: {', '.join(missed)}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["race", "held-out"])
+    parser.add_argument("part", choices=["race", "table"])
     parser.add_argument("--peer", type=Path, default=DEFAULT_FOLDER)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--frames", type=int, default=100_000)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--algorithms", nargs="+", choices=ALGORITHMS, default=list(ALGORITHMS))
     arguments = parser.parse_args()
     print(describe_machine())
     with scratch_home():
-        (race if arguments.part == "race" else held_out)(arguments)
+        (race if arguments.part == "race" else table)(arguments)
 
 
 if __name__ == "__main__":
