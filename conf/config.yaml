@@ -9,6 +9,9 @@ defaults:
 
 seed: 0
 
+# Under experiment=default, take the settings that tuned.yaml has for the algorithm and the task
+tuned: true
+
 # What one group does differently: groups.NAME.algorithm, .model, .critic_model and .lr
 groups: {}
 
@@ -17,3 +20,6 @@ callbacks: []
 
 # Changes at exact iterations, like {iteration: 50, share: false, group: adversary}
 schedule: []
+
+# Numbers that move smoothly, like {key: experiment.lr, to: 0}
+anneal: []

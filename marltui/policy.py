@@ -25,7 +25,7 @@ def load_policy(run: str | Path, at: str | int | None = None) -> "Policy":
 class Policy:
     """Observations are `[batch, ...]`, or a dict of such if the task's have several entries.
 
-    Each is taken on its own: a recurrent model starts with no memory, and a GNN has no neighbours.
+    Each is taken on its own, as at the start of an episode, and by an agent that has no neighbours.
     """
 
     def __init__(self, groups: dict[str, Algorithm]) -> None:
@@ -52,7 +52,7 @@ class Policy:
         if agent not in self._groups:
             raise UsageError(f"There is no agent {agent!r}. {suggest(agent, self.agents)}")
         group = self._groups[agent]
-        shapes, place = group.spec.observation, group.spec.agents.index(agent)
+        shapes, place = group.inputs.env_spec.observation, group.spec.agents.index(agent)
         given = observation if isinstance(observation, dict) else {next(iter(shapes)): observation}
         if {name: tuple(x.shape[1:]) for name, x in given.items()} != shapes:
             raise UsageError(f"{agent} observes {shapes}, each with a batch dimension in front.")
@@ -60,4 +60,4 @@ class Policy:
         inputs = {name: given[name][:, None, None].expand(*shape, *shapes[name]) for name in shapes}
         inputs = {name: x if x.dtype == torch.uint8 else x.float() for name, x in inputs.items()}
         alive = (torch.arange(shape[2]) == place).expand(shape)
-        return group, place, View(inputs, alive, alive.new_zeros(*shape, 0), state={})
+        return group, place, group.inputs.shown(View(inputs, alive, alive.new_zeros(*shape, 0), {}))

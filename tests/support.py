@@ -19,6 +19,7 @@ from marltui.runs.records import FORMAT_VERSION, Ending, GroupProgress, Manifest
 PATIENCE_SECONDS = 120
 
 SMALL_BATCHES = [
+    "tuned=false",
     "experiment.on_policy_collected_frames_per_batch=16",
     "experiment.on_policy_n_envs_per_worker=4",
     "experiment.on_policy_minibatch_size=8",

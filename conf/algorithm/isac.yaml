@@ -6,7 +6,9 @@ loss_function: l2  # l1, l2 or smooth_l1
 delay_qvalue: true  # bootstrap from target critics
 target_entropy: auto  # or a number
 discrete_target_entropy_weight: 0.2  # auto's share of the greatest discrete entropy
+relative_target_entropy: false  # auto allows for a Box whose range isn't 2
 alpha_init: 1.0
+alpha_lr: null  # null is experiment.lr
 min_alpha: null
 max_alpha: null
 fixed_alpha: false

@@ -5,3 +5,4 @@ defaults:
 
 name: qmix
 mixing_embed_dim: 32
+hypernet_embed_dim: null  # the hidden layer of the networks that give the mixer's weights; null has none

@@ -15,9 +15,22 @@ share_policy_params: true  # true, false, or per group: {adversary: false, agent
 distill_steps: 600  # to fit a merged network to its agents
 prefer_continuous_actions: true
 
+# What the networks take
+observe_agent_id: false  # the agent's place in its group, as one-hot
+observe_last_action: false
+frame_stack: 1  # the latest observations, this one included
+normalize_observations: false  # by a running mean and variance; pixels are left as they are
+
+# What they learn from. Returns are always reported as the env gave them.
+team_reward: false  # each agent trains on the sum of its group's rewards
+normalize_rewards: false  # divide them by their running root mean square
+
 # Optimisation
+orthogonal_init: false
+per_agent_values: false  # a centralised critic has outputs for each agent, even if it is shared
 gamma: 0.99
 lr: 5.0e-5
+critic_lr: null  # null is lr
 adam_eps: 1.0e-6
 adam_extra_kwargs: {}
 clip_grad_norm: true  # false clips each element, rather than the norm
@@ -45,7 +58,11 @@ off_policy_n_envs_per_worker: 10
 off_policy_n_optimizer_steps: 1000
 off_policy_train_batch_size: 128
 off_policy_actor_lr_scale: 1.0  # the share of lr that a DDPG or SAC policy learns at
+off_policy_n_steps: 1  # rewards in a target, before it bootstraps
+off_policy_lambda: 1.0  # below 1, a λ-return over those steps
 off_policy_sequence_length: 16  # steps in each sample, for a recurrent model
+off_policy_burn_in: 0  # steps before those, which only fill its memory
+off_policy_replayed_history: false  # a recurrent critic remembers the actions taken, not the policy's new ones
 off_policy_memory_size: 1_000_000
 off_policy_init_random_frames: 0
 off_policy_use_prioritized_replay_buffer: false

@@ -18,13 +18,15 @@ from marltui.learner.algorithms.ppo import Ippo, Mappo
 from marltui.learner.algorithms.qlearning import Iql, Qmix, Vdn
 from marltui.learner.algorithms.sac import Isac, Masac
 from marltui.learner.algorithms.stochastic import Stochastic
+from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Experience, Rows
 from marltui.learner.envs.grouped import View
+from marltui.learner.models.heads import ActionDistribution
 from marltui.learner.optim.phases import Phase
 
 __all__ = [
-    "DdpgSettings", "Experience", "Fixed", "Iddpg", "Ippo", "Iql", "Isac", "Live", "Maddpg",
-    "Mappo", "Masac", "MasacSettings", "Minibatch", "OffPolicy", "OnPolicy", "Phase", "PpoSettings",
-    "QSettings", "Qmix", "QmixSettings", "Rows", "SacSettings", "Settings", "Stochastic",
-    "Transitions", "Vdn", "View",
+    "Acting", "ActionDistribution", "DdpgSettings", "Experience", "Fixed", "Iddpg", "Ippo", "Iql",
+    "Isac", "Live", "Maddpg", "Mappo", "Masac", "MasacSettings", "Minibatch", "OffPolicy",
+    "OnPolicy", "Phase", "PpoSettings", "QSettings", "Qmix", "QmixSettings", "Rows", "SacSettings",
+    "Settings", "Stochastic", "Transitions", "Vdn", "View",
 ]  # fmt: skip

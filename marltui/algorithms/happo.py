@@ -15,10 +15,8 @@ class Happo(Mappo):
 
     def prepare(self, experience: Experience) -> dict[str, Tensor]:
         """The agents have one advantage, from the mean of their rewards."""
-        rows = experience.rows
-        n_live = rows.live.sum(-1, keepdim=True).clamp_min(1)
-        team = (rows.reward.where(rows.live, 0).sum(-1, keepdim=True) / n_live).where(rows.live, 0)
-        return super().prepare(experience._replace(rows=rows._replace(reward=team)))
+        rows = experience.rows._replace(reward=experience.rows.mean_reward)
+        return super().prepare(experience._replace(rows=rows))
 
     def train(self, rows: Rows, extras: dict[str, Tensor]) -> None:
         factor = torch.ones_like(rows.reward[:, :1])

@@ -37,6 +37,8 @@ class PpoSettings(Settings):
     loss_critic_type: Distance
     lmbda: Fraction
     normalize_advantage: bool
+    clip_value: Positive | None
+    preserve_values: bool
     scale_mapping: Fixed[ScaleMapping]
     use_tanh_normal: Fixed[bool]
     minibatch_advantage: bool
@@ -46,7 +48,12 @@ class DdpgSettings(Settings):
     share_param_critic: Live[bool]
     loss_function: Distance
     delay_value: Fixed[bool]
+    delay_actor: Fixed[bool]
     use_tanh_mapping: Fixed[bool]
+    own_q: bool
+    relative_noise: bool
+    prefer_continuous: Fixed[bool]
+    gumbel_temperature: Live[Positive]
 
 
 class SacSettings(Settings):
@@ -56,7 +63,9 @@ class SacSettings(Settings):
     delay_qvalue: Fixed[bool]
     target_entropy: Live[Literal["auto"] | float] = Field(description="auto, or a number")
     discrete_target_entropy_weight: NonNegative
+    relative_target_entropy: bool
     alpha_init: Fixed[Positive]
+    alpha_lr: Live[NonNegative | None]
     min_alpha: Positive | None
     max_alpha: Positive | None
     fixed_alpha: bool
@@ -76,11 +85,13 @@ class MasacSettings(SacSettings):
 
 class QSettings(Settings):
     delay_value: Fixed[bool]
+    double_q: bool
     loss_function: Distance
 
 
 class QmixSettings(QSettings):
     mixing_embed_dim: Fixed[Count]
+    hypernet_embed_dim: Fixed[Count | None]
 
 
 class BuiltIn(NamedTuple):
@@ -105,11 +116,25 @@ ALGORITHMS = {
     "ippo": BuiltIn(":Ippo", PpoSettings, on_policy=True),
     "mappo": BuiltIn(":Mappo", PpoSettings, on_policy=True, centralised=True),
     "happo": BuiltIn(".happo:Happo", PpoSettings, on_policy=True, centralised=True),
-    "iddpg": BuiltIn(":Iddpg", DdpgSettings, takes_discrete=False),
-    "maddpg": BuiltIn(":Maddpg", DdpgSettings, takes_discrete=False, centralised=True),
+    "mat": BuiltIn(".mat:Mat", PpoSettings, on_policy=True, fixed=("width", "n_blocks", "n_heads")),
+    "iddpg": BuiltIn(":Iddpg", DdpgSettings),
+    "maddpg": BuiltIn(":Maddpg", DdpgSettings, centralised=True),
+    "matd3": BuiltIn(
+        ".matd3:Matd3",
+        DdpgSettings,
+        centralised=True,
+        live=("policy_delay", "target_noise", "target_noise_clip"),
+    ),
     "isac": BuiltIn(":Isac", SacSettings),
     "masac": BuiltIn(":Masac", MasacSettings, centralised=True),
     "iql": BuiltIn(":Iql", QSettings, takes_continuous=False),
     "vdn": BuiltIn(":Vdn", QSettings, takes_continuous=False),
     "qmix": BuiltIn(":Qmix", QmixSettings, takes_continuous=False, centralised=True),
+    "qplex": BuiltIn(
+        ".qplex:Qplex",
+        QSettings,
+        takes_continuous=False,
+        centralised=True,
+        fixed=("hypernet_embed_dim", "n_heads"),
+    ),
 }

@@ -55,6 +55,11 @@ def read_option(group: str, name: object) -> dict[str, Any]:
     )
 
 
+def read_file(name: str) -> Any:
+    """One that is in no group."""
+    return _parsed(CONF / f"{name}.yaml")
+
+
 @cache
 def _parsed(path: Path) -> Any:
     return yaml.safe_load(path.read_bytes())

@@ -9,7 +9,8 @@ from typing import Any, cast
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from marltui.config import catalog, limits, live
+from marltui.config import catalog, limits, live, tuning
+from marltui.config.anneal import Anneal
 from marltui.config.code import code_in, require_file
 from marltui.config.commands import Set
 from marltui.config.files import read_file
@@ -29,7 +30,16 @@ def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
         else:
             nested.append((place, {"name": option}))  # validation fills in the rest
     defaults = _composed(tuple(sections))
-    config = _with_values(defaults, nested + request.values)
+    tuned = tuning.choose(defaults, request)
+    config = _with_values(defaults, [*nested, *tuned.items(), *request.values])
+    config = config.model_copy(
+        update={
+            "tuned": tuning.record(config, tuned),
+            "anneal": [
+                _checked(config, each, f"anneal.{n}") for n, each in enumerate(config.anneal)
+            ],
+        }
+    )
     for key, reference in code_in(config.plain()).items():
         require_file(key, reference)
     for n, entry in enumerate(config.schedule):  # or a fault would wait for its iteration
@@ -67,6 +77,26 @@ def with_settings(
     """With values that hold for one group, or for all, also those that had their own."""
     placed = [(at, x) for key, x in values.items() for at in live.places_of(key, group, stored)]
     return _with_values(stored, placed)
+
+
+def _checked(config: Config, curve: Anneal, place: str) -> Anneal:
+    """With its end filled in. What holds at both ends of a curve holds between them."""
+    length = config.iterations_left(0, 0) * config.frames_per_iteration
+    try:
+        live.places_of(curve.key, curve.group or "", config.plain())
+    except UsageError:
+        raise UsageError(f"In {place}: {curve.key} isn't one of a group's numbers.") from None
+    try:
+        set_live(config, Set(values={curve.key: curve.to}, group=curve.group))
+    except UsageError as error:
+        raise UsageError(f"In {place}: {error}") from None
+    if curve.end is None and curve.start >= length:
+        raise UsageError(f"In {place}: the run ends at frame {length}, before it starts.")
+    curve = curve.model_copy(update={"end": curve.end or length})
+    alone = config.model_copy(update={"anneal": [curve]})
+    if not any(alone.annealed(group, 0) for group in (curve.group or "", *config.groups)):
+        raise UsageError(f"In {place}: {curve.key} has no real number to start from.")
+    return curve
 
 
 @cache

@@ -17,6 +17,7 @@ from marltui.config.values import (
 )
 
 ScoreMode = Literal["max", "min"]
+MOST_STACKED_FRAMES, MOST_STEPS_SAMPLED = 64, 1000
 
 
 class ExperimentConfig(Section):
@@ -36,8 +37,18 @@ class ExperimentConfig(Section):
     distill_steps: Count
     prefer_continuous_actions: bool
 
+    observe_agent_id: bool
+    observe_last_action: bool
+    frame_stack: Annotated[Count, Field(le=MOST_STACKED_FRAMES)]
+    normalize_observations: bool
+    team_reward: bool
+    normalize_rewards: bool
+    orthogonal_init: bool
+    per_agent_values: bool
+
     gamma: Fraction
     lr: NonNegative
+    critic_lr: NonNegative | None
     adam_eps: Positive
     adam_extra_kwargs: dict[str, Any]
     clip_grad_norm: bool
@@ -61,7 +72,11 @@ class ExperimentConfig(Section):
     off_policy_n_optimizer_steps: Count
     off_policy_train_batch_size: Count
     off_policy_actor_lr_scale: Positive
+    off_policy_n_steps: Annotated[Count, Field(le=MOST_STEPS_SAMPLED)]
+    off_policy_lambda: Fraction
     off_policy_sequence_length: Count
+    off_policy_burn_in: Annotated[Natural, Field(le=MOST_STEPS_SAMPLED)]
+    off_policy_replayed_history: bool
     off_policy_memory_size: Count
     off_policy_init_random_frames: Natural
     off_policy_use_prioritized_replay_buffer: bool

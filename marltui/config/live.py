@@ -10,6 +10,7 @@ from marltui.errors import UsageError
 # Keys of `experiment` that a group can have its own value of, as `groups.NAME.KEY`.
 PER_GROUP = (
     "lr",
+    "critic_lr",
     "clip_grad_norm",
     "clip_grad_val",
     "exploration_eps_init",
@@ -39,8 +40,9 @@ _ONLY_IN_A_FORK = re.compile(
 )
 # A checkpoint's tensors have the shapes and meanings that these gave them.
 _NEVER = re.compile(
-    r"(task|algorithm|experiment|launcher|schedule.*|(critic_)?model(\..*)?"
+    r"(task|algorithm|experiment|launcher|schedule.*|anneal.*|tuned.*|(critic_)?model(\..*)?"
     r"|experiment\.(adam_\w+(\..*)?|prefer_continuous_actions|off_policy_memory_size)"
+    r"|experiment\.(observe_\w+|frame_stack|normalize_\w+|orthogonal_init|per_agent_values)"
     r"|experiment\.on_policy_(output_init_scale|scale_values)"
     r"|task\.(group_map.*|use_state))"
 )

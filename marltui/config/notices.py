@@ -18,6 +18,8 @@ def misread(config: Mapping[str, Any]) -> list[str]:
 
 def notices(config: Config) -> list[str]:
     lines = misread(config.plain())
+    if isinstance(config.tuned, list) and config.tuned:
+        lines.append(f"Chosen for this algorithm and task: {' '.join(config.tuned)}")
     if config.frames_per_iteration != config.frames_asked_for:
         lines.append(
             f"An iteration collects {config.frames_per_iteration} frames, the next multiple of "

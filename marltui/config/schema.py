@@ -2,10 +2,12 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_serializer, model_validator
 
+from marltui.config.anneal import Anneal
 from marltui.config.declaration import AlgorithmConfig, Declaration
 from marltui.config.experiment import ExperimentConfig
 from marltui.config.limits import check_size
@@ -63,6 +65,7 @@ class GroupConfig(Section):
     model: SerializeAsAny[ModelConfig] | None = None
     critic_model: SerializeAsAny[ModelConfig] | None = None
     lr: NonNegative | None = None
+    critic_lr: NonNegative | None = None
     clip_grad_norm: bool | None = None
     clip_grad_val: Positive | None = None
     exploration_eps_init: NonNegative | None = None
@@ -91,6 +94,9 @@ class Config(Section):
     launcher: SerializeAsAny[LauncherConfig]
     callbacks: list[CallbackConfig] = []
     schedule: list[ScheduleEntry] = []
+    anneal: list[Anneal] = []
+    tuned: Annotated[bool | list[str], Field(description="true or false")] = []
+    """Composing replaces true with the overrides that it chose."""
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -122,6 +128,25 @@ class Config(Section):
         settings = {key: own.pop(key) for key in (*PER_GROUP, "train_device") if key in own}
         return self.model_copy(update=own).with_experiment(**settings)
 
+    def annealed(self, group: str, frames: int) -> dict[str, float]:
+        """The group's numbers that are on a curve. Each curve starts where the one before is."""
+        own, values = self.for_group(group), dict[str, float]()
+        for curve in self.anneal:
+            section, _, name = curve.key.partition(".")
+            first = values.get(curve.key, getattr(getattr(own, section), name, None))
+            if curve.group in (None, group) and isinstance(first, float):
+                values[curve.key] = curve.value_at(frames, first)
+        return values
+
+    def with_values(self, values: Mapping[str, float]) -> Self:
+        """By keys like `experiment.lr`, and unchecked."""
+        config = self
+        for key, value in values.items():
+            section, _, name = key.partition(".")
+            changed = getattr(config, section).model_copy(update={name: value})
+            config = config.model_copy(update={section: changed})
+        return config
+
     def with_experiment(self, **settings: Any) -> Self:
         return self.model_copy(update={"experiment": self.experiment.model_copy(update=settings)})
 
@@ -146,7 +171,10 @@ class Config(Section):
         """What to ask of a task that has both kinds."""
         if not all(each.takes_discrete for each in self.algorithms):
             return True
-        preferred = self.experiment.prefer_continuous_actions
+        preferred = self.experiment.prefer_continuous_actions or any(
+            getattr(each, "prefer_continuous", False)
+            for each in (self.algorithm, *(own.algorithm for own in self.groups.values()))
+        )
         return preferred and all(each.takes_continuous for each in self.algorithms)
 
     @property
@@ -190,7 +218,7 @@ class Config(Section):
 
 def shaping(config: Config) -> str:
     """Equal for configs that build the same. A seed, a rate or a coefficient changes no shape."""
-    values = config.model_dump(mode="json", exclude={"seed", "schedule"})
+    values = config.model_dump(mode="json", exclude={"seed", "schedule", "anneal", "tuned"})
     return json.dumps(_without_floats(values) | {"task": values["task"]})
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from marltui.config import catalog
+from marltui.config.anneal import Anneal
 from marltui.config.declaration import AlgorithmConfig, schema_for, with_defaults
 from marltui.config.experiment import ExperimentConfig
 from marltui.config.messages import explain
@@ -50,7 +51,8 @@ def validate(values: Mapping[str, Any]) -> Config:
         "experiment": checker.check(ExperimentConfig, run["experiment"], "experiment"),
         "launcher": checker.launcher(run["launcher"]),
         "callbacks": checker.callbacks(values.get("callbacks") or []),
-        "schedule": checker.schedule(values.get("schedule") or []),
+        "schedule": checker.entries(ScheduleEntry, values, "schedule", "iteration:50,share:false"),
+        "anneal": checker.entries(Anneal, values, "anneal", "key:experiment.lr,to:0"),
     }
     return checker.check(Config, {**values, **sections}, "")
 
@@ -94,11 +96,13 @@ class _Checker:
         sections = (each if isinstance(each, dict) else {"name": each} for each in entries)
         return [self.check(CallbackConfig, x, f"callbacks.{n}") for n, x in enumerate(sections)]
 
-    def schedule(self, entries: Any) -> list[ScheduleEntry]:
-        if not isinstance(entries, list):
-            raise UsageError("schedule is a list, like [{iteration:50,share:false}].")
-        paths = {f"schedule.{place}": entry for place, entry in enumerate(entries)}
-        return [self.check(ScheduleEntry, _keys(entry, at), at) for at, entry in paths.items()]
+    def entries(
+        self, schema: type[SectionT], values: Mapping[str, Any], key: str, example: str
+    ) -> list[SectionT]:
+        if not isinstance(entries := values.get(key) or [], list):
+            raise UsageError(f"{key} is a list, like [{{{example}}}].")
+        paths = {f"{key}.{place}": entry for place, entry in enumerate(entries)}
+        return [self.check(schema, _keys(entry, at), at) for at, entry in paths.items()]
 
     def group(self, given: Any, run: dict[str, Values], path: str) -> GroupConfig:
         values = dict(_keys(given, path))

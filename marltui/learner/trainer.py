@@ -131,11 +131,12 @@ class Trainer:
     def _iterate(self, safe_point: Callable[[], None], watch: Stopwatch) -> dict[str, float]:
         self.incidents.begin_iteration()
         self.evaluated = {}
+        annealed = self._anneal()
         with watch("collect"):
             batch = self._collect(safe_point)
             self._pass_on_notices(self.collector.env)
             metrics = episode_metrics(batch.tally, self.collector.env.groups)
-            metrics |= spread_metrics(batch.tally)
+            metrics |= spread_metrics(batch.tally) | annealed
         self.callbacks.metrics = metrics
         for name in self.algorithms:
             self.callbacks.call("on_batch", name, batch.experience[name].rows)
@@ -160,6 +161,14 @@ class Trainer:
         counters = {"frames": self.frames, "time": seconds, "fps": fps} | dict(watch.metrics)
         memory = memory_metrics(self.machine, sum(x.n_bytes for x in self._replays))
         return counters | self.key_limit.apply(metrics) | self.incidents.end_iteration() | memory
+
+    def _anneal(self) -> dict[str, float]:
+        metrics: dict[str, float] = {}
+        for name, group in self.algorithms.items():
+            if values := self.config.annealed(name, self.frames):
+                group.configure(self.config.for_group(name).with_values(values))
+                metrics |= {f"anneal/{name}/{key}": value for key, value in values.items()}
+        return metrics
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
+from marltui.config import catalog
 from marltui.config.commands import Resume, Set
 from marltui.config.dotted import flattened, shown, spelled
 from marltui.config.verbs import Command
@@ -40,6 +41,8 @@ class Variant:
 def settings_of(run: Run) -> Settings:
     """As launched, with two more: how it was steered since, and what trained it."""
     launched = flattened(_without_folders(run.launch_config()))
+    if not run.manifest().imported_from:  # a key that is newer than the run was off in it
+        launched |= {k: x for k, x in _defaults(launched).items() if k not in launched}
     launched["task.name"] = run.task_name()
     if not launched.get("task.label"):  # the name says it, however the env was spelled
         launched.pop("task.env", None)
@@ -48,7 +51,8 @@ def settings_of(run: Run) -> Settings:
         for key, value in launched.items()
         if not _INCIDENTAL.fullmatch(key)
         if value is not None or not key.startswith("groups.")  # there, null is the run's value
-        if (key, value) != ("callbacks", [])  # as in a config that is older than the key
+        if value != []
+        or key not in ("callbacks", "anneal", "tuned")  # as in a config that is older than the key
     }
     changes = [
         f"{command} at {change.iteration}"
@@ -65,25 +69,44 @@ def settings_of(run: Run) -> Settings:
 
 def into_variants(runs: Mapping[str, Settings]) -> list[Variant]:
     """In the order of their first runs. Runs that differ only in their task are one variant."""
-    values: dict[tuple[str, str], set[str]] = defaultdict(set)
-    keys = dict.fromkeys(key for settings in runs.values() for key in settings)
+    tuned = {name: _tuned_keys(settings) for name, settings in runs.items()}
+    anyones = set().union(*tuned.values())
+
+    def among(settings: Settings, key: str) -> tuple[str, ...]:
+        """A tuned default comes with the algorithm and the task, so it tells only within those."""
+        chosen_by = ("algorithm.name", "task.name") if key in anyones else ()
+        return key, _option(settings, key), *(str(settings.get(each)) for each in chosen_by)
+
+    values: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    keys = dict.fromkeys(key for settings in runs.values() for key in settings if key != "tuned")
     for settings in runs.values():
         for key in keys:
-            # A section's own key is missing only from a config that is older than the key.
+            # A section's own key is missing only from an imported run's config.
             if key in settings or key.rpartition(".")[0] not in _SECTIONS:
-                values[key, _option(settings, key)].add(shown(settings, key))
+                values[among(settings, key)].add(shown(settings, key))
 
     variants: dict[str, Variant] = {}
     for name, settings in runs.items():
         telling = {
             key: settings[key]
             for key in keys
-            if key != "task.name" and settings.get(key, {}) != {}
-            if len(values[key, _option(settings, key)]) > 1
+            if key != "task.name" and settings.get(key, {}) != {} and key not in tuned[name]
+            if len(values[among(settings, key)]) > 1
         }
         blank = Variant(_letter(len(variants)), telling, [])
         variants.setdefault(spelled(telling), blank).runs.append(name)
     return list(variants.values())
+
+
+def _tuned_keys(settings: Settings) -> set[str]:
+    return {override.partition("=")[0] for override in settings.get("tuned", ())}
+
+
+def _defaults(launched: Settings) -> dict[str, Any]:
+    sections = {"experiment": catalog.read_option("experiment", "base_experiment")}
+    if (algorithm := launched["algorithm.name"]) in catalog.options("algorithm"):
+        sections["algorithm"] = catalog.read_option("algorithm", algorithm)
+    return {f"{name}.{key}": x for name, each in sections.items() for key, x in each.items()}
 
 
 def _without_folders(value: Any) -> Any:

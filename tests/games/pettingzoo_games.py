@@ -150,6 +150,31 @@ class Match(Game):
         return float(actions["agent_0"] == actions["agent_1"])
 
 
+class Penalties(Game):
+    """From the QTRAN paper. No mix that rises with each agent's value can give these payoffs."""
+
+    does = spaces.Discrete(3)
+
+    def earn(self, agent, actions):
+        return [[8, -12, -12], [-12, 0, 0], [-12, 0, 0]][actions["agent_0"]][actions["agent_1"]]
+
+
+class Count(Game):
+    """Both see the step's number, from 1. They earn that, and the second earns ten times it."""
+
+    length, sees = 4, box(1, low=0.0, high=9.0)
+
+    def observe(self, agent):
+        return np.float32([self.time + 1])
+
+    def earn(self, agent, actions):
+        return (self.time + 1) * (10 if agent == "agent_1" else 1)
+
+
+class Narrow(Game):
+    does = box(2, low=-0.1, high=0.1)
+
+
 class Rich(Game):
     def earn(self, agent, actions):
         return 100.0

@@ -26,10 +26,9 @@ MODELS = {
     "own": {"name": "custom", "module": f"{Path(__file__).parents[1]}/games/models.py:Unusual"},
 }
 SUPPORTED = {
-    name: ["box"] if "ddpg" in name
-    else ["discrete", "multi"] if name in ("iql", "vdn", "qmix")
-    else ["box", "discrete", "multi", "dict", "tuple"]
-    for name in ALGORITHMS
+    name: ["box", "discrete", "multi", "dict", "tuple"] if each.takes_continuous
+    else ["discrete", "multi"]
+    for name, each in ALGORITHMS.items()
 }  # fmt: skip
 BASE = compose(
     [
@@ -44,8 +43,10 @@ BASE = compose(
 
 
 def make(algorithm, model, actions, shared, has_state=False, experiment=None, **options):
-    if algorithm not in ("iql", "vdn", "qmix"):
+    if ALGORITHMS[algorithm].takes_continuous:
         options["share_param_critic"] = shared
+    if algorithm == "matd3":
+        options["policy_delay"] = 1
     values = BASE | {
         "task": BASE["task"] | {"kwargs": {"actions": actions, "has_state": has_state}},
         "algorithm": {"name": algorithm, **options},

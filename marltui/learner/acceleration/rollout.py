@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.data.collection import Acted, Carried, Collector, Played, count
+from marltui.learner.data.collection import Acted, Carried, Collector, Played
 from marltui.learner.data.episodes import Tally
 from marltui.learner.data.experience import Decision
 from marltui.learner.envs.grouped import GroupedEnv, Outcome
@@ -89,5 +89,5 @@ class UnattendedCollector(Collector):
             numbers += [outcome.reward, *outcome.view.observation.values()]
             numbers += views[name].observation.values()
         total = torch.cat([x.flatten() for x in numbers]).sum()
-        tally, carried = count(before, acted, outcomes, over, views)
+        outcomes, tally, carried = self._after(before, acted, outcomes, over, views)
         return Attempt(acted, outputs, outcomes, tally, carried, taken, taken & total.isfinite())

@@ -19,11 +19,13 @@ from marltui.learner.algorithms.policy import Policy
 from marltui.learner.algorithms.settings import settings_for
 from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Decision, Experience, Rows, empty_rows, recent_part
+from marltui.learner.data.inputs import Inputs
 from marltui.learner.data.replay import Replay, Storage
+from marltui.learner.data.rewards import Rewards
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.actions import ActionSpace
-from marltui.learner.models.network import Ensemble, Network
+from marltui.learner.models.network import Ensemble, Network, Options
 from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
 from marltui.learner.optim.gauges import Gauges, Readings
 from marltui.learner.optim.non_finite import require_finite
@@ -57,6 +59,8 @@ class Algorithm(ABC):
     takes_discrete: ClassVar[bool] = True
     capturable: ClassVar[bool] = False
     """Whether acting and the losses do the same tensor operations each time. Never inherited."""
+    acts_together: ClassVar[bool] = False
+    """Whether `choose` gives an agent an action that depends on the other agents' outputs."""
     output_name: ClassVar[str] = "policy outputs"
     replay: Replay | None = None
 
@@ -64,10 +68,12 @@ class Algorithm(ABC):
         cls.capturable = vars(cls).get("capturable", False)
 
     def __init__(self, setup: Setup) -> None:
-        self.spec, self.sharing, self.device = setup.spec, setup.sharing, setup.device
+        self.sharing, self.device = setup.sharing, setup.device
         self.experiment, self._setup = setup.config.experiment, setup
         self.settings = settings_for(type(self), setup.config.algorithm)
-        self.actions = ActionSpace(self.spec, self.device)
+        self.actions = ActionSpace(setup.spec, self.device)
+        self.inputs = Inputs(setup.spec, self.experiment, self.actions)
+        self.spec, self.rewards = self.inputs.spec, Rewards(self.experiment, self.device)
         self.modules: dict[str, Trainable[Any]] = {}
         self.critics: list[str] = []
         self.gauges = Gauges()
@@ -87,6 +93,7 @@ class Algorithm(ABC):
         if "policy" not in self.modules:
             raise UsageError(f"{type(self).__name__}.build() has to add a policy.")
         self.attributes.take_as_built(list(self.modules.values()))
+        self._set_rates()
 
     # What a subclass writes.
 
@@ -155,15 +162,18 @@ class Algorithm(ABC):
         delayed: bool = False,
         n_actions: int = 0,
         n_partners: int = 0,
+        per_agent: bool = False,
     ) -> Trainable[Any]:
         """A `critic_model`, as `Network` describes it. `copies` stack their outputs in front."""
         model, blocks = self._setup.config.critic_model, self.critic_blocks(self.settings)
         inputs: Any = {
             "centralised": self.centralised,
+            "per_agent": per_agent or (self.centralised and self.experiment.per_agent_values),
             "n_actions": n_actions,
             "n_partners": n_partners,
         }
-        make = partial(Network, model, self.spec, n_outputs, blocks, **inputs)
+        options = Options.of(self.experiment)
+        make = partial(Network, model, self.spec, n_outputs, blocks, options, **inputs)
         made = make() if copies is None else Ensemble(make() for _ in range(copies))
         self.critics.append(name)
         return self._add(name, made, blocks, delayed)
@@ -193,6 +203,7 @@ class Algorithm(ABC):
                 self._tensors[name].fill_(number)
         for module in self.modules.values():
             module.configure(config)
+        self._set_rates()
 
     @property
     def captured_settings(self) -> object:
@@ -206,6 +217,13 @@ class Algorithm(ABC):
     def observe(self, experience: Experience) -> None:
         """Take in a batch, frozen or not."""
         self.recent = move(recent_part(experience, self.recurrent), "cpu")
+        self.rewards.follow(experience.rows)
+
+    def settle(self, recent: Rows) -> None:
+        """After learning. Any earlier, and PPO would train another policy than had acted."""
+        for network in self.networks:
+            network.follow(recent.view, recent.is_step)
+        self.policy.settle(recent)
 
     def forget(self, agents: list[int]) -> None:
         """Drop the stored RNN states of agents whose networks can no longer read them."""
@@ -257,7 +275,12 @@ class Algorithm(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         recent = self.recent and leaves(self.recent)
-        progress = {"frozen": self.frozen, "updates": self.updates, "recent": recent}
+        progress: dict[str, Any] = {
+            "frozen": self.frozen,
+            "updates": self.updates,
+            "recent": recent,
+        }
+        progress["rewards"] = dict(self.rewards.moments.state_dict())
         return self.acting_state(list(self.modules)) | progress | self.policy.more_state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -268,9 +291,12 @@ class Algorithm(ABC):
             state["recent"],
         )
         self.recent = recent and restructure(empty_rows(self.spec), [x.clone() for x in recent])
+        self.rewards.moments.load_state_dict(state.get("rewards", {}), strict=False)
         self.policy.load_more_state(state)
 
-    def acting_state(self, modules: Sequence[str] = ("policy",)) -> dict[str, Any]:
+    def acting_state(self, modules: Sequence[str] | None = None) -> dict[str, Any]:
+        """By default with all modules but the critics, since `choose` may use any."""
+        modules = modules or [name for name in self.modules if name not in self.critics]
         return {
             "sharing": self.sharing,
             "modules": {name: self.modules[name].state_dict() for name in modules},
@@ -286,6 +312,10 @@ class Algorithm(ABC):
     def _numbers(self) -> dict[str, float]:
         """Live settings that the losses read from `_tensors`, so a change keeps the captures."""
         return {}
+
+    def _set_rates(self) -> None:
+        for name in self.critics:
+            self.modules[name].set_lr(self.experiment.critic_lr)
 
     def _add(
         self, name: str, network: ModuleT, blocks: Blocks, delayed: bool

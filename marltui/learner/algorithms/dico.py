@@ -14,6 +14,7 @@ from marltui.learner.data.experience import Rows
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.dico import Dico
+from marltui.learner.models.network import Options
 from marltui.learner.models.stacked import evaluating
 from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import Tensors, masked_mean, move
@@ -43,7 +44,7 @@ class DicoPolicy(Policy):
                 f"{spec.name}."
             )
         model, experiment = cast(DicoConfig, config.model), config.experiment
-        dico = Dico(model, spec, n_outputs, list(means)).to(actions.device)
+        dico = Dico(model, spec, n_outputs, list(means), Options.of(experiment)).to(actions.device)
         Trainable.__init__(self, dico, block_of_each(False, spec.agents), experiment, delayed)
         self._in_range = Trainable(dico, (0,), experiment.model_copy(update={"lr": model.range_lr}))
         self._low = torch.cat([box.low for box in actions.boxes.values()], -1)

@@ -23,7 +23,7 @@ def make_groups(
     storage: Storage,
     elsewhere: Mapping[str, str] | None = None,
 ) -> dict[str, Algorithm]:
-    for name in config.groups:
+    for name in (*config.groups, *(each.group for each in config.anneal if each.group)):
         check_group(name, list(specs))
     sharing = sharing_by_group(config.experiment.share_policy_params, list(specs))
     total_frames = config.iterations_left(0, 0) * config.frames_per_iteration

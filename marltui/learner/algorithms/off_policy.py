@@ -13,7 +13,16 @@ from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Decision, Experience, Rows, empty_rows
 from marltui.learner.data.replay import Replay, Sample
 from marltui.learner.envs.grouped import View
-from marltui.learner.tensors import masked_mean, send, take
+from marltui.learner.tensors import Tensors, masked_mean, send, take
+
+
+class Onward(NamedTuple):
+    """A sample's steps, and those after them that a target of several steps takes in."""
+
+    action: Tensors
+    reward: Tensor
+    terminated: Tensor
+    live: Tensor
 
 
 class Transitions(NamedTuple):
@@ -23,20 +32,25 @@ class Transitions(NamedTuple):
     live: Tensor
     """Where a loss counts."""
     ahead: View
-    """Ends with the view after each step. A recurrent model also gets the first, to start from."""
+    """The views after `onward`'s steps. A recurrent model also gets the first, to start from."""
     importance: Tensor
+    onward: Onward
 
     @classmethod
-    def of(cls, sample: Sample, recurrent: bool) -> "Transitions":
-        ahead = (
-            sample.rows.view if recurrent else take(sample.rows.view, (slice(None), slice(1, None)))
-        )
-        now = take(sample.rows, (slice(None), slice(-1)))
-        return cls(now, now.live, ahead, sample.importance[:, None, None])
+    def of(cls, sample: Sample, recurrent: bool, n_steps: int = 1) -> "Transitions":
+        rows = sample.rows
+        ahead = rows.view if recurrent else take(rows.view, (slice(None), slice(1, None)))
+        now = take(rows, (slice(None), slice(-n_steps)))
+        steps = Onward(rows.decision.action, rows.reward, rows.terminated, rows.live)
+        onward = take(steps, (slice(None), slice(-1)))
+        return cls(now, now.live, ahead, sample.importance[:, None, None], onward)
 
     def after(self, values_ahead: Tensor) -> Tensor:
-        """Of values on `ahead`, those after each step."""
-        return values_ahead[:, -self.now.reward.shape[1] :]
+        """Of values on `ahead`, those after each step of `now`."""
+        return self.after_onward(values_ahead)[:, : self.live.shape[1]]
+
+    def after_onward(self, values_ahead: Tensor) -> Tensor:
+        return values_ahead[:, -self.onward.live.shape[1] :]
 
     def mean(self, losses: Tensor) -> Tensor:
         return masked_mean(losses * self.importance, self.live)
@@ -55,9 +69,33 @@ class OffPolicy(Algorithm):
         super().__init__(setup)
 
     def target(self, batch: Transitions, values_ahead: Tensor) -> Tensor:
-        """r + γ V(s'), with no V after a termination."""
-        future = batch.after(values_ahead).where(~batch.now.terminated, 0)
-        return batch.now.reward + self.experiment.gamma * future
+        """r + γ V(s'), with no V after a termination. Over several steps, if the config says so."""
+        return self.returns(batch.onward, batch.after_onward(values_ahead))
+
+    def returns(self, steps: Onward, values_after: Tensor) -> Tensor:
+        """The λ-return, cut off after n steps or at the trajectory's end.
+
+        TorchRL's estimate runs to the end of the window, so n would differ from step to step.
+        """
+        gamma, lmbda = self.experiment.gamma, self.experiment.off_policy_lambda
+        returns = steps.reward + gamma * values_after.where(~steps.terminated, 0)
+        for _ in range(self.experiment.off_policy_n_steps - 1):
+            now, later = slice(returns.shape[1] - 1), slice(1, returns.shape[1])
+            future = torch.lerp(values_after[:, now], returns[:, later], lmbda)
+            future = future.where(steps.live[:, later], values_after[:, now])
+            returns = steps.reward[:, now] + gamma * future.where(~steps.terminated[:, now], 0)
+        return returns
+
+    def replayed(self, batch: Transitions, view: View) -> Tensors | None:
+        """The actions taken in `batch.now.view` or `batch.ahead`, if critics are to remember them.
+
+        A last view that has no step gets the action before, which nothing comes after to recall.
+        """
+        if not (self.experiment.off_policy_replayed_history and self.recurrent):
+            return None
+        times = torch.arange(view.alive.shape[1], device=self.device)
+        times = times.clamp_max(batch.onward.live.shape[1] - 1)
+        return take(batch.onward.action, (slice(None), times))
 
     def log_q(
         self, batch: Transitions, q: Tensor, target: Tensor, by_agent: Tensor | None = None
@@ -97,14 +135,10 @@ class OffPolicy(Algorithm):
         self.replay.forget(agents)
 
     def learn(self, experience: Experience) -> None:
-        experiment, recurrent = self.experiment, self.recurrent
-        length = experiment.off_policy_sequence_length if recurrent else 1
+        experiment = self.experiment
+        length = experiment.off_policy_sequence_length if self.recurrent else 1
         n_samples = math.ceil(experiment.off_policy_train_batch_size / length)
-
-        def gather(starts: Tensor, importance: Tensor) -> Transitions:
-            sample = self.replay.sample_at(starts, importance, length)
-            return Transitions.of(send(sample, self.device), recurrent)
-
+        gather = partial(self._transitions, length, self.recurrent)
         phases = self.phases()
         for _ in range(experiment.off_policy_n_optimizer_steps):
             starts, importance = self.replay.draw(n_samples)
@@ -113,6 +147,22 @@ class OffPolicy(Algorithm):
                 self.replay.prioritise(starts, (errors for errors, _ in readings["td_error"]))
         if experiment.off_policy_use_prioritized_replay_buffer and "td_error" not in self.gauges:
             raise UsageError(f"For prioritized replay, {type(self).__name__} has to call log_q().")
+
+    def _transitions(
+        self, length: int, recurrent: bool, starts: Tensor, importance: Tensor
+    ) -> Transitions:
+        n_steps = self.experiment.off_policy_n_steps
+        if burn_in := self.experiment.off_policy_burn_in * recurrent:
+            earlier = self.replay.steps_before(starts, burn_in)
+            starts, length = starts - earlier, length + burn_in
+        rows, importance = send(
+            self.replay.sample_at(starts, importance, length + n_steps - 1), self.device
+        )
+        batch = Transitions.of(Sample(self.rewards(rows), importance), recurrent, n_steps)
+        if burn_in:
+            burnt = torch.arange(length, device=self.device) < send(earlier, self.device)[:, None]
+            batch = batch._replace(live=batch.live & ~burnt[..., None])
+        return batch
 
     def state_dict(self) -> dict[str, Any]:
         replay = (

@@ -79,6 +79,7 @@ class OnPolicy(Algorithm):
 
     def learn(self, experience: Experience) -> None:
         experience = move(experience, self.device)
+        experience = experience._replace(rows=self.rewards(experience.rows))
         with torch.no_grad():
             extras = self.prepare(experience)
         self.train(experience.rows, extras)

@@ -8,7 +8,7 @@ from marltui.config.sharing import Sharing, block_of_each
 from marltui.learner.data.experience import Rows
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.actions import ActionSpace
-from marltui.learner.models.network import Network
+from marltui.learner.models.network import Network, Options
 from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import Tensors
 
@@ -30,8 +30,8 @@ class Policy(Trainable[Network]):
         delayed: bool,
     ) -> None:
         blocks = block_of_each(sharing, spec.agents)
-        network = Network(config.model, spec, n_outputs, blocks).to(actions.device)
-        super().__init__(network, blocks, config.experiment, delayed)
+        network = Network(config.model, spec, n_outputs, blocks, Options.of(config.experiment))
+        super().__init__(network.to(actions.device), blocks, config.experiment, delayed)
 
     def after_step(self, batch: Any) -> Tensors:
         """Follows each of its optimizer steps, and gives any loss terms of its own."""

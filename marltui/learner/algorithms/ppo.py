@@ -8,6 +8,7 @@ from torch import Tensor
 from torchrl.objectives import distance_loss
 
 from marltui.config.algorithms import PpoSettings
+from marltui.learner.algorithms.base import Setup
 from marltui.learner.algorithms.on_policy import Minibatch, OnPolicy
 from marltui.learner.algorithms.stochastic import Stochastic
 from marltui.learner.algorithms.value_scale import ValueScale
@@ -19,9 +20,13 @@ class Ippo(Stochastic, OnPolicy):
     settings: PpoSettings
     capturable = True
 
+    def __init__(self, setup: Setup) -> None:
+        self.scale = ValueScale(setup.device)
+        super().__init__(setup)
+
     def build(self) -> None:
         self.add_stochastic_policy(self.settings.scale_mapping, self.settings.use_tanh_normal)
-        self.critic, self.scale = self.add_critic(), ValueScale(self.device)
+        self.critic = self.add_critic()
         for module in (self.policy, self.critic):
             module.network.scale_outputs(self.experiment.on_policy_output_init_scale)
 
@@ -32,13 +37,22 @@ class Ippo(Stochastic, OnPolicy):
 
     def prepare(self, experience: Experience) -> Tensors:
         rows = experience.rows
-        values = self.scale.values(self.for_all_rows(rows, self.value))
+        values = self.scale.values(outputs := self.for_all_rows(rows, self.value))
         advantage = self.advantages(experience, values, self.settings.lmbda)
         target = advantage + values
         self.gauges.note(rows.live, value_error=advantage, value_target=target)
+        extras = {"advantage": advantage}
         if self.experiment.on_policy_scale_values:
-            self.scale.follow(target, rows.live)
-        return {"advantage": advantage, "value_target": self.scale.outputs(target)}
+            change = self.scale.follow(target, rows.live)
+            if self.settings.preserve_values:
+                self.scale_values(*change)
+        if self.settings.clip_value:
+            moved = self.experiment.on_policy_scale_values and self.settings.preserve_values
+            extras["value"] = self.scale.outputs(values) if moved else outputs
+        return extras | {"value_target": self.scale.outputs(target)}
+
+    def scale_values(self, factor: Tensor, shift: Tensor) -> None:
+        self.critic.network.scale_outputs(factor, shift)
 
     def losses(self, batch: Minibatch) -> Tensors:
         return self.policy_losses(batch) | self.critic_losses(batch)
@@ -61,6 +75,9 @@ class Ippo(Stochastic, OnPolicy):
     def critic_losses(self, batch: Minibatch) -> Tensors:
         value, target = self.value(batch.now), batch.extras["value_target"]
         error = distance_loss(value, target, self.settings.loss_critic_type)
+        if clip := self.settings.clip_value:
+            clipped = value.clamp(batch.extras["value"] - clip, batch.extras["value"] + clip)
+            error = error.maximum(distance_loss(clipped, target, self.settings.loss_critic_type))
         return {"critic": self.settings.critic_coef * batch.mean(error)}
 
     def metrics(self) -> Mapping[str, Tensor | float]:

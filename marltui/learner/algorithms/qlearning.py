@@ -7,15 +7,17 @@ mix of the agents' values on the team's reward, which is the mean of theirs.
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchrl.modules import QMixer
 from torchrl.objectives import distance_loss
 
 from marltui.config.algorithms import QmixSettings, QSettings
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.data.collection import Acting
+from marltui.learner.data.experience import Rows
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.mlp import features, n_features
+from marltui.learner.models.moments import Normaliser
 from marltui.learner.models.network import join_agents
 from marltui.learner.tensors import Tensors, masked_mean
 
@@ -39,15 +41,21 @@ class Iql(OffPolicy):
     def among_allowed(self, values: Tensor, view: View) -> Tensor:
         return values.where(self.actions.allowed_combinations(view.action_mask), -torch.inf)
 
+    def q_of(self, values: Tensor, chosen: Tensor, view: View, delayed: bool) -> Tensor:
+        """Each agent's value for the combination that it has chosen: `[batch, time, agents]`."""
+        return values.gather(-1, chosen[..., None]).squeeze(-1)
+
     def q_taken(self, batch: Transitions) -> Tensor:
-        taken = self.actions.combination(batch.now.decision.action)[..., None]
-        values: Tensor = self.policy(batch.now.view, batch.now.first_rnn_state)
-        return values.gather(-1, taken).squeeze(-1)
+        now = batch.now
+        values = self.policy(now.view, now.first_rnn_state)
+        return self.q_of(values, self.actions.combination(now.decision.action), now.view, False)
 
     @torch.no_grad()
     def best_ahead(self, batch: Transitions) -> Tensor:
-        values = self.policy.target(batch.ahead, batch.now.first_rnn_state)
-        return self.among_allowed(values, batch.ahead).amax(-1)
+        ahead, rnn_state = batch.ahead, batch.now.first_rnn_state
+        values = self.policy.target(ahead, rnn_state)
+        ranking = self.policy(ahead, rnn_state) if self.settings.double_q else values
+        return self.q_of(values, self.among_allowed(ranking, ahead).argmax(-1), ahead, True)
 
     def losses(self, batch: Transitions) -> Tensors:
         q, target = self.q_taken(batch), self.target(batch, self.best_ahead(batch))
@@ -57,6 +65,11 @@ class Iql(OffPolicy):
 
 class Vdn(Iql):
     capturable = True
+
+    def build(self) -> None:
+        super().build()
+        normalised = self.centralised and self.experiment.normalize_observations
+        self._normaliser = Normaliser(self.spec.state if normalised else {}).to(self.device)
 
     def mix(self, values: Tensor, view: View, delayed: bool) -> Tensor:
         """The team's value, with an agent dimension of 1."""
@@ -72,11 +85,33 @@ class Vdn(Iql):
 
     @torch.no_grad()
     def team_target(self, batch: Transitions, best: Tensor) -> Tensor:
-        now = batch.now
-        going_on = (now.live | batch.after(batch.ahead.alive)) & ~now.terminated
-        future = self.mix(batch.after(best).where(going_on, 0), batch.ahead, delayed=True)
-        reward = now.reward.where(now.live, 0).mean(-1, keepdim=True)
-        return reward + self.experiment.gamma * future.where(going_on.any(-1, keepdim=True), 0)
+        steps = batch.onward
+        going_on = (steps.live | batch.after_onward(batch.ahead.alive)) & ~steps.terminated
+        future = self.mix(batch.after_onward(best).where(going_on, 0), batch.ahead, delayed=True)
+        team = steps._replace(
+            reward=steps.reward.where(steps.live, 0).mean(-1, keepdim=True),
+            terminated=~going_on.any(-1, keepdim=True),
+            live=self._counted(steps.live),
+        )
+        return self.returns(team, future)
+
+    @property
+    def state_size(self) -> int:
+        joined = n_features(self.spec.observation.values()) * len(self.spec.agents)
+        return n_features(self.spec.state.values()) or joined
+
+    def state(self, view: View) -> Tensor:
+        """The env's, or else the observations side by side: `[batch, time, state_size]`."""
+        if view.state:
+            entries = self._normaliser(view.state)
+        else:
+            seen = self.policy.network.normaliser(view.observation)
+            entries = {name: join_agents(x, view.alive) for name, x in seen.items()}
+        return features(map(_tamed, entries.values()), n_leading=2)
+
+    def settle(self, recent: Rows) -> None:
+        super().settle(recent)
+        self._normaliser.add(recent.view.state, recent.is_step)
 
     def _counted(self, live: Tensor) -> Tensor:
         return live.any(-1, keepdim=True)
@@ -88,14 +123,16 @@ class Qmix(Vdn):
 
     def build(self) -> None:
         super().build()
-        spec, n_agents = self.spec, len(self.spec.agents)
-        size = n_features(spec.state.values()) or n_features(spec.observation.values()) * n_agents
-        mixer = QMixer((size,), self.settings.mixing_embed_dim, n_agents, self.device)
-        self.mixer = self.add_module("mixer", mixer, delayed=self.settings.delay_value)
+        size, settings = self.state_size, self.settings
+        mixer = QMixer((size,), settings.mixing_embed_dim, len(self.spec.agents), self.device)
+        if width := settings.hypernet_embed_dim:
+            for name in ("hyper_w_1", "hyper_w_final"):
+                last = nn.Linear(width, getattr(mixer, name).out_features)
+                setattr(mixer, name, nn.Sequential(nn.Linear(size, width), nn.ReLU(), last))
+        self.mixer = self.add_module("mixer", mixer, delayed=settings.delay_value)
 
     def mix(self, values: Tensor, view: View, delayed: bool) -> Tensor:
-        state = view.state or {k: join_agents(x, view.alive) for k, x in view.observation.items()}
-        steps = features(map(_tamed, state.values()), n_leading=2)[:, -values.shape[1] :]
+        steps = self.state(view)[:, -values.shape[1] :]
         mixer = self.mixer.target if delayed else self.mixer.network
         mixed: Tensor = mixer(values[..., None].contiguous(), steps.contiguous())
         return mixed

@@ -33,15 +33,15 @@ class Isac(Stochastic, OffPolicy):
         # A centralised critic has outputs for every agent, or else the partners' choices as input.
         self.n_combinations, n_agents = self.actions.count_combinations(), len(self.spec.agents)
         centralised_choices = self.centralised and bool(self.actions.choices)
-        self.coupled = centralised_choices and getattr(settings, "coupled_discrete_values", False)
-        self.sees_partners = centralised_choices and not self.coupled
-        everyones = n_agents * self.n_combinations
+        coupled = centralised_choices and getattr(settings, "coupled_discrete_values", False)
+        self.sees_partners = centralised_choices and not coupled
         self.critic = self.add_critic(
-            everyones if self.coupled else self.n_combinations,
+            self.n_combinations,
             copies=settings.num_qvalue_nets,
             delayed=settings.delay_qvalue,
             n_actions=self.actions.n_continuous,
-            n_partners=everyones if self.sees_partners else 0,
+            n_partners=n_agents * self.n_combinations * self.sees_partners,
+            per_agent=coupled,
         )
         self.log_alpha = nn.Parameter(
             torch.tensor(math.log(settings.alpha_init), device=self.device)
@@ -53,48 +53,44 @@ class Isac(Stochastic, OffPolicy):
         if self.settings.target_entropy != "auto":
             return self.settings.target_entropy
         discrete = self.settings.discrete_target_entropy_weight * self.actions.most_entropy
-        return discrete - self.actions.n_free
+        widening = self.actions.log_half_ranges if self.settings.relative_target_entropy else 0
+        return discrete - self.actions.n_free + widening
 
     def critic_outputs(self, critic: Any, batch: Rows) -> Tensor:
         return self.q(critic, batch.view, batch.decision.action).movedim(0, -1).flatten(-2)
 
-    def q(self, critics: Ensemble, view: View, action: Tensors) -> Tensor:
-        """`[critics, batch, time, agents, combinations]`"""
-        inputs = {"action": self.actions.vector(action)}
-        if self.sees_partners:
-            each = torch.arange(self.n_combinations, device=self.device)
-            chosen = self.actions.combination(action)[..., None] == each
-            others = 1 - torch.eye(len(self.spec.agents), device=self.device)
-            others = others.repeat_interleave(self.n_combinations, -1)
-            inputs["partners"] = join_agents(chosen, view.alive) * others
-        values = critics.forward(view, **inputs)
-        if self.coupled:  # each agent takes its own part
-            by_agent = values.unflatten(-1, (-1, self.n_combinations))
-            values = by_agent.diagonal(dim1=-3, dim2=-2).transpose(-1, -2)
-        return values
+    def q(
+        self, critics: Ensemble, view: View, action: Tensors, taken: Tensors | None = None
+    ) -> Tensor:
+        """`[critics, batch, time, agents, combinations]`. Critics remember `taken`, if given."""
+        inputs = self._critic_inputs(view, action)
+        if taken is None:
+            return critics.forward(view, **inputs)
+        return critics.branching(view, self._critic_inputs(view, taken), **inputs)
 
-    def soft_value(self, critics: Ensemble, view: View, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
+    def soft_value(
+        self, critics: Ensemble, batch: Transitions, view: View
+    ) -> tuple[Tensor, Tensor]:
         """V(s) = E[min Q(s, a) - α log π(a|s)], and the entropy -E[log π(a|s)]."""
-        policy = self.heads.distribution(self.policy(view, rnn_state), view.action_mask)
+        outputs = self.policy(view, batch.now.first_rnn_state)
+        policy = self.heads.distribution(outputs, view.action_mask)
         action, log_probs = policy.draw()
         probs = policy.choice_log_probs().exp()
         entropy = -(probs * log_probs).sum(-1)
-        expected_q = (probs * self.q(critics, view, action).amin(0)).sum(-1)
-        return expected_q + self.log_alpha.detach().exp() * entropy, entropy
+        q = self.q(critics, view, action, self.replayed(batch, view)).amin(0)
+        return (probs * q).sum(-1) + self.log_alpha.detach().exp() * entropy, entropy
 
     def losses(self, batch: Transitions) -> Tensors:
-        now, rnn_state, settings = batch.now, batch.now.first_rnn_state, self.settings
+        now, settings = batch.now, self.settings
         with torch.no_grad():
             least, most = settings.min_alpha or 1e-30, settings.max_alpha or 1e30
             self.log_alpha.clamp_(math.log(least), math.log(most))
-            target = self.target(
-                batch, self.soft_value(self.critic.target, batch.ahead, rnn_state)[0]
-            )
+            target = self.target(batch, self.soft_value(self.critic.target, batch, batch.ahead)[0])
         values = self.q(self.critic.network, now.view, now.decision.action)
         taken = self.actions.combination(now.decision.action).expand(values.shape[:-1])
         q = values.gather(-1, taken[..., None]).squeeze(-1)
         with self.critic.without_gradients() as critics:
-            value, entropy = self.soft_value(critics, now.view, rnn_state)
+            value, entropy = self.soft_value(critics, batch, now.view)
 
         self.log_q(batch, q, target)
         self.gauges.note(batch.live, entropy=entropy)
@@ -107,6 +103,20 @@ class Isac(Stochastic, OffPolicy):
 
     def metrics(self) -> Mapping[str, Tensor | float]:
         return {"alpha": self.log_alpha.exp()}
+
+    def _critic_inputs(self, view: View, action: Tensors) -> Tensors:
+        inputs = {"action": self.actions.vector(action)}
+        if self.sees_partners:
+            each = torch.arange(self.n_combinations, device=self.device)
+            chosen = self.actions.combination(action)[..., None] == each
+            others = 1 - torch.eye(len(self.spec.agents), device=self.device)
+            others = others.repeat_interleave(self.n_combinations, -1)
+            inputs["partners"] = join_agents(chosen, view.alive) * others
+        return inputs
+
+    def _set_rates(self) -> None:
+        super()._set_rates()
+        self.modules["alpha"].set_lr(self.settings.alpha_lr)
 
     def _numbers(self) -> dict[str, float]:
         return {"target_entropy": self.target_entropy}

@@ -15,32 +15,37 @@ class Stochastic(Algorithm):
     output_name = "logits"
     heads: StochasticHeads
 
+    def add_heads(self, scale_mapping: str = "biased_softplus_1.0", squash: bool = True) -> None:
+        self.heads = StochasticHeads(self.actions, scale_mapping, squash)
+
     def add_stochastic_policy(
         self, scale_mapping: str = "biased_softplus_1.0", squash: bool = True
     ) -> Policy:
-        self.heads = StochasticHeads(self.actions, scale_mapping, squash)
+        self.add_heads(scale_mapping, squash)
         return self.add_policy(
             self.heads.n_outputs, means=self.heads.means if self.on_policy else ()
         )
 
     def distribution(self, rows: Rows) -> ActionDistribution:
-        outputs = self.policy(rows.view, rows.first_rnn_state)
-        return self.heads.distribution(outputs, rows.view.action_mask)
+        return self.distribution_of(self.policy(rows.view, rows.first_rnn_state), rows.view)
+
+    def distribution_of(self, outputs: Tensor, view: View) -> ActionDistribution:
+        return self.heads.distribution(outputs, view.action_mask)
 
     def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, Tensor | None]:
-        distribution = self.heads.distribution(outputs, view.action_mask)
+        distribution = self.distribution_of(outputs, view)
         action = distribution.greedy() if acting == "greedy" else distribution.sample()
         return action, distribution.log_prob(action) if self.on_policy else None
 
     def distance(self, one: Tensor, other: Tensor, view: View) -> Tensor:
-        first, second = (self.heads.distribution(x, view.action_mask) for x in (one, other))
+        first, second = (self.distribution_of(x, view) for x in (one, other))
         return first.distance(second)
 
     def imitation_loss(self, student: Tensor, teacher: Tensor, view: View) -> Tensor:
-        first, second = (self.heads.distribution(x, view.action_mask) for x in (student, teacher))
+        first, second = (self.distribution_of(x, view) for x in (student, teacher))
         return first.imitation_loss(second)
 
     def randomness(self, outputs: Tensor, rows: Rows) -> float | None:
-        heads = self.heads.distribution(outputs, rows.view.action_mask).heads.values()
+        heads = self.distribution_of(outputs, rows.view).heads.values()
         totals = [[x[rows.live].sum().item() for x in head.spread()] for head in heads]
         return max((spread / most for spread, most in totals if most > 0), default=None)

@@ -23,10 +23,13 @@ class ValueScale:
         centre, unit = self.centre_and_unit.unbind()
         return (values - centre) / unit
 
-    def follow(self, values: Tensor, live: Tensor) -> None:
+    def follow(self, values: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the factor and the shift with which old outputs would keep their values."""
+        centre, unit = self.centre_and_unit.clone().unbind()
         mean = masked_mean(values, live)
         spread = masked_mean((values - mean).square(), live).sqrt().clamp_min(WIDEST_SPREAD)
         # A centre that moves disturbs the critic, so it stays put while the mean is small.
         wanted = torch.stack([mean - mean.clamp(-spread, spread), spread / WIDEST_SPREAD])
         usable = wanted.isfinite().all() & live.any()
         self.centre_and_unit.lerp_(wanted.where(usable, self.centre_and_unit), RATE)
+        return unit / self.centre_and_unit[1], self.outputs(centre)

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from marltui.learner.data.episodes import Tally, along_time, is_last_step
 from marltui.learner.data.experience import Decision, Experience, StepRecord, lay_out
+from marltui.learner.data.inputs import Inputs
 from marltui.learner.envs.grouped import GroupedEnv, Outcome, View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.optim.non_finite import require_finite
-from marltui.learner.tensors import Tensors, detached, leaves, move, restructure, send
+from marltui.learner.tensors import Tensors, detached, leaves, move, only_where, restructure, send
 
 Acting = Literal["explore", "sample", "greedy"]
 """As in training; from the policy without exploration noise; or its most likely action."""
@@ -25,6 +26,7 @@ class Actor(Protocol):
     """Whoever plays a group."""
 
     spec: GroupSpec
+    inputs: Inputs
     device: torch.device
 
     @property
@@ -70,7 +72,7 @@ class Collector:
         for name, view in views.items():
             zeros = torch.zeros_like(view.alive, dtype=torch.float)
             rnn_state = zeros.new_zeros(*zeros.shape, self._groups[name].rnn_state_size)
-            episodes[name] = UnderWay(view, rnn_state, returns=zeros)
+            episodes[name] = UnderWay(self._groups[name].inputs.shown(view), rnn_state, zeros)
         self._episodes, self._lengths = (
             episodes,
             torch.zeros(self.env.n_envs, device=self.env.device),
@@ -124,8 +126,34 @@ class Collector:
         views = self._checked_views(outcomes, acted)
         if over.any():
             self._check(views := self.env.reset(over))
-        tally, carried = count(Carried(self._episodes, self._lengths), acted, outcomes, over, views)
+        before = Carried(self._episodes, self._lengths)
+        outcomes, tally, carried = self._after(before, acted, outcomes, over, views)
         return self._record(acted, outcomes, carried), tally
+
+    def _after(
+        self,
+        before: Carried,
+        acted: Acted,
+        outcomes: dict[str, Outcome],
+        over: Tensor,
+        views: dict[str, View],
+    ) -> tuple[dict[str, Outcome], Tally, Carried]:
+        """Add a step to the episodes under way. `views` are from after any resets."""
+        tally, ended = Tally(over, before.lengths + 1, {}, {}, {}), over[:, None]
+        shown, episodes = {}, {}
+        for name, outcome in outcomes.items():
+            (view, _, returns), (decision, rnn_state) = before.episodes[name], acted[name]
+            tally.returns[name] = returns = returns + outcome.reward.detach()
+            tally.info[name] = outcome.info
+            tally.last[name] = is_last_step(view, outcome, over)
+            inputs = self._groups[name].inputs
+            past = inputs.past_after(view, decision.action)
+            shown[name] = outcome._replace(view=inputs.shown(outcome.view, past))
+            view = inputs.shown(views[name], {k: only_where(~over, x) for k, x in past.items()})
+            if rnn_state.numel():
+                rnn_state = rnn_state.masked_fill(ended[..., None], 0)
+            episodes[name] = UnderWay(view, rnn_state, returns.masked_fill(ended, 0))
+        return shown, tally, Carried(episodes, tally.length.masked_fill(over, 0))
 
     def _record(
         self, acted: Acted, outcomes: dict[str, Outcome], carried: Carried
@@ -166,23 +194,3 @@ class Collector:
         self._episodes = restructure(self._episodes, stored)
         uncounted = torch.full_like(self._lengths, torch.nan)  # an older checkpoint has none
         self._lengths = state.get("lengths", uncounted).to(self.env.device, copy=True)
-
-
-def count(
-    before: Carried,
-    acted: Acted,
-    outcomes: dict[str, Outcome],
-    over: Tensor,
-    views: dict[str, View],
-) -> tuple[Tally, Carried]:
-    """Add a step to the episodes under way. `views` are from after any resets."""
-    tally, episodes, ended = Tally(over, before.lengths + 1, {}, {}, {}), {}, over[:, None]
-    for name, outcome in outcomes.items():
-        view, _, returns = before.episodes[name]
-        tally.returns[name] = returns = returns + outcome.reward.detach()
-        tally.info[name] = outcome.info
-        tally.last[name] = is_last_step(view, outcome, over)
-        if (rnn_state := acted[name][1]).numel():
-            rnn_state = rnn_state.masked_fill(ended[..., None], 0)
-        episodes[name] = UnderWay(views[name], rnn_state, returns.masked_fill(ended, 0))
-    return tally, Carried(episodes, tally.length.masked_fill(over, 0))

@@ -45,6 +45,12 @@ class Rows(NamedTuple):
         return self.view.alive & self.is_step[..., None]
 
     @property
+    def mean_reward(self) -> Tensor:
+        """For each agent that took a step, the mean of all their rewards."""
+        n_live = self.live.sum(-1, keepdim=True).clamp_min(1)
+        return (self.reward.where(self.live, 0).sum(-1, keepdim=True) / n_live).where(self.live, 0)
+
+    @property
     def first_rnn_state(self) -> Tensor:
         return self.decision.rnn_state[:, 0]
 

@@ -112,6 +112,12 @@ class Replay:
         rows = windows(self.rows, starts, length + 1, len(self))
         return Sample(rows, importance)
 
+    def steps_before(self, starts: Tensor, most: int) -> Tensor:
+        """How many of its trajectory lead up to each. The newest row always closes one."""
+        assert self.rows is not None, "nothing has been added"
+        places = starts[:, None] - torch.arange(1, most + 1, device=self._device)
+        return self.rows.is_step[places % len(self)].cumprod(1).sum(1)
+
     def prioritise(self, starts: Tensor, errors: Iterable[Tensor]) -> None:
         """By each sample's largest error. They come in pieces of `[batch, time, agents]`."""
         if self._experiment.off_policy_use_prioritized_replay_buffer:

@@ -45,7 +45,8 @@ def crossplay(
             teams.append(loaded.groups)
     for run, team in zip(runs, teams, strict=True):
         for name, group in team.items():
-            if (own := _describe(group.spec)) != (first := _describe(teams[0][name].spec)):
+            own, first = (_describe(x.inputs.env_spec) for x in (group, teams[0][name]))
+            if own != first:
                 raise UsageError(
                     f"Group {name} has {first} in {runs[0].id}, and {own} in {run.id}."
                 )

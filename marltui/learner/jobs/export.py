@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import math
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -94,37 +95,62 @@ def _as_onnx(traced: ExportedProgram, about: dict[str, Any]) -> bytes:
 
 
 class GroupActor(nn.Module):
-    """Tensors are `[batch, agents, ...]`."""
+    """Tensors are `[batch, agents, ...]`.
+
+    `memory` is all that one step hands to the next: the RNN state, then the inputs about the past.
+    """
 
     def __init__(self, group: Algorithm, view: View, masked: bool) -> None:
         """`view` shows the types that the env gives."""
         super().__init__()
         self._group, self.network = group, copy.deepcopy(group.policy.network)
-        self._entries = _names("observation", group.spec.observation)
+        self._agents = slice(None)
+        self._entries = _names("observation", group.inputs.env_spec.observation)
         self.example = {name: view.observation[entry] for entry, name in self._entries.items()}
         if masked and view.action_mask.shape[-1]:
             self.example["action_mask"] = view.action_mask
-        if any(isinstance(part, GroupStage) for part in self.network.modules()):
+        if group.acts_together:
+            others = (x.network for name, x in group.modules.items() if name != "policy")
+            self.others = nn.ModuleList(others)
+        if group.acts_together or any(isinstance(x, GroupStage) for x in self.network.modules()):
             self.example["alive"] = view.alive
-        if self.network.rnn_state_size:
-            self.example["memory"] = torch.zeros(*view.alive.shape, self.network.rnn_state_size)
+        first = group.inputs.shown(view).observation
+        self._past = {name: first[name].dtype for name in group.inputs.past}
+        self._sizes = [self.network.rnn_state_size, *map(math.prod, group.inputs.past.values())]
+        if sum(self._sizes):
+            self.example["memory"] = torch.zeros(*view.alive.shape, sum(self._sizes))
 
     def forward(self, inputs: Tensors) -> Tensors:
+        group = self._group
         observation = {entry: inputs[name] for entry, name in self._entries.items()}
         shape = next(iter(observation.values())).shape[:2]
         alive = inputs.get("alive", torch.ones(shape, dtype=torch.bool))
         view = View(observation, alive, inputs.get("action_mask", alive.new_zeros(*shape, 0)), {})
-        rnn_state = inputs.get("memory", torch.zeros(*shape, 0))
+        rnn_state, *parts = inputs.get("memory", torch.zeros(*shape, 0)).split(self._sizes, -1)
+        past = {
+            name: part.unflatten(-1, group.inputs.past[name]).to(dtype)
+            for (name, dtype), part in zip(self._past.items(), parts, strict=True)
+        }
+        view = group.inputs.shown(view, past, self._agents)
         with block_by_block(self.network):  # or the batch size would choose the kernels
             outputs, rnn_state = self.network.advance(take(view, (slice(None), None)), rnn_state)
 
-        group = self._group
-        outputs = outputs[:, 0].expand(-1, len(group.spec.agents), -1)
-        action, _ = group.choose(outputs, view, "greedy")
+        # For one agent the network runs once, but an action comes for each, within its own bounds.
+        action, _ = group.choose(
+            outputs[:, 0].expand(-1, len(group.spec.agents), -1), view, "greedy"
+        )
+        own = slice(None), self._agents
+        past = group.inputs.past_after(view, take(action, own))
         for head, box in group.actions.boxes.items():  # as the env's adapter does in training
             action[head] = action[head].clamp(box.low, box.high)
-        decided = {name: action[head] for head, name in _names("action", group.spec.action).items()}
-        return decided | ({"next_memory": rnn_state} if "memory" in inputs else {})
+        decided = {
+            name: action[head][own] for head, name in _names("action", group.spec.action).items()
+        }
+        if "memory" in inputs:
+            decided["next_memory"] = torch.cat(
+                [rnn_state, *(x.flatten(2).float() for x in past.values())], -1
+            )
+        return decided
 
 
 class AgentActor(GroupActor):
@@ -133,17 +159,21 @@ class AgentActor(GroupActor):
     def __init__(self, group: Algorithm, view: View, masked: bool, agent: str) -> None:
         super().__init__(group, view, masked)
         if "alive" in self.example:
-            raise UsageError(f"{agent}'s GNN needs its whole group. Use --group {group.spec.name}.")
-        self._place = group.spec.agents.index(agent)
-        self.example = take(self.example, (slice(None), self._place))
-        for part in self.network.modules():
-            if isinstance(part, Stacked):
-                part.repartition((0,), (part.blocks[self._place],))
+            part = type(group).__name__ if group.acts_together else "GNN"
+            raise UsageError(
+                f"{agent}'s {part} needs its whole group. Use --group {group.spec.name}."
+            )
+        place = group.spec.agents.index(agent)
+        self._agents, self.example = (
+            slice(place, place + 1),
+            take(self.example, (slice(None), place)),
+        )
+        for stacked in self.network.modules():
+            if isinstance(stacked, Stacked):
+                stacked.repartition((0,), (stacked.blocks[place],))
 
     def forward(self, inputs: Tensors) -> Tensors:
-        # The network runs once, but an action comes for every agent, each within its own bounds.
-        decided = super().forward(take(inputs, (slice(None), None)))
-        return {name: x[:, self._place if x.shape[1] > 1 else 0] for name, x in decided.items()}
+        return take(super().forward(take(inputs, (slice(None), None))), (slice(None), 0))
 
 
 class Program(nn.Module):

@@ -76,7 +76,7 @@ def weight_bytes(config: Config, specs: Mapping[str, GroupSpec]) -> dict[str, in
 
 def _measure(config: Config, group: Algorithm, view: View) -> Needs:
     experiment, modules = config.experiment, group.modules.values()
-    off_policy = not group.on_policy
+    off_policy, view = not group.on_policy, group.inputs.shown(view)
     if place(config.for_group(group.spec.name)).train == "cpu":  # its fast layers hold more
         bf16 = experiment.precision == "bf16" or (
             experiment.precision == "auto" and processor_has_bf16()
@@ -146,7 +146,7 @@ def _blank_rows(group: Algorithm, view: View, n_frames: int) -> Rows:
 
 
 def _plan_of(config: Config, group: Algorithm) -> GroupPlan:
-    spec = group.spec
+    spec = group.inputs.env_spec
     return GroupPlan(
         agents=list(spec.agents),
         algorithm=config.for_group(spec.name).algorithm.label,

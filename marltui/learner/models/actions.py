@@ -42,6 +42,10 @@ class ActionSpace:
             sum(int((x.low < x.high).sum()) for x in each if isinstance(x, Box)) for each in heads
         )
         """An agent's continuous parts that aren't pinned, as the mean over the group."""
+        self.log_half_ranges = mean(
+            sum(_log_half_ranges(x) for x in each if isinstance(x, Box)) for each in heads
+        )
+        """What their bounds add to the entropy of the same policy between -1 and 1, likewise."""
         self.most_entropy = mean(
             math.log(math.prod(x.size for x in each if isinstance(x, Choice))) for each in heads
         )
@@ -134,3 +138,8 @@ class ActionSpace:
         for allowed in self.allowed(action_mask).values():
             joint = (joint[..., :, None] & allowed[..., None, :]).flatten(-2)
         return joint
+
+
+def _log_half_ranges(box: Box) -> float:
+    ranges = box.high - box.low
+    return float(np.log(ranges[np.isfinite(ranges) & (ranges > 0)] / 2).sum())

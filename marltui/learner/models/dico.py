@@ -9,7 +9,7 @@ from torch import Tensor
 from marltui.config.models import DicoConfig
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.models.network import Network
+from marltui.learner.models.network import PLAIN, Network, Options
 from marltui.learner.models.stacked import as_block
 from marltui.learner.tensors import masked_mean
 
@@ -20,12 +20,19 @@ class Dico(Network):
     means: Tensor
 
     def __init__(
-        self, config: DicoConfig, spec: GroupSpec, n_outputs: int, means: list[int]
+        self,
+        config: DicoConfig,
+        spec: GroupSpec,
+        n_outputs: int,
+        means: list[int],
+        options: Options = PLAIN,
     ) -> None:
         """`means` are the outputs that are an action's mean. Only those deviate."""
         self._n_agents = len(spec.agents)
-        super().__init__(config.mlp, spec, n_outputs, (0,) * self._n_agents)
-        self.deviation = Network(config.mlp, spec, len(means), tuple(range(self._n_agents)))
+        super().__init__(config.mlp, spec, n_outputs, (0,) * self._n_agents, options)
+        self.deviation = Network(
+            config.mlp, spec, len(means), tuple(range(self._n_agents)), options
+        )
         self._tau = config.tau
         self.register_buffer("estimate", torch.tensor(0.0))
         self.register_buffer("desired", torch.tensor(config.desired_snd), persistent=False)

@@ -1,15 +1,34 @@
 """A group's policy or critic: its inputs, put together, go through one stage after another."""
 
+import math
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor, nn
 
+from marltui.config.experiment import ExperimentConfig
 from marltui.config.models import ModelConfig, SequenceConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
+from marltui.learner.models.moments import Normaliser
 from marltui.learner.models.stacked import Blocks
 from marltui.learner.models.stages import Stage, make_stage, sees_whole_group
 from marltui.learner.tensors import Tensors, only_where, take
+
+
+class Options(NamedTuple):
+    """What the experiment asks of all its networks."""
+
+    normalised: bool = False
+    orthogonal: bool = False
+
+    @classmethod
+    def of(cls, experiment: ExperimentConfig) -> "Options":
+        return cls(experiment.normalize_observations, experiment.orthogonal_init)
+
+
+PLAIN = Options()
 
 
 class Network(nn.Module):
@@ -17,7 +36,8 @@ class Network(nn.Module):
 
     A centralised one takes the global state, or else all agents' observations, and all agents'
     actions. `n_actions` and `n_partners` are the widths of those two optional inputs; the second
-    differs from agent to agent even in a centralised network.
+    differs from agent to agent even in a centralised network. With `per_agent`, its last layer has
+    outputs for every agent, and each takes its own.
     """
 
     def __init__(
@@ -26,8 +46,10 @@ class Network(nn.Module):
         spec: GroupSpec,
         n_outputs: int,
         blocks: Blocks,
+        options: Options = PLAIN,
         *,
         centralised: bool = False,
+        per_agent: bool = False,
         n_actions: int = 0,
         n_partners: int = 0,
     ) -> None:
@@ -36,6 +58,10 @@ class Network(nn.Module):
         self.n_actions, self._widths = n_actions, {"action": n_actions, "partners": n_partners}
         self._joins = centralised and not sees_whole_group(first)
         self._takes_state = self._joins and bool(spec.state)
+        seen = spec.state if self._takes_state else spec.observation
+        self.normaliser = Normaliser(seen if options.normalised else {})
+        self._own_outputs = n_outputs if per_agent else 0
+        n_outputs *= len(spec.agents) if per_agent else 1
         shapes = ({} if self._takes_state else spec.observation) | _input("action", n_actions)
         if self._joins:
             shapes = {k: (*shape[:-1], shape[-1] * len(spec.agents)) for k, shape in shapes.items()}
@@ -54,6 +80,8 @@ class Network(nn.Module):
             self.add_module(f"l{len(self._stages)}", made)
             shapes, centralised = {"features": (width,)}, False
         self.rnn_state_size = sum(stage.rnn_state_size for stage in self._stages)
+        if options.orthogonal:
+            self._orthogonalise()
 
     def forward(self, view: View, rnn_state: Tensor | None = None, **given: Tensor) -> Tensor:
         return self.advance(view, rnn_state, **given)[0]
@@ -78,15 +106,38 @@ class Network(nn.Module):
             inputs = {"features": outputs}
         n_agents = view.alive.shape[-1]
         rnn_state = torch.cat([each.expand(-1, n_agents, -1) for each in rnn_states], -1)
-        return outputs.expand(-1, -1, n_agents, -1), rnn_state
+        outputs = outputs.expand(-1, -1, n_agents, -1)
+        if self._own_outputs:
+            by_agent = outputs.unflatten(-1, (-1, self._own_outputs))
+            outputs = by_agent.diagonal(dim1=-3, dim2=-2).transpose(-1, -2)
+        return outputs, rnn_state
+
+    def branching(self, view: View, taken: Tensors, **given: Tensor) -> Tensor:
+        """Each step's outputs for `given`, after a past in which those inputs were `taken`."""
+        if not self.rnn_state_size:
+            return self(view, **given)  # type: ignore[no-any-return]
+        outputs, rnn_state = [], None
+        for time in range(view.alive.shape[1]):
+            seen, past, now = take((view, taken, given), (slice(None), slice(time, time + 1)))
+            outputs.append(self(seen, rnn_state, **now))
+            rnn_state = self.advance(seen, rnn_state, **past)[1]
+        return torch.cat(outputs, 1)
+
+    def follow(self, view: View, is_step: Tensor) -> None:
+        """Add these views to the statistics that its inputs are normalised by."""
+        if self._takes_state:
+            self.normaliser.add(view.state, is_step)
+        else:
+            self.normaliser.add(view.observation, view.alive & is_step[..., None])
 
     @torch.no_grad()
-    def scale_outputs(self, factor: float) -> None:
-        """Of a network that is new. A GNN's or a user's own last layer is left as it was made."""
-        module = self._stages[-1].stacked.module
-        if isinstance(head := getattr(module, "head", getattr(module, "mlp", None)), nn.Sequential):
-            for weight in head[-1].parameters():
+    def scale_outputs(self, factor: float | Tensor, shift: Tensor | None = None) -> None:
+        """A GNN's or a user's own last layer is left as it is."""
+        if (layer := self._last_layer) is not None:
+            for weight in layer.parameters():
                 weight.mul_(factor)
+            if shift is not None and layer.bias is not None:
+                layer.bias.add_(shift)
 
     @torch.no_grad()
     def rehearse(self, view: View) -> None:
@@ -101,10 +152,27 @@ class Network(nn.Module):
 
     def _inputs(self, view: View, given: Tensors) -> Tensors:
         own = {name: given.pop(name) for name in ["partners"] if name in given}
-        inputs = ({} if self._takes_state else view.observation) | given
+        seen = self.normaliser(view.state if self._takes_state else view.observation)
+        inputs = ({} if self._takes_state else seen) | given
         if self._joins:
             inputs = {name: join_agents(x, view.alive) for name, x in inputs.items()}
-        return (view.state if self._takes_state else {}) | inputs | own
+        return (seen if self._takes_state else {}) | inputs | own
+
+    @property
+    def _last_layer(self) -> Any:
+        module = self._stages[-1].stacked.module
+        head = getattr(module, "head", getattr(module, "mlp", None))
+        return head[-1] if isinstance(head, nn.Sequential) else None
+
+    @torch.no_grad()
+    def _orthogonalise(self) -> None:
+        """With a gain of √2, and of 1 in the last layer. A user's own layers keep their weights."""
+        for path, layer in self.named_modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d) and ".own" not in path:
+                for block in layer.weight:
+                    nn.init.orthogonal_(block, 1 if layer is self._last_layer else math.sqrt(2))
+                if layer.bias is not None:
+                    layer.bias.zero_()
 
 
 class Ensemble(nn.ModuleList):
@@ -112,6 +180,9 @@ class Ensemble(nn.ModuleList):
 
     def forward(self, view: View, **given: Tensor) -> Tensor:
         return torch.stack([network(view, **given) for network in self])
+
+    def branching(self, view: View, taken: Tensors, **given: Tensor) -> Tensor:
+        return torch.stack([Network.branching(x, view, taken, **given) for x in self])  # type: ignore[arg-type]
 
 
 def join_agents(tensor: Tensor, alive: Tensor) -> Tensor:

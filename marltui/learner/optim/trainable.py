@@ -29,6 +29,7 @@ class Trainable(Generic[ModuleT]):
         self.target = copy.deepcopy(network).requires_grad_(False).eval() if delayed else network
         """What values are bootstrapped from: a delayed copy, or the network itself."""
         self.blocks, self._lr_scale = blocks, 1.0
+        self._own_lr: float | None = None
         self._experiment = experiment
         device = next(network.parameters()).device
         self.lr = torch.tensor(experiment.lr, device=device)
@@ -55,13 +56,18 @@ class Trainable(Generic[ModuleT]):
 
     def configure(self, config: Config) -> None:
         self._experiment = experiment = config.experiment
-        self.lr.fill_(experiment.lr * self._lr_scale)
+        self.set_lr(self._own_lr)
         self._limit.fill_(experiment.clip_grad_val or math.inf)
 
     def scale_lr(self, factor: float) -> None:
         """Its learning rate is from now on the group's, times this."""
         self._lr_scale = factor
-        self.lr.fill_(self._experiment.lr * factor)
+        self.set_lr(self._own_lr)
+
+    def set_lr(self, lr: float | None) -> None:
+        """In place of the group's. None goes back to that."""
+        self._own_lr = lr
+        self.lr.fill_((self._experiment.lr if lr is None else lr) * self._lr_scale)
 
     def gradient_norms(self) -> Tensor:
         gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]

@@ -19,6 +19,8 @@ def step_metrics(group: Algorithm, rows: Rows) -> dict[str, float]:
     statistics = torch.stack([rewards.mean(), rewards.std(correction=0), *rewards.aminmax()])
     keys = (f"reward/{name}/{kind}" for kind in ("mean", "std", "min", "max"))
     metrics = dict(zip(keys, statistics.tolist(), strict=True))
+    if group.experiment.normalize_rewards:
+        metrics[f"reward/{name}/unit"] = group.rewards.unit.item()
 
     at_bounds = []
     for head, box in group.actions.boxes.items():

@@ -67,7 +67,7 @@ class GroupTraining:
             group.learn(experience)
             skipped = skipped_updates(group)  # also waits for the device
             assert group.recent is not None, "it has just observed a batch"
-            group.policy.settle(group.recent)
+            group.settle(group.recent)
         with self.watch("probes"):
             metrics = probe.read() | self._look_inside(group, group.recent)
         if skipped:

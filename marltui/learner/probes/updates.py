@@ -17,7 +17,8 @@ from marltui.learner.tensors import masked_mean
 # The first parts of the keys that marltui writes itself.
 _TAKEN = re.compile(
     r"return(_\w+)?|reward|loss|grad_norm|update_ratio|layer|input|(final_)?info|eval_.*|custom|time"
-    r"|memory|snd|distance|randomness|non_finite|skipped_updates|minibatch_pieces|actions_at_bounds"
+    r"|anneal|memory|snd|distance|randomness|non_finite|skipped_updates"
+    r"|minibatch_pieces|actions_at_bounds"
 )
 
 

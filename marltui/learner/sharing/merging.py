@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from marltui.learner.data.experience import Rows
-from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
+from marltui.learner.models.stacked import Blocks, ModuleT, Stacked, evaluating
 from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import masked_mean, move, take
 
@@ -29,7 +29,8 @@ class Imitation(NamedTuple):
 
 def merged_blocks(module: Trainable[Any], blocks: Blocks) -> list[int]:
     """The new blocks that bring together agents whose weights differ."""
-    stacks = list(module.network.state_dict().values())
+    parts = (part for part in module.network.modules() if isinstance(part, Stacked))
+    stacks = [stack for part in parts for stack in part.state_dict().values()]
     first = {new: module.blocks[blocks.index(new)] for new in blocks}
     pairs = {
         (new, old) for new, old in zip(blocks, module.blocks, strict=True) if old != first[new]

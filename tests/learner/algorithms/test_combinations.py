@@ -46,7 +46,7 @@ def test_every_weight_gets_a_finite_gradient_that_is_not_zero(algorithm, model):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("algorithm", ["mappo", "maddpg", "masac", "qmix"])
+@pytest.mark.parametrize("algorithm", ["mappo", "mat", "matd3", "masac", "qmix", "qplex"])
 def test_on_a_gpu_too(algorithm, model):
     actions = SUPPORTED[algorithm][-1]
     assert_every_weight_gets_a_gradient(

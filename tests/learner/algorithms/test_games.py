@@ -22,6 +22,7 @@ BRISK = [
     "experiment.off_policy_train_batch_size=64",
     "experiment.off_policy_n_optimizer_steps=25",
 ]
+ALWAYS_EXPLORING = ["experiment.exploration_eps_init=1", "experiment.exploration_eps_end=1"]
 
 
 def greedy_return(overrides, iterations):
@@ -35,20 +36,24 @@ def greedy_return(overrides, iterations):
 
 def options_for(algorithm):
     cool = ["algorithm.alpha_init=0.05"] if "sac" in algorithm else []
-    return [f"algorithm={algorithm}", *cool]
+    small = ["algorithm.width=16", "experiment.lr=3e-3"] if algorithm == "mat" else []
+    return [f"algorithm={algorithm}", *cool, *small]
 
 
-@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if "ddpg" not in name])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_with_discrete_actions(algorithm):
     assert greedy_return([*options_for(algorithm), *game("Cue")], 8) == 2
 
 
-@pytest.mark.parametrize("algorithm", ["ippo", "mappo", "iddpg", "maddpg", "isac", "masac"])
+@pytest.mark.parametrize(
+    "algorithm", ["ippo", "mappo", "mat", "iddpg", "maddpg", "matd3", "isac", "masac"]
+)
 def test_with_continuous_actions(algorithm):
     overrides = [*options_for(algorithm), *game("Cue"), "task.kwargs.actions=box"]
-    if "ppo" in algorithm:  # at the brisk rate, its steps outgrow a Gaussian that has narrowed
-        overrides.append("experiment.lr=3e-3")
-    assert greedy_return(overrides, 30 if "ppo" in algorithm else 14) > 1.8
+    on_policy = ALGORITHMS[algorithm].on_policy
+    if on_policy:  # at the brisk rate, its steps outgrow a Gaussian that has narrowed
+        overrides.append(f"experiment.lr={1e-3 if algorithm == 'mat' else 3e-3}")
+    assert greedy_return(overrides, 30 if on_policy else 14) > 1.8
 
 
 @pytest.mark.parametrize(
@@ -67,10 +72,31 @@ def test_with_a_cue_to_remember(algorithm, model):
 
 @pytest.mark.parametrize(("algorithm", "found"), [("qmix", 8), ("vdn", 7)])
 def test_qmix_finds_the_8_of_the_two_step_game_where_vdn_settles_for_7(algorithm, found):
-    always_exploring = ["experiment.exploration_eps_init=1", "experiment.exploration_eps_end=1"]
-    overrides = [f"algorithm={algorithm}", *game("TwoStep"), *always_exploring]
+    overrides = [f"algorithm={algorithm}", *game("TwoStep"), *ALWAYS_EXPLORING]
     overrides += ["experiment.gamma=0.99", "experiment.share_policy_params=false"]
     assert greedy_return(overrides, 20) == found
+
+
+@pytest.mark.parametrize(("algorithm", "found"), [("qplex", 8), ("qmix", 0)])
+def test_qplex_finds_the_8_among_the_penalties_where_qmix_settles_for_0(algorithm, found):
+    overrides = [f"algorithm={algorithm}", *game("Penalties"), *ALWAYS_EXPLORING]
+    assert greedy_return([*overrides, "experiment.share_policy_params=false"], 20) == found
+
+
+@pytest.mark.parametrize(("algorithm", "found"), [("mat", 1), ("mappo", 0)])
+def test_mat_tells_apart_agents_who_see_the_same_and_share_their_weights(algorithm, found):
+    assert greedy_return([*options_for(algorithm), *game("Differ")], 12) == found
+
+
+def test_so_does_an_agents_id():
+    overrides = ["algorithm=mappo", *game("Differ"), "experiment.observe_agent_id=true"]
+    assert greedy_return(overrides, 12) == 1
+
+
+@pytest.mark.parametrize("algorithm", ["ippo", "iql"])
+def test_stacked_frames_hold_a_cue(algorithm):
+    overrides = [f"algorithm={algorithm}", *game("Cue"), "task.kwargs.remember=true"]
+    assert greedy_return([*overrides, "experiment.frame_stack=2"], 12) == 2
 
 
 @pytest.mark.parametrize("algorithm", ["ippo", "iql"])

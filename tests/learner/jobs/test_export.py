@@ -24,6 +24,8 @@ GRU, LSTM = (["model.hidden_size=8", f"model={name}"] for name in ("gru", "lstm"
 CNN = ["model=cnn", "model.cnn_num_cells=[4]", "model.cnn_kernel_sizes=3", "model.cnn_strides=1"]
 BEACONS = ["task=pettingzoo/custom", f"task.env={EXAMPLES}/beacons.py:Beacons", "algorithm=qmix"]
 NAVIGATION = ["task=vmas/navigation", "task.n_agents=2"]
+INPUTS = [f"experiment.{x}=true" for x in ("observe_agent_id", "observe_last_action")]
+INPUTS += ["experiment.frame_stack=3", "experiment.normalize_observations=true"]
 
 # Overrides, the agent to export, and the formats.
 CASES = {
@@ -34,6 +36,9 @@ CASES = {
     "masked": ([*game("Masked"), "algorithm=isac", "seed=1"], "agent_1", ["pt2", "onnx"]),
     "dico": ([*NAVIGATION, "model=dico", "model.num_cells=[8]"], "agent_1", ["pt2"]),
     "own-model": ([*BEACONS, f"model={EXAMPLES}/beacons.py:Looker", UNSHARED], None, ["pt2"]),
+    "inputs": ([*NAVIGATION, UNSHARED, "algorithm=matd3", *INPUTS], None, ["pt2", "onnx"]),
+    "one-agents-inputs": (["algorithm=ippo", *GRU, *INPUTS], "adversary_1", ["pt2"]),
+    "mat": ([*NAVIGATION, "algorithm=mat", "algorithm.width=8"], None, ["pt2", "onnx"]),
     "gnn": ([*NAVIGATION, UNSHARED, "model=gnn"], None, ["pt2"]),
 }
 
@@ -82,15 +87,18 @@ def played(trainer, agent, batch):
             view = take(trainer.collector.view_of(name), slice(batch))
             blank = torch.zeros(*view.alive.shape, group.policy.network.rnn_state_size)
             decision, rnn_states[name] = group.act(view, rnn_states.get(name, blank), "greedy")
-            inputs = named("observation", view.observation)
-            inputs |= {"action_mask": view.action_mask, "alive": view.alive, "memory": blank}
+            past = group.inputs.past_after(view, decision.action).values()
+            memory = torch.cat([rnn_states[name], *(x.flatten(2) for x in past)], -1)
+            seen = {entry: view.observation[entry] for entry in group.inputs.env_spec.observation}
+            inputs = named("observation", seen)
+            inputs |= {"action_mask": view.action_mask, "alive": view.alive, "memory": 0 * memory}
             outputs = named("action", decision.action)
-            outputs |= {"next_memory": rnn_states[name]} if blank.numel() else {}
+            outputs |= {"next_memory": memory} if memory.numel() else {}
             place = slice(None) if agent is None else group.spec.agents.index(agent)
             prefix = f"{name}." if len(groups) > 1 else ""
             for step, tensors in ((given[-1], inputs), (expected[-1], outputs)):
                 step |= {prefix + k: x[:, place].numpy().copy() for k, x in tensors.items()}
-        trainer.collector.play("explore")
+        trainer.collector.play("greedy" if group.inputs.past else "explore")
     return given, expected
 
 
@@ -98,6 +106,8 @@ def test_an_exported_policy_acts_the_same_without_marltui_or_torchrl(tmp_path):
     jobs, expected = {}, {}
     for number, (case, (overrides, agent, formats)) in enumerate(CASES.items()):
         with closing(make_trainer(*overrides)) as trainer:
+            for each in trainer.algorithms.values():
+                each.settle(trainer.recent(each.spec.name))  # which gives them statistics
             run = checkpointed(case, trainer)
             group = next((n for n, g in trainer.algorithms.items() if agent in g.spec.agents), None)
             steps, actions = played(trainer, agent, batch=(1, 4)[number % 2])  # traced with 2
@@ -135,8 +145,9 @@ def test_the_command_saves_one_agents_weights_and_says_what_the_file_takes(tmp_p
         assert words in marltui("export", "tag", *wrong, expect=2).stderr
 
 
-def test_an_agent_whose_gnn_needs_the_others_cant_be_exported_alone(tmp_path):
-    with closing(make_trainer(*NAVIGATION, "model=gnn")) as trainer:
+@pytest.mark.parametrize("override", ["model=gnn", "algorithm=mat"])
+def test_an_agent_that_needs_the_others_cant_be_exported_alone(override, tmp_path):
+    with closing(make_trainer(*NAVIGATION, override)) as trainer:
         run = checkpointed("a", trainer)
     with pytest.raises(UsageError, match="needs its whole group"):
         export(run.path, "0001-i0", "agents", "agent_0", tmp_path / "a.pt2", onnx=False)

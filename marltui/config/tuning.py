@@ -1,0 +1,46 @@
+"""The defaults that depend on the algorithm and the task. `conf/tuned.yaml` has the rules."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from marltui.config import catalog
+from marltui.config.declaration import declaration_in, with_defaults
+from marltui.config.dotted import as_override, flattened
+from marltui.config.request import Request
+from marltui.config.schema import Config
+
+
+def choose(defaults: Mapping[str, Any], request: Request) -> dict[str, Any]:
+    """By key, what the rules set and the user doesn't."""
+    given = dict(request.values)
+    # A run's stored config gives every key of its day, and must not pick up those of a later one.
+    n_given = sum(key.startswith("experiment.") for key in given)
+    asked = given.get("tuned", n_given < len(defaults["experiment"]) / 2)
+    if asked is not True or request.choices.get("experiment", "default") != "default":
+        return {}
+    algorithm = with_defaults(
+        {"name": request.choices.get("algorithm", defaults["algorithm"]["name"])}
+    )
+    declared = declaration_in(algorithm)
+    assert declared is not None, "`with_defaults` refuses an unknown name"
+    run = {"algorithm": declared.base or "", "task": defaults["task"]["name"]}
+    chosen: dict[str, Any] = {}
+    for rule in catalog.read_file("tuned"):
+        if all(
+            any(fnmatchcase(x, each) for each in rule.get(key, ["*"])) for key, x in run.items()
+        ):
+            chosen |= flattened(rule["set"])
+    present = flattened({**defaults, "algorithm": algorithm})
+    # A user's class has its own defaults for the keys that it declares.
+    theirs = {*given, *(f"algorithm.{key}" for key in declared.own if "declared" in algorithm)}
+    return {k: x for k, x in chosen.items() if present.get(k, x) != x and k not in theirs}
+
+
+def record(config: Config, chosen: Mapping[str, Any]) -> list[str]:
+    """As overrides. A config that is launched again keeps those of its own that still hold."""
+    held = {f"{key}={as_override(x)}" for key, x in flattened(config.plain()).items()}
+    earlier = config.tuned if isinstance(config.tuned, list) else []
+    return [
+        x for x in (*earlier, *(f"{k}={as_override(x)}" for k, x in chosen.items())) if x in held
+    ]
