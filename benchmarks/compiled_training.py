@@ -11,6 +11,7 @@ import marltui
 TASKS, SEEDS, FRAMES = ("navigation", "balance", "simple_spread"), (0, 1, 2), 120_000
 COMMON = [
     "algorithm=mappo",
+    "tuned=false",
     "model.num_cells=[64,64]",
     "critic_model.num_cells=[64,64]",
     "experiment.threads=1",

@@ -1,1 +1,64 @@
-[]
+# Defaults for an algorithm and a task, on top of experiment/default.yaml. A rule holds if the run's
+# algorithm, its task and all of its models are in the rule's lists. A later rule wins, and so does
+# any key that the user gives.
+
+- set:
+    experiment: {gamma: 0.99, per_agent_values: true, off_policy_replayed_history: true}
+
+- task: [vmas/*]
+  set:
+    experiment: {gamma: 0.9}
+
+# Other models may rely on what their inputs mean, as an embedding or a radius does.
+- models: [layers/mlp, layers/gru, layers/lstm]
+  set:
+    experiment: {normalize_observations: true}
+    model: {num_cells: [128, 128]}
+    critic_model: {num_cells: [128, 128]}
+
+- algorithm: [ippo, mappo, happo, mat]
+  set:
+    experiment: {orthogonal_init: true}
+    algorithm: {normalize_advantage: true, preserve_values: true}
+
+- algorithm: [iddpg, maddpg, matd3, isac, masac, iql, vdn, qmix, qplex]
+  set:
+    experiment: {normalize_rewards: true, off_policy_n_steps: 3}
+
+- algorithm: [iddpg, maddpg, matd3, isac, masac, iql, vdn, qmix, qplex]
+  models: [layers/mlp]
+  set:
+    model: {activation_class: torch.nn.ReLU}
+    critic_model: {activation_class: torch.nn.ReLU}
+
+- algorithm: [iddpg, maddpg, matd3]
+  set:
+    experiment: {exploration_eps_end: 0.1}
+    algorithm: {delay_actor: true, relative_noise: true}
+
+- algorithm: [isac, masac]
+  set:
+    experiment: {off_policy_actor_lr_scale: 0.5}
+    algorithm: {alpha_init: 0.1, alpha_lr: 3.0e-3, relative_target_entropy: true}
+
+- algorithm: [iql, vdn, qmix, qplex]
+  set:
+    experiment:
+      lr: 5.0e-4
+      off_policy_n_steps: 5
+      off_policy_lambda: 0.7
+      exploration_eps_init: 1.0
+      exploration_eps_end: 0.05
+    algorithm: {double_q: true, hypernet_embed_dim: 64}
+
+- task: [lbf/*, rware/*]
+  models: [layers/mlp, layers/gru, layers/lstm]
+  set:
+    experiment: {observe_agent_id: true}
+
+# On a grid, agents that always take their likeliest action block one another for good.
+- algorithm: [ippo, mappo, happo, mat]
+  task: [lbf/*, rware/*]
+  set:
+    experiment: {evaluation_deterministic_actions: false}
+    algorithm: {entropy_coef: 0.01}

@@ -7,7 +7,7 @@ from typing import Any
 from marltui.config import catalog
 from marltui.config.declaration import declaration_in, with_defaults
 from marltui.config.dotted import as_override, flattened
-from marltui.config.request import Request
+from marltui.config.request import Request, group_at
 from marltui.config.schema import Config
 
 
@@ -24,11 +24,16 @@ def choose(defaults: Mapping[str, Any], request: Request) -> dict[str, Any]:
     )
     declared = declaration_in(algorithm)
     assert declared is not None, "`with_defaults` refuses an unknown name"
-    run = {"algorithm": declared.base or "", "task": defaults["task"]["name"]}
+    models = (x for place, x in request.choices.items() if group_at(place) == "model")
+    run = {
+        "algorithm": [declared.base or ""],
+        "task": [defaults["task"]["name"]],
+        "models": [*models],
+    }
     chosen: dict[str, Any] = {}
     for rule in catalog.read_file("tuned"):
         if all(
-            any(fnmatchcase(x, each) for each in rule.get(key, ["*"])) for key, x in run.items()
+            _matches(name, rule.get(key, ["*"])) for key, names in run.items() for name in names
         ):
             chosen |= flattened(rule["set"])
     present = flattened({**defaults, "algorithm": algorithm})
@@ -44,3 +49,7 @@ def record(config: Config, chosen: Mapping[str, Any]) -> list[str]:
     return [
         x for x in (*earlier, *(f"{k}={as_override(x)}" for k, x in chosen.items())) if x in held
     ]
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

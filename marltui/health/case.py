@@ -8,6 +8,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from marltui.config.declaration import declaration_in
 from marltui.health.history import History, Track
 from marltui.runs.findings import Severity
 from marltui.runs.run import Run
@@ -42,9 +43,9 @@ class Case:
     def track(self, key: str) -> Track | None:
         return self.history.tracks.get(key)
 
-    def latest(self, key: str) -> float:
+    def latest(self, key: str, otherwise: float = math.nan) -> float:
         """NaN, with which every comparison is false, unless the last iteration measured it."""
-        return next(iter(self.history.throughout(key, 1)), math.nan)
+        return next(iter(self.history.throughout(key, 1)), otherwise)
 
     def holds(self, key: str, test: Callable[[float], bool], times: int = PERSISTENT) -> bool:
         values = self.history.throughout(key, times)
@@ -94,6 +95,23 @@ class Case:
         for name in self._path(key):
             value = value.get(name) if isinstance(value, Mapping) else None
         return value
+
+    @property
+    def n_envs(self) -> int:
+        return int(self.setting(self.envs_key))
+
+    @property
+    def envs_key(self) -> str:
+        declaration = declaration_in(self.config["algorithm"])
+        kind = "on" if declaration and declaration.on_policy else "off"
+        return f"experiment.{kind}_policy_n_envs_per_worker"
+
+    @property
+    def frames_in_all(self) -> float:
+        """That the run is set to collect."""
+        iterations = self.setting("experiment.max_n_iters") or math.inf
+        each = self.latest("frames") / self.history.iteration
+        return float(min(iterations * each, self.setting("experiment.max_n_frames") or math.inf))
 
     def turning_on(self, *flags: str) -> dict[str, str]:
         """The overrides that turn these on, in each stage of the models that has them off."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from marltui.health import layers, learning, memory, task
+from marltui.health import layers, learning, memory, returns, task
 from marltui.health.case import Case, Rule
 from marltui.health.history import History
 from marltui.runs.findings import Finding, gravest_first
@@ -26,6 +26,8 @@ GROUP_RULES: tuple[Rule, ...] = (
     task.no_episodes,
     task.unscaled_input,
     task.agent_behind,
+    returns.not_learning,
+    returns.fallen_return,
 )
 RUN_RULES: tuple[Rule, ...] = (memory.memory_growth,)
 
@@ -34,6 +36,7 @@ _CAUSES = {
     "cut_off": ("dead_units", "saturated", "entropy_collapse"),
     "still_weights": ("cut_off", "dead_units", "saturated", "entropy_collapse"),
     "blind_critic": ("cut_off", "dead_units", "saturated", "still_weights"),
+    "not_learning": ("fallen_return",),
 }
 
 

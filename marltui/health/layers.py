@@ -26,7 +26,13 @@ def cut_off(case: Case) -> Iterator[Symptom]:
             fix = f"Give the critic a loss: {case.fork('algorithm.critic_coef', 1)}"
         total = number(case.latest(f"grad_norm/{case.group}"))
         message = f"No gradient reaches {_listed(layers)}, while the group's norm is {total}."
-        yield Symptom(message, fix, list(layers.values()), next(reversed(layers)))
+        yield Symptom(
+            message,
+            fix,
+            list(layers.values()),
+            next(reversed(layers)),
+            case.unless_thriving("warning"),
+        )
 
 
 def not_optimized(case: Case) -> Iterator[Symptom]:
@@ -53,7 +59,7 @@ def saturated(case: Case) -> Iterator[Symptom]:
         fix = f"Scale its inputs and targets, add a LayerNorm, or step less: {case.lower_lr()}"
         if guards := case.turning_on("guard_encoder", "scale_pixels"):
             fix = f"Start anew with the encoder guarded: {case.relaunch(guards)}"
-        yield Symptom(message, fix, [key], layer)
+        yield Symptom(message, fix, [key], layer, case.unless_thriving("warning"))
 
 
 def dead_units(case: Case) -> Iterator[Symptom]:
@@ -64,7 +70,7 @@ def dead_units(case: Case) -> Iterator[Symptom]:
         )
         smaller = {"experiment.lr": f"{min(case.setting('experiment.lr') / 10, USUAL_LR):.2g}"}
         fix = f"They won't come back. Start anew with smaller steps: {case.relaunch(smaller)}"
-        yield Symptom(message, fix, [key], layer)
+        yield Symptom(message, fix, [key], layer, case.unless_thriving("warning"))
 
 
 def still_weights(case: Case) -> Iterator[Symptom]:

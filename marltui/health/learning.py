@@ -43,7 +43,7 @@ def log_probs(case: Case) -> Iterator[Symptom]:
             "the policy that trains isn't the one that acted."
         )
         fix = "Take dropout, batch normalisation and other noise out of the policy."
-        yield Symptom(message, fix, [error, ratio], "policy")
+        yield Symptom(message, fix, [error, ratio], "policy", case.unless_thriving("warning"))
 
 
 def large_steps(case: Case) -> Iterator[Symptom]:
@@ -97,6 +97,9 @@ def runaway_q(case: Case) -> Iterator[Symptom]:
     key, gamma = f"target_size/{case.group}", case.setting("experiment.gamma")
     extremes = [case.track(f"reward/{case.group}/{end}") for end in ("min", "max")]
     step = max((track.largest for track in extremes if track), default=0)
+    step *= len(case.agents) if case.setting("experiment.team_reward") else 1
+    if unit := case.track(f"reward/{case.group}/unit"):
+        step /= unit.lowest
     alpha, entropy = (case.track(f"{name}/{case.group}") for name in ("alpha", "entropy"))
     if alpha and entropy:
         step += alpha.largest * entropy.largest
@@ -110,7 +113,9 @@ def runaway_q(case: Case) -> Iterator[Symptom]:
         for delay in ("algorithm.delay_value", "algorithm.delay_qvalue"):
             steadier |= {delay: "true"} if case.setting(delay) is False else {}
         fix = f"Start anew with steadier targets: {case.relaunch(steadier)}"
-        yield Symptom(message, fix, [key, f"q_size/{case.group}"], "Q-values", "error")
+        yield Symptom(
+            message, fix, [key, f"q_size/{case.group}"], "Q-values", case.unless_thriving("error")
+        )
 
 
 def non_finite(case: Case) -> Iterator[Symptom]:

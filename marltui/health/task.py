@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from statistics import median
 
-from marltui.config.declaration import declaration_in
 from marltui.formatting import number
 from marltui.health.case import PERSISTENT, Case, Symptom
 
 # A sparse reward may take a few batches to be found.
 REWARD_PATIENCE = 5
-# At the default batch this is 500 steps of each env, and most tasks end sooner.
-EPISODE_PATIENCE = 10
-# Where episodes did end before, only a silence of this many steps says that they have ceased to.
+# Five times MuJoCo's. A shorter silence may only be a long episode.
 LONG_EPISODE = 5000
 # One such feature among 100 saturates half of a fresh Tanh layer. Healthy runs stay under 3.
 LARGE_INPUT = 50.0
@@ -29,7 +26,7 @@ def constant_reward(case: Case) -> Iterator[Symptom]:
     if returns and spread and (returns.highest > returns.lowest or spread.highest > 0):
         return
     message = f"Every reward so far has been {number(low.lowest)}, so there is nothing to learn."
-    fix = "Check that the env pays these agents, or shape a reward that they can't find by chance."
+    fix = "Check that the env pays these agents, and that random actions can ever earn anything."
     yield Symptom(message, fix, keys, "reward")
 
 
@@ -38,36 +35,34 @@ def no_episodes(case: Case) -> Iterator[Symptom]:
     silent = case.history.iteration - (returns.last_seen if returns else 0)
     if frames is None or silent < PERSISTENT:
         return
-    declaration = declaration_in(case.config["algorithm"])
-    kind = "on" if declaration and declaration.on_policy else "off"
-    n_envs = case.setting(f"experiment.{kind}_policy_n_envs_per_worker")
-    steps_each = frames.latest / case.history.iteration / n_envs
+    steps_each = frames.latest / case.history.iteration / case.n_envs
     steps, limit = silent * steps_each, case.setting("task.max_steps")
     if returns and steps < LONG_EPISODE:
         return
-    length = min(
-        (case.setting("experiment.max_n_iters") or float("inf")) * steps_each,
-        (case.setting("experiment.max_n_frames") or float("inf")) / n_envs,
-    )
-    will_end = limit is not None and limit <= length
+    will_end = limit is not None and limit <= case.frames_in_all / case.n_envs
     message = f"No episode has ended in {steps:,.0f} steps of each env, so there is no return."
-    fix = f"Have the env end its episodes, or set a limit: {case.fork('task.max_steps', 100)}"
+    fix = "Check that the env ends its episodes."
     if will_end:
         fix = f"Wait: the time limit ends them at step {limit:,}."
-    in_earnest = silent >= EPISODE_PATIENCE and not will_end
+    elif case.n_envs > 1:
+        fewer = case.fork(case.envs_key, max(case.n_envs // 10, 1))
+        fix += f" If they are only long, fewer envs finish theirs sooner: {fewer}"
+    in_earnest = steps >= LONG_EPISODE and not will_end
     yield Symptom(message, fix, ["frames"], "episodes", "warning" if in_earnest else "info")
 
 
 def unscaled_input(case: Case) -> Iterator[Symptom]:
+    raw_pixels = case.turning_on("scale_pixels")
+    if case.setting("experiment.normalize_observations") and not raw_pixels:
+        return
     for entry, key in case.names("input", "scale").items():
         if case.holds(key, lambda scale: scale >= LARGE_INPUT, times=2):
             ends = [key.removesuffix("scale") + end for end in ("min", "max")]
             low, high = (number(case.latest(end)) for end in ends)
             message = f"Its values run from {low} to {high}, and networks expect about -1 to 1."
-            fix = f"Divide it by about {number(case.latest(key))} in the env. Give pixels as uint8."
-            if raw := case.turning_on("scale_pixels"):
-                fix = f"Start anew with the pixels scaled: {case.relaunch(raw)}"
-            yield Symptom(message, fix, [key, *ends], entry)
+            scaled = raw_pixels or {"experiment.normalize_observations": "true"}
+            fix = f"Start anew with it scaled: {case.relaunch(scaled)}"
+            yield Symptom(message, fix, [key, *ends], entry, case.unless_thriving("warning"))
 
 
 def agent_behind(case: Case) -> Iterator[Symptom]:

@@ -88,7 +88,7 @@ def alarms(found):
 
 def test_every_rule_is_covered():
     rules = {rule.__name__ for rule in (*GROUP_RULES, *RUN_RULES)}
-    assert rules == {*SICK_AND_SOUND, "no_episodes"}
+    assert rules == {*SICK_AND_SOUND, "no_episodes", "not_learning", "fallen_return"}
 
 
 @pytest.mark.parametrize("rule", SICK_AND_SOUND)
@@ -143,7 +143,7 @@ def test_replay_on_disk_that_outgrows_the_memory_is_no_leak(tmp_path):
 
 @pytest.mark.parametrize(
     ("limit", "n_iterations", "severities"),
-    [("null", 2, []), ("null", 5, ["info"]), ("null", 10, ["warning"]), (1000, 10, ["info"])],
+    [("null", 2, []), ("null", 20, ["info"]), ("null", 100, ["warning"]), (9000, 100, ["info"])],
 )
 def test_episodes_that_never_end(tmp_path, limit, n_iterations, severities):
     history = History({})
@@ -154,6 +154,66 @@ def test_episodes_that_never_end(tmp_path, limit, n_iterations, severities):
     assert [(each.rule, each.severity) for each in found] == [
         ("no_episodes", s) for s in severities
     ]
+    assert not any("task." in each.fix for each in found)
+
+
+@pytest.mark.parametrize(
+    "rule", ["cut_off", "saturated", "dead_units", "runaway_q", "unscaled_input"]
+)
+def test_a_run_that_does_well_gets_no_warning_about_its_internals(tmp_path, rule):
+    found = findings(tmp_path, lambda n: SICK_AND_SOUND[rule][0] | rising(n))
+    assert [(each.rule, each.severity) for each in found] == [(rule, "info")]
+
+
+def of_returns(tmp_path, level, n_iterations, more=lambda n: {}):
+    def row(n):
+        return {"return/red": level(n) + n % 2 / 10, "grad_norm/red": 1} | more(n)
+
+    return findings(tmp_path, row, n_iterations, ["tuned=false", "experiment.max_n_frames=3e5"])
+
+
+def test_a_run_is_no_better_than_random_only_after_a_fair_budget(tmp_path):
+    assert of_returns(tmp_path, lambda n: 1, 39) == []
+    [finding] = of_returns(tmp_path, lambda n: 1, 40, lambda n: {"episode_length": 100})
+    assert (
+        finding.message == "After 120,000 frames its return is 1.06, and acting at random gave 1."
+    )
+    assert finding.fix.startswith("With γ at 0.9, it looks only 10 steps ahead. Try:")
+    assert finding.fix.endswith("config.yaml experiment.gamma=0.99")
+    assert of_returns(tmp_path, lambda n: 1 + n / 20, 40) == []
+
+
+def test_the_first_few_episodes_dont_stand_for_a_random_policy(tmp_path):
+    found = of_returns(
+        tmp_path, lambda n: 1 if n else -9, 40, lambda n: {"episodes": 100 if n else 1}
+    )
+    assert alarms(found) == ["not_learning"]
+
+
+@pytest.mark.parametrize(("sign", "rules"), [(1, ["not_learning"]), (-1, [])])
+def test_a_group_that_has_an_opponent_isnt_judged_by_its_return(tmp_path, sign, rules):
+    assert (
+        alarms(of_returns(tmp_path, lambda n: 1, 40, lambda n: {"return/blue": sign * (n % 2)}))
+        == rules
+    )
+
+
+@pytest.mark.parametrize(
+    ("last", "rules"), [(7, []), (3, ["fallen_return"]), (0, ["fallen_return"])]
+)
+def test_a_return_that_has_lost_half_of_its_gain(tmp_path, last, rules):
+    assert alarms(of_returns(tmp_path, lambda n: min(n, 10) if n < 30 else last, 45)) == rules
+
+
+def test_the_fix_for_a_fall_is_a_rollback_to_the_best_checkpoint():
+    levels = [*range(10), *[10] * 5, *[1] * 5]
+    run = stored_run("fell", [FLAT | {"return/red": x, "grad_norm/red": 1} for x in levels])
+    for iteration, level in ((5, 4), (14, 10), (20, 1)):
+        about = {"iteration": iteration, "frames": 0, "reason": "interval", "metrics_segment": 1}
+        run.checkpoints.add(lambda _: None, returns={"red": level}, **about)
+    [finding] = marltui_json("doctor", "fell")["findings"]
+    assert finding["message"] == "Its return has fallen from 10 to 1."
+    assert "marltui rollback fell --to 0002-i14 && marltui set fell" in finding["fix"]
 
 
 def test_a_fix_is_written_for_the_place_that_holds_for_the_group(tmp_path):

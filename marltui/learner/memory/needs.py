@@ -93,7 +93,7 @@ def _measure(config: Config, group: Algorithm, view: View) -> Needs:
         return torch.stack([each.sum() for each in outputs]).sum()
 
     def update(n_frames: int) -> None:
-        forward(n_frames).backward()  # type: ignore[no-untyped-call]
+        forward(n_frames).backward()
         group.updater.clear_gradients()
 
     def act(n_frames: int) -> None:

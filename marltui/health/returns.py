@@ -1,0 +1,111 @@
+"""Rules about the return itself. They leave out a group that is frozen, or that has an opponent."""
+
+import shlex
+from collections.abc import Iterator
+from statistics import StatisticsError, correlation
+
+from marltui.formatting import number
+from marltui.health.case import Case, Symptom
+from marltui.health.history import LEVEL, Track
+
+# A fair budget is this share of the run, within these frames.
+FAIR_SHARE, LEAST_FRAMES, MOST_FRAMES = 0.4, 100_000, 1_000_000
+# Of the spread between episodes. With thousands of them, far smaller gains are beyond chance.
+WORTHWHILE_GAIN = 0.25
+# Of the gain at its best.
+FALLEN_TO = 0.5
+# Between two groups' returns. In a game of pure rivalry it is -1.
+OPPOSED = -0.5
+MOSTLY = 0.5
+
+
+def not_learning(case: Case) -> Iterator[Symptom]:
+    """The untrained policy, which explores, stands for a random one."""
+    budget = min(max(FAIR_SHARE * case.frames_in_all, LEAST_FRAMES), MOST_FRAMES)
+    if not (returns := _judged(case)) or not case.latest("frames") >= budget:
+        return
+    start = _at_random(case, returns)
+    if returns.level - start <= _least_gain(case):
+        message = (
+            f"After {case.latest('frames'):,.0f} frames its return is {number(returns.level)}, "
+            f"and acting at random gave {number(start)}."
+        )
+        yield Symptom(message, _change_to_try(case), [f"return/{case.group}"], "return")
+
+
+def fallen_return(case: Case) -> Iterator[Symptom]:
+    if not (returns := _judged(case)):
+        return
+    gain = returns.best_level - _at_random(case, returns)
+    if returns.best_level - returns.level <= max((1 - FALLEN_TO) * gain, 2 * _least_gain(case)):
+        return
+    if gain > 2 * _least_gain(case):
+        message = (
+            f"Its return has fallen from {number(returns.best_level)} to {number(returns.level)}."
+        )
+        fix = f"Take smaller steps: {case.lower_lr()}"
+        saved = (x for x in case.run.checkpoints.saved() if not x.abandoned)
+        scored = {x.id: x.returns[case.group] for x in saved if case.group in x.returns}
+        if scored and scored[best := max(scored, key=scored.__getitem__)] > returns.level:
+            back = shlex.join(["marltui", "rollback", case.run.id, "--to", best])
+            fix = f"Go back, and take smaller steps: {back} && {case.lower_lr()}"
+        yield Symptom(message, fix, [f"return/{case.group}"], "return")
+
+
+def _judged(case: Case) -> Track | None:
+    returns, norms = case.track(f"return/{case.group}"), case.track(f"grad_norm/{case.group}")
+    if not (returns and norms and norms.last_seen == case.history.iteration):
+        return None
+    groups = (
+        key for key in case.history.tracks if key.startswith("return/") and key.count("/") == 1
+    )
+    opposed = any(_opposed(returns, case.history.tracks[key]) for key in groups)
+    return None if opposed or len(returns.points) < 2 * LEVEL else returns
+
+
+def _opposed(one: Track, other: Track) -> bool:
+    try:
+        return correlation(*([x for _, x in track.points] for track in (one, other))) < OPPOSED
+    except StatisticsError:  # one of them never changes
+        return False
+
+
+def _at_random(case: Case, returns: Track) -> float:
+    """Until every env has finished an episode, since the first to end are the odd ones."""
+    total = count = 0.0
+    episodes = track.firsts if (track := case.track("episodes")) else [1.0]
+    for value, weight in zip(returns.firsts, episodes, strict=False):
+        total, count = total + value * weight, count + weight
+        if count >= case.n_envs:
+            break
+    return total / count
+
+
+def _least_gain(case: Case) -> float:
+    spread = case.track(f"return_std/{case.group}")
+    return max(case.chance_gain, WORTHWHILE_GAIN * spread.level if spread else 0)
+
+
+def _change_to_try(case: Case) -> str:
+    """The first cause that its metrics or its settings point to."""
+    group, gamma = case.group, case.setting("experiment.gamma")
+    length, size = case.track("episode_length"), case.track(f"reward/{group}/std")
+    bonus = case.latest(f"alpha/{group}") * abs(case.latest(f"entropy/{group}"))
+    if size and bonus * case.latest(f"reward/{group}/unit", otherwise=1) > size.level:
+        cause = "The entropy bonus outweighs the rewards."
+        settings: dict[str, object] = {
+            "experiment.normalize_rewards": "true",
+            "algorithm.alpha_init": 0.01,
+        }
+    elif case.latest(f"actions_at_bounds/{group}") > MOSTLY:
+        cause = "Most of its actions are stuck at their bounds."
+        settings = {"experiment.lr": f"{case.setting('experiment.lr') / 10:.2g}"}
+    elif length and (1 - gamma) * length.level > 2:
+        cause = f"With γ at {gamma}, it looks only {1 / (1 - gamma):.0f} steps ahead."
+        settings = {"experiment.gamma": f"{1 - 1 / length.level:.3g}"}
+    elif not case.setting("experiment.normalize_observations"):
+        cause = "Its observations and rewards may be on awkward scales."
+        settings = {f"experiment.normalize_{x}": "true" for x in ("observations", "rewards")}
+    else:
+        return "It may need more frames, or more exploration. Check that the reward can be found."
+    return f"{cause} Try: {case.relaunch(settings)}"
