@@ -102,6 +102,7 @@ class WithDropout(TwoLayers):
 
 
 HOMING = [
+    "tuned=false",
     "algorithm=ippo",
     "task=pettingzoo/custom",
     f"task.env={__file__}:Homing",
@@ -160,7 +161,7 @@ FAULTS = {
         "experiment.gamma=0.9",
     ],
     "constant_reward": ["task.kwargs.fault=unpaid"],
-    "no_episodes": ["task.kwargs.fault=endless"],
+    "no_episodes": ["task.kwargs.fault=endless", "experiment.on_policy_n_envs_per_worker=1"],
     "unscaled_input": ["task.kwargs.fault=millimetres"],
     "agent_behind": ["task.kwargs.fault=stuck"],
     "memory_growth": ["task.kwargs.fault=leak"],
