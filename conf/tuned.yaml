@@ -3,11 +3,17 @@
 # any key that the user gives.
 
 - set:
-    experiment: {gamma: 0.99, per_agent_values: true, off_policy_replayed_history: true}
+    experiment: {per_agent_values: true, off_policy_replayed_history: true}
 
-- task: [vmas/*]
+# On short episodes with dense rewards, such as VMAS's and MPE's, 0.99 learns far more slowly.
+- task: [mamujoco/*, meltingpot/*, rware/*]
   set:
-    experiment: {gamma: 0.9}
+    experiment: {gamma: 0.99}
+
+# Its episodes are 1,000 steps long.
+- task: [mamujoco/*]
+  set:
+    experiment: {on_policy_n_envs_per_worker: 10, off_policy_n_envs_per_worker: 10}
 
 # Other models may rely on what their inputs mean, as an embedding or a radius does.
 - models: [layers/mlp, layers/gru, layers/lstm]
@@ -52,6 +58,10 @@
     algorithm: {double_q: true, hypernet_embed_dim: 64}
 
 - task: [lbf/*, rware/*]
+  set:
+    experiment: {team_reward: true}
+
+- task: [lbf/*, rware/*]
   models: [layers/mlp, layers/gru, layers/lstm]
   set:
     experiment: {observe_agent_id: true}
@@ -60,5 +70,19 @@
 - algorithm: [ippo, mappo, happo, mat]
   task: [lbf/*, rware/*]
   set:
-    experiment: {evaluation_deterministic_actions: false}
+    experiment: {gamma: 0.99, evaluation_deterministic_actions: false}
     algorithm: {entropy_coef: 0.01}
+
+# So Q-learning has to go on exploring, or it stops finding rewards.
+- algorithm: [iql, vdn, qmix, qplex]
+  task: [lbf/*, rware/*]
+  set:
+    experiment:
+      lr: 1.0e-3
+      off_policy_train_batch_size: 512
+      off_policy_n_optimizer_steps: 100
+      off_policy_n_steps: 3
+      off_policy_lambda: 1.0
+      polyak_tau: 0.05
+      exploration_eps_end: 0.2
+      exploration_anneal_frames: 200_000

@@ -12,46 +12,46 @@ from marltui.config.validation import validate
 from marltui.reports.variants import into_variants
 from tests.support import EXAMPLES
 
-FORAGING = ["algorithm=qmix", "task=lbf/foraging"]
+WAREHOUSE = ["algorithm=qmix", "task=rware/warehouse"]
 
 
 def test_what_was_chosen_is_said_and_gives_the_same_config_when_it_is_typed():
-    config = compose(FORAGING)
+    config = compose(WAREHOUSE)
     assert (config.experiment.gamma, compose().experiment.gamma) == (0.99, 0.9)
     assert "experiment.gamma=0.99" in notices(config)[0]
-    assert compose([*FORAGING, "tuned=false", *config.tuned]).plain() == config.plain() | {
+    assert compose([*WAREHOUSE, "tuned=false", *config.tuned]).plain() == config.plain() | {
         "tuned": []
     }
 
 
 @pytest.mark.parametrize("override", ["experiment.gamma=0.9", "tuned=false"])
 def test_the_user_wins(override):
-    config = compose([*FORAGING, override])
+    config = compose([*WAREHOUSE, override])
     assert config.experiment.gamma == 0.9
     assert not any("gamma" in each for each in config.tuned)
 
 
 def test_base_experiment_keeps_its_meaning():
-    config = compose([*FORAGING, "experiment=base_experiment"])
+    config = compose([*WAREHOUSE, "experiment=base_experiment"])
     assert config.plain()["experiment"] == catalog.read_option("experiment", "base_experiment")
     assert config.plain()["algorithm"] == catalog.read_option("algorithm", "qmix")
 
 
 def test_a_model_of_the_users_gets_the_envs_observations_as_they_are():
-    experiment = compose([*FORAGING, f"groups.a.model={EXAMPLES}/beacons.py:Looker"]).experiment
+    experiment = compose([*WAREHOUSE, f"groups.a.model={EXAMPLES}/beacons.py:Looker"]).experiment
     assert not experiment.normalize_observations
     assert not experiment.observe_agent_id
 
 
 def test_a_stored_config_gets_none_of_the_keys_that_it_lacks(tmp_path):
-    stored = compose([*FORAGING, "tuned=false"]).plain()
+    stored = compose([*WAREHOUSE, "tuned=false"]).plain()
     del stored["tuned"], stored["experiment"]["normalize_rewards"], stored["algorithm"]["double_q"]
     (file := tmp_path / "config.yaml").write_text(yaml.safe_dump(stored))
-    assert validate(stored) == compose([], file) == compose([*FORAGING, "tuned=false"])
+    assert validate(stored) == compose([], file) == compose([*WAREHOUSE, "tuned=false"])
 
 
 def test_a_config_that_is_launched_again_lists_only_what_still_holds(tmp_path):
-    first = compose(FORAGING)
+    first = compose(WAREHOUSE)
     (file := tmp_path / "config.yaml").write_text(yaml.safe_dump(first.plain()))
     again = compose(["experiment.gamma=0.5"], file)
     assert set(first.tuned) - set(again.tuned) == {"experiment.gamma=0.99"}
@@ -67,9 +67,9 @@ def test_every_key_in_a_rule_is_some_runs():
 def test_compare_names_runs_by_what_the_user_chose():
     runs = {
         "a": ["algorithm=qmix", "task=vmas/balance"],
-        "b": FORAGING,
+        "b": WAREHOUSE,
         "c": ["algorithm=mappo", "task=lbf/foraging"],
-        "d": [*FORAGING, "experiment.gamma=0.5"],
+        "d": [*WAREHOUSE, "experiment.gamma=0.5"],
     }
     variants = into_variants({name: flattened(compose(x).plain()) for name, x in runs.items()})
     assert {each.label: each.runs for each in variants} == {

@@ -1,0 +1,22 @@
+"""One algorithm of each family learns, with nothing set but the task and where it runs."""
+
+from statistics import fmean
+
+import pytest
+
+from marltui.config.compose import compose
+from tests.learner.support import iterate, trainer_for
+
+# On navigation a random policy gets about -0.7, and a trained one about 0.9.
+HALF_WAY = 0.1
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "maddpg", "masac", "qmix"])
+def test_on_navigation(algorithm):
+    machine = ["experiment.threads=1", "experiment.train_device=cpu"]
+    trainer = trainer_for(compose([f"algorithm={algorithm}", "task=vmas/navigation", *machine]))
+    returns = []
+    while trainer.frames < 90_000 and fmean(returns[-2:] or [0]) < HALF_WAY:
+        rows = iterate(trainer, 2)  # a whole episode
+        returns.append(rows[-1]["return/agents"])
+    assert returns[0] < HALF_WAY <= fmean(returns[-2:])
