@@ -110,7 +110,7 @@ class Case:
     def frames_in_all(self) -> float:
         """That the run is set to collect."""
         iterations = self.setting("experiment.max_n_iters") or math.inf
-        each = self.latest("frames") / self.history.iteration
+        each = self.latest("frames") / max(self.history.iteration, 1)
         return float(min(iterations * each, self.setting("experiment.max_n_frames") or math.inf))
 
     def turning_on(self, *flags: str) -> dict[str, str]:

@@ -101,6 +101,10 @@ def test_a_rule_tells_sick_from_sound(tmp_path, rule):
     assert alarms(findings(tmp_path, sound, 12)) == []
 
 
+def test_a_run_that_has_just_started_has_no_findings(tmp_path):
+    assert findings(tmp_path, {}, 0) == []
+
+
 def test_a_finding_needs_three_iterations_and_clears_with_one(tmp_path):
     def row(n):
         return layer("policy.head.0", saturated=0.9 if n < 3 else 0.1)
