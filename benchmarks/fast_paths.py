@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import tempfile
 import time
 from contextlib import ExitStack
@@ -16,7 +17,14 @@ from marltui.config.compose import compose
 from marltui.learner.acceleration import install
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.trainer import Trainer
+from marltui.supervisor.attempt import TUNABLES
 
+# As a user's own algorithm runs, over many updates.
+WORKLOADS["uncaptured"] = [
+    *WORKLOADS["W2"],
+    "experiment.capture=false",
+    "experiment.on_policy_n_minibatch_iters=45",
+]
 SHORTER = {
     "W1": ["experiment.on_policy_n_minibatch_iters=5"],
     "W2": ["experiment.on_policy_n_minibatch_iters=3"],
@@ -38,6 +46,7 @@ PATHS = {
     "onednn": (["experiment.kernels=blas"], {}, ["W2"]),
     "gru": ([], {"FastGru": install.GruCell}, ["W5"]),
     "spectra": ([], {"suits_spectra": lambda _: False}, ["orchard"]),
+    "malloc": ([], {}, ["uncaptured"]),
 }
 ROUNDS = 3
 
@@ -60,11 +69,12 @@ def serve(pipe, workload, path, is_on):
 
 
 def gain(workload, path):
-    """A process for each side, so that each has its own peak. They take turns."""
+    """A process for each side, since malloc's settings are a process's. They take turns."""
     context, pipes = multiprocessing.get_context("spawn"), []
     for is_on in (False, True):
         pipe, far_end = context.Pipe()
-        context.Process(target=serve, args=(far_end, workload, path, is_on)).start()
+        with patch.dict(os.environ, GLIBC_TUNABLES=TUNABLES if is_on or path != "malloc" else ""):
+            context.Process(target=serve, args=(far_end, workload, path, is_on)).start()
         far_end.close()
         pipes.append(pipe)
     rounds = [[pipe.send(True) or pipe.recv() for pipe in pipes] for _ in range(ROUNDS + 1)]

@@ -13,6 +13,10 @@ from marltui.runs.files import LineTail, size_of
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
+# glibc's caches of small blocks leave slivers between large aligned ones, which then can't be
+# used again, so memory grows with each uncaptured update. Only a new process can turn them off.
+TUNABLES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+
 
 class Attempt:
     def __init__(self, run: Run, lock: int) -> None:
@@ -83,4 +87,6 @@ class Attempt:
 
 
 def start_learner(run: Run, lock: int, pulse: int) -> subprocess.Popen[bytes]:
-    return spawn(run.path, run.log_path, "marltui.learner", [lock, pulse], os.getpid())
+    tunables = filter(None, [TUNABLES, os.environ.get("GLIBC_TUNABLES")])
+    variables = {"GLIBC_TUNABLES": ":".join(tunables)}
+    return spawn(run.path, run.log_path, "marltui.learner", [lock, pulse], os.getpid(), **variables)
