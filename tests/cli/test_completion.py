@@ -38,7 +38,7 @@ def runs(home):
         ("freeze calm-o --group ", "red"),
         ("launch experiment.gam", "experiment.gamma="),
         ("launch --name a task=vmas/nav", "task=vmas/navigation"),
-        ("launch algorithm=ippo,q", "algorithm=ippo,qmix"),
+        ("launch algorithm=ippo,qm", "algorithm=ippo,qmix"),
         ("launch algorithm.mixing", ""),
         ("launch algorithm=qmix algorithm.mixing", "algorithm.mixing_embed_dim="),
         ("plan task=vmas/balance task.pack", "task.package_mass="),

@@ -16,7 +16,9 @@ from hypothesis import strategies as st
 from marltui.config.compose import compose
 from marltui.learner.data.collection import Collector
 from marltui.learner.data.experience import Decision
+from marltui.learner.data.inputs import Inputs
 from marltui.learner.envs.factory import make_env
+from marltui.learner.models.actions import ActionSpace
 from tests.games import scripted_games
 from tests.support import game
 
@@ -119,8 +121,11 @@ class Scripted:
 
     device, rnn_state_size = torch.device("cpu"), 0
 
-    def __init__(self, spec):
-        self.spec = spec
+    def __init__(self, spec, config):
+        self.spec, self.inputs = (
+            spec,
+            Inputs(spec, config.experiment, ActionSpace(spec, self.device)),
+        )
 
     def act(self, view, rnn_state, acting):
         seen, own = view.observation["observation"], self.spec.own
@@ -134,7 +139,9 @@ def stored(task, script, steps, workers, **more):
     config = compose([*task, f"experiment.parallel_collection={workers}"])
     config = config.with_task(kwargs={"script": script, **more})
     with closing(make_env(config, 2, 0, torch.device("cpu"), training=True)) as env:
-        collector = Collector(env, {name: Scripted(spec) for name, spec in env.groups.items()})
+        collector = Collector(
+            env, {name: Scripted(spec, config) for name, spec in env.groups.items()}
+        )
         batch = collector.collect(2 * steps, lambda: None)
     assert batch.tally.over[1].nonzero().flatten().tolist() == [steps - 1, 2 * steps - 1]
 
