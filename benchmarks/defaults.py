@@ -6,13 +6,14 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-from common import describe_machine, scratch_home, train
+import stored
+from common import describe_machine, scratch_home
 from peer_side import DEFAULT_FOLDER, install_peer, peer_rows
 
 import marltui
 from marltui.config.algorithms import ALGORITHMS
 
-GOOD_RETURN = 0.8
+OWN, GOOD_RETURN = "return/agents", 0.8
 MOST_FRAMES = 300_000
 NAVIGATION = ["algorithm=mappo", "task=vmas/navigation"]
 # These were named before any default was tuned, and the second three are never tuned on.
@@ -25,12 +26,12 @@ TASKS = {
     "reference": ["task=pettingzoo/simple_reference", "task.max_cycles=25"],
 }
 SHARE_OF_THE_GAP = 0.7
-
-
-def mean_return(rows, key="return/agents"):
-    """Over the rows' episodes. One iteration may hold only the good ones, which end early."""
-    ended = [row for row in rows if "episodes" in row]
-    return sum(row[key] * row["episodes"] for row in ended) / sum(row["episodes"] for row in ended)
+AT_RANDOM = [
+    "algorithm=iddpg",
+    "experiment.off_policy_init_random_frames=1e9",
+    "experiment.off_policy_n_optimizer_steps=1",
+    "experiment.max_n_frames=30000",
+]
 
 
 def our_race(seed):
@@ -45,10 +46,10 @@ def our_race(seed):
     iteration = 1
     while seconds == float("inf") and run.status()["state"] != "finished":
         run.wait(iteration=(iteration := iteration + 1))
-        if mean_return(run.metrics()[iteration - 2 : iteration]) >= GOOD_RETURN:
+        if stored.mean_return(run.metrics()[iteration - 2 : iteration], OWN) >= GOOD_RETURN:
             seconds = time.monotonic() - began
     run.wait()
-    return seconds, mean_return(run.metrics()[-10:])
+    return seconds, stored.mean_return(run.metrics()[-10:], OWN)
 
 
 def peer_race(python, seed):
@@ -73,23 +74,23 @@ def race(arguments):
     print(f"{median(theirs) / median(ours):.1f}× sooner, by the medians")
 
 
-def final_return(*overrides):
-    """The team's, over the last tenth of the run's episodes."""
-    rows = train("experiment.threads=1", "experiment.evaluation=false", *overrides)
-    return mean_return(rows[-max(len(rows) // 10, 1) :], "team_return")
+def final_return(task, algorithm):
+    """The team's, over the last tenth of the run's episodes. `random` never learns."""
+    if (key := f"{task}.{algorithm}") not in stored.read("defaults"):
+        given = [f"algorithm={algorithm}", f"experiment.max_n_frames={MOST_FRAMES}"]
+        given = AT_RANDOM if algorithm == "random" else given
+        rows = stored.finished(key, *TASKS[task], "experiment.evaluation=false", *given).metrics()
+        counted = rows if algorithm == "random" else rows[-len(rows) // 10 :]
+        stored.store("defaults", key, float(f"{stored.mean_return(counted):.4g}"))
+    return stored.read("defaults")[key]
 
 
 def table(arguments):
     """How much of the gap from a random policy to the best of them each algorithm closes."""
-    length, missed = f"experiment.max_n_frames={MOST_FRAMES}", []
+    missed = []
     for name in arguments.tasks:
-        at_random = ["algorithm=iddpg", "experiment.off_policy_init_random_frames=1e9"]
-        at_random += ["experiment.off_policy_n_optimizer_steps=1", "experiment.max_n_frames=30000"]
-        floor = mean_return(train(*TASKS[name], *at_random), "team_return")
-        returns = {
-            algorithm: final_return(*TASKS[name], f"algorithm={algorithm}", length)
-            for algorithm in arguments.algorithms
-        }
+        floor = final_return(name, "random")
+        returns = {algorithm: final_return(name, algorithm) for algorithm in arguments.algorithms}
         print(f"{name}: random {floor:.3g}")
         for algorithm, value in returns.items():
             share = (value - floor) / (max(returns.values()) - floor)
@@ -108,8 +109,10 @@ def main():
     parser.add_argument("--algorithms", nargs="+", choices=ALGORITHMS, default=list(ALGORITHMS))
     arguments = parser.parse_args()
     print(describe_machine())
+    if arguments.part == "table":
+        return table(arguments)
     with scratch_home():
-        (race if arguments.part == "race" else table)(arguments)
+        return race(arguments)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ def overrides(
     section = key.rpartition("@")[2]
     if equals and config is None and section in catalog.GROUP_OF_SECTION:
         return _swept(key, value, catalog.options(catalog.GROUP_OF_SECTION[section]))
+    if equals and config is None and key == "recipe":
+        return _swept(key, value, catalog.options(key))
 
     settings = flattened(config or _chosen_by(earlier))
     if equals:
@@ -28,7 +30,7 @@ def overrides(
     keys = [key for key in settings if not key.endswith(".name")]
     if allowed := _ALLOWED.get(command):
         keys = [key for key in keys if allowed(key, config or {})]
-    return [f"{each}=" for each in (keys if config else [*catalog.GROUP_OF_SECTION, *keys])]
+    return [f"{each}=" for each in (keys if config else [*catalog.GROUP_OF_SECTION, "recipe", *keys])]
 
 
 def _swept(key: str, value: str, choices: Iterable[str]) -> list[str]:

@@ -22,6 +22,7 @@ from marltui.errors import UsageError
 
 
 def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
+    overrides, file = _with_recipe(overrides, file)
     request = read_file(file, overrides) if file else read_overrides(overrides)
     sections, nested = [], []
     for place, option in sorted(request.choices.items()):
@@ -77,6 +78,17 @@ def with_settings(
     """With values that hold for one group, or for all, also those that had their own."""
     placed = [(at, x) for key, x in values.items() for at in live.places_of(key, group, stored)]
     return _with_values(stored, placed)
+
+
+def _with_recipe(overrides: Sequence[str], file: Path | None) -> tuple[list[str], Path | None]:
+    """`recipe=NAME` stands for one of marltui's own config files."""
+    others = [text for text in overrides if not text.startswith("recipe=")]
+    if not (named := [text for text in overrides if text not in others]):
+        return others, file
+    if file is not None:
+        raise UsageError(f"{named[-1]} is a config file itself, so it can't go with --config.")
+    name = catalog.find_option("recipe", named[-1].removeprefix("recipe="))
+    return others, catalog.CONF / "recipe" / f"{name}.yaml"
 
 
 def _checked(config: Config, curve: Anneal, place: str) -> Anneal:

@@ -1,0 +1,9 @@
+# The same, with agents that see two cells far.
+defaults:
+  - lbf_coop_qmix
+
+task:
+  id: Foraging-2s-8x8-2p-2f-coop-v3
+
+experiment:
+  frame_stack: 3

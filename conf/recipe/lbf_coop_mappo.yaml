@@ -1,0 +1,19 @@
+# MAPPO on Level-Based Foraging, where every food needs both agents.
+defaults:
+  - algorithm: mappo
+  - task: lbf/foraging
+
+task:
+  id: Foraging-8x8-2p-2f-coop-v3
+
+algorithm:
+  entropy_coef: 0.01
+
+experiment:
+  gamma: 0.9
+  max_n_frames: 750_000
+  score: team_return
+
+anneal:
+  - {key: experiment.lr, to: 1.0e-4, start: 400_000}
+  - {key: algorithm.entropy_coef, to: 0.002, start: 400_000}

@@ -1,0 +1,27 @@
+# MAPPO on MPE's spread, with discrete actions and episodes of 25 steps.
+defaults:
+  - algorithm: mappo
+  - task: pettingzoo/simple_spread
+
+task:
+  max_cycles: 25
+
+algorithm:
+  entropy_coef: 0.01
+
+model:
+  activation_class: torch.nn.ReLU
+critic_model:
+  activation_class: torch.nn.ReLU
+
+experiment:
+  prefer_continuous_actions: false
+  team_reward: true
+  observe_agent_id: true
+  on_policy_n_minibatch_iters: 8
+  max_n_frames: 3_000_000
+  score: team_return
+
+anneal:
+  - {key: experiment.lr, to: 5.0e-5}
+  - {key: algorithm.entropy_coef, to: 0.001}
