@@ -30,7 +30,9 @@ def overrides(
     keys = [key for key in settings if not key.endswith(".name")]
     if allowed := _ALLOWED.get(command):
         keys = [key for key in keys if allowed(key, config or {})]
-    return [f"{each}=" for each in (keys if config else [*catalog.GROUP_OF_SECTION, "recipe", *keys])]
+    return [
+        f"{each}=" for each in (keys if config else [*catalog.GROUP_OF_SECTION, "recipe", *keys])
+    ]
 
 
 def _swept(key: str, value: str, choices: Iterable[str]) -> list[str]:

@@ -15,7 +15,9 @@ def test_the_default_is_mappo_on_simple_tag():
     config = compose()
     assert (config.task.name, config.algorithm.name) == ("vmas/simple_tag", "mappo")
     assert config.experiment.train_device == "auto"
-    assert notices(config) == []
+    assert [line.partition(":")[0] for line in notices(config)] == [
+        "Chosen for this algorithm and task"
+    ]
 
 
 def test_base_experiment_has_every_key_with_benchmarls_hyperparameters():
@@ -46,7 +48,7 @@ def test_overrides_choose_options_and_need_no_plus():
         ]
     )
     assert (config.experiment.lr, config.experiment.max_n_frames) == (3e-4, 100_000)
-    assert (config.model.num_cells, config.critic_model.num_cells) == ([256, 256], [8, 4])
+    assert (config.model.num_cells, config.critic_model.num_cells) == ([128, 128], [8, 4])
     assert config.experiment.share_policy_params == {"left": False}
     assert config.task.group_map == {"left": ["agent_0", "agent_1"], "right": ["agent_2"]}
     assert config.experiment.adam_extra_kwargs == {"weight_decay": 0.1}
@@ -113,8 +115,8 @@ def test_a_run_ends_at_whichever_limit_comes_first(iterations, frames, left):
 
 
 def test_a_json_that_would_stay_empty_is_said():
-    assert notices(compose(["experiment.create_json=true"])) == []
-    assert notices(compose(["experiment.create_json=true", "experiment.max_n_iters=39"])) == [
+    assert notices(compose(given := ["tuned=false", "experiment.create_json=true"])) == []
+    assert notices(compose([*given, "experiment.max_n_iters=39"])) == [
         "experiment.create_json has nothing to write, as the run has no evaluation."
     ]
 

@@ -9,6 +9,7 @@ from marltui.config.compose import compose
 from marltui.config.dotted import flattened
 from marltui.config.notices import notices
 from marltui.config.validation import validate
+from marltui.errors import UsageError
 from marltui.reports.variants import into_variants
 from tests.support import EXAMPLES
 
@@ -77,3 +78,17 @@ def test_compare_names_runs_by_what_the_user_chose():
         "algorithm=mappo": ["c"],
         "algorithm=qmix gamma=0.5": ["d"],
     }
+
+
+@pytest.mark.parametrize("name", catalog.options("recipe"))
+def test_a_recipe_is_a_config_that_overrides_go_on_top_of(name):
+    config = compose([f"recipe={name}", "seed=7", "experiment.gamma=0.5"])
+    assert name.endswith(config.algorithm.name)
+    assert (config.seed, config.experiment.gamma) == (7, 0.5)
+
+
+def test_a_recipe_is_refused_if_it_is_misspelt_or_comes_with_a_file(tmp_path):
+    with pytest.raises(UsageError, match="spread_mappo"):
+        compose(["recipe=spread_mapo"])
+    with pytest.raises(UsageError, match="can't go with --config"):
+        compose(["recipe=spread_mappo"], tmp_path / "mine.yaml")

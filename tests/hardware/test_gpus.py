@@ -62,7 +62,7 @@ def test_a_run_is_matched_to_its_gpu_by_uuid_rather_than_by_order_or_pid(monkeyp
         ],
     )
     readings, status = Sensor(tmp_path).read(), learner_on("GPU-1", pid=8)
-    assert (readings.gpu_of(status).index, readings.held_by(status)) == (1, GIB)
+    assert ([x.index for x in readings.gpus_of(status)], readings.held_by(status)) == ([1], GIB)
 
 
 def test_a_paused_learner_still_shows_the_memory_of_its_context(monkeypatch, tmp_path):

@@ -23,7 +23,8 @@ def findings(tmp_path, row, n_iterations=10, overrides=()):
     history = History({})
     for n in range(n_iterations):
         history.add(n + 1, {"frames": 3000 * (n + 1)} | FLAT | (row(n) if callable(row) else row))
-    return diagnose(Run(tmp_path / "otter"), compose(overrides).plain(), history, {"red": AGENTS})
+    config = compose(["tuned=false", *overrides]).plain()
+    return diagnose(Run(tmp_path / "otter"), config, history, {"red": AGENTS})
 
 
 def layer(name, **statistics):
