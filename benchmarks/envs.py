@@ -21,7 +21,7 @@ from pathlib import Path
 from marltui.config import catalog
 from marltui.config.compose import compose
 from marltui.errors import MarltuiError, one_line
-from marltui.learner.data.trial import try_out
+from marltui.learner.data.rehearsal import try_out
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.trainer import Trainer
 

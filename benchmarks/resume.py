@@ -12,8 +12,8 @@ from soak import SMALL
 from marltui.config import catalog
 from marltui.config.algorithms import ALGORITHMS
 from marltui.config.compose import compose
-from marltui.learner.checkpoints.checkpointer import Checkpointer
 from marltui.learner.machine import choose_machine, configure_torch
+from marltui.learner.runtime.checkpointer import Checkpointer
 from marltui.learner.tensors import leaves
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Steering

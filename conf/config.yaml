@@ -12,7 +12,10 @@ seed: 0
 # Under experiment=default, take the settings that tuned.yaml has for the algorithm and the task
 tuned: true
 
-# What one group does differently: groups.NAME.algorithm, .model, .critic_model and .lr
+# RUN or RUN@CHECKPOINT, whose weights the networks start from
+init_from: null
+
+# What one group does differently: groups.NAME.algorithm, .model, .lr, .plays and so on
 groups: {}
 
 # Your own classes, like [file.py:Class], whose methods are called as the run trains

@@ -1,17 +1,18 @@
 """Runs from Python. Nothing here imports torch."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any, Concatenate
 
-from marltui.client.commands import carry_out, remove
+from marltui.client.commands import carry_out
 from marltui.client.fork import fork
 from marltui.client.jobs import score
 from marltui.client.launch import await_start
 from marltui.client.launch import launch as launch_run
 from marltui.client.preview import preview, replay_config
+from marltui.client.studies import remove_with_studies
 from marltui.client.sweep import launch_sweep
 from marltui.config import commands
 from marltui.config.compose import compose
@@ -135,14 +136,16 @@ class Run:
         self,
         at: str | int | None = None,
         *,
+        overrides: Sequence[str] = (),
         episodes: int | None = None,
         seed: int = 0,
         per_episode: bool = False,
     ) -> dict[str, Any]:
-        return score(self._run, None if at is None else str(at), episodes, seed, per_episode)
+        checkpoint = None if at is None else str(at)
+        return score(self._run, checkpoint, episodes, seed, per_episode, overrides)
 
     def remove(self) -> None:
-        remove([self._run])
+        remove_with_studies([self._run])
 
     def _send(self, command: Command) -> dict[str, Any]:
         answer = carry_out(self._run, command)

@@ -47,7 +47,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def sharing(setting: bool | list[list[str]]) -> str:
+def sharing(setting: bool | str | list[list[str]]) -> str:
+    if isinstance(setting, str):
+        return setting
     if isinstance(setting, bool):
         return "shared" if setting else "unshared"
     return "/".join(",".join(block) for block in setting)

@@ -10,6 +10,7 @@ from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.checkpoints.loader import opened
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.stacked import as_block, evaluating
+from marltui.learner.opponents.lineup import learned
 from marltui.learner.tensors import Tensors
 from marltui.runs.home import find_run
 
@@ -19,7 +20,7 @@ def load_policy(run: str | Path, at: str | int | None = None) -> "Policy":
     found = find_run(str(run))
     checkpoint = found.find_checkpoint(None if at is None else str(at))
     with opened(found, checkpoint.id) as loaded:
-        return Policy(loaded.groups)
+        return Policy(learned(loaded.config, loaded.groups))
 
 
 class Policy:
@@ -28,8 +29,8 @@ class Policy:
     Each is taken on its own, as at the start of an episode, and by an agent that has no neighbours.
     """
 
-    def __init__(self, groups: dict[str, Algorithm]) -> None:
-        self._groups = {agent: group for group in groups.values() for agent in group.spec.agents}
+    def __init__(self, seats: dict[str, tuple[Algorithm, int]]) -> None:
+        self._groups = seats
         self.agents = list(self._groups)
 
     def outputs(self, agent: str, observation: Tensor | Tensors) -> Tensor:
@@ -51,8 +52,8 @@ class Policy:
     def _view(self, agent: str, observation: Tensor | Tensors) -> tuple[Algorithm, int, View]:
         if agent not in self._groups:
             raise UsageError(f"There is no agent {agent!r}. {suggest(agent, self.agents)}")
-        group = self._groups[agent]
-        shapes, place = group.inputs.env_spec.observation, group.spec.agents.index(agent)
+        group, place = self._groups[agent]
+        shapes = group.inputs.env_spec.observation
         given = observation if isinstance(observation, dict) else {next(iter(shapes)): observation}
         if {name: tuple(x.shape[1:]) for name, x in given.items()} != shapes:
             raise UsageError(f"{agent} observes {shapes}, each with a batch dimension in front.")

@@ -17,7 +17,7 @@ from marltui.config.compose import compose
 from marltui.config.sharing import block_of_each
 from marltui.config.validation import validate
 from marltui.errors import MarltuiError, UsageError
-from marltui.learner.checkpoints.checkpointer import Checkpointer
+from marltui.learner.runtime.checkpointer import Checkpointer
 from marltui.learner.runtime.loop import train
 from marltui.learner.runtime.reporter import Reporter
 from marltui.runs.metrics import MetricReader

@@ -11,9 +11,11 @@ compile_env: auto  # step a VMAS scenario as one kernel; auto does so on the CPU
 threads: auto  # CPU threads
 
 # Agents
-share_policy_params: true  # true, false, or per group: {adversary: false, agent: [[a, b], [c]]}
+share_policy_params: true  # true, false, auto, or per group: {adversary: false, agent: [[a, b], [c]]}
 distill_steps: 600  # to fit a merged network to its agents
 prefer_continuous_actions: true
+pool_size: 10  # earlier selves, for a group with plays=past
+pool_interval: 30_000  # frames between two of them
 
 # What the networks take
 observe_agent_id: false  # the agent's place in its group, as one-hot

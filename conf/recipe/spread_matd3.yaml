@@ -13,8 +13,8 @@ experiment:
   off_policy_train_batch_size: 256
   off_policy_n_optimizer_steps: 300
   exploration_eps_end: 0.2
-  max_n_frames: 600_000
+  max_n_frames: 360_000
   score: team_return
 
 anneal:
-  - {key: experiment.lr, to: 1.0e-4, start: 300_000}
+  - {key: experiment.lr, to: 1.0e-4, start: 240_000}

@@ -19,6 +19,7 @@ from marltui.cli import (
     inspection,
     launch,
     progress,
+    studies,
     tasks,
 )
 from marltui.config.commands import VERBS
@@ -35,7 +36,7 @@ Examples:
   marltui COMMAND --help                    a command's own examples
 """
 # Python has these names for itself.
-_RENAMED = {"evaluate": "eval", "import_runs": "import"}
+_RENAMED = {"evaluate": "eval", "import_runs": "import", "try_change": "try"}
 
 app = typer.Typer(
     help=_HELP,
@@ -58,6 +59,8 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     progress.wait,
     *map(control.for_verb, VERBS.values()),
     launch.fork,
+    studies.try_change,
+    studies.search,
     inspection.config,
     control.rm,
     evaluation.evaluate,

@@ -14,6 +14,7 @@ from marltui.cli.output import as_text, check_destination, print_json, print_tab
 from marltui.errors import UsageError
 from marltui.runs.home import find_runs
 from marltui.runs.run import Run
+from marltui.runs.sources import split_reference
 
 if TYPE_CHECKING:
     from marltui.config.experiment import ScoreMode
@@ -147,9 +148,7 @@ def crossplay(
 
 
 def _entries(reference: str) -> list[tuple[Run, str | None]]:
-    name, _, at = reference.rpartition("@")
-    if not name or Path(reference).is_dir():
-        return [(run, None) for run in find_runs([reference])]
+    name, at = split_reference(reference)
     return [(run, at) for run in find_runs([name])]
 
 

@@ -15,6 +15,10 @@ from marltui.runs.home import find_run
 
 def evaluate(
     reference: RunArgument,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[OVERRIDE]...", help="task.KEY=VALUE, or groups.G.plays=PLAYER."),
+    ] = None,
     at: AtOption = None,
     episodes: EpisodesOption = None,
     seed: SeedOption = 0,
@@ -29,9 +33,10 @@ def evaluate(
     Examples:
       marltui eval last
       marltui eval tag --at 20 --episodes 200 --json
+      marltui eval tag groups.agent.plays=random
     """
     run = find_run(reference)
-    result = score(run, at, episodes, seed, per_episode)
+    result = score(run, at, episodes, seed, per_episode, overrides or [])
     if as_json:
         print_json(result)
         return

@@ -14,12 +14,14 @@ from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunArgument, RunOrSweepArgument
 from marltui.cli.dashboard import open_dashboard, open_sweep
 from marltui.cli.output import as_text, print_json, print_table, say
+from marltui.cli.studies import print_search
 from marltui.client.preview import replay_config
 from marltui.errors import suggest
 from marltui.runs.files import LineTail
 from marltui.runs.home import all_runs, find_run, find_sweep, home, runs_of
 from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
+from marltui.runs.studies import Search, StudyFolder
 
 _COUNTERS = ("segment", "iteration", "frames", "time", "fps")
 
@@ -88,8 +90,9 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
         last = group.last_return
         details = [
             formatting.sharing(group.share_policy_params),
+            *(["on auto"] if group.auto else []),
             *(["frozen"] if group.frozen else []),
-            f"{group.policy_parameters:,} parameters",
+            f"plays {group.plays}" if group.plays else f"{group.policy_parameters:,} parameters",
             "no episode has ended" if last is None else f"return {formatting.number(last)}",
         ]
         rows.append(("group", f"{name} ({', '.join(group.agents)}): {', '.join(details)}"))
@@ -106,6 +109,9 @@ def _sweep_status(name: str, as_json: bool) -> None:
     if as_json:
         print_json([run.report() for run in runs_of(name)])
         return
+    if isinstance(study := (folder := StudyFolder(name)).read(), Search):
+        print_search(folder, study)
+        return
     statuses = [run.status() for run in runs_of(name)]
     rows = [
         (
@@ -118,7 +124,7 @@ def _sweep_status(name: str, as_json: bool) -> None:
         )
         for x in statuses
     ]
-    print(f"{name}: {tally(statuses)}")
+    print(formatting.printable(f"{name}: {study or tally(statuses)}"))
     print_table([("ID", "STATE", "ITERATION", "OVERRIDES", _score_title(statuses), ""), *rows])
 
 

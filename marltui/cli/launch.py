@@ -47,7 +47,7 @@ def launch(
       marltui launch launcher=slurm launcher.partition=gpu launcher.gpus_per_node=1
     """
     if multirun:
-        _start_sweep(overrides or [], config, name, _manner(detach, wait, as_json), as_json)
+        _start_sweep(overrides or [], config, name, manner_of(detach, wait, as_json), as_json)
         return
     # Imported here, so that the other commands don't wait for Hydra.
     from marltui.client.launch import launch as launch_run
@@ -80,7 +80,7 @@ def fork(
     _start(lambda: fork_run(parent, at, overrides or [], name, same_code), detach, wait, as_json)
 
 
-def _manner(detach: bool, wait: bool, as_json: bool) -> Manner:
+def manner_of(detach: bool, wait: bool, as_json: bool) -> Manner:
     if detach and wait:
         raise UsageError("Choose one of --detach and --wait.")
     return "detach" if detach else "wait" if wait or as_json or not has_terminal() else "dashboard"
@@ -122,7 +122,7 @@ def _say_notices(run: Run) -> None:
 def _start(make_run: Callable[[], Run], detach: bool, wait: bool, as_json: bool) -> None:
     from marltui.client.launch import await_start
 
-    manner = _manner(detach, wait, as_json)
+    manner = manner_of(detach, wait, as_json)
     run = make_run()
     try:
         if job := run.lifecycle().job:

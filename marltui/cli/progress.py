@@ -10,11 +10,13 @@ from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunsArgument
 from marltui.cli.diagnosis import describe
 from marltui.cli.output import print_json, say
+from marltui.client.studies import watch
 from marltui.errors import MarltuiError, TimedOutError
-from marltui.runs.home import find_runs
+from marltui.runs.home import find_runs, find_sweep
 from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
+from marltui.runs.studies import StudyFolder
 
 
 def wait(
@@ -34,10 +36,18 @@ def wait(
       marltui wait last --iteration 20 --timeout 600
       marltui wait study
     """
+    deadline = None if timeout is None else time.monotonic() + timeout
+    folders = [StudyFolder(name) for name in filter(None, map(find_sweep, references))]
+    studies = [folder for folder in folders if iteration is None and folder.read()]
+    for folder in studies:  # whose later runs aren't there yet
+        for study in watch(folder):
+            if deadline is not None and time.monotonic() >= deadline and not study.ended:
+                raise TimedOutError(f"After {timeout:g} s, {study.name} is still {study.state}.")
+        if study.error:
+            raise MarltuiError(f"{study.name} failed. {study.error}")
     runs = find_runs(references)
     for run in runs:
         run.manifest()  # refuses a newer format
-    deadline = None if timeout is None else time.monotonic() + timeout
 
     def reached(status: Status) -> bool:
         return iteration is not None and status.has_reached(iteration)
@@ -58,7 +68,7 @@ def wait(
                 f"After {timeout:g} s, {status.id} is still {status.state}, at iteration "
                 f"{status.iteration}."
             )
-    fail_if_ended_badly(*short)
+    fail_if_ended_badly(*(x for x in short if x.sweep not in [each.name for each in studies]))
     if short and iteration is not None:
         status = short[0]
         raise MarltuiError(

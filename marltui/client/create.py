@@ -7,15 +7,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from marltui.client.code import keep_code
+from marltui.config.compose import with_settings
 from marltui.config.schema import Config
+from marltui.errors import MarltuiError, UsageError
 from marltui.launchers.local.start import LOGOUT_WARNING, ends_at_logout
 from marltui.runs.events import Event
 from marltui.runs.files import mode_in
 from marltui.runs.records import FORMAT_VERSION, Manifest
 from marltui.runs.run import Run
+from marltui.runs.sources import find_source
 
 
 @contextmanager
@@ -29,13 +32,21 @@ def all_or_none(runs: Sequence[Run]) -> Iterator[None]:
         raise
 
 
-def write_files(
-    run: Run, config: Config, inherit: Callable[[Run], None] = lambda run: None
-) -> None:
+class Draft(NamedTuple):
+    """A run that is yet to be made."""
+
+    config: Config
+    prepare: Callable[[Run], None] = lambda run: None
+    """Writes what it has from the start, such as a parent's checkpoint."""
+    parent: Run | None = None
+
+
+def write_files(run: Run, draft: Draft) -> None:
+    config = _with_sources(run, draft)
     run.mailbox.create()
     run.write_config(config.plain())
     run.write_launch_config(config.plain())
-    inherit(run)
+    draft.prepare(run)
     for path in (run.log_path, run.lock_path, run.events.path):
         path.touch()
     if not run.checkpoints.saved():  # a fork has its parent's
@@ -46,8 +57,9 @@ def write_files(
     _set_access(run, config.launcher.group_writable)
 
 
-def publish(run: Run, config: Config, working_directory: str | None = None, **place: Any) -> None:
+def publish(run: Run, draft: Draft, **place: Any) -> None:
     """Comes last, since the manifest is what makes a folder a run. `place` is that in a sweep."""
+    config, parent = draft.config, draft.parent
     run.write_manifest(
         Manifest(
             format_version=FORMAT_VERSION,
@@ -55,10 +67,24 @@ def publish(run: Run, config: Config, working_directory: str | None = None, **pl
             task=config.task.title,
             algorithm=config.algorithm.label,
             command_line=sys.argv[1:],
-            working_directory=working_directory or str(Path.cwd()),
+            working_directory=parent.manifest().working_directory if parent else str(Path.cwd()),
+            parent=parent.id if parent else None,
             **place,
         )
     )
+
+
+def _with_sources(run: Run, draft: Draft) -> Config:
+    """Each other run that it names is pinned to a checkpoint, which it gets its own links to."""
+    pinned = {}
+    for key, reference in draft.config.other_runs.items():
+        try:
+            source = find_source(reference, draft.parent.path if draft.parent else None)
+            source.keep_in(run.path)
+        except MarltuiError as error:
+            raise UsageError(f"{key}={reference}: {error}") from None
+        pinned[key] = source.reference
+    return with_settings(draft.config.plain(), pinned, None) if pinned else draft.config
 
 
 def _set_access(run: Run, group_writable: bool) -> None:

@@ -1,10 +1,12 @@
 """A new run that goes on from another's checkpoint, and needs nothing of it afterwards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from marltui.client.code import Taken, take_code
-from marltui.client.launch import launch
+from marltui.client.create import Draft
+from marltui.client.launch import launch_draft
 from marltui.config.commands import Resume, Share
 from marltui.config.compose import amend
 from marltui.config.extras import check_installed
@@ -18,6 +20,7 @@ from marltui.runs.files import link_or_copy, write_record
 from marltui.runs.metrics import MetricReader, MetricWriter
 from marltui.runs.records import Progress
 from marltui.runs.run import Run
+from marltui.runs.sources import find_source
 
 _SHARING = "experiment.share_policy_params"
 
@@ -26,26 +29,45 @@ def fork(
     parent: Run, at: str | None, overrides: Sequence[str], name: str | None, same_code: bool = False
 ) -> Run:
     """Returns at once, as `launch` does."""
+    return launch_draft(draft_fork(parent, at, overrides, same_code), name)
+
+
+def commands_for(
+    overrides: Sequence[str], config: Mapping[str, Any], groups: Sequence[str]
+) -> list[Command]:
+    """A `Share` for each group that they switch, after a `Resume` with the rest."""
+    commands: list[Command] = []
+    if settings := [text for text in overrides if not text.lstrip("+").startswith(_SHARING)]:
+        commands.append(Resume(overrides=settings))
+    if len(settings) < len(overrides):
+        blank = {**config, "experiment": config["experiment"] | {"share_policy_params": {}}}
+        wanted = amend(blank, overrides, forking=True).experiment.share_policy_params
+        for group, sharing in sharing_by_group(wanted, groups).items():
+            if not isinstance(wanted, dict) or group in wanted:
+                commands.append(Share(sharing=sharing, group=group))
+    return commands
+
+
+def draft_fork(
+    parent: Run,
+    at: str | None,
+    overrides: Sequence[str],
+    same_code: bool,
+    with_latest: bool = False,
+) -> Draft:
+    """`with_latest` keeps the changes that follow the checkpoint, as naming none does."""
     origin = parent.find_checkpoint(at)
     origin.verify()
-    steering = origin.steering()
+    steering, overrides = origin.steering(), _pinned(overrides, parent)
     config = amend(steering.config, overrides, forking=True)
     check_installed(config)
     if config.launcher.name == "slurm" and not has_slurm():  # copied from a cluster
         config = config.model_copy(update={"launcher": config.launcher.as_local()})
 
     # The newest checkpoint may be the one from just before the parent's latest change.
-    latest = parent.progress().changes_since(origin) if at is None else []
+    latest = parent.progress().changes_since(origin) if at is None or with_latest else []
     commands: list[Command] = [change.command for change in latest]
-    if settings := [text for text in overrides if not text.lstrip("+").startswith(_SHARING)]:
-        commands.append(Resume(overrides=settings))
-    if len(settings) < len(overrides):
-        blank = steering.config["experiment"] | {"share_policy_params": {}}
-        typed = amend(steering.config | {"experiment": blank}, overrides, forking=True)
-        wanted, earlier = typed.experiment.share_policy_params, parent.progress().groups
-        for group, sharing in sharing_by_group(wanted, list(earlier)).items():
-            if isinstance(wanted, bool) or group in wanted:
-                commands.append(Share(sharing=sharing, group=group))
+    commands += commands_for(overrides, steering.config, list(parent.progress().groups))
     # The parent's checkpoints stay behind, so its changes can't be undone here.
     steering.changes = [change.model_copy(update={"undo": None}) for change in steering.changes]
     steering.agents = steering.agents or parent.progress().agents
@@ -97,4 +119,14 @@ def fork(
         for notice in notices:
             run.events.append(Event(iteration=origin.iteration, kind="notice", message=notice))
 
-    return launch(config, name, inherit, working_directory)
+    return Draft(config, inherit, parent)
+
+
+def _pinned(overrides: Sequence[str], parent: Run) -> list[str]:
+    """The learner reads them again, by when another run's newest checkpoint may have changed."""
+    named = amend(parent.config(), overrides, forking=True).other_runs
+    return [
+        f"{key}='{find_source(named[key], parent.path).reference}'" if key in named else text
+        for text in overrides
+        for key in [text.lstrip("+").partition("=")[0]]
+    ]

@@ -1,6 +1,7 @@
 """What a viewer asks of the learner's short-lived jobs: a score, a plan, an exported policy."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +9,42 @@ from marltui.config import extras
 from marltui.config.extras import check_installed
 from marltui.config.notices import misread
 from marltui.config.schema import Config
+from marltui.config.sharing import check_group
 from marltui.errors import MarltuiError, UsageError, suggest
 from marltui.processes import run_job
 from marltui.runs.forecast import Plan
 from marltui.runs.run import Run
+from marltui.runs.sources import find_source
 
 
 def score(
-    run: Run, at: str | None, episodes: int | None, seed: int, per_episode: bool = False
+    run: Run,
+    at: str | None,
+    episodes: int | None,
+    seed: int,
+    per_episode: bool = False,
+    overrides: Sequence[str] = (),
 ) -> dict[str, Any]:
-    checkpoint = run.find_checkpoint(at)
+    checkpoint, values = run.find_checkpoint(at), None
+    if overrides:
+        from marltui.config.compose import for_evaluation  # brings Hydra, which is slow to load
+
+        check_installed(config := for_evaluation(checkpoint.steering().config, overrides))
+        for group in config.plays if config.task.name == run.config()["task"]["name"] else ():
+            check_group(group, [*run.progress().groups, *(config.task.group_map or ())])
+        for key, reference in config.other_runs.items():
+            if key.endswith(".plays"):
+                find_source(reference, run.path)
+        values = config.plain()
     episodes = episodes or run.config()["experiment"]["evaluation_episodes"]
     try:
         result: dict[str, Any] = run_job(
-            "evaluation:score", folder=run.path, at=checkpoint.id, episodes=episodes, seed=seed
+            "evaluation:score",
+            folder=run.path,
+            at=checkpoint.id,
+            episodes=episodes,
+            seed=seed,
+            values=values,
         )
     except MarltuiError as error:
         raise MarltuiError(f"Evaluating {checkpoint.id} of {run.id} failed. {error}") from None

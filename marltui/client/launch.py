@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from marltui.client.create import all_or_none, publish, write_files
+from marltui.client.create import Draft, all_or_none, publish, write_files
 from marltui.client.pending import PendingCommand
 from marltui.config.commands import Resume
 from marltui.config.compose import amend
@@ -31,27 +31,26 @@ from marltui.runs.recovery import recover
 from marltui.runs.run import Run
 
 
-def launch(
-    config: Config,
-    name: str | None = None,
-    inherit: Callable[[Run], None] = lambda run: None,
-    working_directory: str | None = None,
-) -> Run:
+def launch(config: Config, name: str | None = None) -> Run:
     """Make a run and start or submit it. Returns at once: see `await_start`."""
-    check_installed(config)
+    return launch_draft(Draft(config), name)
+
+
+def launch_draft(draft: Draft, name: str | None) -> Run:
+    check_installed(config := draft.config)
     run = make_run_folder(name)
     lock = take_lock(run.lock_path)
     assert lock is not None, "nobody else knows of the folder yet"
     try:
         with all_or_none([run]):
-            write_files(run, config, inherit)
+            write_files(run, draft)
             if isinstance(config.launcher, SlurmConfig):
                 job = slurm.submit_run(run, config.launcher)
                 run.enter_queue(Lifecycle(Queued(), **job))
-                publish(run, config, working_directory)
+                publish(run, draft)
                 return run
             run.write_lifecycle(Lifecycle(Training()))
-            publish(run, config, working_directory)
+            publish(run, draft)
             start_supervisor(run, lock)
             return run
     finally:

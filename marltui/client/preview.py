@@ -45,9 +45,8 @@ def preview(status: Status, command: Share) -> dict[str, Preview]:
             raise MarltuiError(
                 f"Group {name} uses dico, which always has a deviation for each agent."
             )
-        old, new = (
-            block_of_each(s, group.agents) for s in (group.share_policy_params, command.sharing)
-        )
+        wanted = group.share_policy_params if command.sharing == "auto" else command.sharing
+        old, new = (block_of_each(s, group.agents) for s in (group.share_policy_params, wanted))
         before, after = max(old) + 1, max(new) + 1
         growth += group.policy_bytes // before * (after - before)
         previews[name] = Preview(
@@ -90,7 +89,7 @@ def check_settings(run: Run, command: Set) -> None:
     typed = shlex.join(f"{key}={as_override(value)}" for key, value in values.items())
     for key in values:
         if key.startswith("experiment.share_policy_params"):
-            raise MarltuiError(f"Switch sharing with: marltui share {run.id} on|off")
+            raise MarltuiError(f"Switch sharing with: marltui share {run.id} on|off|auto")
         if not live.can_fork(key, config) or key in choices:
             file = shlex.quote(str(run.path / "config.yaml"))
             raise MarltuiError(
@@ -120,8 +119,10 @@ def replay_config(run: Run) -> tuple[dict[str, Any], list[str]]:
     for change in progress.changes:
         if isinstance(command := change.command, Resume):
             pairs = read_overrides(command.overrides).values
-            left_out += [key for key, _ in pairs if not is_live(key, config)]
-            command = Set(values={key: value for key, value in pairs if is_live(key, config)})
+            # A fork onto other task settings drops the episodes under way, which `set` doesn't.
+            live = {k: x for k, x in pairs if is_live(k, config) and not k.startswith("task.")}
+            left_out += [key for key, _ in pairs if key not in live]
+            command = Set(values=live)
         if command != Set(values={}) and change.callback is None:  # which makes its own again
             schedule.append(entry_for(change.iteration, command))
     to_come = [entry for entry in config["schedule"] if entry["iteration"] > progress.iteration]

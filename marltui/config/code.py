@@ -32,7 +32,8 @@ def code_in(config: Mapping[str, Any]) -> dict[str, str]:
     return {
         key: text
         for key, text in strings_in(config)
-        if _NAMES_CODE.fullmatch(key) and "kwargs." not in key and re.search("[:.]", text)
+        if (_NAMES_CODE.fullmatch(key) and "kwargs." not in key and re.search("[:.]", text))
+        or (re.fullmatch(r"groups\..+\.plays", key) and ":" in text)
     }
 
 

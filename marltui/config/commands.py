@@ -18,7 +18,12 @@ from pydantic import (
 )
 
 from marltui import formatting
-from marltui.config.sharing import Sharing, check_merge, parse_sharing, with_whole_names
+from marltui.config.sharing import (
+    SharingSetting,
+    check_merge,
+    parse_sharing,
+    with_whole_names,
+)
 from marltui.config.verbs import Command, Usage, Verb
 from marltui.errors import UsageError
 
@@ -90,6 +95,8 @@ def resume(
 
 class Checkpoint(Command):
     name: str = "checkpoint"
+    lasting: bool = True
+    """Otherwise it is pruned as one that the run took by itself."""
     acts_on_ended = False
 
 
@@ -106,12 +113,14 @@ def checkpoint() -> Checkpoint:
 class Share(Command):
     name: str = "share"
     sharing: Annotated[
-        Sharing, BeforeValidator(lambda x: parse_sharing(x) if isinstance(x, str) else x)
+        SharingSetting, BeforeValidator(lambda x: parse_sharing(x) if isinstance(x, str) else x)
     ]
     group: str | None = None
     """None stands for all groups."""
     merge: str = "distill"
     """`distill`, `mean` or `agent=NAME`."""
+    advised: bool = False
+    """It comes from `auto`, which stays on. Any other switch takes the group off `auto`."""
     schedule_field = "sharing"
 
     def __str__(self) -> str:
@@ -123,7 +132,7 @@ class Share(Command):
         check_merge(self.merge)
 
     def among(self, groups: Mapping[str, Sequence[str]]) -> "Share":
-        if isinstance(self.sharing, bool):
+        if not isinstance(self.sharing, list):
             return self
         agents = [agent for members in groups.values() for agent in members]
         return self.model_copy(update={"sharing": with_whole_names(self.sharing, agents)})
@@ -131,7 +140,9 @@ class Share(Command):
 
 @Verb
 def share(
-    sharing: Annotated[Sharing | str, Usage("on|off|BLOCKS", "BLOCKS is like a,b/c,d.", False)],
+    sharing: Annotated[
+        SharingSetting | str, Usage("on|off|auto|BLOCKS", "BLOCKS is like a,b/c,d.", False)
+    ],
     *,
     group: _AnyGroup = None,
     merge: Annotated[

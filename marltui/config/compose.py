@@ -1,6 +1,7 @@
 """Put a config together: Hydra's groups first, then a file's values, then the overrides."""
 
 import copy
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,10 @@ from marltui.config.schema import Config
 from marltui.config.validation import validate
 from marltui.config.values import is_code
 from marltui.errors import UsageError
+
+_FOR_EVALUATION = re.compile(
+    r"task(\..+)?|groups\..+\.plays|experiment\.evaluation_deterministic_actions"
+)
 
 
 def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
@@ -78,6 +83,20 @@ def with_settings(
     """With values that hold for one group, or for all, also those that had their own."""
     placed = [(at, x) for key, x in values.items() for at in live.places_of(key, group, stored)]
     return _with_values(stored, placed)
+
+
+def for_evaluation(stored: Mapping[str, Any], overrides: Sequence[str]) -> Config:
+    """On another task, or against other players. The rest has no bearing on how a policy acts."""
+    request = read_overrides(overrides)
+    for key in [*request.choices, *(key for key, _ in request.values)]:
+        if not _FOR_EVALUATION.fullmatch(key):
+            raise UsageError(f"An evaluation takes task.KEY and groups.G.plays, and not {key}.")
+    chosen = [(place, {"name": option}) for place, option in request.choices.items()]
+    config = _with_values(stored, [*chosen, *request.values])
+    for key, reference in code_in(config.plain()).items():
+        if reference != code_in(stored).get(key):
+            require_file(key, reference)
+    return config
 
 
 def _with_recipe(overrides: Sequence[str], file: Path | None) -> tuple[list[str], Path | None]:

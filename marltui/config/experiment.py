@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from marltui.config.sharing import Sharing
+from marltui.config.sharing import SharingSetting
 from marltui.config.values import (
     BufferDevice,
     Count,
@@ -17,7 +17,7 @@ from marltui.config.values import (
 )
 
 ScoreMode = Literal["max", "min"]
-MOST_STACKED_FRAMES, MOST_STEPS_SAMPLED = 64, 1000
+MOST_STACKED_FRAMES, MOST_STEPS_SAMPLED, MOST_IN_A_POOL = 64, 1000, 1000
 
 
 class ExperimentConfig(Section):
@@ -31,11 +31,13 @@ class ExperimentConfig(Section):
     threads: Annotated[Literal["auto"] | Count, Field(description="auto, or a number from 1 up")]
 
     share_policy_params: Annotated[
-        bool | dict[str, Sharing],
-        Field(description="true, false, or a mapping from group to true, false or [[a,b],[c]]"),
+        bool | Literal["auto"] | dict[str, SharingSetting],
+        Field(description="true, false, auto, or a mapping from group to those or [[a,b],[c]]"),
     ]
     distill_steps: Count
     prefer_continuous_actions: bool
+    pool_size: Annotated[Count, Field(le=MOST_IN_A_POOL)]
+    pool_interval: Count
 
     observe_agent_id: bool
     observe_last_action: bool

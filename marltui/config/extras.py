@@ -34,6 +34,7 @@ class Extra(NamedTuple):
 
 FIGURES = Extra("figures", ("matplotlib",))
 ONNX = Extra("onnx", ("onnx", "onnxscript"))
+SEARCH = Extra("search", ("optuna",))
 SLURM = Extra("slurm", ("submitit",))
 _GNN = Extra("gnn", ("torch_geometric",))
 _BY_LOGGER = {name: Extra(name, (name,)) for name in ("tensorboard", "wandb", "mlflow")}

@@ -17,6 +17,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from marltui.config import catalog, limits
+from marltui.config.dotted import as_override, flattened
 from marltui.config.request import Request, group_at, parse_overrides, read_overrides
 from marltui.config.values import is_code
 from marltui.errors import UsageError, one_line, suggest
@@ -62,6 +63,14 @@ def read_file(path: Path, overrides: Sequence[str]) -> Request:
     if first.overriding:
         request = _Reader(folders, first.overriding | typed).read_primary(file)
     return read_overrides(settings, request)
+
+
+def sweeper_params(path: Path) -> list[str]:
+    """Where Hydra's own sweepers take their ranges from, as overrides."""
+    found: Any = _load(path).content
+    for key in ("hydra", "sweeper", "params"):
+        found = found.get(key) if isinstance(found, dict) else None
+    return [f"{key}={as_override(x)}" for key, x in flattened(found or {}).items()]
 
 
 class _Reader:

@@ -32,15 +32,19 @@ _LIVE = (
     "experiment.keep_undo_num",
     "experiment.score",
     "experiment.score_mode",
+    "experiment.pool_size",
+    "experiment.pool_interval",
 )
+# The learner refuses those of them that would change the spaces.
+_OF_THE_TASK = re.compile(r"task\.(?!(name|env|label|use_state|group_map)\b).+")
 
 # These make it another run, with other episodes.
 _ONLY_IN_A_FORK = re.compile(
-    r"seed|task\..*|experiment\.(\w+_n_envs_per_worker|share_policy_params.*)"
+    r"seed|task\..*|groups\..*\.plays|experiment\.(\w+_n_envs_per_worker|share_policy_params.*)"
 )
 # A checkpoint's tensors have the shapes and meanings that these gave them.
 _NEVER = re.compile(
-    r"(task|algorithm|experiment|launcher|schedule.*|anneal.*|tuned.*|(critic_)?model(\..*)?"
+    r"(task|algorithm|experiment|launcher|init_from|schedule.*|anneal.*|tuned.*|(critic_)?model(\..*)?"
     r"|experiment\.(adam_\w+(\..*)?|prefer_continuous_actions|off_policy_memory_size)"
     r"|experiment\.(observe_\w+|frame_stack|normalize_\w+|orthogonal_init|per_agent_values)"
     r"|experiment\.on_policy_(output_init_scale|scale_values)"
@@ -49,7 +53,7 @@ _NEVER = re.compile(
 
 
 _IN_A_GROUP = re.compile(
-    rf"groups\.(.+?)\.((algorithm|(critic_)?model|{'|'.join(PER_GROUP)})(\..*)?)"
+    rf"groups\.(.+?)\.((algorithm|(critic_)?model|plays|init_from|{'|'.join(PER_GROUP)})(\..*)?)"
 )
 
 
@@ -76,7 +80,7 @@ def live_keys(config: Mapping[str, Any]) -> list[str]:
 
 
 def is_live(key: str, config: Mapping[str, Any]) -> bool:
-    return _run_wide(key) in live_keys(config)
+    return _run_wide(key) in live_keys(config) or bool(_OF_THE_TASK.fullmatch(key))
 
 
 def can_fork(key: str, config: Mapping[str, Any]) -> bool:

@@ -12,6 +12,7 @@ from marltui.config.values import Natural, Section
 from marltui.config.verbs import Command
 
 _SCHEDULED = {name: (kind, main) for name, kind in KINDS.items() if (main := kind.schedule_field)}
+_UNSCHEDULED = ("name", "advised")
 
 
 class _Entry(Section):
@@ -46,7 +47,7 @@ def _fields() -> dict[str, Any]:
             optional = field.rebuild_annotation() | None
             if key == main:
                 mains[name] = optional, None
-            elif key != "name":
+            elif key not in _UNSCHEDULED:
                 others.setdefault(key, (optional, None if field.is_required() else field.default))
     return mains | others
 
@@ -59,6 +60,6 @@ else:
 
 def entry_for(iteration: int, command: Command) -> dict[str, Any]:
     """As a config spells it."""
-    values = {key: value for key, value in command if key != "name" and value is not None}
+    values = {key: value for key, value in command if key not in _UNSCHEDULED and value is not None}
     main = {command.name: values.pop(_SCHEDULED[command.name][1])}
     return {"iteration": iteration} | main | values

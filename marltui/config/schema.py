@@ -5,7 +5,14 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    model_serializer,
+    model_validator,
+)
 
 from marltui.config.anneal import Anneal
 from marltui.config.declaration import AlgorithmConfig, Declaration
@@ -24,10 +31,14 @@ from marltui.config.values import (
     NonNegative,
     Positive,
     Section,
+    is_code,
+    locate_function,
 )
 
-# An account or a partition may be named by a number.
+# An account, a partition or a run may be named by a number.
 Word = Annotated[str, BeforeValidator(lambda x: str(x) if type(x) is int else x)]
+Plays = Annotated[Word, AfterValidator(lambda x: locate_function(x) if is_code(x) else x)]
+"""`random`, `past`, `file.py:function` or `RUN[@CHECKPOINT]`."""
 
 
 class LauncherConfig(Section):
@@ -72,6 +83,8 @@ class GroupConfig(Section):
     exploration_eps_end: NonNegative | None = None
     exploration_anneal_frames: Count | None = None
     train_device: Device | None = None
+    init_from: Word | None = None
+    plays: Plays | None = None
 
 
 class CallbackConfig(Section):
@@ -89,6 +102,7 @@ class Config(Section):
     algorithm: SerializeAsAny[AlgorithmConfig]
     model: SerializeAsAny[ModelConfig]
     critic_model: SerializeAsAny[ModelConfig]
+    init_from: Word | None = None
     groups: dict[str, GroupConfig] = {}
     experiment: ExperimentConfig
     launcher: SerializeAsAny[LauncherConfig]
@@ -125,6 +139,7 @@ class Config(Section):
     def for_group(self, name: str) -> Self:
         """With the group's own algorithm, models and learning rate in the run's places."""
         own = {key: value for key, value in self.groups.get(name, ()) if value is not None}
+        own.pop("plays", None)
         settings = {key: own.pop(key) for key in (*PER_GROUP, "train_device") if key in own}
         return self.model_copy(update=own).with_experiment(**settings)
 
@@ -159,7 +174,21 @@ class Config(Section):
     @property
     def episode_settings(self) -> tuple[object, ...]:
         """Episodes that were saved under other values of these can't be continued."""
-        return self.seed, self.n_envs, self.task.model_dump(exclude={"label"})
+        return self.seed, self.n_envs, self.task.model_dump(exclude={"label"}), self.plays
+
+    @property
+    def plays(self) -> dict[str, str]:
+        """By group, for those that are played for."""
+        return {name: each.plays for name, each in self.groups.items() if each.plays}
+
+    @property
+    def other_runs(self) -> dict[str, str]:
+        """By dotted key, each `RUN[@CHECKPOINT]` that it names."""
+        named = {f"groups.{name}.init_from": each.init_from for name, each in self.groups.items()}
+        for name, player in self.plays.items():
+            if player not in ("random", "past") and not is_code(player):
+                named[f"groups.{name}.plays"] = player
+        return {key: x for key, x in ({"init_from": self.init_from} | named).items() if x}
 
     @property
     def algorithms(self) -> list[Declaration]:

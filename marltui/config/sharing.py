@@ -3,20 +3,27 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from marltui.errors import UsageError, suggest
 
 Sharing = bool | list[list[str]]
 """One block (true), a block per agent (false), or blocks of agent names."""
+SharingSetting = Sharing | Literal["auto"]
+"""Under `auto` a group begins shared, and follows the advice of `health/sharing.py`."""
+MOST_PAIRED = 16
+"""Of a group's agents, so many have their agreement measured."""
 
 
-def parse_sharing(text: str) -> Sharing:
-    """Read `on`, `off`, or blocks like `a,b/c,d`."""
+def parse_sharing(text: str) -> SharingSetting:
+    """Read `on`, `off`, `auto`, or blocks like `a,b/c,d`."""
+    if text == "auto":
+        return "auto"
     if text in ("on", "off"):
         return text == "on"
     blocks = [[agent.strip() for agent in block.split(",")] for block in text.split("/")]
     if blocks == [[text]] or not all(all(block) for block in blocks):
-        raise UsageError(f"Sharing is on, off, or blocks of agents like a,b/c,d; not {text!r}.")
+        raise UsageError(f"Sharing is on, off, auto, or blocks like a,b/c,d; not {text!r}.")
     return blocks
 
 
@@ -34,10 +41,10 @@ def with_whole_names(blocks: list[list[str]], agents: Sequence[str]) -> list[lis
 
 
 def sharing_by_group(
-    setting: bool | Mapping[str, Sharing], groups: Sequence[str]
-) -> dict[str, Sharing]:
+    setting: bool | Literal["auto"] | Mapping[str, SharingSetting], groups: Sequence[str]
+) -> dict[str, SharingSetting]:
     """Spell out `share_policy_params` for every group. A mapping shares those that it omits."""
-    if isinstance(setting, bool):
+    if not isinstance(setting, Mapping):
         return dict.fromkeys(groups, setting)
     for group in setting:
         check_group(group, groups)
@@ -76,13 +83,13 @@ def block_of_each(sharing: Sharing, agents: Sequence[str]) -> tuple[int, ...]:
 
 
 def groups_to_switch(
-    sharing: Sharing, group: str | None, agents: Mapping[str, Sequence[str]]
+    sharing: SharingSetting, group: str | None, agents: Mapping[str, Sequence[str]]
 ) -> list[str]:
     """The one that is named; else the one whose agents the blocks name; else all."""
     if group is not None:
         check_group(group, list(agents))
         return [group]
-    if isinstance(sharing, bool):
+    if not isinstance(sharing, list):
         return list(agents)
     named = {agent for block in sharing for agent in block}
     return [max(agents, key=lambda name: len(named.intersection(agents[name])))]

@@ -28,7 +28,7 @@ def expand(overrides: Sequence[str], file: Path | None = None) -> list[Variant]:
     """All are checked. The last override varies fastest, as in Hydra."""
     limits.check_overrides(overrides)
     parser = OverridesParser.create()
-    axes = [_alternatives(parser, text) for text in overrides]
+    axes = [alternatives(parser, text) for text in overrides]
     limits.check_sweep(math.prod(map(len, axes)))
     variants = []
     for chosen in product(*axes):
@@ -48,7 +48,7 @@ def refusal(swept: Sequence[str], cause: object) -> UsageError:
     return UsageError(f"Nothing was started{culprit}.\n{cause}")
 
 
-def _alternatives(parser: OverridesParser, text: str) -> list[str]:
+def alternatives(parser: OverridesParser, text: str) -> list[str]:
     try:
         override = parser.parse_overrides([text])[0]
     except HydraException:
@@ -56,7 +56,7 @@ def _alternatives(parser: OverridesParser, text: str) -> list[str]:
     if not override.is_sweep_override():
         return [text]
     if not override.is_discrete_sweep():
-        raise UsageError(f"{text} has no list of values. Use a,b or range(START,STOP,STEP).")
+        raise UsageError(f"{text} has no list of values. Use a,b or range(), or `marltui search`.")
     try:
         values = _values(override)
     except (HydraException, ValueError, ArithmeticError):

@@ -94,6 +94,12 @@ def locate_class(reference: str) -> str:
     return locate_code(reference)
 
 
+def locate_function(reference: str) -> str:
+    if ":" not in reference:
+        raise ValueError("should be file.py:function or module:function.")
+    return locate_code(reference)
+
+
 Code = Annotated[str, AfterValidator(locate_code)]
 ClassCode = Annotated[str, AfterValidator(locate_class)]
 Keywords = dict[str, Any] | None

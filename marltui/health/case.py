@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from marltui.config.declaration import declaration_in
+from marltui.config.sharing import Sharing
 from marltui.health.history import History, Track
 from marltui.runs.findings import Severity
 from marltui.runs.run import Run
@@ -28,6 +29,7 @@ class Symptom(NamedTuple):
     """The metrics behind it."""
     subject: str | None = None
     severity: Severity = "warning"
+    sharing: Sharing | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from marltui.health import layers, learning, memory, returns, task
+from marltui.health import layers, learning, memory, returns, sharing, task
 from marltui.health.case import Case, Rule
 from marltui.health.history import History
 from marltui.runs.findings import Finding, gravest_first
@@ -28,6 +28,8 @@ GROUP_RULES: tuple[Rule, ...] = (
     task.agent_behind,
     returns.not_learning,
     returns.fallen_return,
+    sharing.split,
+    sharing.merge,
 )
 RUN_RULES: tuple[Rule, ...] = (memory.memory_growth,)
 
@@ -63,6 +65,7 @@ def diagnose(
             message=symptom.message,
             fix=symptom.fix,
             evidence={key: history.tracks[key].latest for key in symptom.keys},
+            sharing=symptom.sharing,
         )
         for case, rules in (*cases, (Case(run, config, history, None), RUN_RULES))
         for rule in rules

@@ -113,6 +113,15 @@ def only_where(mask: Tensor, values: Tensor) -> Tensor:
     return values.masked_fill(~mask.reshape(*mask.shape, *[1] * (values.ndim - mask.ndim)), 0)
 
 
+def either(mask: Tensor, chosen: NestT, otherwise: NestT) -> NestT:
+    """`torch.where` for nests. The mask covers the leading dimensions."""
+
+    def pick(one: Tensor, other: Tensor) -> Tensor:
+        return one.where(mask.reshape(*mask.shape, *[1] * (one.ndim - mask.ndim)), other)
+
+    return map_tensors(pick, chosen, otherwise)
+
+
 def masked_mean(values: Tensor, mask: Tensor, dim: tuple[int, ...] | None = None) -> Tensor:
     if values.shape != mask.shape:
         raise ValueError(

@@ -3,32 +3,38 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from marltui.config.schema import Config
-from marltui.config.sharing import Sharing
+from marltui.config.sharing import Sharing, SharingSetting, sharing_by_group
+from marltui.config.tasks import TaskConfig
 from marltui.errors import MarltuiError
 from marltui.learner.acceleration.install import accelerate, make_collector
 from marltui.learner.algorithms.factory import make_groups
 from marltui.learner.callbacks import CallbackError, Callbacks
-from marltui.learner.data.collection import Batch
+from marltui.learner.data.collection import Batch, Carried
 from marltui.learner.data.episodes import episode_metrics, spread_metrics
 from marltui.learner.data.evaluation import evaluate, seed_at
 from marltui.learner.data.experience import Rows
 from marltui.learner.data.replay import Replay
 from marltui.learner.envs.factory import make_env
-from marltui.learner.envs.grouped import GroupedEnv, Lineage
+from marltui.learner.envs.grouped import GroupedEnv, Lineage, View
 from marltui.learner.envs.spec import GroupMap
+from marltui.learner.envs.succession import fit_for
 from marltui.learner.machine import gpus_of, memory_metrics, place
 from marltui.learner.memory.forecaster import Forecaster, held_now, require_room_for_weights
+from marltui.learner.opponents.lineup import Lineup
+from marltui.learner.opponents.rivalry import Rivalry
 from marltui.learner.optim.non_finite import Incidents, NonFiniteError
 from marltui.learner.optim.trainable import Trainable
 from marltui.learner.probes.key_limit import KeyLimit
 from marltui.learner.probes.training import GroupTraining, Stopwatch
 from marltui.learner.randomness import Randomness, derive_seed
+from marltui.learner.sharing.agreement import Agreement
 from marltui.learner.sharing.diversity import (
     Diversity,
     diversity,
@@ -37,6 +43,8 @@ from marltui.learner.sharing.diversity import (
 )
 from marltui.learner.tensors import detached, move, take
 from marltui.runs.records import Machine
+
+EARLY = (2, 4, 8, 16)
 
 
 class Trainer:
@@ -69,7 +77,7 @@ class Trainer:
 
         self.randomness = Randomness(gpus_of(machine))
         self.randomness.seed(derive_seed(config.seed, "training"))
-        env = self._make_env(Lineage(agents or {}))
+        env = self._make_env(config.task, Lineage(agents or {}))
         base = held_now()
         require_room_for_weights(config, env.groups)
         storage = (
@@ -86,10 +94,14 @@ class Trainer:
         for name, group in self.algorithms.items():
             group.more_losses = self.callbacks.losses_for(name)
             accelerate(group, machine, self.notices.append, self.callbacks.uncapturable)
-        self.collector = make_collector(env, self.algorithms)
+        with self.randomness.set_aside(derive_seed(config.seed, "lineup")):
+            self.lineup = Lineup(config, self.algorithms, scratch)
+        self.rivalry = Rivalry(self.algorithms)
+        self._agreements = {name: Agreement() for name in self.algorithms}
+        self.collector = make_collector(env, self.lineup.training)
+        views = {name: self._view_of(name) for name in self.algorithms}
         for name, group in self.algorithms.items():
-            group.rehearse(self.collector.view_of(name))
-        views = {name: self.collector.view_of(name) for name in self.algorithms}
+            group.rehearse(views[name])
         self.forecaster = Forecaster(place(config), env.groups, views, base)
 
     @property
@@ -132,13 +144,19 @@ class Trainer:
         self.incidents.begin_iteration()
         self.evaluated = {}
         annealed = self._anneal()
+        adding = self.passed(self.experiment.pool_interval)
+        self.lineup.draw_opponents(self.config.seed, self.iteration, adding)
         with watch("collect"):
             batch = self._collect(safe_point)
+            if (env := self.collector.env.settled()) is not self.collector.env:
+                self.play_in(env, self.collector.carried)
+            self.lineup.keep_own(batch.experience)
+            self.rivalry.follow(batch.tally)
             self._pass_on_notices(self.collector.env)
             metrics = episode_metrics(batch.tally, self.collector.env.groups)
             metrics |= spread_metrics(batch.tally) | annealed
         self.callbacks.metrics = metrics
-        for name in self.algorithms:
+        for name in self.lineup.learners:
             self.callbacks.call("on_batch", name, batch.experience[name].rows)
         training = GroupTraining(
             self.config, self.incidents, self.randomness, safe_point, watch, self.retry_on_disk_full
@@ -146,6 +164,11 @@ class Trainer:
         for name, group in self.algorithms.items():
             if (latest := metrics.get(f"return/{name}")) is not None:
                 self.last_returns[name] = latest
+            if name not in self.lineup.learners:
+                continue
+            seed = derive_seed(self.config.seed, "agreement", self.iteration)
+            with watch("agreement"), self.randomness.set_aside(seed):
+                metrics |= self._agreements[name].measure(group, batch.experience[name])
             metrics |= training.train(group, batch.experience.pop(name))
             self._diversity.pop(name, None)
             with watch("diversity"):
@@ -154,7 +177,10 @@ class Trainer:
         self.frames += self.config.frames_per_iteration
         fps = self.config.frames_per_iteration / watch.elapsed
 
-        if self.evaluates_now and not self._broken_modules():
+        # Progress against fixed opponents is quickest at first, and needs a level to rise from.
+        early = self.frames < self.experiment.evaluation_interval and self.iteration in EARLY
+        matches = self.rivalry.exists and self.experiment.evaluation and early
+        if (self.evaluates_now or matches) and not self._broken_modules():
             with watch("evaluate"):
                 metrics |= self._evaluate(safe_point)
         seconds = self.seconds + watch.elapsed
@@ -230,18 +256,30 @@ class Trainer:
         group.forget(altered)
         self.collector.forget(name, altered)
         self._diversity.pop(name, None)
-        self.configure(self.config_with_sharing({}))
+        self._agreements[name] = Agreement()
+
+    @property
+    def sharing_settings(self) -> dict[str, SharingSetting]:
+        return sharing_by_group(self.experiment.share_policy_params, list(self.algorithms))
 
     def config_with_sharing(self, changed: dict[str, Sharing]) -> Config:
+        """With the partitions that the groups have, in the place of any `auto`."""
         by_group = {name: group.sharing for name, group in self.algorithms.items()}
         return self.config.with_experiment(share_policy_params=by_group | changed)
+
+    def play_in(self, env: GroupedEnv, carried: Carried | None = None) -> None:
+        self.collector = make_collector(env, self.lineup.training, carried)
+
+    def env_for(self, task: TaskConfig, n_envs: int | None = None) -> GroupedEnv:
+        """One that follows on from the run's."""
+        return self._make_env(task, self.collector.env.lineage(), n_envs)
 
     def recent(self, name: str) -> Rows:
         """Before the first iteration, what the agents see now stands in."""
         group = self.algorithms[name]
         if group.recent is not None:
             return group.recent
-        view = move(self.collector.view_of(name), group.device)
+        view = move(self._view_of(name), group.device)
         zeros = torch.zeros_like(view.alive, dtype=torch.float)
         rnn_state = zeros.new_zeros(*zeros.shape, group.policy.network.rnn_state_size)
         decision, _ = detached(group.act(view, rnn_state, "greedy"))
@@ -268,6 +306,9 @@ class Trainer:
             "env": self.collector.env.learned(),
             "metric_keys": self.key_limit.state_dict(),
             "callbacks": self.callbacks.state_dict(),
+            "pools": self.lineup.state_dict(),
+            "rivalry": self.rivalry.state_dict(),
+            "agreements": {name: each.state_dict() for name, each in self._agreements.items()},
             "random": self.randomness.state_dict(),
         }
 
@@ -286,12 +327,20 @@ class Trainer:
                     f"The checkpoint's networks don't fit group {name}: its agents, observations "
                     "or actions have changed, or its algorithm's modules."
                 ) from error
+        self.lineup.load_state_dict(state.get("pools", {}))
+        self.rivalry.load_state_dict(state.get("rivalry") or Rivalry(self.algorithms).state_dict())
+        for name, agreement in self._agreements.items():
+            agreement.load_state_dict(state.get("agreements", {}).get(name, []))
         if state["collector"] is not None and same_episodes:
+            present = self.collector.env
+            env = fit_for(state["collector"]["env"], present, self.config.task, self.env_for)
+            if env is not present:
+                self.play_in(env, self.collector.carried)
             self.collector.load_state_dict(state["collector"])
         else:  # new episodes, which aren't the run's first ones over again
             lineage = Lineage(self.collector.env.agents, **state.get("env", {}))
             self.close()
-            self.collector = make_collector(self._make_env(lineage), self.algorithms)
+            self.play_in(self._make_env(self.config.task, lineage))
         self.callbacks.load_state_dict(state.get("callbacks", {}))
         if same_episodes:
             self.randomness.load_state_dict(state["random"])
@@ -313,30 +362,45 @@ class Trainer:
             if not module.is_finite()
         ]
 
+    def _view_of(self, name: str) -> View:
+        """As the group's own networks take it, whoever plays for it."""
+        view, inputs = self.collector.view_of(name), self.algorithms[name].inputs
+        if self.lineup.training[name].inputs is inputs:
+            return view
+        seen = {key: view.observation[key] for key in inputs.env_spec.observation}
+        return inputs.shown(view._replace(observation=seen))
+
     def _evaluate(self, safe_point: Callable[[], None]) -> dict[str, float]:
-        seed = seed_at(self.config, self.iteration)
-        episodes, device = self.experiment.evaluation_episodes, self.collector.env.device
-        lineage = self.collector.env.lineage()
+        env, metrics = self.collector.env, dict[str, float]()
+        play = partial(
+            evaluate,
+            self.config,
+            n_episodes=self.experiment.evaluation_episodes,
+            seed=seed_at(self.config, self.iteration),
+            device=env.device,
+            safe_point=safe_point,
+            lineage=env.lineage(),
+        )
         try:
-            scores = evaluate(
-                self.config, self.algorithms, episodes, seed, device, safe_point, lineage
-            )
+            if self.evaluates_now:
+                scores = play(self.lineup.evaluated)
+                metrics, self.evaluated = scores.metrics(), scores.returns()
+            metrics |= self.rivalry.progress(self.lineup.evaluated, self.lineup.learners, play)
         except NonFiniteError as error:
             self.incidents.add(error, "That evaluation was dropped.")
-            return {}
-        self.evaluated = scores.returns()
-        return {f"eval_{key}": value for key, value in scores.metrics().items()}
+        return {f"eval_{key}": value for key, value in metrics.items()}
 
-    def _make_env(self, lineage: Lineage) -> GroupedEnv:
-        seed = derive_seed(self.config.seed, "env", self.iteration)
-        device = torch.device(self.machine.sampling_device)
-        lineage = lineage._replace(compiled=self.config.compiles_env)
+    def _make_env(
+        self, task: TaskConfig, lineage: Lineage, n_envs: int | None = None
+    ) -> GroupedEnv:
+        """With `n_envs`, it is only to be looked at."""
+        config = self.config.model_copy(update={"task": task})
         return make_env(
-            self.config,
-            self.config.n_envs,
-            seed,
-            device,
+            config.with_experiment(parallel_collection=False) if n_envs else config,
+            n_envs or config.n_envs,
+            derive_seed(config.seed, "env", self.iteration),
+            torch.device(self.machine.sampling_device),
             training=True,
-            lineage=lineage,
+            lineage=lineage._replace(compiled=config.compiles_env and not n_envs),
             announce=self._announce,
         )

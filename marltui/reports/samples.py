@@ -7,7 +7,7 @@ import numpy as np
 
 from marltui.reports.statistics import Floats
 from marltui.reports.variants import Settings, settings_of
-from marltui.runs.metrics import MetricReader
+from marltui.runs.metrics import MetricReader, Series
 from marltui.runs.records import State
 from marltui.runs.run import Run
 
@@ -22,9 +22,9 @@ class Track(NamedTuple):
     frames: Floats
     values: Floats
 
-    def score(self, frames: float) -> float:
+    def score(self, frames: float, share: float = SCORED_SHARE) -> float:
         """With no value in the stretch that counts, the last one before it stands in."""
-        start, stop = np.searchsorted(self.frames, [frames * (1 - SCORED_SHARE), frames], "right")
+        start, stop = np.searchsorted(self.frames, [frames * (1 - share), frames], "right")
         return float(self.values[min(start, stop - 1) : stop].mean())
 
     def on(self, grid: Floats) -> Floats:
@@ -73,11 +73,9 @@ def read_sample(run: Run, name: str, metric: str) -> Sample:
     tracks, non_finite, counter = {}, 0, series.get("frames")
     for key, group in groups.items():
         if key in series and counter is not None and group not in tracks:
-            points = series[key][np.isfinite(series[key]["value"])]
-            non_finite += len(series[key]) - len(points)
-            if len(points):
-                frames = np.interp(points["iteration"], counter["iteration"], counter["value"])
-                tracks[group] = Track(frames, points["value"])
+            non_finite += int((~np.isfinite(series[key]["value"])).sum())
+            if track := _track(series[key], counter):
+                tracks[group] = track
     return Sample(
         run=name,
         state=status.state,
@@ -90,6 +88,18 @@ def read_sample(run: Run, name: str, metric: str) -> Sample:
         keys=reader.keys(),
         non_finite=non_finite,
     )
+
+
+def read_track(run: Run, key: str, after_iteration: int = 0) -> Track | None:
+    """Of one whole key, without the values that aren't finite."""
+    series = MetricReader(run.metrics_path, {"frames", key}.__contains__).read(after_iteration + 1)
+    return _track(series[key], series["frames"]) if {key, "frames"} <= series.keys() else None
+
+
+def _track(points: Series, counter: Series) -> Track | None:
+    points = points[np.isfinite(points["value"])]
+    frames = np.interp(points["iteration"], counter["iteration"], counter["value"])
+    return Track(frames, points["value"]) if len(points) else None
 
 
 def common_grid(tracks: Sequence[Track]) -> Floats:

@@ -72,6 +72,22 @@ def probability_of_improvement(
     return _with_interval(value, np.mean(redrawn, 0).round(12))
 
 
+def mean_difference(differences: Sequence[float]) -> Estimate:
+    """With Student's interval, which holds for a few pairs where a bootstrap's is too narrow."""
+    mean, count = float(np.mean(differences)), len(differences)
+    if count < 2:
+        return Estimate(mean)
+    margin = t_quantile(count - 1) * float(np.std(differences, ddof=1)) / count**0.5
+    return Estimate(mean, mean - margin, mean + margin)
+
+
+def t_quantile(degrees: int) -> float:
+    """For `CONFIDENCE`, two-sided. With t = √degrees tan θ, the density is a power of cos θ."""
+    edges = np.linspace(0, np.pi / 2, 20_001)
+    mass = np.append(0, (np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1)).cumsum())
+    return float(degrees**0.5 * np.tan(np.interp(CONFIDENCE * mass[-1], mass, edges)))
+
+
 def _can_vary(strata: Strata) -> bool:
     return any(len(scores) > 1 for scores in strata)
 

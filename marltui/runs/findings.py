@@ -20,6 +20,8 @@ class Finding(Record):
     fix: str
     evidence: dict[str, float] = {}
     """The latest value of each metric behind it."""
+    sharing: bool | list[list[str]] | None = None
+    """The partition that it advises."""
 
     @property
     def place(self) -> str:

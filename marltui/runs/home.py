@@ -48,11 +48,14 @@ def find_run(reference: str) -> Run:
         return Run(home() / reference)
     runs = all_runs()
     if reference == "last" and runs:
-        return max(runs, key=lambda run: run.status().created)
+        statuses = (run.status() for run in runs)
+        return Run(max(statuses, key=lambda each: (each.study != "trial", each.created)).path)
     if reference and _is_run_folder(Path(reference)):
         return Run(Path(os.path.abspath(reference)))  # noqa: PTH100 (a link must stay a link)
 
     matches = [run for run in runs if reference and run.id.startswith(reference)]
+    if len(matches) > 1:  # a trial's forks are named after their run
+        matches = [run for run in matches if run.status().study != "trial"] or matches
     if len(matches) == 1:
         return matches[0]
     if sweep := find_sweep(reference):
@@ -129,7 +132,7 @@ def make_run_folder(name: str | None) -> Run:
     check_name(name)
     while name is None:
         with suppress(UsageError):  # another launch has just made up the same one
-            return _make_folder(_unused_name())
+            return _make_folder(unused_name())
     return _make_folder(name)
 
 
@@ -142,7 +145,7 @@ def check_sweep_name(name: str | None) -> None:
 def make_sweep_folders(name: str | None, n_runs: int) -> tuple[str, list[Run]]:
     """The sweep's name, and an empty folder for each run, numbered from 0."""
     check_sweep_name(name)
-    name, digits = name or _unused_name(), len(str(n_runs - 1))
+    name, digits = name or unused_name(), len(str(n_runs - 1))
     runs: list[Run] = []
     try:
         for number in range(n_runs):
@@ -163,7 +166,7 @@ def _make_folder(name: str) -> Run:
     return Run(home() / name)
 
 
-def _unused_name() -> str:
+def unused_name() -> str:
     """One that neither a run nor a sweep has."""
     names = folder_names()
     taken = {*names, *map(sweep_in, names)}

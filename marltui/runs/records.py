@@ -14,6 +14,7 @@ from marltui.runs.forecast import Forecast
 FORMAT_VERSION = 1
 
 Kernels = Literal["plain", "blas", "onednn"]
+StudyKind = Literal["trial", "search"]
 
 
 class State(StrEnum):
@@ -55,6 +56,10 @@ class Manifest(Versioned):
     sweep: str | None = None
     swept: list[str] = []
     """The overrides that tell it from the others of its sweep."""
+    study: StudyKind | None = None
+    """What its sweep is, if something steers that."""
+    parent: str | None = None
+    """The id that the run which it was forked from had then."""
 
 
 class Ending(Record):
@@ -77,6 +82,8 @@ class Claim(Record):
     gpu_uuid: str | None = None
     """The GPU that it was given."""
     max_parallel: int | None = None
+    squeezes_in: bool = False
+    """One run of its sweep goes even if no core is free. A trial can't wait for its run to end."""
     further: tuple["Claim", ...] = ()
     """One for each other GPU that its groups train on."""
 
@@ -91,6 +98,9 @@ class GroupProgress(Record):
     return_trend: list[float] = []
     """The whole history of returns, as the means of a few stretches."""
     frozen: bool = False
+    plays: str | None = None
+    auto: bool = False
+    """Whether its sharing follows the advice."""
     switchable: bool = True
     snd: float = 0.0
     distances: list[list[float]] | None = None

@@ -218,6 +218,8 @@ class Run:
             memory=progress.memory,
             sweep=self.sweep(manifest),
             swept=manifest.swept,
+            study=manifest.study if self.sweep(manifest) else None,
+            parent=manifest.parent,
             job=lifecycle.job,
             in_queue=in_queue,
         )

@@ -25,7 +25,7 @@ from marltui.runs.lifecycle import (
     Training,
     boot_id,
 )
-from marltui.runs.records import GroupProgress, Machine, Progress, State
+from marltui.runs.records import GroupProgress, Machine, Progress, State, StudyKind
 
 HEARTBEAT_SECONDS = 10
 # Far longer than the beat, since clocks differ between hosts and NFS caches.
@@ -61,6 +61,8 @@ class Status(Record):
     memory: Forecast | None = None
     sweep: str | None = None
     swept: list[str] = []
+    study: StudyKind | None = None
+    parent: str | None = None
     job: str | None = None
     in_queue: bool = False
     """It is `queued`, or was paused there."""

@@ -338,3 +338,56 @@ class Halves(Game):
 
     def earn(self, agent, actions):
         return float([actions[x] for x in self.possible_agents] in ([0, 0, 1, 1], [1, 1, 0, 0]))
+
+
+class Eight(Game):
+    """Eight agents who all see the same, and have eight actions."""
+
+    possible_agents = [f"agent_{n}" for n in range(8)]
+    does = spaces.Discrete(8)
+
+    def company(self, agent, actions):
+        return list(actions.values()).count(actions[agent])
+
+
+class Specialise(Eight):
+    """Those who take the same action share its reward."""
+
+    def earn(self, agent, actions):
+        return 1 / self.company(agent, actions)
+
+
+class Synchronise(Eight):
+    """Each earns 1 if all take the same action, and far less for any other majority."""
+
+    def earn(self, agent, actions):
+        return 1 / (9 - self.company(agent, actions))
+
+
+class HiddenRoles(Game):
+    """All see a cue. The odd agents are paid to follow it, and the even ones to go against it."""
+
+    possible_agents = [f"agent_{n}" for n in range(4)]
+
+    def __init__(self, roles=2, wage=1.0, length=1):
+        self._roles, self._wage, self.length, self._cues = roles, wage, length, {}
+
+    def observe(self, agent):
+        self._cues[agent] = self.random.integers(2)
+        return np.float32([2 * self._cues[agent] - 1])
+
+    def earn(self, agent, actions):
+        if not self._roles:
+            return self.random.normal()
+        return self._wage * float(
+            actions[agent] == self._cues[agent] ^ int(agent[-1]) % self._roles
+        )
+
+
+class Duel(Game):
+    """The higher number wins."""
+
+    does = spaces.Discrete(3)
+
+    def earn(self, agent, actions):
+        return float(np.sign(2 * actions[agent] - sum(actions.values())))

@@ -56,7 +56,8 @@ class Capacity:
         """The claim with its GPU chosen, from `gpus`, which are UUIDs in CUDA's order."""
         if (most := claim.max_parallel) is not None and self._siblings >= most:
             raise NoRoomError(f"waits for another run to end (launcher.max_parallel={most})")
-        self._require_cores(claim.cores)
+        if self._siblings or not claim.squeezes_in:
+            self._require_cores(claim.cores)
         self._require_host_memory(claim.host_memory)
         further = tuple(self._with_gpu(each, gpus) for each in claim.further)
         return self._with_gpu(claim, gpus).model_copy(update={"further": further})

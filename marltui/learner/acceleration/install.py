@@ -16,7 +16,7 @@ from marltui.learner.acceleration.precision import Bf16Conv2d, Bf16Linear
 from marltui.learner.acceleration.rollout import UnattendedCollector
 from marltui.learner.acceleration.spectral import SpectralConv2d, suits_spectra
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.data.collection import Collector
+from marltui.learner.data.collection import Actor, Carried, Collector
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.models.recurrent import GruCell
 from marltui.runs.records import Kernels, Machine
@@ -77,15 +77,20 @@ def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> Non
             module.onednn = kernels == "onednn" and has_onednn()
 
 
-def make_collector(env: GroupedEnv, groups: Mapping[str, Algorithm]) -> Collector:
+def make_collector(
+    env: GroupedEnv, actors: Mapping[str, Actor], carried: Carried | None = None
+) -> Collector:
     """For groups that have been accelerated."""
-    if not all(
-        isinstance(x.run_step, Capturer) and x.device == env.device for x in groups.values()
-    ):
-        return Collector(env, groups)
+    groups = {
+        name: x
+        for name, x in actors.items()
+        if isinstance(x, Algorithm) and isinstance(x.run_step, Capturer) and x.device == env.device
+    }
+    if len(groups) < len(actors):
+        return Collector(env, actors, carried)
     # If it gives up, so will the policy's own capture, which tells the user.
     capturer = Capturer(env.device, lambda: [*map(_layout, groups.values())], lambda cause: None)
-    return UnattendedCollector(env, groups, capturer)
+    return UnattendedCollector(env, groups, carried, capturer)
 
 
 def _layout(group: Algorithm) -> object:

@@ -34,8 +34,14 @@ class Attempt(NamedTuple):
 
 
 class UnattendedCollector(Collector):
-    def __init__(self, env: GroupedEnv, groups: Mapping[str, Algorithm], run: StepRunner) -> None:
-        super().__init__(env, groups)
+    def __init__(
+        self,
+        env: GroupedEnv,
+        groups: Mapping[str, Algorithm],
+        carried: Carried | None,
+        run: StepRunner,
+    ) -> None:
+        super().__init__(env, groups, carried)
         self._algorithms, self.run_step = groups, run
         self._yes = torch.ones((), dtype=torch.bool, device=env.device)
 
@@ -57,7 +63,7 @@ class UnattendedCollector(Collector):
             yield from played
 
     def _play_ahead(self, n_steps: int, kind: Hashable) -> Iterator[Played]:
-        attempts, carried, sound = [], Carried(self._episodes, self._lengths), self._yes
+        attempts, carried, sound = [], self.carried, self._yes
         for _ in range(n_steps):
             attempts.append(attempt := self.run_step(self._attempt, (carried, sound), kind))
             carried, sound = attempt.carried, attempt.sound

@@ -309,6 +309,11 @@ class Algorithm(ABC):
             self.modules[name].load_state_dict(saved)
         self.attributes.load_state_dict(state.get("attributes", {}))
 
+    def take_scales(self, state: dict[str, Any]) -> None:
+        """Along with the critics of another run, the units that their values are in."""
+        if self.experiment.normalize_rewards:
+            self.rewards.moments.load_state_dict(state.get("rewards", {}), strict=False)
+
     def _numbers(self) -> dict[str, float]:
         """Live settings that the losses read from `_tensors`, so a change keeps the captures."""
         return {}

@@ -25,11 +25,12 @@ def make_groups(
 ) -> dict[str, Algorithm]:
     for name in (*config.groups, *(each.group for each in config.anneal if each.group)):
         check_group(name, list(specs))
-    sharing = sharing_by_group(config.experiment.share_policy_params, list(specs))
+    settings = sharing_by_group(config.experiment.share_policy_params, list(specs))
+    sharing = {name: True if each == "auto" else each for name, each in settings.items()}
     total_frames = config.iterations_left(0, 0) * config.frames_per_iteration
     devices = {name: torch.device((elsewhere or {}).get(name, device)) for name in specs}
     return {
-        name: _make(
+        name: make_group(
             Setup(config.for_group(name), spec, sharing[name], devices[name], storage, total_frames)
         )
         for name, spec in specs.items()
@@ -51,7 +52,7 @@ def algorithm_class(name: str) -> type[Algorithm]:
     return found
 
 
-def _make(setup: Setup) -> Algorithm:
+def make_group(setup: Setup) -> Algorithm:
     config, spec = setup.config.algorithm, setup.spec
     kind = algorithm_class(config.name)
     for trait in TRAITS:

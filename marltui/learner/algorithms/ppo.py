@@ -105,6 +105,10 @@ class Ippo(Stochastic, OnPolicy):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        self.take_scales(state)
+
+    def take_scales(self, state: dict[str, Any]) -> None:
+        super().take_scales(state)
         if "value_scale" in state:
             self.scale.centre_and_unit.copy_(state["value_scale"])
 

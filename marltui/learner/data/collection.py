@@ -16,7 +16,16 @@ from marltui.learner.data.inputs import Inputs
 from marltui.learner.envs.grouped import GroupedEnv, Outcome, View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.optim.non_finite import require_finite
-from marltui.learner.tensors import Tensors, detached, leaves, move, only_where, restructure, send
+from marltui.learner.tensors import (
+    Tensors,
+    detached,
+    either,
+    leaves,
+    move,
+    only_where,
+    restructure,
+    send,
+)
 
 Acting = Literal["explore", "sample", "greedy"]
 """As in training; from the policy without exploration noise; or its most likely action."""
@@ -61,9 +70,28 @@ Played = tuple[dict[str, StepRecord], Tally]
 
 
 class Collector:
-    def __init__(self, env: GroupedEnv, groups: Mapping[str, Actor]) -> None:
+    def __init__(
+        self, env: GroupedEnv, groups: Mapping[str, Actor], carried: Carried | None = None
+    ) -> None:
+        """It goes on with the episodes that are `carried` over from another."""
         self.env, self._groups = env, groups
-        self.begin_anew()
+        if carried is None:
+            self.begin_anew()
+        else:
+            self._episodes, self._lengths = carried
+
+    @property
+    def carried(self) -> Carried:
+        return Carried(self._episodes, self._lengths)
+
+    def begin_unplayed_anew(self) -> None:
+        """Those that have had no step yet, so that they get the task's new settings."""
+        if (unplayed := self._lengths == 0).any():
+            for name, view in self.env.reset(unplayed).items():
+                shown, episodes = self._groups[name].inputs.shown(view), self._episodes[name]
+                self._episodes[name] = episodes._replace(
+                    view=either(unplayed, shown, episodes.view)
+                )
 
     def begin_anew(self) -> None:
         """Drop the episodes under way."""
@@ -126,8 +154,7 @@ class Collector:
         views = self._checked_views(outcomes, acted)
         if over.any():
             self._check(views := self.env.reset(over))
-        before = Carried(self._episodes, self._lengths)
-        outcomes, tally, carried = self._after(before, acted, outcomes, over, views)
+        outcomes, tally, carried = self._after(self.carried, acted, outcomes, over, views)
         return self._record(acted, outcomes, carried), tally
 
     def _after(

@@ -88,13 +88,13 @@ class GroupedEnv(ABC):
     groups: dict[str, GroupSpec]
 
     def __init__(self, settings: EnvSettings) -> None:
-        self.n_envs, self.device, self._settings = settings.n_envs, settings.device, settings
+        self.n_envs, self.device, self.settings = settings.n_envs, settings.device, settings
         self.masking = set(settings.lineage.masking)
         self.notices: dict[str, str] = {}
         """What is odd about the env without stopping it, once for each subject."""
 
     def arrange(self, agents: Mapping[str, AgentSpec], default: GroupMap, state: Shapes) -> None:
-        chosen, earlier = self._settings.task.group_map, self._settings.lineage.agents
+        chosen, earlier = self.settings.task.group_map, self.settings.lineage.agents
         self.groups = make_groups(agents, chosen, default, state, earlier)
         self.notices |= {x: x for group in self.groups.values() for x in group.padding_notices}
 
@@ -103,7 +103,7 @@ class GroupedEnv(ABC):
         return {"masking": sorted(self.masking)}
 
     def lineage(self) -> Lineage:
-        return Lineage(self.agents, **self.learned(), compiled=self._settings.lineage.compiled)
+        return Lineage(self.agents, **self.learned(), compiled=self.settings.lineage.compiled)
 
     @property
     def agents(self) -> GroupMap:
@@ -126,6 +126,14 @@ class GroupedEnv(ABC):
 
     def step_unattended(self, actions: dict[str, Tensors], only_if: Tensor) -> Unattended:
         raise NotImplementedError
+
+    def follow(self, task: TaskConfig) -> None:
+        """Where envs are built one by one: each takes these settings with its next episode."""
+        raise NotImplementedError
+
+    def settled(self) -> "GroupedEnv":
+        """What takes its place from the next batch on."""
+        return self
 
     def check_closely(self) -> None:  # noqa: B027
         """From now on, also make the checks that are too slow for training."""

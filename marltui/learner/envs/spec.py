@@ -85,6 +85,23 @@ class GroupSpec:
         return mask
 
     @property
+    def spaces(self) -> dict[str, object]:
+        """All that its networks are built from, in a form that can be compared."""
+        bounds = [
+            x.tolist()
+            for box in self.action.values()
+            if isinstance(box, Box)
+            for x in (box.low, box.high)
+        ]
+        return {
+            "agents": self.agents,
+            "observations": self.observation,
+            "state": self.state,
+            "actions": repr(self.action),
+            "bounds": bounds,
+        }
+
+    @property
     def padding_notices(self) -> list[str]:
         notices = []
         for part, filler in (("observation", "zeros"), ("action", "actions that it can't take")):

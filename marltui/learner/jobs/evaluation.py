@@ -6,17 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from marltui.config.validation import validate
 from marltui.errors import UsageError
 from marltui.learner.checkpoints.loader import CPU, opened, use_threads_of
 from marltui.learner.data.evaluation import evaluate
 from marltui.learner.envs.spec import GroupSpec
+from marltui.learner.opponents.lineup import evaluated
 from marltui.runs.run import Run
 
 
-def score(folder: str, at: str, episodes: int, seed: int) -> dict[str, Any]:
+def score(
+    folder: str, at: str, episodes: int, seed: int, values: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """On the CPU, since the run may fill its GPU. `values` are its config, with any overrides."""
     use_threads_of(run := Run(Path(folder)))
-    with opened(run, at) as (config, groups, lineage):  # not on the GPU, which the run may fill
-        evaluation = evaluate(config, groups, episodes, seed, CPU, lineage=lineage)
+    trained = validate(run.checkpoints.find(at).steering().config)
+    with opened(run, at, validate(values) if values else None) as (config, groups, lineage):
+        actors = evaluated(config, groups, run.path, trained)
+        evaluation = evaluate(config, actors, episodes, seed, CPU, lineage=lineage)
     metrics, per_episode = evaluation.metrics(), evaluation.per_episode()
     samples = {key: [each[key] for each in per_episode if key in each] for key in metrics}
     scores = {
@@ -42,7 +49,7 @@ def crossplay(
     teams = []
     for run, (_, at) in zip(runs, players, strict=True):
         with opened(run, at) as loaded:
-            teams.append(loaded.groups)
+            teams.append(evaluated(loaded.config, loaded.groups, run.path))
     for run, team in zip(runs, teams, strict=True):
         for name, group in team.items():
             own, first = (_describe(x.inputs.env_spec) for x in (group, teams[0][name]))

@@ -16,11 +16,12 @@ from torch.export import Dim, ExportedProgram
 from marltui.errors import UsageError
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.checkpoints.loader import CPU, opened
-from marltui.learner.data.trial import play_at_random
+from marltui.learner.data.rehearsal import play_at_random
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.stacked import Stacked, block_by_block
 from marltui.learner.models.stages import GroupStage
+from marltui.learner.opponents.lineup import learned
 from marltui.learner.tensors import Tensors, take
 from marltui.runs.run import Run
 
@@ -46,7 +47,17 @@ def export(
     ):
         views = play_at_random(env)
     masks = {name: always_mask or name in env.masking for name in groups}
-    chosen = {name: each for name, each in groups.items() if group in (None, name)}
+    seats = learned(config, groups)
+    played_for = [name for name, each in groups.items() if each.spec.agents[0] not in seats]
+    if group in played_for:
+        raise UsageError(f"Group {group} was played by {config.plays[group]}, and has no policy.")
+    chosen = {
+        name: seats[each.spec.agents[0]][0]
+        for name, each in groups.items()
+        if group in (None, name) and name not in played_for
+    }
+    if agent is not None:  # under self-play, its policy may be another group's
+        agent = seats[agent][0].spec.agents[seats[agent][1]]
     program = Program(
         {
             f"{name}." if len(chosen) > 1 else "": (

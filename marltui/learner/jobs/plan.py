@@ -17,7 +17,7 @@ from marltui.config.validation import validate
 from marltui.errors import one_line
 from marltui.hardware.cores import auto_threads
 from marltui.learner.callbacks import make_callback
-from marltui.learner.data.trial import try_out
+from marltui.learner.data.rehearsal import try_out
 from marltui.learner.envs.factory import count_workers, make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.machine import choose_machine, gpus_present, place

@@ -19,6 +19,7 @@ from marltui.learner.algorithms.settings import settings_for
 from marltui.learner.models.stacked import Blocks, evaluating
 from marltui.learner.optim.trainable import Trainable
 from marltui.learner.randomness import derive_seed
+from marltui.learner.runtime.curriculum import prepare_task
 from marltui.learner.sharing import merging
 from marltui.learner.sharing.diversity import MOST_FRAMES, some_of
 from marltui.learner.tensors import masked_mean, move
@@ -81,25 +82,33 @@ def _share(command: Share, trainer: Trainer, report: Report) -> Prepared:
     command = command.among(agents)
     switching = groups_to_switch(command.sharing, command.group, agents)
     leader = merging_agent(command.merge, [agent for name in switching for agent in agents[name]])
-    setting, moved = formatting.sharing(command.sharing), {}
     steps: list[Callable[[], None]] = []
-    config = trainer.config_with_sharing(dict.fromkeys(switching, command.sharing))
-    _, warnings = trainer.forecaster.consult(config)
+    settings = trainer.sharing_settings | dict.fromkeys(switching, command.sharing)
+    if not command.advised and settings != trainer.sharing_settings:
+        config = trainer.config.with_experiment(share_policy_params=settings)
+        steps.append(partial(trainer.configure, config))
     for name in switching:
-        group = trainer.algorithms[name]
-        if group.policy.unswitchable:
-            raise MarltuiError(f"Group {name} {group.policy.unswitchable}")
-        if group.sharing != command.sharing:
-            blocks = block_of_each(command.sharing, agents[name])
+        if reason := trainer.algorithms[name].policy.unswitchable:
+            raise MarltuiError(f"Group {name} {reason}")
+    setting, moved, sharing = formatting.sharing(command.sharing), {}, command.sharing
+    if sharing == "auto":
+        return Prepared(f"{', '.join(switching)} {'now' if steps else 'already'} on auto", steps)
+    config = trainer.config_with_sharing(dict.fromkeys(switching, sharing))
+    _, warnings = trainer.forecaster.consult(config)
+    if warnings and command.advised and sharing is not True:
+        raise MarltuiError(" ".join(warnings))
+    for name in switching:
+        if (group := trainer.algorithms[name]).sharing != sharing:
+            blocks = block_of_each(sharing, agents[name])
             policy = _switched(trainer, group, "policy", blocks, command.merge, leader, report)
             merged = merging.merged_blocks(group.policy, blocks)
             moved[name] = (
                 _moved(trainer, group, policy) if merged else dict.fromkeys(agents[name], 0.0)
             )
             altered = [agent for agent, block in enumerate(blocks) if block in merged]
-            steps.append(partial(trainer.adopt, name, command.sharing, policy, altered))
-    if not steps:
-        return Prepared(f"already {setting}")
+            steps.append(partial(trainer.adopt, name, sharing, policy, altered))
+    if not moved:
+        return Prepared(f"stays {setting}, off auto" if steps else f"already {setting}", steps)
     shifts = [
         f"{a} {formatting.number(x)}" for each in moved.values() for a, x in each.items() if x
     ]
@@ -118,6 +127,9 @@ def _reconfigure(trainer: Trainer, config: Config, report: Report) -> Prepared:
             if blocks != group.modules[part].blocks:
                 critic = _switched(trainer, group, part, blocks, "distill", None, report)
                 steps.append(partial(group.modules[part].become, critic))
+    if config.task != trainer.collector.env.settings.task:
+        when, step = prepare_task(trainer, config.task)
+        return Prepared(f"changed, {when}", [*steps, partial(trainer.configure, config), step])
     if not steps and config.plain() == trainer.config.plain():
         return Prepared("already so")
     return Prepared("changed", [*steps, partial(trainer.configure, config)])

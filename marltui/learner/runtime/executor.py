@@ -3,18 +3,24 @@
 import traceback
 from collections.abc import Callable
 
-from marltui.config.commands import Checkpoint, Rollback, Stop
+from marltui.config.commands import Checkpoint, Resume, Rollback, Set, Share, Stop
+from marltui.config.compose import amend, set_live
 from marltui.config.sharing import check_group
 from marltui.config.validation import validate
-from marltui.errors import MarltuiError, one_line
+from marltui.errors import MarltuiError, UsageError, one_line
 from marltui.learner.callbacks import CallbackError
 from marltui.learner.runtime.changes import prepare
+from marltui.learner.runtime.curriculum import check_task
 from marltui.learner.runtime.recorder import Recorder
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change
-from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.runs.checkpoints import Reason, SavedCheckpoint
+from marltui.runs.findings import Finding
 from marltui.runs.mailbox import CommandRequest
+
+FIRST_WAIT = 10
+"""Iterations."""
 
 
 class Executor:
@@ -24,6 +30,42 @@ class Executor:
         for entry in trainer.config.schedule:
             if (group := getattr(entry.command, "group", None)) is not None:
                 check_group(group, list(trainer.algorithms))
+        self._declined: set[str] = set()
+
+    def check_curriculum(self) -> None:
+        """Each kind of change to the task once, or a fault would wait for its iteration."""
+        trainer, checked = self._trainer, set()
+        for place, entry in enumerate(trainer.config.schedule):
+            values = entry.command.values if isinstance(entry.command, Set) else {}
+            if own := {key: x for key, x in values.items() if key.startswith("task.")}:
+                if tuple(own) in checked:
+                    continue
+                checked.add(tuple(own))
+                try:
+                    with trainer.randomness.set_aside(0):
+                        check_task(trainer, set_live(trainer.config, Set(values=own)).task)
+                except MarltuiError as error:
+                    raise UsageError(f"In schedule.{place}: {error}") from None
+
+    def follow_advice(self) -> None:
+        """For the groups on `auto`. Each switch doubles the wait for the next, so it can't flap."""
+        trainer = self._trainer
+        for finding in self._recorder.advice:
+            group, sharing = str(finding.group), finding.sharing
+            if trainer.sharing_settings[group] != "auto" or sharing is None:
+                continue
+            switches = [
+                each.iteration
+                for each in self._recorder.changes
+                if isinstance(x := each.command, Share) and x.advised and x.group == group
+            ]
+            if switches and trainer.iteration < switches[-1] + FIRST_WAIT * 2 ** len(switches):
+                continue
+            command = Share(sharing=sharing, group=group, advised=True)
+            if str(command) not in self._declined:
+                request = CommandRequest(id=f"auto-{group}-{trainer.iteration}", command=command)
+                if self._apply(request, callback="auto", grounds=finding) is not None:
+                    self._declined.add(str(command))
 
     def execute(self, request: CommandRequest, scheduled: int | None = None) -> bool:
         """Apply a command and answer it. Whatever goes wrong before its commit is a refusal."""
@@ -52,14 +94,19 @@ class Executor:
         return stopping
 
     def _apply(
-        self, request: CommandRequest, scheduled: int | None = None, callback: str | None = None
+        self,
+        request: CommandRequest,
+        scheduled: int | None = None,
+        callback: str | None = None,
+        grounds: Finding | None = None,
     ) -> str | None:
         """Returns why it was refused, if it was."""
         command, recorder = request.command, self._recorder
         patient = scheduled is not None or callback is not None  # nobody would send it again
         try:
             if isinstance(command, Checkpoint):
-                saved = recorder.checkpoint("manual", request.id, patient=patient)
+                reason: Reason = "manual" if command.lasting else "interval"
+                saved = recorder.checkpoint(reason, request.id, patient=patient)
                 self._reporter.answer(request, f"saved {saved}", details={"checkpoint": saved})
                 return None
             prepared = prepare(self._trainer, command, self._report_progress)
@@ -90,7 +137,10 @@ class Executor:
             recorder.prune_undos()
         if prepared.steps or callback is None:  # one may well ask the same in every iteration
             outcome = prepared.outcome + (f", by {callback}" if callback else "")
-            self._reporter.answer(request, outcome, details=prepared.details | {"undo": undo})
+            details = prepared.details | {"undo": undo}
+            if grounds is not None:
+                outcome, details["evidence"] = f"{outcome}. {grounds.message}", grounds.evidence
+            self._reporter.answer(request, outcome, details=details)
         return None
 
     def follow_schedule(self) -> None:
@@ -143,15 +193,30 @@ class Executor:
 
     def _go_to(self, target: SavedCheckpoint) -> None:
         recorder, changes = self._recorder, self._recorder.changes
-        steering = recorder.restore(target)
-        self._trainer.configure(validate(steering.config))
-        self._trainer.callbacks.asked.clear()  # or what is being undone would at once be done again
+        trainer, steering = self._trainer, target.steering()
         # What a resume or a fork set, such as a longer run or another device, isn't being undone.
         known = [change.command for change in steering.changes]
-        lasting = (each for each in changes if each.undo is None and each.scheduled is None)
-        self.redo([each for each in lasting if each.command not in known])
-        if any(each.undo == target.id and each.scheduled is not None for each in changes):
-            recorder.skipped += self._due()  # or the schedule would at once do it again
+        lasting = [
+            each
+            for each in changes
+            if each.undo is None and each.scheduled is None and each.command not in known
+        ]
+        config = saved = validate(steering.config)
+        for command in (each.command for each in lasting if isinstance(each.command, Resume)):
+            config = amend(config.plain(), command.overrides, forking=True)
+        trainer.configure(trainer.config.model_copy(update={"task": config.task}))
+        recorder.restore(target)
+        trainer.configure(saved)
+        trainer.callbacks.asked.clear()  # or what is being undone would at once be done again
+        self.redo(lasting)
+        for each in (each for each in changes if each.undo == target.id):
+            if each.scheduled is not None:
+                recorder.skipped += self._due()  # or the schedule would at once do it again
+            elif isinstance(undone := each.command, Share) and undone.advised:  # and so would auto
+                held = Share(
+                    sharing=trainer.algorithms[str(undone.group)].sharing, group=undone.group
+                )
+                self.redo([Change(iteration=trainer.iteration, command=held, undo=target.id)])
         recorder.branch()
 
     def _refuse(self, request: CommandRequest, error: Exception) -> None:

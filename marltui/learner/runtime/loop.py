@@ -1,7 +1,7 @@
 """The learner's life: build or restore a trainer, then iterate, report and obey until the end."""
 
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 
 from marltui.config.commands import Kill, Pause, Resume, Stop
 from marltui.config.compose import amend
@@ -9,7 +9,8 @@ from marltui.config.notices import notices
 from marltui.config.validation import validate
 from marltui.learner.callbacks import CallbackError
 from marltui.learner.checkpoints.loader import code_of
-from marltui.learner.data.trial import try_out
+from marltui.learner.checkpoints.transfer import Saved, initialise
+from marltui.learner.data.rehearsal import try_out
 from marltui.learner.machine import choose_machine, configure_torch, machine_notices
 from marltui.learner.optim.non_finite import KeptComingError
 from marltui.learner.runtime.controls import Controls
@@ -27,6 +28,7 @@ from marltui.runs.lifecycle import (
 )
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
+from marltui.runs.sources import find_source
 
 # How long a run that has finished waits for the episode that is being drawn.
 LAST_EPISODE_SECONDS = 45
@@ -90,8 +92,20 @@ class _Learner:
         self._executor.safe_point = supervisor.beat
         if origin is not None:
             self._recorder.restore(origin)
+        else:
+            self._executor.check_curriculum()
+            self._notices += self._take_first_weights()
         self._executor.redo(since)
         self._origin = (f"checkpoint {origin.id}" if origin else "scratch") + self._recorder.afresh
+
+    def _take_first_weights(self) -> list[str]:
+        """Returns words for what `init_from` gave each group."""
+        trainer, read = self.trainer, cache(lambda x: Saved.read(find_source(x, self._run.path)))
+        return [
+            initialise(trainer.algorithms[name], read(reference), reference)
+            for name in trainer.lineup.learners
+            if (reference := trainer.config.for_group(name).init_from)
+        ]
 
     def apply_only(self, phase: ApplyOnly) -> Ending:
         """Change a run that has ended or let go of its learner, and leave it so."""
@@ -125,6 +139,8 @@ class _Learner:
         while True:
             trainer.callbacks.raise_any_failure()
             self._executor.follow_schedule()
+            if trainer.iterations_left:
+                self._executor.follow_advice()
             if self._executor.follow_callbacks() and trainer.iterations_left:
                 recorder.checkpoint("stop")
                 return self._stopped()

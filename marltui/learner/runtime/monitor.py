@@ -91,7 +91,7 @@ class Monitor:
 
     def examine(self) -> None:
         trainer = self._trainer
-        groups = {name: group.spec.agents for name, group in trainer.algorithms.items()}
+        groups = {name: trainer.algorithms[name].spec.agents for name in trainer.lineup.learners}
         before = _alarms(self.findings)
         try:
             self.findings = diagnose(self._run, trainer.config.plain(), self._history, groups)

@@ -7,16 +7,17 @@ from typing import Any
 
 from marltui.config.validation import validate
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.checkpoints.checkpointer import Checkpointer
 from marltui.learner.loggers.base import Row
 from marltui.learner.loggers.follower import Position
 from marltui.learner.loggers.outputs import Outputs
+from marltui.learner.runtime.checkpointer import Checkpointer
 from marltui.learner.runtime.monitor import Monitor
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change, Steering
 from marltui.runs.checkpoints import Reason, SavedCheckpoint, number_of
 from marltui.runs.code import CodeCopy
+from marltui.runs.findings import Finding
 from marltui.runs.metrics import MetricReader, MetricWriter
 from marltui.runs.records import GroupProgress
 from marltui.runs.run import Run
@@ -114,6 +115,10 @@ class Recorder:
             **more,
         )
 
+    @property
+    def advice(self) -> list[Finding]:
+        return [each for each in self._monitor.findings if each.sharing is not None]
+
     def steering(self) -> Steering:
         config, agents = self._trainer.config.plain(), self._trainer.collector.env.agents
         return Steering(config=config, changes=self.changes, skipped=self.skipped, agents=agents)
@@ -170,6 +175,8 @@ class Recorder:
             last_return=self._trainer.last_returns.get(group.spec.name),
             return_trend=self._monitor.trend(f"return/{group.spec.name}"),
             frozen=group.frozen,
+            plays=self._trainer.config.plays.get(group.spec.name),
+            auto=self._trainer.sharing_settings[group.spec.name] == "auto",
             switchable=not group.policy.unswitchable,
             snd=snd,
             distances=matrix.double().round(decimals=4).tolist()

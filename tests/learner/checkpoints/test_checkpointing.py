@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from marltui.learner.checkpoints import archive
-from marltui.learner.checkpoints.checkpointer import Checkpointer
+from marltui.learner.runtime.checkpointer import Checkpointer
 from marltui.runs.changes import Steering
 from marltui.runs.checkpoints import CheckpointStore
 from tests.learner.support import iterate, make_trainer, share

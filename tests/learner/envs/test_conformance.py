@@ -10,7 +10,7 @@ import torch
 
 from marltui.config.compose import compose
 from marltui.errors import MarltuiError, one_line
-from marltui.learner.data.trial import try_out
+from marltui.learner.data.rehearsal import try_out
 from marltui.learner.envs.factory import make_env
 from marltui.learner.jobs.plan import plan
 from marltui.learner.trainer import Trainer

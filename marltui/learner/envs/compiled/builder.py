@@ -58,7 +58,7 @@ def build(settings: EnvSettings, target: Target) -> Compiled:
 
 class _Builder:
     def __init__(self, settings: EnvSettings, target: Target) -> None:
-        self._settings, self._target = settings, target
+        self.settings, self._target = settings, target
         self._traced = self._env(N_ENVS, seed=1)
         self._checked = self._env(CHECKED_ENVS, seed=2, device=settings.device)
         names = self._names_mentioned()
@@ -117,7 +117,7 @@ class _Builder:
 
     def _env(self, n_envs: int, seed: int, device: torch.device | None = None) -> VmasEnvs:
         own = {"n_envs": n_envs, "seed": seed, "device": device or torch.device("cpu")}
-        env = VmasEnvs(replace(self._settings, **own))  # type: ignore[arg-type]
+        env = VmasEnvs(replace(self.settings, **own))  # type: ignore[arg-type]
         env.without_bookkeeping = nullcontext  # which would hide operations from the tracer
         env.step(random_actions(env))
         return env

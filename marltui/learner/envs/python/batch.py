@@ -1,12 +1,14 @@
 """Many copies of a Python simulator, as one batch of tensors."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from marltui.config.tasks import TaskConfig
 from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python.episodes import Frame
@@ -39,6 +41,10 @@ class PythonEnvs(GroupedEnv):
 
     def check_closely(self) -> None:
         self._ask("check_closely", lambda _: ())
+
+    def follow(self, task: TaskConfig) -> None:
+        self.settings = replace(self.settings, task=task)
+        self._ask("follow", lambda _: (task.model_dump(),))
 
     def reset(self, which: Tensor) -> dict[str, View]:
         chosen = which.numpy(force=True)

@@ -1,8 +1,9 @@
 """One simulator's episodes, as arrays by group: who is alive, what they see and may do."""
 
 import pkgutil
+import random
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -84,7 +85,10 @@ class Episodes:
         self, task: TaskConfig, continuous: bool, with_state: bool, identity: Identity
     ) -> None:
         make = pkgutil.resolve_name(f"marltui.learner.envs.{task.family.simulator}")
-        self._simulator: Simulator = make(task, continuous, identity)
+        self._make: Callable[[TaskConfig], Simulator] = lambda x: make(x, continuous, identity)
+        self._simulator, self._seeds = self._make(task), random.Random(identity.seed)
+        self.next_task: TaskConfig | None = None
+        """Its simulator is built anew with these settings, as the next episode begins."""
         self._max_steps, self._with_state = task.max_steps, with_state
         self._checks_closely, self._unplayed = False, True
         self._notices: dict[str, str] = {}
@@ -136,6 +140,11 @@ class Episodes:
         self._checks_closely = True
 
     def reset(self, frame: Frame, env: int) -> None:
+        if (task := self.next_task) is not None:
+            self._simulator.close()
+            self._simulator, self._max_steps = self._make(task), task.max_steps
+            self._first_turn = self._begin(self._seeds.randrange(2**31))
+            self._unplayed, self.next_task = True, None
         turn = self._first_turn if self._unplayed else self._begin(seed=None)
         self._steps, self._first_turn = 0, turn
         self._alive: set[Any] = set()

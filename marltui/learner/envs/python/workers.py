@@ -60,6 +60,10 @@ class LocalWorker:
         for env in self._envs:
             env.check_closely()
 
+    def follow(self, values: dict[str, Any]) -> None:
+        for env in self._envs:
+            env.next_task = task_schema(values["name"]).model_validate(values)
+
     def step(self, actions: dict[str, Arrays]) -> Frame:
         self._last = blank_frame(self._groups, len(self._envs))
         for place, env in enumerate(self._envs):

@@ -1,0 +1,1 @@
+"""Groups that are played for, self-play, and progress against opponents that stay the same."""

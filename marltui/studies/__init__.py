@@ -1,0 +1,1 @@
+"""Trials and searches, and the controller that steers each."""

@@ -1,0 +1,174 @@
+"""What every search does: keep within its limits, confirm its best few, and write their config.
+
+Each decision is written down before it is carried out, and each step carries out whatever is
+written and not done. So a controller can be killed anywhere, and no trial is lost or repeated.
+"""
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+
+import yaml
+
+from marltui.client.sweep import Member
+from marltui.config.commands import Stop
+from marltui.config.compose import compose
+from marltui.config.ranges import split_ranges
+from marltui.config.schema import Config, shaping
+from marltui.config.sweep import Variant
+from marltui.launchers.local.claims import Size, sizes_of
+from marltui.reports.samples import SCORED_SHARE, read_track
+from marltui.runs.files import write_whole
+from marltui.runs.records import State
+from marltui.runs.run import Run
+from marltui.runs.status import Status
+from marltui.runs.studies import Candidate, Search, StudyFolder, Wish
+from marltui.studies.members import Members
+
+FRESH_SEEDS = 3
+# Past those of any trial.
+FIRST_FRESH_SEED = 1000
+
+
+class SearchController(ABC):
+    def __init__(self, folder: StudyFolder, search: Search) -> None:
+        self.folder, self.search, self.members = folder, search, Members(search.name, "search")
+        self.ranges, self._plain = split_ranges([*search.ranges, *search.overrides])
+        self._sizes: dict[str, Size] = {}
+        self._last_step = time.monotonic()
+
+    @abstractmethod
+    def advance(self, wish: Wish) -> bool:
+        """Returns whether its trials are over."""
+
+    def winning_config(self, candidate: Candidate) -> Config:
+        return self.config_for(candidate)
+
+    def step(self) -> None:
+        search, wish, now = self.search, self.folder.wish(), time.monotonic()
+        search.seconds += (now - self._last_step) * (wish.state == "running")
+        self._last_step = now
+        if wish.state == "stopped":
+            self.members.send((x for each in search.candidates for x in each.runs), Stop())
+            search.best = self._ranked()[0] if self._ranked() else None
+        elif wish.state == "running":
+            os.chdir(search.working_directory)
+            search.best = None
+            if self.advance(wish) and self._confirm() and self.folder.wish() == wish:
+                self._finish()
+                return
+        search.state = wish.state
+
+    @cached_property
+    def first_seed(self) -> int:
+        lowest = {each.key: each.extremes[0] for each in self.ranges}
+        return self.config_for(Candidate(values=lowest, runs=[])).seed
+
+    def save(self) -> None:
+        self.folder.write(self.search)
+
+    def new_ids(self, count: int) -> list[str]:
+        first, self.search.n_runs = self.search.n_runs, self.search.n_runs + count
+        return [f"{self.search.name}-{number:03}" for number in range(first, first + count)]
+
+    def has_budget(self, wish: Wish) -> bool:
+        frames = sum(candidate.frames for candidate in self.search.candidates)
+        timely = wish.hours is None or self.search.seconds < 3600 * wish.hours
+        return timely and (wish.frames is None or frames < wish.frames)
+
+    def config_for(self, candidate: Candidate) -> Config:
+        score = self.search.score
+        given = [*self._plain, *overrides_of(candidate), f"experiment.score='{score.key}'"]
+        return compose(given, Path(self.search.file) if self.search.file else None)
+
+    def make_runs(
+        self, names: Sequence[str], config: Config, swept: Sequence[str], first_seed: int = 0
+    ) -> None:
+        """Those that aren't there yet, each on a seed of its own."""
+        members = {}
+        for seed, name in enumerate(names, config.seed + first_seed):
+            if not self.members.exists(name):
+                variant = Variant(
+                    [*swept, f"seed={seed}"], config.model_copy(update={"seed": seed})
+                )
+                members[name] = Member.of(variant, self._size(variant))
+        self.members.make(members)
+
+    def statuses(self, names: Sequence[str]) -> list[Status] | None:
+        """None once the search is paused or stopped, which would pass for the runs' own doing."""
+        statuses = [self.members.status(name) for name in names]
+        return statuses if self.folder.wish().state == "running" else None
+
+    def mean_score(
+        self, statuses: Sequence[Status], at: float = 1, share: float = SCORED_SHARE
+    ) -> float | None:
+        """Over the last `share` of the frames, when the runs were `at` a share of their length."""
+        scores = []
+        for status in statuses:
+            length = status.frames * (status.total_iterations or 0) / max(status.iteration, 1)
+            frames = min(at * length, status.frames)
+            track = read_track(Run(status.path), self.search.score.key)
+            if track is None or track.frames[0] > frames:
+                return None
+            scores.append(track.score(frames, share))
+        return fmean(scores)
+
+    def merit(self, score: float | None) -> float:
+        return self.search.score.model_copy(update={"value": score}).merit
+
+    def _size(self, variant: Variant) -> Size | None:
+        if variant.config.launcher.name != "local":
+            return None
+        if (build := shaping(variant.config)) not in self._sizes:
+            [self._sizes[build]] = sizes_of([variant])
+        return self._sizes[build]
+
+    def _ranked(self) -> list[int]:
+        """Those that have a score. One that was stopped early comes after all that weren't."""
+        candidates = self.search.candidates
+        places = (n for n, x in enumerate(candidates) if x.score is not None and not x.error)
+        return sorted(
+            places,
+            key=lambda n: (candidates[n].state != "finished", -self.merit(candidates[n].score)),
+        )
+
+    def _finalists(self) -> list[Candidate]:
+        ranked = [self.search.candidates[place] for place in self._ranked()]
+        return [each for each in ranked if each.state == "finished"][: self.search.confirm]
+
+    def _confirm(self) -> bool:
+        """The best of many noisy scores is partly luck, so the best few go again on fresh seeds."""
+        done = True
+        for candidate in self._finalists():
+            if not candidate.confirming:
+                candidate.confirming = self.new_ids(FRESH_SEEDS)
+                self.save()
+            if not all(map(self.members.exists, candidate.confirming)):
+                config, swept = self.winning_config(candidate), overrides_of(candidate)
+                self.make_runs(candidate.confirming, config, swept, FIRST_FRESH_SEED)
+            statuses = self.statuses(candidate.confirming)
+            if statuses is None or not all(each.state.ended for each in statuses):
+                done = False
+            elif all(each.state is State.FINISHED for each in statuses):
+                candidate.confirmed = self.mean_score(statuses)
+        return done
+
+    def _finish(self) -> None:
+        search, candidates = self.search, self.search.candidates
+        if not (ranked := self._ranked()):
+            cause = next((x.error for x in candidates if x.error), None)
+            cause = cause or f"None measured {search.score.key}."
+            search.state, search.error = "failed", f"No trial has a score. {cause}"
+            return
+        search.best = max(ranked, key=lambda place: self.merit(candidates[place].confirmed))
+        values = self.winning_config(candidates[search.best]).plain()
+        write_whole(self.folder.best_path, yaml.safe_dump(values, sort_keys=False))
+        search.state = "finished"
+
+
+def overrides_of(candidate: Candidate) -> list[str]:
+    return [f"{key}={value}" for key, value in candidate.values.items()]
