@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 
 _ESCAPES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
@@ -41,6 +42,10 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h {minutes % 60}m"
     return f"{minutes}m" if minutes else f"{int(seconds)}s"
+
+
+def date(seconds: float) -> str:
+    return time.strftime("%F %H:%M", time.localtime(seconds)) if seconds else ""
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,13 +8,21 @@ task:
 
 algorithm:
   lmbda: 0.9
+  clip_epsilon: 0.1
+  use_tanh_normal: false
+  scale_mapping: biased_softplus_0.4  # with wider noise it learns to run on its back
+
+model:
+  activation_class: torch.nn.ReLU
+critic_model:
+  activation_class: torch.nn.ReLU
 
 experiment:
   share_policy_params: false
   gamma: 0.98
   lr: 5.0e-4
   on_policy_n_minibatch_iters: 8
-  max_n_frames: 1_200_000
+  max_n_frames: 1_500_000
 
 anneal:
-  - {key: experiment.lr, to: 0}
+  - {key: experiment.lr, to: 0, start: 500_000}

@@ -16,6 +16,7 @@ from marltui.cli import (
     diagnosis,
     evaluation,
     exchange,
+    housekeeping,
     inspection,
     launch,
     progress,
@@ -36,7 +37,7 @@ Examples:
   marltui COMMAND --help                    a command's own examples
 """
 # Python has these names for itself.
-_RENAMED = {"evaluate": "eval", "import_runs": "import", "try_change": "try"}
+_RENAMED = {"evaluate": "eval", "import_runs": "import", "try_change": "try", "execute": "exec"}
 
 app = typer.Typer(
     help=_HELP,
@@ -48,6 +49,7 @@ app = typer.Typer(
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     launch.launch,
+    launch.execute,
     inspection.attach,
     inspection.ls,
     inspection.status,
@@ -62,7 +64,11 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     studies.try_change,
     studies.search,
     inspection.config,
-    control.rm,
+    housekeeping.tag,
+    housekeeping.note,
+    housekeeping.rename,
+    housekeeping.rm,
+    housekeeping.gc,
     evaluation.evaluate,
     evaluation.gif,
     comparison.compare,

@@ -2,6 +2,7 @@
 
 import csv
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from marltui.reports.comparison import Report
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+WIDTHS = {"column": 3.25, "page": 6.75}
+"""In inches, as in ICML's style."""
 CHECKPOINTS_OF_A_LONE_RUN = 5
 
 
@@ -44,9 +47,25 @@ def compare(
         int | None,
         typer.Option(metavar="N", min=1, help="Where to score. Default: the shortest run's end."),
     ] = None,
-    output_format: Annotated[Literal["table", "csv"], typer.Option("--format")] = "table",
+    output_format: Annotated[
+        Literal["table", "csv", "latex", "markdown"], typer.Option("--format")
+    ] = "table",
     figure: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also draw it, as PNG, PDF or SVG.")
+    ] = None,
+    plot: Annotated[
+        Literal["curves", "aggregate", "profile", "improvement"],
+        typer.Option(help="What the figure shows."),
+    ] = "curves",
+    width: Annotated[
+        str, typer.Option(metavar="column|page|INCHES", help="The figure's.")
+    ] = "page",
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="Of a figure or table.")] = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--label", metavar="OLD=NEW", help="Rename a variant, task or metric, like A=Ours."
+        ),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -57,22 +76,29 @@ def compare(
       marltui compare study
       marltui compare study baseline --metric eval_return --figure tag.pdf
       marltui compare study --metric episode_length --lower-is-better
+      marltui compare study --format latex --label A=MAPPO --label B=IPPO
     """
-    from marltui.reports import comparison  # brings NumPy, which `ls` can do without
+    from marltui.reports import comparison, paper  # brings NumPy, which `ls` can do without
 
     if figure is not None:
         _check_figure(figure)
+    inches = _inches(width)
     mode: ScoreMode | None = None if lower is None else "min" if lower else "max"
-    report = comparison.compare(find_runs(references), metric, frames, mode)
+    report = comparison.compare(find_runs(references), metric, frames, mode).with_names(
+        labels or []
+    )
     if figure is not None:
         from marltui.reports.figure import save
 
-        save(report, figure)
+        save(report, figure, plot, inches, title)
         say(f"Saved {figure}.")
     if as_json:
         print_json(asdict(report))
         return
-    _print_csv(report) if output_format == "csv" else _print_summary(report)
+    if output_format in ("latex", "markdown"):
+        print(formatting.printable(getattr(paper, output_format)(report, title)))
+    else:
+        _print_csv(report) if output_format == "csv" else _print_summary(report)
     sys.stdout.flush()  # so that the notes come last, in a pipe too
     for note in report.notes:
         say(formatting.printable(note))
@@ -85,6 +111,13 @@ def _check_figure(path: Path) -> None:
         raise UsageError(f"--figure needs a name that ends in {', '.join(FIGURE_SUFFIXES)}.")
     check_destination(path, "--figure")
     extras.FIGURES.require("--figure")
+
+
+def _inches(width: str) -> float:
+    with suppress(ValueError):
+        if 2 <= (inches := WIDTHS.get(width) or float(width)) <= 40:
+            return inches
+    raise UsageError(f"--width is column, page, or from 2 to 40 inches; not {width}.")
 
 
 def _print_summary(report: "Report") -> None:

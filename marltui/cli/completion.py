@@ -102,12 +102,13 @@ def _within(command: Any, words: Sequence[str], typed: str) -> Iterable[str]:
         return _flags(command)
     # The placeholder that `--help` shows for a parameter says what it takes.
     usage = parameter.metavar or parameter.get_help_record(typer.Context(command))[0]
-    placeholder = usage.rpartition(" ")[2].strip("[<>].")
+    several = usage.startswith("RUN... ")  # the runs, and then the command's own words
+    placeholder = "RUN" if several and not given else usage.rpartition(" ")[2].strip("[<>].")
     if placeholder == "RUN":
         sweeps = sweep_names() if SWEEP_HELP in parameter.help else ()
         return ["last", *(run.id for run in all_runs()), *sweeps]
     # A sweep's first run stands for the others.
-    run = find_runs(given[:1])[0] if given and places[0].metavar == "RUN" else None
+    run = find_runs(given[:1])[0] if given and (several or places[0].metavar == "RUN") else None
     return _values(placeholder, command.name, run, given, typed)
 
 

@@ -1,24 +1,26 @@
 """The commands that act on a run or a sweep. Each returns once the run has answered."""
 
-import sys
 from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import JsonOption, RunOrSweepArgument
+from marltui.cli.arguments import RUN_HELP, SWEEP_HELP, JsonOption
 from marltui.cli.output import print_json, say
-from marltui.client.commands import broadcast, carry_out, remove, require_removable
+from marltui.client.commands import broadcast, carry_out
 from marltui.client.preview import preview
+from marltui.client.studies import steer
 from marltui.config.commands import Share
 from marltui.config.verbs import Command, Usage, Verb
-from marltui.errors import MarltuiError
+from marltui.errors import MarltuiError, UsageError
 from marltui.runs.events import Event
-from marltui.runs.home import find_run, find_runs, find_sweep
+from marltui.runs.home import find_run, find_runs, find_sweep, runs_of
 from marltui.runs.run import Run
 from marltui.runs.status import tally
+from marltui.runs.studies import StudyFolder
 
 _DRY_RUN = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
 
@@ -26,15 +28,33 @@ _DRY_RUN = Annotated[bool, typer.Option("--dry-run", help="Only say what would c
 def for_verb(verb: Verb[Any]) -> Callable[..., None]:
     """`marltui VERB RUN`, with the verb's own parameters."""
 
-    def act(reference: str, as_json: bool, dry_run: bool = False, **typed: Any) -> None:
+    def act(references: list[str], as_json: bool, dry_run: bool = False, **typed: Any) -> None:
+        """The runs come first, and then the verb's own words. Overrides are told by their `=`."""
+        for parameter, usage in words:
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                count = next(
+                    (n for n, x in enumerate(references) if n and "=" in x), len(references)
+                )
+                references, typed[parameter.name] = references[:count], references[count:]
+            elif references[1:]:
+                typed[parameter.name] = references.pop()
+            if not (typed.get(parameter.name) or usage.placeholder.startswith("[")):
+                raise UsageError(f"{verb.name} needs {usage.placeholder} after the run.")
         command = verb.from_text(typed)
         if dry_run and isinstance(command, Share):
-            _print_preview(reference, command, as_json)
+            _print_preview(references[0], command, as_json)
         else:
-            send(reference, command, as_json)
+            send(references, command, as_json)
 
-    parameters: list[tuple[str, Any, Any]] = [("reference", RunOrSweepArgument, Parameter.empty)]
-    parameters += [_for_typer(*pair) for pair in verb.usages]
+    words = [(parameter, usage) for parameter, usage in verb.usages if not usage.option]
+    given = typer.Argument(
+        metavar=" ".join(["RUN...", *(usage.placeholder for _, usage in words)]),
+        help=" ".join([RUN_HELP, SWEEP_HELP, *(usage.help or "" for _, usage in words)]),
+    )
+    parameters: list[tuple[str, Any, Any]] = [
+        ("references", Annotated[list[str], given], Parameter.empty),
+        *(_for_typer(parameter, usage) for parameter, usage in verb.usages if usage.option),
+    ]
     parameters += [("dry_run", _DRY_RUN, False)] * (verb.signature.return_annotation is Share)
     parameters += [("as_json", JsonOption, False)]
     act.__name__, act.__doc__ = verb.name, verb.help.replace("    Example", "    \b\n    Example")
@@ -57,13 +77,8 @@ def _for_typer(parameter: Parameter, usage: Usage) -> tuple[str, Any, Any]:
             Annotated[bool, typer.Option(f"--{name.replace('_', '-')}", help=usage.help)],
             False,
         )
-    place = (typer.Option if usage.option else typer.Argument)(
-        metavar=usage.placeholder, help=usage.help
-    )
-    if parameter.kind is parameter.VAR_POSITIONAL:
-        optional = usage.placeholder.startswith("[")
-        return name, Annotated[list[str] | None, place], None if optional else default
-    return name, Annotated[str | None, place], default
+    option = typer.Option(metavar=usage.placeholder, help=usage.help)
+    return name, Annotated[str | None, option], default
 
 
 def _print_preview(reference: str, command: Share, as_json: bool) -> None:
@@ -74,42 +89,13 @@ def _print_preview(reference: str, command: Share, as_json: bool) -> None:
         print("\n".join(f"{name}: {each}" for name, each in previews.items()))
 
 
-def rm(
-    reference: RunOrSweepArgument,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")] = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Delete an ended or queued run, with its history and checkpoints.
-
-    \b
-    Examples:
-      marltui rm calm-otter
-      marltui rm study --yes
-    """
-    sweep, runs = find_sweep(reference), find_runs([reference])
-    require_removable(runs)
-    name = sweep or runs[0].id
-    if not yes:
-        if not sys.stdin.isatty():
-            raise MarltuiError(f"There is no terminal to ask on. To delete {name}, add --yes.")
-        what = (
-            f"the {len(runs)} runs of {sweep}, with their" if sweep else f"{runs[0].path}, with its"
-        )
-        typer.confirm(f"Delete {what} history and checkpoints?", abort=True, err=True)
-    remove(runs)
-    removed = [{"id": run.id, "removed": True} for run in runs]
-    if as_json:
-        print_json(removed if sweep else removed[0])
-    else:
-        print("\n".join(f"Removed {run.id}." for run in runs))
-
-
-def send(reference: str, command: Command, as_json: bool) -> None:
-    sweep, runs = find_sweep(reference), find_runs([reference])
+def send(references: Sequence[str], command: Command, as_json: bool) -> None:
+    several = bool(references[1:] or find_sweep(references[0]))
+    runs = find_runs(references)
     try:
-        _send_to_all(sweep, runs, command, as_json) if sweep else _send(runs[0], command, as_json)
+        _send_to_all(references, command, as_json) if several else _send(runs[0], command, as_json)
     except KeyboardInterrupt:
-        where = "each run's events" if sweep else f"`marltui events {runs[0].id}`"
+        where = "each run's events" if several else f"`marltui events {runs[0].id}`"
         say(f"\n`{command}` stays pending. Its answer will be in {where}.")
         raise
 
@@ -128,9 +114,12 @@ def _send(run: Run, command: Command, as_json: bool) -> None:
         print(_line(run, answer))
 
 
-def _send_to_all(sweep: str, runs: Sequence[Run], command: Command, as_json: bool) -> None:
+def _send_to_all(references: Sequence[str], command: Command, as_json: bool) -> None:
+    studies = [x for x in dict.fromkeys(map(find_sweep, references)) if x and StudyFolder(x).read()]
+    runs = [run for run in find_runs(references) if run.sweep() not in studies]
+    steered = (steer(name, runs_of(name), command, say) for name in studies)
     answers = []
-    for run, answer in broadcast(runs, command, say):
+    for run, answer in chain(broadcast(runs, command, say), *steered):
         answers.append({"id": run.id} | answer.model_dump())
         if answer.kind == "refused":
             say(_line(run, answer))
@@ -138,9 +127,9 @@ def _send_to_all(sweep: str, runs: Sequence[Run], command: Command, as_json: boo
             print(_line(run, answer), flush=True)
     if as_json:
         print_json(answers)
-    if not answers:
-        states = tally(run.status() for run in runs)
-        raise MarltuiError(f"`{command}` applies to no run of {sweep}, which has {states}.")
+    if not (answers or studies):
+        named, states = " ".join(references), tally(run.status() for run in runs)
+        raise MarltuiError(f"`{command}` applies to no run of {named}, which has {states}.")
     if refusals := sum(answer["kind"] == "refused" for answer in answers):
         raise MarltuiError(f"{refusals} of {formatting.counted(len(answers), 'run')} refused.")
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+import textwrap
 import time
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -17,7 +18,8 @@ from marltui.cli.output import as_text, print_json, print_table, say
 from marltui.cli.studies import print_search
 from marltui.client.preview import replay_config
 from marltui.errors import suggest
-from marltui.runs.files import LineTail
+from marltui.runs.files import LineTail, bytes_in
+from marltui.runs.filtering import needs_settings, run_matches, settings_of, words_of
 from marltui.runs.home import all_runs, find_run, find_sweep, home, runs_of
 from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
@@ -26,36 +28,48 @@ from marltui.runs.studies import Search, StudyFolder
 _COUNTERS = ("segment", "iteration", "frames", "time", "fps")
 
 
-def ls(as_json: JsonOption = False) -> None:
-    """List the runs, oldest first.
+def ls(
+    typed: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[WORD]...", help="Like a tag, !failed or goal_radius=0.2."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the runs that have all of these words, oldest first.
 
     \b
-    Example:
+    Examples:
       marltui ls --json
+      marltui ls paper lr=3e-4
     """
-    runs = sorted(((run.status(), run) for run in all_runs()), key=lambda pair: pair[0].created)
+    words = words_of(" ".join(typed or []))
+    runs = [
+        (status, run)
+        for run in all_runs()
+        if run_matches(
+            status := run.status(), settings_of(run) if needs_settings(words) else {}, words
+        )
+    ]
+    runs.sort(key=lambda pair: pair[0].created)
     if as_json:
         print_json([run.report(status) for status, run in runs])
     elif not runs:
-        say(f"There are no runs in {home()}. Start one with `marltui launch`.")
+        start = f"There are no runs in {home()}. Start one with `marltui launch`."
+        say("No run matches." if words else start)
     else:
-        rows = [
-            (
-                each.id,
-                each.state,
-                each.iterations_text,
-                each.task,
-                each.algorithm,
-                each.score_text,
-            )
-            for each, _ in runs
-        ]
-        print_table(
-            [
-                ("ID", "STATE", "ITERATION", "TASK", "ALGORITHM", _score_title(x for x, _ in runs)),
-                *rows,
-            ]
-        )
+        score = _score_title(status for status, _ in runs)
+        titles = ("ID", "STATE", "ITERATION", "TASK", "ALGORITHM", score, "STARTED", "SIZE", "")
+        print_table([titles, *(_listed(status) for status, _ in runs)])
+
+
+def _listed(status: Status) -> tuple[str, ...]:
+    note = textwrap.shorten(status.note or "", 40, placeholder="…")
+    labels = [*(f"#{tag}" for tag in status.tags), status.parent and f"from {status.parent}", note]
+    return (
+        *(status.id, status.state, status.iterations_text, status.task, status.algorithm),
+        *(status.score_text, formatting.date(status.created)),
+        *(formatting.memory(bytes_in([status.path])), " ".join(filter(None, labels))),
+    )
 
 
 def _score_title(statuses: Iterable[Status]) -> str:
@@ -81,6 +95,9 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
     device = f" on {now.machine.train_devices}" if now.machine else ""
     rows = [(now.id, now.state + (f", pid {now.pid} on {now.host}" if now.pid else ""))]
     rows += [("error", now.error)] if now.error else []
+    rows += [("started", formatting.date(now.created))] if now.created else []
+    labels = {"tags": " ".join(now.tags), "note": now.note, "forked from": now.parent}
+    rows += [(title, text) for title, text in labels.items() if text]
     rows += [("queue", now.activity)] if now.in_queue and now.activity else []
     rows += [("Slurm job", now.job)] if now.job else []
     rows += [("sweep", " ".join([now.sweep, *now.swept]))] if now.sweep else []
@@ -95,14 +112,15 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
             f"plays {group.plays}" if group.plays else f"{group.policy_parameters:,} parameters",
             "no episode has ended" if last is None else f"return {formatting.number(last)}",
         ]
+        details = details if group.policy_parameters else details[-1:]
         rows.append(("group", f"{name} ({', '.join(group.agents)}): {', '.join(details)}"))
     rows += [("finding", str(each)) for each in now.findings if each.severity != "info"]
-    for saved in run.report(now)["checkpoints"]:
+    for saved in (report := run.report(now))["checkpoints"]:
         best = [f"best for {name}" for name in saved["best_for"]] + ["abandoned"] * saved[
             "abandoned"
         ]
         rows.append(("checkpoint", f"{saved['id']} ({', '.join([saved['reason'], *best])})"))
-    print_table([*rows, ("folder", str(run.path))])
+    print_table([*rows, ("folder", f"{run.path} ({formatting.memory(report['disk_bytes'])})")])
 
 
 def _sweep_status(name: str, as_json: bool) -> None:

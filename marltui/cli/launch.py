@@ -80,6 +80,32 @@ def fork(
     _start(lambda: fork_run(parent, at, overrides or [], name, same_code), detach, wait, as_json)
 
 
+def execute(
+    words: Annotated[
+        list[str], typer.Argument(metavar="[OVERRIDE]... -- COMMAND...", help="Your own trainer.")
+    ],
+    name: NameOption = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="SWEEP", help="Wait for room, as a run of this sweep.")
+    ] = None,
+    gpu: Annotated[bool, typer.Option("--gpu", help="In a queue, wait for a whole GPU.")] = False,
+    detach: DetachOption = False,
+    wait: WaitOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Supervise a training command of your own, as a run.
+
+    \b
+    Examples:
+      marltui exec -- python train.py --seed 1
+      marltui exec --queue baselines --gpu --detach -- python train.py --seed 2
+      marltui exec launcher=slurm launcher.gpus_per_node=1 -- python train.py
+    """
+    from marltui.client.external import execute as execute_command
+
+    _start(lambda: execute_command(words, name, queue, gpu), detach, wait, as_json)
+
+
 def manner_of(detach: bool, wait: bool, as_json: bool) -> Manner:
     if detach and wait:
         raise UsageError("Choose one of --detach and --wait.")
@@ -127,7 +153,7 @@ def _start(make_run: Callable[[], Run], detach: bool, wait: bool, as_json: bool)
     try:
         if job := run.lifecycle().job:
             say(f"Submitted {run.id} as Slurm job {job}.")
-        elif sys.stderr.isatty():
+        elif sys.stderr.isatty() and not run.manifest().command:
             say(f"Starting {run.id}: loading torch, then building the env and the networks.")
         await_start(run, lambda activity: say(f"{run.id} is {activity}."))
         _say_notices(run)

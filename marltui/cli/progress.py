@@ -108,7 +108,7 @@ def follow_run(run: Run, as_json: bool) -> None:
         for row in reader.rows(first=shown + 1):
             shown = int(row["iteration"])
             parts = [
-                f"iteration {shown}/{status.total_iterations}",
+                f"iteration {shown}/{status.total_iterations or '?'}",
                 f"{formatting.number(row['frames'])} frames",
                 formatting.speed(row["fps"]),
             ]

@@ -1,6 +1,7 @@
 """`marltui tasks`, and `marltui setup` for the one simulator that pip can't install."""
 
 import hashlib
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -43,13 +44,31 @@ def tasks(as_json: JsonOption = False) -> None:
         print_table([(name, f"needs: {step}" if step else "installed") for name, _, step in listed])
 
 
-def setup(what: Annotated[Literal["meltingpot"], typer.Argument(metavar="meltingpot")]) -> None:
-    """Fetch MeltingPot's substrates, without its bots and their TensorFlow.
+def setup(
+    what: Annotated[Literal["meltingpot", "track"], typer.Argument(metavar="meltingpot|track")],
+) -> None:
+    """Fetch MeltingPot's substrates, or copy the marltui_track module into this folder.
 
     \b
-    Example:
+    Examples:
       marltui setup meltingpot
+      marltui setup track
     """
+    _copy_track() if what == "track" else _fetch_meltingpot()
+
+
+def _copy_track() -> None:
+    import marltui_track
+
+    if (target := Path("marltui_track")).exists():
+        raise MarltuiError(f"{target.absolute()} is there already. To renew it, delete it first.")
+    source = Path(marltui_track.__file__).parent
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
+    print(f"Copied it to {target.absolute()}.")
+
+
+def _fetch_meltingpot() -> None:
+    """Without its bots and their TensorFlow."""
     from marltui.config import extras
 
     if (present := extras.meltingpot_folder()) is not None:

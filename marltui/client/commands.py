@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 from marltui.client.pending import PendingCommand
-from marltui.client.preview import check_settings
+from marltui.client.preview import check_command
 from marltui.client.queued import cancel_job, submit_to_queued
 from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Set, Stop
 from marltui.config.verbs import Command
@@ -41,8 +41,7 @@ def submit(run: Run, command: Command) -> PendingCommand:
 
 
 def _try_to_submit(run: Run, command: Command) -> PendingCommand | None:
-    if isinstance(command, Set):
-        check_settings(run, command)
+    check_command(run, command)
     status = run.status()
     # A learner that only applies a change leaves the run as it was, so its end is waited for.
     if not (isinstance(command, Kill) or status.state.ended) and _applies_only(run):
@@ -52,12 +51,13 @@ def _try_to_submit(run: Run, command: Command) -> PendingCommand | None:
     if going and not isinstance(command, Kill) and (reason := run.disk_full.read().reason):
         raise MarltuiError(f"{reason} Until then it takes only `kill`.")
     # Imported as needed, since Hydra is slow to load.
-    if isinstance(command, Resume) and command.overrides and not ended:
+    if isinstance(command, Resume) and command.overrides and not (ended or status.external):
         from marltui.config.compose import amend
 
         amend(run.config(), command.overrides)  # refuses what only a fork can change
     if isinstance(command, Resume):
-        command = _with_code(run, command, starts_anew=ended or run.lifecycle().phase == Released())
+        starts_anew = ended or run.lifecycle().phase == Released()
+        command = _with_code(run, command, starts_anew and not status.external)
     if status.in_queue:
         return submit_to_queued(run, command)
     if not (ended and command.acts_on_ended):
@@ -133,7 +133,7 @@ def broadcast(
     """Each answer, from those runs that the command bears on. One refusal doesn't stop the rest."""
     if isinstance(command, Set):  # their configs differ, and none may get it if one can't
         for run in runs:
-            check_settings(run, command)
+            check_command(run, command)
     statuses = [(run, run.status()) for run in runs]
     # Queued ones first, or they would start in the room that the others leave.
     statuses.sort(key=lambda pair: not pair[1].in_queue)

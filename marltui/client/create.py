@@ -14,6 +14,7 @@ from marltui.config.compose import with_settings
 from marltui.config.schema import Config
 from marltui.errors import MarltuiError, UsageError
 from marltui.launchers.local.start import LOGOUT_WARNING, ends_at_logout
+from marltui.notifications import misconfiguration
 from marltui.runs.events import Event
 from marltui.runs.files import mode_in
 from marltui.runs.records import FORMAT_VERSION, Manifest
@@ -39,13 +40,15 @@ class Draft(NamedTuple):
     prepare: Callable[[Run], None] = lambda run: None
     """Writes what it has from the start, such as a parent's checkpoint."""
     parent: Run | None = None
+    external: dict[str, Any] | None = None
+    """Under `exec`, what is stored in the place of the config."""
 
 
 def write_files(run: Run, draft: Draft) -> None:
     config = _with_sources(run, draft)
     run.mailbox.create()
-    run.write_config(config.plain())
-    run.write_launch_config(config.plain())
+    run.write_config(draft.external or config.plain())
+    run.write_launch_config(draft.external or config.plain())
     draft.prepare(run)
     for path in (run.log_path, run.lock_path, run.events.path):
         path.touch()
@@ -54,18 +57,21 @@ def write_files(run: Run, draft: Draft) -> None:
             run.say("notice", notice)
     if config.launcher.name == "local" and ends_at_logout():
         run.events.append(Event(iteration=0, kind="notice", message=LOGOUT_WARNING))
+    for fault in misconfiguration():
+        run.say("notice", fault)
     _set_access(run, config.launcher.group_writable)
 
 
 def publish(run: Run, draft: Draft, **place: Any) -> None:
     """Comes last, since the manifest is what makes a folder a run. `place` is that in a sweep."""
-    config, parent = draft.config, draft.parent
+    config, parent, external = draft.config, draft.parent, draft.external
     run.write_manifest(
         Manifest(
             format_version=FORMAT_VERSION,
             created=time.time(),
-            task=config.task.title,
-            algorithm=config.algorithm.label,
+            task=external["task"]["name"] if external else config.task.title,
+            algorithm=external["algorithm"]["name"] if external else config.algorithm.label,
+            command=external["command"] if external else None,
             command_line=sys.argv[1:],
             working_directory=parent.manifest().working_directory if parent else str(Path.cwd()),
             parent=parent.id if parent else None,

@@ -7,6 +7,7 @@ from marltui.client.create import Draft, all_or_none, publish, write_files
 from marltui.client.pending import PendingCommand
 from marltui.config.commands import Resume
 from marltui.config.compose import amend
+from marltui.config.external import whole_config
 from marltui.config.extras import check_installed
 from marltui.config.notices import misread
 from marltui.config.schema import Config, SlurmConfig
@@ -78,7 +79,8 @@ def relaunch(run: Run, command: Command) -> PendingCommand | None:
 
     None if another viewer has just started one.
     """
-    run.require_networks()
+    if not (run.manifest().command and isinstance(command, Resume)):
+        run.require_networks()
     config = _config_to_resume(run, command) if isinstance(command, Resume) else None
     if config is None and run.checkpoints.newest() is None:
         raise MarltuiError(
@@ -106,6 +108,10 @@ def relaunch(run: Run, command: Command) -> PendingCommand | None:
 
 
 def _config_to_resume(run: Run, command: Resume) -> Config:
+    if run.manifest().command:
+        if run.status().state is State.FINISHED:
+            raise MarltuiError(f"The command of {run.id} has finished. Start another with exec.")
+        return whole_config(run.config(), command.overrides)
     config, newest = amend(run.config(), command.overrides), run.checkpoints.newest()
     at_end = newest and not config.iterations_left(newest.iteration, newest.frames)
     # One that was lost on the way out has yet to finish, as has one whose last is damaged.

@@ -4,9 +4,10 @@ import shlex
 from typing import Any, NamedTuple
 
 from marltui import formatting
-from marltui.config.commands import Resume, Set, Share
+from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Set, Share, Stop
 from marltui.config.dotted import as_override
 from marltui.config.sharing import block_of_each, groups_to_switch, merging_agent
+from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
 from marltui.runs.forecast import Forecast
 from marltui.runs.run import Run
@@ -75,8 +76,18 @@ def _shortage(forecast: Forecast | None, growth: int) -> str | None:
     )
 
 
-def check_settings(run: Run, command: Set) -> None:
+def check_command(run: Run, command: Command) -> None:
     """Before it is sent, so that a mistake doesn't wait for the end of an iteration."""
+    if (status := run.status()).external is None:
+        if isinstance(command, Set):
+            _check_settings(run, command)
+    elif not isinstance(command, Pause | Resume | Checkpoint | Set | Stop | Kill):
+        run.require_networks()
+    elif isinstance(command, Set) and not status.pid:
+        raise MarltuiError(f"The command of {run.id} isn't running, so it can't take a setting.")
+
+
+def _check_settings(run: Run, command: Set) -> None:
     from marltui.config import live
     from marltui.config.compose import with_settings
     from marltui.config.request import group_at

@@ -75,6 +75,11 @@ def steer(
             *_, study = watch(folder)
 
 
+def pause_or_resume(name: str) -> Command:
+    folder = StudyFolder(name)
+    return Pause() if folder.wish().state == "running" and folder.has_controller() else Resume()
+
+
 def cancel(folder: StudyFolder) -> None:
     """Returns once its controller has removed the forks, if the trial was still going."""
     folder.change_wish(state="stopped")

@@ -28,7 +28,9 @@ class Member(NamedTuple):
     def of(cls, variant: Variant, size: Size | None) -> "Member":
         config = variant.config
         draft = Draft(config, partial(_say_what_is_known, config, size.memory if size else None))
-        return cls(draft, variant.swept, size and claim_of(config, size.machine, size.memory))
+        return cls(
+            draft, variant.swept, claim_of(config, size.machine, size.memory) if size else None
+        )
 
 
 def launch_sweep(variants: Sequence[Variant], name: str | None = None) -> tuple[str, list[Run]]:

@@ -40,3 +40,10 @@ def differing(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     keys = dict.fromkeys(key for config in configs for key in config)
     unequal = [key for key in keys if len({shown(config, key) for config in configs}) > 1]
     return sorted(unequal, key=lambda key: not all(key in config for config in configs))
+
+
+def for_group(overrides: Sequence[str], group: str | None) -> list[str]:
+    """Live settings, spelled so that they hold for one group."""
+    if group is None:
+        return list(overrides)
+    return [f"groups.{group}.{text.removeprefix('experiment.')}" for text in overrides]

@@ -67,11 +67,11 @@ def ranges_in(file: Path) -> list[str]:
 def _interval(key: str, override: Override, text: str) -> Range:
     sweep = override.value()
     assert isinstance(sweep, IntervalSweep)
-    low, high = sweep.start, sweep.end
+    low, high = sweep.start or 0, sweep.end or 0
     if unknown := sweep.tags - {"log"}:
         raise UsageError(f"{text} has the tag {min(unknown)}. The only one is log.")
     if not (math.isfinite(high - low) and low < high):
         raise UsageError(f"{text} has to go from a finite number to a higher one.")
     if sweep.tags and low <= 0:
         raise UsageError(f"{text} is on a log scale, so it has to start above 0.")
-    return Range(key, (), low, high, bool(sweep.tags), isinstance(low, int))
+    return Range(key, (), low, high, bool(sweep.tags), isinstance(sweep.start, int))

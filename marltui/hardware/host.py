@@ -28,11 +28,14 @@ def resident_memory(pid: int) -> int | None:
 
 def family_memory(pid: int) -> int:
     """That of a process and of all that it has started."""
+    return sum(resident_memory(each) or 0 for each in family_of(pid))
+
+
+def family_of(pid: int) -> list[int]:
     try:
-        children = psutil.Process(pid).children(recursive=True)
+        return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
     except psutil.Error:
-        return 0
-    return sum(resident_memory(each) or 0 for each in (pid, *(child.pid for child in children)))
+        return []
 
 
 def usable_cores() -> int:

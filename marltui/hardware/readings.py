@@ -27,6 +27,8 @@ class Readings(Record):
     disk_total: int | None
 
     def gpus_of(self, status: Status) -> list[GpuMemory]:
+        if status.external:  # whichever it has chosen
+            return [gpu for gpu in self.gpus if gpu.processes.keys() & _pids(status)]
         machine = status.machine
         uuids = {machine.gpu_uuid, *machine.gpu_uuids.values()} - {None} if machine else set()
         return [gpu for gpu in self.gpus if gpu.uuid in uuids]
@@ -34,8 +36,12 @@ class Readings(Record):
     def held_by(self, status: Status, only: GpuMemory | None = None) -> int | None:
         """Only on the run's own GPUs: in a container, its pid may be a stranger's on another."""
         own = [gpu for gpu in self.gpus_of(status) if only in (None, gpu)]
-        held = [size for gpu in own if (size := gpu.processes.get(status.pid or -1)) is not None]
+        held = [x for gpu in own for pid in _pids(status) if (x := gpu.processes.get(pid))]
         return sum(held) if held else None
+
+
+def _pids(status: Status) -> list[int]:
+    return [status.pid, *(status.external.pids if status.external else ())] if status.pid else []
 
 
 class Sensor:

@@ -100,11 +100,15 @@ class Case:
 
     @property
     def n_envs(self) -> int:
-        return int(self.setting(self.envs_key))
+        return int(self.setting(self.envs_key) or 1)
+
+    @property
+    def is_external(self) -> bool:
+        return "command" in self.config
 
     @property
     def envs_key(self) -> str:
-        declaration = declaration_in(self.config["algorithm"])
+        declaration = None if self.is_external else declaration_in(self.config["algorithm"])
         kind = "on" if declaration and declaration.on_policy else "off"
         return f"experiment.{kind}_policy_n_envs_per_worker"
 
@@ -112,6 +116,8 @@ class Case:
     def frames_in_all(self) -> float:
         """That the run is set to collect."""
         iterations = self.setting("experiment.max_n_iters") or math.inf
+        if self.is_external:
+            iterations = self.run.progress().total_iterations or math.inf
         each = self.latest("frames") / max(self.history.iteration, 1)
         return float(min(iterations * each, self.setting("experiment.max_n_frames") or math.inf))
 
@@ -142,6 +148,10 @@ class Case:
         return shlex.join(["marltui", "launch", "--config", file, *overrides])
 
     def lower_lr(self) -> str:
+        if self.is_external and isinstance(lr := self.setting("settings.lr"), float):
+            return shlex.join(["marltui", "set", self.run.id, f"lr={lr / 10:.2g}"])
+        if self.is_external:
+            return "lower its learning rate."
         return self.set_live("experiment.lr", self.setting("experiment.lr") / 10)
 
     def _place(self, key: str) -> str:

@@ -31,6 +31,13 @@ GROUP_RULES: tuple[Rule, ...] = (
     sharing.split,
     sharing.merge,
 )
+# These need no metric that only marltui's own learner has, and no key of its config.
+ANY_TRAINERS_RULES: tuple[Rule, ...] = (
+    learning.non_finite_loss,
+    task.constant_reward,
+    returns.not_learning,
+    returns.fallen_return,
+)
 RUN_RULES: tuple[Rule, ...] = (memory.memory_growth,)
 
 # Within a module, each of these follows from any of those.
@@ -48,14 +55,20 @@ def examine(run: Run) -> list[Finding]:
     progress, history = run.progress(), History(MetricReader(run.metrics_path).read())
     if progress.unfinished_row:
         history.add(history.iteration + 1, progress.unfinished_row)
-    groups = {name: group.agents for name, group in progress.groups.items()}
-    return diagnose(run, run.config(), history, groups)
+    groups = {
+        name: group.agents
+        for name, group in progress.groups.items()
+        if group.plays is None or f"grad_norm/{name}" in history.tracks
+    }
+    settings = {"settings": progress.external.settings} if progress.external else {}
+    return diagnose(run, run.config() | settings, history, groups)
 
 
 def diagnose(
     run: Run, config: Mapping[str, Any], history: History, groups: Mapping[str, Sequence[str]]
 ) -> list[Finding]:
-    cases = [(Case(run, config, history, name, each), GROUP_RULES) for name, each in groups.items()]
+    own = ANY_TRAINERS_RULES if "command" in config else GROUP_RULES
+    cases = [(Case(run, config, history, name, each), own) for name, each in groups.items()]
     findings = [
         Finding(
             rule=rule.__name__,

@@ -1,5 +1,6 @@
 """Rules about what the updates do to policies and values."""
 
+import math
 from collections.abc import Iterator
 from statistics import fmean
 
@@ -130,3 +131,12 @@ def non_finite(case: Case) -> Iterator[Symptom]:
             fix = f"The latest batch that led to one is in {case.run.location / 'non-finite'}."
             subject = None if agent == "-" else agent
             yield Symptom(message, fix, [key], subject, "warning" if age else "error")
+
+
+def non_finite_loss(case: Case) -> Iterator[Symptom]:
+    """marltui's own learner skips such an update, and traces it."""
+    families = tuple(f"{family}/{case.group}/" for family in ("loss", "grad_norm", "return"))
+    keys = [key for key in case.history.tracks if f"{key}/".startswith(families)]
+    if broken := [key for key in keys if not math.isfinite(case.latest(key, otherwise=0))]:
+        message = f"{broken[0]} is {case.latest(broken[0])}."
+        yield Symptom(message, f"Take smaller steps: {case.lower_lr()}", broken, "loss", "error")

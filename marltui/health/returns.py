@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Iterator
-from statistics import StatisticsError, correlation
+from itertools import pairwise
+from statistics import StatisticsError, correlation, median
 
 from marltui.formatting import number
-from marltui.health.case import Case, Symptom
+from marltui.health.case import CLEAR_GAIN, Case, Symptom
 from marltui.health.history import LEVEL, Track
 
 # A fair budget is this share of the run, within these frames.
@@ -46,7 +47,11 @@ def fallen_return(case: Case) -> Iterator[Symptom]:
         fix = f"Take smaller steps: {case.lower_lr()}"
         saved = (x for x in case.run.checkpoints.saved() if not x.abandoned)
         scored = {x.id: x.returns[case.group] for x in saved if case.group in x.returns}
-        if scored and scored[best := max(scored, key=scored.__getitem__)] > returns.level:
+        if (
+            scored
+            and not case.is_external
+            and scored[best := max(scored, key=scored.__getitem__)] > returns.level
+        ):
             back = shlex.join(["marltui", "rollback", case.run.id, "--to", best])
             fix = f"Go back, and take smaller steps: {back} && {case.lower_lr()}"
         yield Symptom(message, fix, [f"return/{case.group}"], "return")
@@ -54,7 +59,8 @@ def fallen_return(case: Case) -> Iterator[Symptom]:
 
 def _judged(case: Case) -> Track | None:
     returns, norms = case.track(f"return/{case.group}"), case.track(f"grad_norm/{case.group}")
-    if not (returns and norms and norms.last_seen == case.history.iteration):
+    learns = case.is_external or (norms and norms.last_seen == case.history.iteration)
+    if not (returns and learns):
         return None
     groups = (
         key for key in case.history.tracks if key.startswith("return/") and key.count("/") == 1
@@ -83,6 +89,9 @@ def _at_random(case: Case, returns: Track) -> float:
 
 def _least_gain(case: Case) -> float:
     spread = case.track(f"return_std/{case.group}")
+    if spread is None and case.is_external and (returns := case.track(f"return/{case.group}")):
+        values = returns.last(4 * LEVEL)  # so its noise from one iteration to the next stands in
+        return CLEAR_GAIN * median(abs(later - earlier) for earlier, later in pairwise(values))
     return max(case.chance_gain, WORTHWHILE_GAIN * spread.level if spread else 0)
 
 
@@ -91,6 +100,8 @@ def _change_to_try(case: Case) -> str:
     group, gamma = case.group, case.setting("experiment.gamma")
     length, size = case.track("episode_length"), case.track(f"reward/{group}/std")
     bonus = case.latest(f"alpha/{group}") * abs(case.latest(f"entropy/{group}"))
+    if case.is_external:
+        return "Check its learning rate, and that the reward can be found."
     if size and bonus * case.latest(f"reward/{group}/unit", otherwise=1) > size.level:
         cause = "The entropy bonus outweighs the rewards."
         settings: dict[str, object] = {

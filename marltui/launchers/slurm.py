@@ -62,7 +62,7 @@ def submit_run(run: Run, launcher: SlurmConfig, sweep: str | None = None) -> Sub
 def submit_array(sweep: str, runs: Sequence[Run], launcher: SlurmConfig) -> list[Submitted]:
     """A run's number is its index in the array."""
     if len(runs) == 1:
-        return [submit_run(runs[0], launcher)]
+        return [submit_run(runs[0], launcher, sweep)]
     digits = len(runs[0].id) - len(f"{sweep}-")
     log = f"{_literal(runs[0].path.with_name(sweep))}-%{digits}a/{runs[0].log_path.name}"
     options = {"job_name": sweep, "array_parallelism": launcher.max_parallel or len(runs)}

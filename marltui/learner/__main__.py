@@ -30,7 +30,10 @@ def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
     reporter = Reporter(run, DiskGuard(run, while_held), supervisor.give_way_to_a_successor)
     try:
         with without_collections():  # in here, so that a broken torch is reported too
-            from marltui.learner.runtime.loop import train
+            if run.manifest().command:
+                from marltui.learner.external.host import train
+            else:
+                from marltui.learner.runtime.loop import train
         train(run, reporter, supervisor)
     except (Exception, SystemExit) as error:
         traceback.print_exc()

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from marltui import formatting
 from marltui.config.experiment import ScoreMode
@@ -29,9 +29,45 @@ class Report:
     notes: list[str]
     mode: ScoreMode = "max"
     confidence: float = CONFIDENCE
+    names: dict[str, str] = field(default_factory=dict)
+    """The user's own, for variants, tasks, groups and the metric."""
 
     def label(self, variant: str) -> str:
-        return next(each.label for each in self.variants if each.name == variant)
+        usual = next(each.label for each in self.variants if each.name == variant)
+        return self.names.get(variant) or self.name_of(usual)
+
+    def name_of(self, usual: str) -> str:
+        return self.names.get(usual, usual)
+
+    def with_names(self, given: Sequence[str]) -> "Report":
+        """Each is `OLD=NEW`. A variant goes by its letter or by its usual label."""
+        known = [text for x in self.variants for text in (x.name, x.label)] + [self.metric]
+        known += dict.fromkeys(text for x in self.results for text in (*x.tasks, x.group))
+        names = {}
+        for text in given:
+            if not (fitting := [old for old in known if text.startswith(f"{old}=")]):
+                old = text.rpartition("=")[0] or text
+                raise UsageError(f"--label {text} has to be OLD=NEW. {suggest(old, known)}")
+            names[old := max(fitting, key=len)] = text.removeprefix(f"{old}=")
+        return replace(self, names=names)
+
+    @property
+    def panels(self) -> dict[str, Result]:
+        """Each task's result, and each group's, under a title that says only what differs."""
+        return self._titled([each for each in self.results if len(each.tasks) == 1])
+
+    @property
+    def overall(self) -> dict[str, Result]:
+        """Each group's over all its tasks."""
+        return self._titled(list({each.group: each for each in self.results}.values()))
+
+    def _titled(self, results: Sequence[Result]) -> dict[str, Result]:
+        def title(result: Result) -> str:
+            tasks = f"{len(result.tasks)} tasks" if len(result.tasks) > 1 else min(result.tasks)
+            rivals = any(x.tasks.keys() & result.tasks for x in results if x is not result)
+            return self.name_of(tasks) + f", {self.name_of(result.group)}" * rivals
+
+        return {title(result): result for result in results}
 
 
 def compare(

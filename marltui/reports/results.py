@@ -22,6 +22,9 @@ class Standing:
     frames: list[int]
     curve: list[Estimate]
     """The interquartile mean at each of those."""
+    aggregates: dict[str, Estimate]
+    """These two are of normalised scores, for which 1 is the best in either mode."""
+    profile: list[Estimate]
 
     @property
     def lines(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -103,7 +106,12 @@ def _result(
     own = {each.name: [x.only(each.runs) for x in strata.values()] for each in variants}
     own = {name: parts for name, parts in own.items() if all(part.tracks for part in parts)}
     scores = {name: [sign * part.scores for part in parts] for name, parts in own.items()}
-    standings = [_standing(name, parts) for name, parts in own.items()]
+    units = [x.normalised() for x in strata.values()]
+    merits = {
+        x.name: [0.5 + sign * (stratum.only(x.runs).scores - 0.5) for stratum in units]
+        for x in variants
+    }
+    standings = [_standing(name, parts, merits[name]) for name, parts in own.items()]
     standings.sort(key=lambda standing: -sign * standing.iqm.value)
     improvements = [
         Improvement(one, other, statistics.probability_of_improvement(scores[one], scores[other]))
@@ -112,16 +120,19 @@ def _result(
     return Result(group, {task: x.frames for task, x in strata.items()}, standings, improvements)
 
 
-def _standing(variant: str, strata: Sequence[_Stratum]) -> Standing:
+def _standing(variant: str, strata: Sequence[_Stratum], merits: Sequence[Floats]) -> Standing:
     tracks = {run: track for stratum in strata for run, track in stratum.tracks.items()}
     scores, grid, curve = [x.scores for x in strata], common_grid(list(tracks.values())), []
     if len(grid):
         along = [np.array([track.on(grid) for track in x.tracks.values()]) for x in strata]
         curve = statistics.interquartile_means(along)
+    aggregates = statistics.bootstrapped(merits, statistics.aggregates)
     return Standing(
         variant=variant,
         scores=dict(zip(tracks, np.concatenate(scores).tolist(), strict=True)),
         iqm=statistics.interquartile_mean(scores),
         frames=grid.astype(int).tolist(),
         curve=curve,
+        aggregates=dict(zip(statistics.AGGREGATES, aggregates, strict=True)),
+        profile=statistics.bootstrapped(merits, statistics.profile),
     )

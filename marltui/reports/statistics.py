@@ -4,7 +4,7 @@ Scores come in strata, one for each task: an array with a row for each run. A bo
 runs within each stratum. Unlike in rliable, the strata may differ in size.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,8 @@ CONFIDENCE = 0.95
 RESAMPLES = 10_000
 # For curves and pairs, of which there are many.
 FEWER_RESAMPLES = 2_000
+AGGREGATES = ("median", "iqm", "mean", "optimality_gap")
+THRESHOLDS = np.linspace(0, 1, 41)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,27 @@ def interquartile_means(strata: Strata, resamples: int = FEWER_RESAMPLES) -> lis
         ]
     )
     return [_with_interval(float(iqm(point)), iqm(point[draws])) for point in scores.T]
+
+
+def bootstrapped(strata: Strata, statistic: Callable[[Strata], Floats]) -> list[Estimate]:
+    """`statistic` takes each stratum as `[resamples, runs]`, and gives `[resamples, values]`."""
+    [values], generator = statistic([scores[None] for scores in strata]), np.random.default_rng(0)
+    if not _can_vary(strata):
+        return [Estimate(float(value)) for value in values]
+    redrawn = statistic([generator.choice(x, (FEWER_RESAMPLES, len(x))) for x in strata])
+    return [_with_interval(float(x), y) for x, y in zip(values, redrawn.T, strict=True)]
+
+
+def aggregates(strata: Strata) -> Floats:
+    """`AGGREGATES`, of scores for which 1 is the best. The median and the mean are over tasks."""
+    means, runs = np.stack([x.mean(-1) for x in strata], -1), np.hstack(strata)
+    gap = 1 - np.minimum(runs, 1).mean(-1)
+    return np.stack([np.median(means, -1), iqm(runs), means.mean(-1), gap], -1)
+
+
+def profile(strata: Strata) -> Floats:
+    """The share of runs above each of `THRESHOLDS`, as a mean over the tasks."""
+    return np.mean([(x[..., None] > THRESHOLDS).mean(-2) for x in strata], 0)  # type: ignore[no-any-return]
 
 
 def probability_of_improvement(

@@ -41,7 +41,11 @@ class Variant:
 def settings_of(run: Run) -> Settings:
     """As launched, with two more: how it was steered since, and what trained it."""
     launched = flattened(_without_folders(run.launch_config()))
-    if not run.manifest().imported_from:  # a key that is newer than the run was off in it
+    if (manifest := run.manifest()).command:
+        from marltui.config.external import without_seed  # brings Hydra
+
+        launched |= {"source": without_seed(launched.pop("command"))}
+    elif not manifest.imported_from:  # a key that is newer than the run was off in it
         launched |= {k: x for k, x in _defaults(launched).items() if k not in launched}
     launched["task.name"] = run.task_name()
     if not launched.get("task.label"):  # the name says it, however the env was spelled
@@ -50,9 +54,15 @@ def settings_of(run: Run) -> Settings:
         key: value
         for key, value in launched.items()
         if not _INCIDENTAL.fullmatch(key)
-        if value is not None or not key.startswith("groups.")  # there, null is the run's value
+        if value is not None or not key.startswith(("groups.", "init_from"))  # null changes nothing
         if value != []
-        or key not in ("callbacks", "anneal", "tuned")  # as in a config that is older than the key
+        or key
+        not in (
+            "callbacks",
+            "anneal",
+            "tuned",
+            "schedule",
+        )  # as in a config that is older than the key
     }
     changes = [
         f"{command} at {change.iteration}"
@@ -62,7 +72,7 @@ def settings_of(run: Run) -> Settings:
     ]
     if changes:
         settings["changes"] = ", ".join(changes)
-    if run.manifest().imported_from:
+    if manifest.imported_from:
         settings["source"] = "benchmarl"
     return settings
 

@@ -83,7 +83,8 @@ class SavedCheckpoint(CheckpointInfo):
 
     def verify(self, only: Callable[[str], bool] = lambda name: True) -> None:
         for name, expected in self.checksums.items():
-            path = self.path / Path(name).name
+            inside = ".." not in Path(name).parts and not Path(name).is_absolute()
+            path = self.path / (name if inside else Path(name).name)
             if only(name) and not (path.is_file() and checksum(path) == expected):
                 raise DamagedFileError(path)
 
@@ -129,7 +130,8 @@ class CheckpointStore:
 
     def set_aside(self, damaged: Path) -> None:
         """It stays on disk, and no longer counts among those that are kept."""
-        damaged.parent.rename(damaged.parent.with_suffix(".damaged"))
+        folder = self.folder / damaged.relative_to(self.folder).parts[0]
+        folder.rename(folder.with_suffix(".damaged"))
 
     def find(self, reference: str | None) -> SavedCheckpoint:
         """By id, or by an iteration of the present history; by default the newest."""
@@ -162,11 +164,11 @@ class CheckpointStore:
         self._draft.mkdir(parents=True)
         try:
             info.checksums = dict(write(self._draft) or {})
-            for path in sorted(self._draft.iterdir()):
-                if path.name not in info.checksums:
+            for path in sorted(filter(Path.is_file, self._draft.rglob("*"))):
+                if (name := str(path.relative_to(self._draft))) not in info.checksums:
                     path.chmod(mode_in(self._draft))
                     sync(path)
-                    info.checksums[path.name] = checksum(path)
+                    info.checksums[name] = checksum(path)
             write_record(self._draft / _INFO, info)
             sync(self._draft)
             self._draft.rename(self.folder / checkpoint_id)
@@ -189,8 +191,12 @@ class CheckpointStore:
             surplus += before[: -(undos or 0)]
         for each in surplus:
             if each.id not in best:
-                each.path.rename(self._draft)  # so that no reader meets half of it
-                self._clear_draft()
+                self.delete(each.path)
+
+    def delete(self, folder: Path) -> None:
+        self._clear_draft()
+        folder.rename(self._draft)  # so that no reader meets half of it
+        self._clear_draft()
 
     def _folders(self) -> list[Path]:
         matches = ((_ID.fullmatch(path.name), path) for path in self.folder.glob("*"))

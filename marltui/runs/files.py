@@ -4,6 +4,9 @@ import errno
 import os
 import secrets
 import shutil
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -104,6 +107,20 @@ def size_of(path: Path) -> int:
         return path.stat().st_size
     except FileNotFoundError:
         return 0
+
+
+def bytes_in(folders: Iterable[Path], *, unshared: bool = False) -> int:
+    """A file counts once. With `unshared`, only if deleting these would free it."""
+    files: dict[int, os.stat_result] = {}
+    links = Counter[int]()
+    for folder in folders:
+        for root, _, names in os.walk(folder):
+            for name in names:
+                with suppress(OSError):
+                    stat = os.lstat(f"{root}/{name}")
+                    files[stat.st_ino] = stat
+                    links[stat.st_ino] += 1
+    return sum(x.st_size for n, x in files.items() if not unshared or links[n] == x.st_nlink)
 
 
 def stamp_of(path: str | Path) -> tuple[int, int] | None:

@@ -1,8 +1,11 @@
 """What a health rule has to say about a run."""
 
+import re
+import shlex
 from collections.abc import Iterable
 from typing import Literal
 
+from marltui.config.dotted import for_group
 from marltui.runs.files import Record
 
 Severity = Literal["info", "warning", "error"]
@@ -31,6 +34,15 @@ class Finding(Record):
     def identity(self) -> tuple[str, str | None, str]:
         """It stays the same finding when another of the module's layers becomes the worst."""
         return self.rule, self.group, (self.subject or "").partition(".")[0]
+
+    @property
+    def change(self) -> list[str]:
+        """The overrides of its fix, where that is a command which a trial can stand in for."""
+        if not (found := re.search(r"marltui (?:set|fork|try) \S+ (.*)", self.fix)):
+            return []
+        words = shlex.split(found[1])
+        overrides = [word for word in words if "=" in word]
+        return for_group(overrides, words[-1] if "--group" in words else None)
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}" if self.place else self.message

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from marltui import formatting
-from marltui.runs.files import size_of
+from marltui.runs.files import LineTail, size_of
 
 MOST_BYTES = 64 * 2**20
 # Well under the cap, so that trimming is rare.
@@ -28,3 +28,10 @@ def trim_log(path: Path) -> None:
         log.seek(written)
         log.write(since)
         log.truncate()
+
+
+def last_words(log: Path, start: int) -> str:
+    """A sentence with its last line past the byte `start`, if it has one."""
+    tail = LineTail(log, max(start, size_of(log) - 4096))
+    lines = [line.strip() for line in tail.read(finished=True) if line.strip()]
+    return f" Its last line: {formatting.printable(lines[-1])[:300]}" if lines else ""

@@ -1,7 +1,7 @@
 """The small JSON files that say what a run is and how far it has come. Each has one writer."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict
 
@@ -53,6 +53,8 @@ class Manifest(Versioned):
     working_directory: str
     imported_from: str | None = None
     """The folder of BenchMARL's logs, for a run that has only their metrics."""
+    command: list[str] | None = None
+    """The user's own trainer, which takes the learner's place."""
     sweep: str | None = None
     swept: list[str] = []
     """The overrides that tell it from the others of its sweep."""
@@ -60,6 +62,15 @@ class Manifest(Versioned):
     """What its sweep is, if something steers that."""
     parent: str | None = None
     """The id that the run which it was forked from had then."""
+
+
+class Labels(Record):
+    """`labels.json`, which viewers write."""
+
+    tags: list[str] = []
+    note: str | None = None
+    pinned: list[str] = []
+    """Metrics for the dashboard's overview."""
 
 
 class Ending(Record):
@@ -129,6 +140,17 @@ class Machine(Record):
         return ", ".join([self.train_device, *own])
 
 
+class External(Record):
+    """Of a run under `exec`."""
+
+    takes: list[str] = []
+    """Which of `pause`, `checkpoint` and `set` its trainer has shown that it can do."""
+    settings: dict[str, Any] = {}
+    """Those that it has declared live, as they now are."""
+    pids: list[int] = []
+    host_memory: int | None = None
+
+
 class Progress(Record):
     """`learner.json`, written by the learner."""
 
@@ -157,6 +179,7 @@ class Progress(Record):
     unfinished_row: dict[str, float] = {}
     """The metrics of an iteration that was given up, which the history doesn't have."""
     memory: Forecast | None = None
+    external: External | None = None
     ending: Ending | None = None
 
     @property

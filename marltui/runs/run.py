@@ -19,7 +19,7 @@ from marltui.runs.checkpoints import CheckpointStore, SavedCheckpoint, best_of
 from marltui.runs.code import CodeStore
 from marltui.runs.disk_full import DiskFull, DiskFullNotice
 from marltui.runs.events import Event, EventKind, EventLog
-from marltui.runs.files import DamagedFileError, read_record, write_record, write_whole
+from marltui.runs.files import DamagedFileError, bytes_in, read_record, write_record, write_whole
 from marltui.runs.lifecycle import (
     Ended,
     Held,
@@ -32,11 +32,19 @@ from marltui.runs.lock import is_locked, take_lock
 from marltui.runs.mailbox import Mailbox
 from marltui.runs.provenance import Provenance
 from marltui.runs.queue import Queue
-from marltui.runs.records import FORMAT_VERSION, Manifest, Progress, State, Versioned
+from marltui.runs.records import (
+    FORMAT_VERSION,
+    External,
+    Labels,
+    Manifest,
+    Progress,
+    State,
+    Versioned,
+)
 from marltui.runs.scheduler import job_waiting
 from marltui.runs.status import Status, Waiting, is_alive, state_of
 
-MANIFEST = "run.json"
+MANIFEST, LABELS = "run.json", "labels.json"
 POLL_SECONDS = 0.1
 # A run says that it has ended just before its supervisor exits and lets go of the lock.
 LOCK_PATIENCE_SECONDS = 3.0
@@ -100,8 +108,10 @@ class Run:
 
     def require_networks(self) -> None:
         """Also refuses a newer format."""
-        if self.manifest().imported_from:
+        if (manifest := self.manifest()).imported_from:
             raise MarltuiError(f"{self.id} was imported, so it has metrics but no networks.")
+        if manifest.command:
+            raise MarltuiError(f"{self.id} runs your own trainer, whose networks are its own.")
 
     def find_checkpoint(self, reference: str | None) -> SavedCheckpoint:
         """By id or by iteration; by default the newest."""
@@ -135,6 +145,12 @@ class Run:
 
     def progress(self) -> Progress:
         return read_record(self.path / "learner.json", Progress) or Progress()
+
+    def labels(self) -> Labels:
+        return read_record(self.path / LABELS, Labels) or Labels()
+
+    def change_labels(self, **changes: Any) -> None:
+        write_record(self.path / LABELS, self.labels().model_copy(update=changes))
 
     def provenance(self) -> Provenance:
         return read_record(self.provenance_path, Provenance) or Provenance()
@@ -220,6 +236,8 @@ class Run:
             swept=manifest.swept,
             study=manifest.study if self.sweep(manifest) else None,
             parent=manifest.parent,
+            external=(progress.external or External()) if manifest.command else None,
+            **self.labels().model_dump(),
             job=lifecycle.job,
             in_queue=in_queue,
         )
@@ -249,7 +267,8 @@ class Run:
             for each in saved
         ]
         status = status or self.status()
-        return status.model_dump() | {"path": str(self.path), "checkpoints": checkpoints}
+        about = {"path": str(self.path), "checkpoints": checkpoints}
+        return status.model_dump() | about | {"disk_bytes": bytes_in([self.path])}
 
     def watch(self) -> Iterator[Status]:
         """The status again and again, up to the one in which the run has ended."""

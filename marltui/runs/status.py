@@ -25,7 +25,7 @@ from marltui.runs.lifecycle import (
     Training,
     boot_id,
 )
-from marltui.runs.records import GroupProgress, Machine, Progress, State, StudyKind
+from marltui.runs.records import External, GroupProgress, Machine, Progress, State, StudyKind
 
 HEARTBEAT_SECONDS = 10
 # Far longer than the beat, since clocks differ between hosts and NFS caches.
@@ -63,6 +63,10 @@ class Status(Record):
     swept: list[str] = []
     study: StudyKind | None = None
     parent: str | None = None
+    external: External | None = None
+    tags: list[str] = []
+    note: str | None = None
+    pinned: list[str] = []
     job: str | None = None
     in_queue: bool = False
     """It is `queued`, or was paused there."""
@@ -81,6 +85,30 @@ class Status(Record):
         if self.fps is not None and self.seconds_left is not None:
             parts += [formatting.speed(self.fps), f"{formatting.duration(self.seconds_left)} left"]
         return ", ".join(parts)
+
+    @property
+    def ranked_by(self) -> str | None:
+        """The score's key, or else that of the first group's return."""
+        return self.score.key if self.score else next((f"return/{x}" for x in self.groups), None)
+
+    @property
+    def ranked_value(self) -> float | None:
+        """In a sweep it is over the last stretch, since one iteration would rank them by luck."""
+        if self.score is not None:
+            trend, latest = self.score_trend, self.score.value
+        elif group := next(iter(self.groups.values()), None):
+            trend, latest = group.return_trend, group.last_return
+        else:
+            return None
+        last = trend[-max(len(trend) // 8, 1) :]
+        return sum(last) / len(last) if last and self.sweep else latest
+
+    @property
+    def merit(self) -> float:
+        """Higher is better."""
+        return Score(
+            key="", mode=self.score.mode if self.score else "max", value=self.ranked_value
+        ).merit
 
     @property
     def score_text(self) -> str:

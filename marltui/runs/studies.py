@@ -62,6 +62,11 @@ class Trial(_Study):
     interval: tuple[float, float] | None = None
     adopted: bool = False
 
+    @property
+    def in_short(self) -> str:
+        state = self.verdict or ("on trial" if self.state == "running" else self.state)
+        return f"{state}: {' '.join(self.overrides).replace('experiment.', '')}"
+
     def __str__(self) -> str:
         change = " ".join(self.overrides)
         if self.verdict is None:
@@ -111,6 +116,22 @@ class Search(_Study):
     seconds: float = 0.0
     working_directory: str
     best: int | None = None
+
+    @property
+    def in_short(self) -> str:
+        return str(self)
+
+    def __str__(self) -> str:
+        if self.state != "finished" or self.best is None:
+            ended = sum(each.state != "running" for each in self.candidates)
+            done = (
+                f"round {self.round} of {self.rounds}" if self.method == "pbt" else f"{ended} done"
+            )
+            return self.error or f"{self.method} search, {self.state}, {done}"
+        best = self.candidates[self.best]
+        score = self.score.model_copy(update={"value": best.confirmed or best.score})
+        how = "unconfirmed" if best.confirmed is None else "on fresh seeds"
+        return f"the best is {best.runs[0]}, with {score} {how}"
 
 
 class _Stored(Record):

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 
 from marltui.errors import one_line
+from marltui.notifications import notify
 from marltui.runs.status import HEARTBEAT_SECONDS
 from marltui.runs.studies import Search, StudyFolder, Trial
 
@@ -32,6 +33,8 @@ def control(folder: StudyFolder) -> None:
             written = time.monotonic(), content
         if not study.ended:
             time.sleep(POLL_SECONDS * 2**faults)
+    if study.state in ("finished", "failed"):
+        notify(study.name, study.state, f"{study.name}: {study}")
 
 
 def _stepper(folder: StudyFolder, study: Trial | Search) -> Callable[[], None]:

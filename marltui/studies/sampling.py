@@ -11,6 +11,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from marltui.config.ranges import Range
@@ -32,7 +33,7 @@ def draw(search: Search, ranges: Sequence[Range], seed: int) -> dict[str, Any]:
     sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
     if search.method == "tpe":
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_AT_FIRST)
-    direction = "maximize" if search.score.mode == "max" else "minimize"
+    direction = StudyDirection.MAXIMIZE if search.score.mode == "max" else StudyDirection.MINIMIZE
     study = optuna.create_study(sampler=sampler, direction=direction)
     study.add_trials([_as_trial(x, spaces) for x in search.candidates if x.state != "running"])
     for _ in range(MOST_REDRAWS):

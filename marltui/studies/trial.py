@@ -16,6 +16,7 @@ from marltui.client.sweep import Member
 from marltui.config import live
 from marltui.config.commands import Checkpoint, Kill, Pause, Resume, set_
 from marltui.config.compose import amend
+from marltui.config.experiment import ScoreMode
 from marltui.config.request import parse_overrides
 from marltui.config.sharing import check_group
 from marltui.config.verbs import Command
@@ -210,7 +211,7 @@ def _score_for(run: Run, overrides: Sequence[str], key: str | None) -> tuple[Sco
     if key is not None and key.removeprefix("eval_") not in (*known, "team_return"):
         raise UsageError(f"{run.id} has no metric {key}. {suggest(key, known)}")
     if key := key or experiment.get("score"):
-        mode = experiment["score_mode"] if key == experiment.get("score") else "max"
+        mode: ScoreMode = experiment["score_mode"] if key == experiment.get("score") else "max"
         return Score(key=key, mode=mode), []
     learners = [name for name, group in groups.items() if group.plays in (None, "past")]
     keys = [key for key, _ in parse_overrides(overrides)]

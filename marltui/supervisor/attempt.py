@@ -6,10 +6,10 @@ import subprocess
 import time
 from contextlib import suppress
 
-from marltui import formatting
 from marltui.hardware.cgroup import oom_kills
 from marltui.processes import spawn
-from marltui.runs.files import LineTail, size_of
+from marltui.runs.files import size_of
+from marltui.runs.log import last_words
 from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
 
@@ -72,14 +72,9 @@ class Attempt:
             name = next((known.name for known in signal.Signals if known == -status), "a signal")
             cause = f"The learner was killed by {name}."
         else:
-            cause = f"The learner exited with status {status}.{self._last_words()}"
+            words = last_words(self._run.log_path, self._log_start)
+            cause = f"The learner exited with status {status}.{words}"
         return Ending(state=State.FAILED, error=cause, may_pass=status < 0)
-
-    def _last_words(self) -> str:
-        log = self._run.log_path
-        tail = LineTail(log, max(self._log_start, size_of(log) - 4096))
-        lines = [line.strip() for line in tail.read(finished=True) if line.strip()]
-        return f" Its last line: {formatting.printable(lines[-1])[:300]}" if lines else ""
 
     def _kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -88,5 +83,5 @@ class Attempt:
 
 def start_learner(run: Run, lock: int, pulse: int) -> subprocess.Popen[bytes]:
     tunables = filter(None, [TUNABLES, os.environ.get("GLIBC_TUNABLES")])
-    variables = {"GLIBC_TUNABLES": ":".join(tunables)}
+    variables = {} if run.manifest().command else {"GLIBC_TUNABLES": ":".join(tunables)}
     return spawn(run.path, run.log_path, "marltui.learner", [lock, pulse], os.getpid(), **variables)

@@ -38,7 +38,9 @@ def record_provenance(run: Run) -> str | None:
 
 def _look_around(run: Run) -> Setting:
     packages = {"python": platform.python_version(), "marltui": __version__}
-    for name in _PACKAGES:
+    if run.manifest().command:  # which has an environment of its own
+        del packages["python"]
+    for name in _PACKAGES if "python" in packages else ():
         with suppress(metadata.PackageNotFoundError):
             packages[name] = metadata.version(name)
     hardware = {

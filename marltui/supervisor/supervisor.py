@@ -12,6 +12,7 @@ from marltui.config.commands import Kill, Pause, Resume, Stop
 from marltui.config.limits import PATIENCE_AT_START
 from marltui.errors import MarltuiError
 from marltui.hardware.readings import READINGS, Sensor
+from marltui.notifications import notify, notify_of_end
 from marltui.runs.disk_full import is_disk_full
 from marltui.runs.events import EventKind
 from marltui.runs.files import write_record
@@ -46,6 +47,7 @@ class Supervisor:
         self._restarts, self._sensor = Restarts(run.progress()), Sensor(run.path)
         self._stall_seconds = run.config()["launcher"].get("stall_seconds", 60)
         self._attempt: Attempt | None = None
+        self._events, self._told = run.events.tail(from_now=True), set[tuple[str, str | None]]()
         self._told_to_stop = self._has_trained = False
         for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(each, self._pass_on_signal)
@@ -78,6 +80,7 @@ class Supervisor:
         while not attempt.exits_within(POLL_SECONDS):
             if any(isinstance(request.command, Kill) for request in self._look()):
                 verdict = STOPPED
+            self._tell_of_findings()
             if verdict := verdict or self._check_pulse(attempt):
                 attempt.kill()
         run.disk_full.end()
@@ -92,6 +95,24 @@ class Supervisor:
         with suppress(OSError):
             recover(run)
         return (reported and progress.ending) or verdict or attempt.ending_without_a_word()
+
+    def _tell_of_findings(self) -> None:
+        """Each grave one once, however often it clears and comes back."""
+        with suppress(OSError):
+            for event in self._events.read():
+                details = event.details or {}
+                is_grave = event.kind == "finding" and details.get("severity") == "error"
+                if (
+                    is_grave
+                    and (identity := (details["rule"], details.get("group"))) not in self._told
+                ):
+                    self._told.add(identity)
+                    self._notify(State.RUNNING, f"{self._run.id}: {event.message}")
+
+    def _notify(self, state: State, message: str) -> None:
+        with suppress(OSError, MarltuiError):
+            if self._run.sweep() is None:
+                notify(self._run.id, state, message)
 
     def _check_pulse(self, attempt: Attempt) -> Ending | None:
         """An ending, once a hang has gone on too long."""
@@ -114,6 +135,7 @@ class Supervisor:
             attempt.dump_stack()
             self._say("stalled", told := f"{words} Commands other than `kill` have to wait for it.")
             self._update(replace(self._learner, stalled=told))
+            self._notify(State.STALLED, f"{self._run.id} has stalled. {words}")
         too_long = silence > PATIENCE_BEFORE_RESTART * patience
         return Ending(state=State.FAILED, error=words, may_pass=True) if too_long else None
 
@@ -168,7 +190,8 @@ class Supervisor:
             if isinstance(request.command, Kill):
                 self._answer(request, "ended without a checkpoint")
             elif isinstance(request.command, Stop) and not (ending.error or killed):
-                self._answer(request, f"saved {run.progress().checkpoint}")
+                saved = run.progress().checkpoint
+                self._answer(request, f"saved {saved}" if saved else "ended without a checkpoint")
         self._answer_all(ending.error or f"the run {ending.state} first")
         if earlier is None and not isinstance(phase, ApplyOnly):
             kinds: dict[State, EventKind] = {State.FINISHED: "finished", State.STOPPED: "stopped"}
@@ -176,6 +199,12 @@ class Supervisor:
             self._say(kinds.get(ending.state, "failed"), message)
         # Last, so that whoever sees the run ended also finds its answers.
         self._update(earlier or Ended(ending), insist=True)
+        # A first learner that can't start is reported by the launch, and a stop was asked for.
+        unattended = self._has_trained or self._lifecycle.attempt > 1
+        is_news = ending.state is not State.STOPPED and not isinstance(phase, ApplyOnly)
+        if unattended and is_news and earlier is None:
+            with suppress(OSError, MarltuiError):
+                notify_of_end(run)
 
     def _wait(self) -> Iterator[list[CommandRequest]]:
         while not self._told_to_stop:

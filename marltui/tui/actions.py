@@ -9,6 +9,7 @@ from marltui.client.commands import bears_on, pause_or_resume
 from marltui.config.commands import VERBS, Checkpoint, Freeze, Kill, Pause, Resume, Set, Stop
 from marltui.config.verbs import Command, Verb
 from marltui.errors import MarltuiError
+from marltui.runs.home import runs_of
 from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
@@ -18,6 +19,7 @@ from marltui.tui.session import Session
 from marltui.tui.views import Choice
 
 MOST_RUNS_NAMED = 12
+_NEED_NETWORKS = ("share", "freeze", "fork", "rollback", "watch", "evaluate", "try")
 
 
 class Selection(NamedTuple):
@@ -48,14 +50,62 @@ class RunActions:
             if not (self._session.read_only or hasattr(self, f"do_{name}"))
         ]
 
-    def one_run(self) -> Status | None:
+    @property
+    def footer_words(self) -> dict[str, str]:
+        """What the selected runs can't do is left out."""
+        runs, words = self._selection().runs, {}
+        if runs and all(run.state.ended or run.state is State.PAUSED for run in runs):
+            words["pause"] = "" if all(run.state is State.FINISHED for run in runs) else "resume"
+        if runs and all(run.state.ended for run in runs):
+            words |= {"checkpoint": "", "stop": ""}
+        if runs and all(run.external for run in runs):
+            takes = {x for run in runs if run.external and run.pid for x in run.external.takes}
+            takes |= {"pause"} if "pause" in words else set()
+            needs = {"pause": "pause", "checkpoint": "checkpoint", "edit": "set"}
+            words |= {action: "" for action, needed in needs.items() if needed not in takes}
+            words |= dict.fromkeys(_NEED_NETWORKS, "")
+        return words
+
+    def one_run(self, *, with_networks: bool = True) -> Status | None:
         """For a key that takes no more."""
         selection = self._selection()
         if selection.sweep is not None:
             self._session.tell("refused", f"{selection.sweep} is a sweep. Enter shows its runs.")
+        elif (run := selection.run) and run.external and with_networks:
+            self._session.tell("refused", f"{run.id} runs your own trainer, which can't do that.")
+            return None
         return selection.run
 
+    def try_out(self, run: Status, overrides: list[str]) -> None:
+        def start() -> str:
+            from marltui.studies.trial import start_trial  # brings Hydra, which is slow to import
+
+            return f"{start_trial(Run(run.path), overrides).name} is trying {' '.join(overrides)}"
+
+        self._sender.carry_out(f"trial of {' '.join(overrides)}", start)
+
+    def do_label(self) -> None:
+        from marltui.tui.dialogs.labels import LabelsDialog
+
+        if (run := self.one_run(with_networks=False)) is not None:
+            self._session.dialog = LabelsDialog(self._session, run, self._sender.carry_out)
+
+    def do_delete(self) -> None:
+        def delete() -> str:
+            from marltui.client.studies import remove_with_studies
+
+            remove_with_studies([Run(run.path) for run in runs])
+            return f"deleted {_subject(runs)}"
+
+        if runs := self._selection().runs:
+            lost = f"{_named(runs)}The history and every checkpoint go, for good."
+            act = partial(self._sender.carry_out, f"delete {_subject(runs)}", delete)
+            self._session.dialog = Confirmation(self._session, "delete", _subject(runs), lost, act)
+
     def do_pause(self) -> None:
+        if study := self._study():
+            self._steer(study, None)
+            return
         runs = self._runs_for(Pause(), Resume())
         going = [run for run in runs if not run.state.ended and run.state is not State.PAUSED]
         if len(runs) > 1 and going:
@@ -90,8 +140,8 @@ class RunActions:
         if run is not None and not run.groups:
             self._session.tell("refused", f"share: {run.id} hasn't built its groups.")
         elif run is not None:
-            send = partial(self._change, [run])
-            self._session.dialog = SharingDialog(self._session, run, group, send)
+            send, try_out = partial(self._change, [run]), partial(self.try_out, run)
+            self._session.dialog = SharingDialog(self._session, run, group, send, try_out)
 
     def do_edit(self) -> None:
         from marltui.tui.dialogs.edit import EditDialog
@@ -99,8 +149,9 @@ class RunActions:
         selection = self._selection()
         if runs := self._runs_for(Set(values={})):
             send, subject = partial(self._change, runs), _subject(runs)
+            try_out = None if runs[1:] or runs[0].external else partial(self.try_out, runs[0])
             self._session.dialog = EditDialog(
-                self._session, subject, runs[0], selection.group, send
+                self._session, subject, runs[0], selection.group, send, try_out
             )
 
     def do_rollback(self) -> None:
@@ -125,7 +176,31 @@ class RunActions:
         if runs := self._selection().runs:
             self._session.dialog = CommandDialog(self._session, verb, _subject(runs), self._give)
 
+    def _study(self) -> str | None:
+        """A trial or a search is paused and stopped as a whole, unless runs are marked."""
+        selection = self._selection()
+        whole = selection.sweep or (selection.run and not selection.marked and selection.run.sweep)
+        is_study = all(run.study and run.sweep == whole for run in selection.runs)
+        return whole if whole and is_study else None
+
+    def _steer(self, study: str, command: Command | None) -> None:
+        """None pauses it, or else has it go on."""
+
+        def steer() -> str:
+            from marltui.client import studies
+
+            given = command or studies.pause_or_resume(study)
+            for _ in studies.steer(study, runs_of(study), given, lambda message: None):
+                pass
+            return f"{given}, on {study}"
+
+        self._sender.carry_out(f"{command or 'pause or resume'}, on {study}", steer)
+
     def _give(self, command: Command) -> None:
+        if isinstance(command, Stop | Kill) and (study := self._study()):
+            act, whole = partial(self._steer, study, command), "All of its runs end."
+            self._session.dialog = Confirmation(self._session, command.name, study, whole, act)
+            return
         runs = self._runs_for(command)
         if command.warning:
             self._confirm(runs, command, command.warning)
@@ -153,10 +228,7 @@ class RunActions:
             self._send(runs, source)
 
     def _confirm(self, runs: Sequence[Status], source: CommandSource, consequence: str) -> None:
-        if len(runs) > 1:
-            more = f" and {len(runs) - MOST_RUNS_NAMED} more" if runs[MOST_RUNS_NAMED:] else ""
-            names = ", ".join(run.id for run in runs[:MOST_RUNS_NAMED])
-            consequence = f"{names}{more}\n\n{consequence}"
+        consequence = _named(runs) + consequence
         if runs:
             send, verb = partial(self._send, runs, source), getattr(source, "name", "set")
             self._session.dialog = Confirmation(
@@ -173,6 +245,11 @@ def _toggle(seen_ended: set[Path], run: Run) -> Command:
     if run.path not in seen_ended and (state := run.status().state).ended:
         raise MarltuiError(f"{run.id} is now {state}. p again resumes it.")
     return pause_or_resume(run)
+
+
+def _named(runs: Sequence[Status]) -> str:
+    more = f" and {len(runs) - MOST_RUNS_NAMED} more" if runs[MOST_RUNS_NAMED:] else ""
+    return f"{', '.join(run.id for run in runs[:MOST_RUNS_NAMED])}{more}\n\n" * (len(runs) > 1)
 
 
 def _subject(runs: Sequence[Status]) -> str:

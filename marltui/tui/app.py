@@ -11,13 +11,14 @@ from marltui.runs.home import home
 from marltui.runs.run import Run
 from marltui.startup import without_collections
 from marltui.tui.draw.theme import themes_for
+from marltui.tui.feeds.runs import RunsFeed
 from marltui.tui.screens.runs import RunsScreen
 from marltui.tui.session import Session
 from marltui.tui.threads import in_thread
 
 READING_SECONDS = 3.0
 _LOADED_AHEAD = (
-    *("screens.run", "screens.overlay"),
+    *("screens.run", "screens.overlay", "alerts"),
     *(f"dialogs.{name}" for name in ("help", "sharing", "edit", "checkpoints", "new_run")),
 )
 
@@ -32,17 +33,17 @@ class Dashboard(App[None], inherit_bindings=False):
         themes = themes_for(self.console.color_system, self.no_color)
         self.session = Session(self, themes, read_only)
         self.session.everywhere, self.session.open_run = _Everywhere(self.session), self._open_run
-        self._opening = opening
+        self._opening, self._feed = opening, RunsFeed()
 
     def compose(self) -> ComposeResult:
         yield self.session.surface
 
     def on_mount(self) -> None:
-        self.session.push(RunsScreen(self.session))
+        self.session.push(RunsScreen(self.session, feed=self._feed))
         if isinstance(self._opening, Run):
             self._open_run(self._opening)
         elif self._opening is not None:
-            self.session.push(RunsScreen(self.session, self._opening))
+            self.session.push(RunsScreen(self.session, self._opening, self._feed))
         self.session.screen.is_first = True
         self.session.start(self._after_first_screen)
 
@@ -80,6 +81,9 @@ class Dashboard(App[None], inherit_bindings=False):
         self.session.start(self._read_machine)
         for module in _LOADED_AHEAD:
             await in_thread(_load, f"marltui.tui.{module}")
+        from marltui.tui.alerts import keep_watch
+
+        self.session.start(keep_watch, self.session, self._feed)
 
     async def _read_machine(self) -> None:
         """Apart from the runs' files, so that a driver that hangs holds up nothing else."""

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from marltui.runs.filtering import words_of
 from marltui.runs.metrics import ITERATION
 from marltui.tui.charts import Charts, Trace
-from marltui.tui.controls import Cursor, matches, words_of
+from marltui.tui.controls import Cursor, matches
 from marltui.tui.draw.table import pointed
 from marltui.tui.draw.text import Block, beside, highlighted, notice, rule, sized
 from marltui.tui.feeds.history import History

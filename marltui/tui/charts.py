@@ -8,12 +8,12 @@ import numpy as np
 from marltui import formatting
 from marltui.runs.metrics import ITERATION
 from marltui.tui.draw.marks import value
-from marltui.tui.draw.plot import Curve, Lens, plot, ticks_under
+from marltui.tui.draw.plot import AUTO, Curve, Lens, plot, ticks_under
 from marltui.tui.draw.text import Block, Line, fit, joined, sized, width_of, wrap
 from marltui.tui.feeds.history import History
 
 AXES = {ITERATION: "iterations", "frames": "frames", "time": "time"}
-SMOOTHINGS = (0.0, 0.6, 0.9, 0.97)
+SMOOTHINGS = (AUTO, 0.6, 0.9, 0.97, 0.0)
 LEAST_ROWS_SHOWN = 4
 CURSOR_STEPS = 60
 HEIGHT_FOR_TICKS = 10
@@ -30,7 +30,7 @@ class Trace(NamedTuple):
 class Charts:
     def __init__(self) -> None:
         self.maximised = self._log = False
-        self._axis, self._smoothing = ITERATION, 0.0
+        self._axis, self._smoothing = ITERATION, AUTO
         # The window and the cursor count rows of the longest history.
         self._longest = History()
         self._shown: int | None = None
@@ -102,7 +102,8 @@ class Charts:
         notes = {
             f"cursor at {self._tick(self._cursor_x or 0)}": self._cursor is not None,
             "log": self._log,
-            f"smoothed {self._smoothing}": self._smoothing,
+            f"smoothed {self._smoothing}": self._smoothing > 0,
+            "raw": self._smoothing == 0,
             span: True,
         }
         return ", ".join(note for note, holds in notes.items() if holds)
@@ -186,6 +187,7 @@ class Charts:
 
 
 def _with_headroom(x: float) -> float:
-    """Up to an eighth more, so that a new point mostly adds to a chart rather than shifts it."""
-    step = 2.0 ** (np.floor(np.log2(max(x, 8))) - 3)
+    """Up to a round number, so that a new point mostly adds to a chart rather than shifts it."""
+    unit = 10.0 ** np.floor(np.log10(max(x, 10)))
+    step = unit / (2 if x < 5 * unit else 1)
     return float(np.ceil(x / step) * step)

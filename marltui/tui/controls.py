@@ -155,7 +155,3 @@ def matches(text: str, words: Sequence[str]) -> bool:
     """Whether it has every word, and none of those that begin with `!`."""
     text = text.lower()
     return all((word[1:] not in text) if word[0] == "!" else word in text for word in words)
-
-
-def words_of(query: str) -> list[str]:
-    return [word for word in query.lower().split() if word != "!"]

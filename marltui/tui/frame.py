@@ -50,13 +50,11 @@ def compose_frame(
 
 def _footer(screen: Screen, offered: Sequence[Key], width: int) -> Line:
     """As many of the screen's hints as fit. Those for help and for leaving always do."""
+    words = {"back": screen.back_word, **screen.footer_words}
     hints = {
-        key.action: [
-            (key.labels[0], "accent bold"),
-            (f" {screen.back_word if key.action == 'back' else key.footer}", ""),
-        ]
+        key.action: [(key.labels[0], "accent bold"), (f" {word}", "")]
         for key in offered
-        if key.footer
+        if key.footer and (word := words.get(key.action, key.footer))
     }
     right = [*joined([hints["help"], hints["back"]]), (" ", "")]
     left = [hints[action] for action in (*screen.hints, "palette") if action in hints]

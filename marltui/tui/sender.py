@@ -39,6 +39,20 @@ class CommandSender:
         forking = self._session.start_protected(or_why_not(start))
         self._session.start(self._open_fork, forking, self._session.presses)
 
+    def carry_out(self, pending: str, work: Callable[[], str]) -> None:
+        """Something that isn't a command. `work` returns words for what it has done."""
+
+        def told() -> Outcome:
+            return Outcome("applied", work())
+
+        async def report(doing: Awaitable[Outcome | str]) -> None:
+            done = await doing
+            self._session.tell(*(Outcome("refused", done) if isinstance(done, str) else done))
+            self._session.wake()
+
+        self._session.tell("pending", pending)
+        self._session.start(report, self._session.start_protected(or_why_not(told)))
+
     async def _hand_over(
         self, run: Run, source: CommandSource, subject: str
     ) -> PendingCommand | str:

@@ -88,6 +88,10 @@ class Session:
         self.outcome = Outcome(kind, message)
         self.repaint()
 
+    def ring(self, message: str) -> None:
+        self._app.bell()
+        self.tell("news", message)
+
     def start(
         self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: Any
     ) -> Worker[None]:

@@ -1,7 +1,7 @@
 """What the session asks of a screen or a dialog. Each draws itself whole, from its own state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from marltui.tui.draw.text import Block
@@ -37,6 +37,11 @@ class Screen(ABC):
     @abstractmethod
     def hints(self) -> Sequence[str]:
         """The actions for the footer, most useful first."""
+
+    @property
+    def footer_words(self) -> Mapping[str, str]:
+        """In the place of those actions' usual ones. An empty one leaves the action out."""
+        return {}
 
     @property
     def note(self) -> str:

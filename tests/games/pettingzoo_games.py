@@ -369,8 +369,8 @@ class HiddenRoles(Game):
 
     possible_agents = [f"agent_{n}" for n in range(4)]
 
-    def __init__(self, roles=2, wage=1.0, length=1):
-        self._roles, self._wage, self.length, self._cues = roles, wage, length, {}
+    def __init__(self, roles=2):
+        self._roles, self._cues = roles, {}
 
     def observe(self, agent):
         self._cues[agent] = self.random.integers(2)
@@ -379,9 +379,7 @@ class HiddenRoles(Game):
     def earn(self, agent, actions):
         if not self._roles:
             return self.random.normal()
-        return self._wage * float(
-            actions[agent] == self._cues[agent] ^ int(agent[-1]) % self._roles
-        )
+        return float(actions[agent] == self._cues[agent] ^ int(agent[-1]) % self._roles)
 
 
 class Duel(Game):
@@ -391,3 +389,20 @@ class Duel(Game):
 
     def earn(self, agent, actions):
         return float(np.sign(2 * actions[agent] - sum(actions.values())))
+
+
+def highest(observation, action_mask, agent):
+    assert (observation.tolist(), agent) == ([1.0], "agent_1")
+    return len(action_mask) - 1
+
+
+def out_of_range(observation):
+    return 7
+
+
+class Wages(Game):
+    def __init__(self, wage=1.0, length=1):
+        self._wage, self.length = wage, length
+
+    def earn(self, agent, actions):
+        return self._wage

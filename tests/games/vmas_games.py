@@ -24,3 +24,20 @@ class Scenario(BaseScenario):
 
     def reward(self, agent):
         return torch.full_like(agent.state.pos[:, 0], self._wage)
+
+
+class Crowd(Scenario):
+    """Two pairs of agents who see nothing, and are paid for pushing away from their partners."""
+
+    def make_world(self, batch_dim, device, wage=1.0):
+        self._wage, world = wage, World(batch_dim, device)
+        for number in range(4):
+            world.add_agent(Agent(f"a_{number}", collide=False))
+        return world
+
+    def observation(self, agent):
+        return torch.ones_like(agent.state.pos)
+
+    def reward(self, agent):
+        partner = self.world.agents[int(agent.name[-1]) ^ 1]
+        return -self._wage * (agent.action.u * partner.action.u).sum(-1)

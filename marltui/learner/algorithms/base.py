@@ -22,9 +22,9 @@ from marltui.learner.data.experience import Decision, Experience, Rows, empty_ro
 from marltui.learner.data.inputs import Inputs
 from marltui.learner.data.replay import Replay, Storage
 from marltui.learner.data.rewards import Rewards
+from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.network import Ensemble, Network, Options
 from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
 from marltui.learner.optim.gauges import Gauges, Readings

@@ -11,8 +11,8 @@ from marltui.config.sharing import Sharing, block_of_each
 from marltui.errors import UsageError
 from marltui.learner.algorithms.policy import Policy
 from marltui.learner.data.experience import Rows
+from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.dico import Dico
 from marltui.learner.models.network import Options
 from marltui.learner.models.stacked import evaluating

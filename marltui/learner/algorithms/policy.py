@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from marltui.config.schema import Config
 from marltui.config.sharing import Sharing, block_of_each
 from marltui.learner.data.experience import Rows
+from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.network import Network, Options
 from marltui.learner.optim.trainable import Trainable
 from marltui.learner.tensors import Tensors

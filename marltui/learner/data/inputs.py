@@ -7,9 +7,9 @@ from torch import Tensor
 
 from marltui.config.experiment import ExperimentConfig
 from marltui.errors import UsageError
+from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.models.actions import ActionSpace
 from marltui.learner.tensors import Tensors, only_where
 
 AGENT_ID, LAST_ACTION, PREVIOUS = "agent_id", "last_action", "previous."

@@ -6,9 +6,9 @@ import torch
 
 from marltui.config.schema import Config
 from marltui.config.tasks import CustomTaskConfig
+from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv, View
-from marltui.learner.models.actions import ActionSpace
 from marltui.learner.randomness import Randomness
 
 STEPS = 8

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from marltui.learner.models.actions import Bounds
+from marltui.learner.envs.actions import Bounds
 
 # Finite, so that a masked action's probability of exactly 0 times its log-prob is 0, not NaN.
 MASKED_LOGIT = -1e9

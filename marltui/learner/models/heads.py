@@ -4,7 +4,7 @@ import torch
 from tensordict.nn import NormalParamExtractor
 from torch import Tensor
 
-from marltui.learner.models.actions import ActionSpace
+from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.models.distributions import Categorical, Gaussian, Squashed
 from marltui.learner.tensors import Tensors
 

@@ -73,10 +73,9 @@ class FunctionPlayer(RandomPlayer):
             try:
                 value = torch.as_tensor(given[name] if isinstance(given, dict) else given)
                 value = value.reshape(head.size if isinstance(head, Box) else ())
-                is_choice = value.ndim == 0 and value == int(value) and value >= 0
-                fits = (
-                    value.isfinite().all() if value.ndim else is_choice and masks[name][int(value)]
-                )
+                fits = bool(value.isfinite().all())
+                if not value.ndim:
+                    fits = value.item() in masks[name].nonzero()[0].tolist()
             except (KeyError, IndexError, TypeError, ValueError, RuntimeError, OverflowError):
                 fits = False
             if not fits:

@@ -213,9 +213,8 @@ class Executor:
             if each.scheduled is not None:
                 recorder.skipped += self._due()  # or the schedule would at once do it again
             elif isinstance(undone := each.command, Share) and undone.advised:  # and so would auto
-                held = Share(
-                    sharing=trainer.algorithms[str(undone.group)].sharing, group=undone.group
-                )
+                group = str(undone.group)
+                held = Share(sharing=trainer.algorithms[group].sharing, group=group)
                 self.redo([Change(iteration=trainer.iteration, command=held, undo=target.id)])
         recorder.branch()
 

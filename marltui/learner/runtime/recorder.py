@@ -5,12 +5,14 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from marltui.config.experiment import ScoreMode
 from marltui.config.validation import validate
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.loggers.base import Row
 from marltui.learner.loggers.follower import Position
 from marltui.learner.loggers.outputs import Outputs
 from marltui.learner.runtime.checkpointer import Checkpointer
+from marltui.learner.runtime.mishaps import Mishaps
 from marltui.learner.runtime.monitor import Monitor
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.trainer import Trainer
@@ -39,7 +41,7 @@ class Recorder:
         self._segment: int | None = None
         self._metrics: MetricWriter | None = None
         self.outputs = Outputs(run, trainer.config, partial(reporter.event, "notice"))
-        self._monitor = Monitor(run, reporter, trainer)
+        self._monitor, self._mishaps = Monitor(run, reporter), Mishaps(trainer, run.path)
         self._saved_iteration = 0
         self._recent_fps: deque[float] = deque(maxlen=20)
 
@@ -61,7 +63,7 @@ class Recorder:
         writer = self._reporter.write(partial(self._branch, self._trainer.iteration))
         self.outputs.move_to(Position(writer.segment, self._trainer.iteration))
         self._monitor.start_from(MetricReader(self.run.metrics_path).read())
-        self._monitor.examine()
+        self._examine()
         return writer
 
     def record(self, metrics: dict[str, float]) -> None:
@@ -79,14 +81,12 @@ class Recorder:
         self.outputs.move_to(position, Row(iteration, metrics, self._trainer.evaluated))
         self._reporter.write(self.checkpointer.keep_up)
         self._recent_fps.append(metrics["fps"])
-        self._monitor.add(iteration, metrics)
-        self._monitor.examine()
+        self._take_in(iteration, metrics)
         self.publish()
 
     def record_giving_up(self) -> None:
         row = self._trainer.incidents.end_iteration()
-        self._monitor.add(self._trainer.iteration + 1, row)
-        self._monitor.examine()
+        self._take_in(self._trainer.iteration + 1, row)
         self.publish(unfinished_row=row)
 
     def publish_steering(self) -> None:
@@ -108,7 +108,7 @@ class Recorder:
             fps=fps,
             seconds_left=frames_left / fps if fps else None,
             groups={name: self._progress_of(group) for name, group in trainer.algorithms.items()},
-            score=(score := self._monitor.score),
+            score=(score := self._monitor.score(*self._scoring)),
             score_trend=self._monitor.trend(score.key) if score else [],
             changes=list(self.changes),
             findings=self._monitor.findings,
@@ -132,8 +132,8 @@ class Recorder:
         about = {
             "reason": reason,
             "command_id": command_id,
-            "returns": self._monitor.returns,
-            "score": self._monitor.checkpoint_score,
+            "returns": self._monitor.returns(trainer.lineup.learners),
+            "score": self._monitor.checkpoint_score(*self._scoring),
         }
 
         def save() -> str:
@@ -155,9 +155,24 @@ class Recorder:
             self.run.checkpoints.prune(None, undos)
 
     def checkpoint_if_due(self) -> None:
-        if self.checkpointer.due or self._monitor.evaluated_best_yet:
+        if self.checkpointer.due or self._monitor.evaluated_best_yet(*self._scoring):
             saved = self.checkpoint("interval" if self.checkpointer.due else "best")
             self._reporter.event("checkpoint", f"saved {saved}")
+
+    @property
+    def _scoring(self) -> tuple[str | None, ScoreMode]:
+        return self._trainer.experiment.score, self._trainer.experiment.score_mode
+
+    def _take_in(self, iteration: int, row: dict[str, float]) -> None:
+        for notice in self._mishaps.news():
+            self._reporter.event("notice", notice, iteration=iteration)
+        self._monitor.add(iteration, row)
+        self._examine()
+
+    def _examine(self) -> None:
+        trainer = self._trainer
+        groups = {name: trainer.algorithms[name].spec.agents for name in trainer.lineup.learners}
+        self._monitor.examine(trainer.config.plain(), groups)
 
     def _branch(self, iteration: int) -> MetricWriter:
         origin = number_of(self._saved_id) if self._saved_id else None

@@ -41,8 +41,11 @@ class Dialog(Modal):
         return self.field is not None and self.field.type(key)
 
     def do_open(self) -> None:
+        self.close_after(self.confirm)
+
+    def close_after(self, act: Callable[[], None]) -> None:
         try:
-            self.confirm()
+            act()
         except MarltuiError as error:
             self.problem = one_line(error)
         else:

@@ -13,36 +13,21 @@ from marltui.tui.session import Session
 LABEL_WIDTH = 12
 
 
-class CommandDialog(Dialog):
-    hint = "Tab next · Enter sends · Esc cancels"
+class Form(Dialog):
+    """A line for each field."""
 
-    def __init__(
-        self, session: Session, verb: Verb[Any], subject: str, send: Callable[[Command], None]
-    ) -> None:
+    def __init__(self, session: Session, about: str, fields: dict[str, Field]) -> None:
         super().__init__(session)
-        self.title, self._verb, self._send = f"{verb.name.capitalize()} {subject}", verb, send
-        self._fields = {
-            parameter.name: Field(placeholder=usage.help or usage.placeholder)
-            for parameter, usage in verb.usages
-        }
-        self._cursor = Cursor(list(self._fields))
-        self.field = next(iter(self._fields.values()), None)
+        self._about, self.fields, self._cursor = about, fields, Cursor(list(fields))
+        self.field = next(iter(fields.values()), None)
 
     def do_panel(self, step: int) -> None:
         self._cursor.cycle(step)
-        self.field = self._fields.get(self._cursor.item or "")
-
-    def confirm(self) -> None:
-        typed: dict[str, Any] = {}
-        for parameter, _ in self._verb.usages:
-            text = self._fields[parameter.name].text.strip()
-            is_words = parameter.kind is parameter.VAR_POSITIONAL
-            typed[parameter.name] = text.split() if is_words else text or None
-        self._send(self._verb.from_text(typed))
+        self.field = self.fields.get(self._cursor.item or "")
 
     def body(self, width: int, height: int) -> Block:
-        lines = [*wrap(self._verb.summary, width), []]
-        for name, field in self._fields.items():
+        lines = [*wrap(self._about, width), []]
+        for name, field in self.fields.items():
             shown = (
                 field.draw(width - LABEL_WIDTH - 2) if field is self.field else [(field.text, "")]
             )
@@ -50,3 +35,22 @@ class CommandDialog(Dialog):
                 pointed([(f"{name:<{LABEL_WIDTH}}", ""), *shown], field is self.field, width)
             )
         return lines
+
+
+class CommandDialog(Form):
+    hint = "Tab next · Enter sends · Esc cancels"
+
+    def __init__(
+        self, session: Session, verb: Verb[Any], subject: str, send: Callable[[Command], None]
+    ) -> None:
+        fields = {x.name: Field(placeholder=y.help or y.placeholder) for x, y in verb.usages}
+        super().__init__(session, verb.summary, fields)
+        self.title, self._verb, self._send = f"{verb.name.capitalize()} {subject}", verb, send
+
+    def confirm(self) -> None:
+        typed: dict[str, Any] = {}
+        for parameter, _ in self._verb.usages:
+            text = self.fields[parameter.name].text.strip()
+            is_words = parameter.kind is parameter.VAR_POSITIONAL
+            typed[parameter.name] = text.split() if is_words else text or None
+        self._send(self._verb.from_text(typed))

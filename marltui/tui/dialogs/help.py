@@ -1,8 +1,9 @@
 """Every key, and the palette that finds what one does by name."""
 
 from marltui.errors import MarltuiError
+from marltui.runs.filtering import words_of
 from marltui.tui import keys
-from marltui.tui.controls import Cursor, Field, Scroll, matches, words_of
+from marltui.tui.controls import Cursor, Field, Scroll, matches
 from marltui.tui.dialogs.base import Dialog, choices, entry
 from marltui.tui.draw.text import Block, Line, beside, highlighted, sized, spread
 from marltui.tui.session import Session

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from marltui import formatting
 from marltui.client.preview import preview
 from marltui.config.commands import Share
-from marltui.config.sharing import Sharing, parse_sharing
+from marltui.config.dotted import as_override
+from marltui.config.sharing import SharingSetting, parse_sharing
 from marltui.errors import MarltuiError
 from marltui.runs.status import Status
 from marltui.tui.controls import Cursor, Field
@@ -14,11 +15,12 @@ from marltui.tui.draw.text import Block, wrap
 from marltui.tui.draw.theme import group_role
 from marltui.tui.session import Session
 
-SHARED, UNSHARED, BLOCKS = range(3)
+SHARED, UNSHARED, BLOCKS, AUTO = range(4)
 _CHOICES = (
     "Shared    one policy for the group",
     "Unshared  a policy for each agent",
     "Blocks    commas join agents, slashes part them",
+    "Auto      split and merge as the doctor advises",
 )
 _MERGES = {
     "distill": "the merged network is fitted to each agent's own behaviour.",
@@ -27,14 +29,19 @@ _MERGES = {
 
 
 class SharingDialog(Dialog):
-    hint = "Enter applies · [ ] group · Tab merge · Esc cancels"
+    hint = "Enter applies · Ctrl+T tries · [ ] group · Tab merge · Esc cancels"
 
     def __init__(
-        self, session: Session, status: Status, group: str | None, send: Callable[[Share], None]
+        self,
+        session: Session,
+        status: Status,
+        group: str | None,
+        send: Callable[[Share], None],
+        try_out: Callable[[list[str]], None],
     ) -> None:
         super().__init__(session)
         self.title = f"Sharing in {status.id}"
-        self._status, self._send = status, send
+        self._status, self._send, self._try_out = status, send, try_out
         self._groups, self._choice = Cursor(list(status.groups)), Cursor(_CHOICES)
         self._groups.select(group)
         self._blocks = Field()
@@ -61,10 +68,23 @@ class SharingDialog(Dialog):
         listed = [[agent] for agent in group.agents] if isinstance(sharing, bool) else sharing
         self._blocks.set(formatting.sharing(listed))
         self._choice.index = UNSHARED if sharing is True else SHARED
+        findings = (x for x in self._status.findings if x.group == self._name)
+        self._advice = next((x for x in findings if x.sharing is not None), None)
+        if isinstance(advised := self._advice and self._advice.sharing, list):
+            self._blocks.set(formatting.sharing(advised))
+            self._choice.index = BLOCKS
+        elif advised is not None:
+            self._choice.index = SHARED if advised else UNSHARED
+
+    def do_try(self) -> None:
+        key = f"experiment.share_policy_params.{self._name}"
+        self.close_after(lambda: self._try_out([f"{key}={as_override(self.chosen().sharing)}"]))
 
     def chosen(self) -> Share:
         """Raises for what can't work."""
-        sharing: Sharing = self._choice.index == SHARED
+        sharing: SharingSetting = (
+            "auto" if self._choice.index == AUTO else self._choice.index == SHARED
+        )
         if self._choice.index == BLOCKS:
             sharing = parse_sharing(self._blocks.text)
         agents = self._status.groups[self._name].agents
@@ -78,10 +98,18 @@ class SharingDialog(Dialog):
 
     def body(self, width: int, height: int) -> Block:
         group = self._status.groups[self._name]
+        auto = ", on auto" * group.auto
         name = (self._name, f"{group_role(self._groups.index)} bold")
         return [
-            [name, (f" is {formatting.sharing(group.share_policy_params)}", "")],
+            [
+                name,
+                (
+                    f" is {formatting.sharing(group.share_policy_params)}{auto}",
+                    "",
+                ),
+            ],
             [(" ".join(group.agents), "muted")],
+            *(wrap(self._advice.message, width, "warn") if self._advice else []),
             [],
             *choices(self._choice, lambda at: [(_CHOICES[at], "")], width, len(_CHOICES)),
             entry(self._blocks, width) if self._choice.index == BLOCKS else [],
@@ -94,6 +122,8 @@ class SharingDialog(Dialog):
             command = self.chosen()
         except MarltuiError as error:
             return wrap(str(error), width, "bad")
+        if command.sharing == "auto":
+            return wrap("Each switch is an event with its evidence, and u undoes it.", width)
         [change] = preview(self._status, command).values()
         how = _MERGES.get(command.merge, "the others take that agent's weights.")
         merging = f"Merge by {command.merge}: {how}"

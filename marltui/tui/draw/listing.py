@@ -1,6 +1,7 @@
 """A run as a row of the list, and the orders that the list can be in."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,26 +9,20 @@ from marltui import formatting
 from marltui.runs.records import State
 from marltui.runs.status import Status
 from marltui.tui.draw import marks
-from marltui.tui.draw.run import alarms, finding_line, needs_attention, share_done
+from marltui.tui.draw.run import alarms, finding_line, labels_of, needs_attention, share_done
 from marltui.tui.draw.table import Column
 from marltui.tui.draw.text import Block, Line, indented, joined, sized, spread
 from marltui.tui.draw.theme import group_role
 
 MOST_GROUPS_LISTED = 3
 DETAIL_HEIGHT = 3
+_SECTION = re.compile(r"^(experiment|algorithm)\.")
 
 
 def _urgency(status: Status) -> tuple[bool, bool, bool]:
     grave = bool(status.error) or any(each.severity == "error" for each in status.findings)
     needs = needs_attention(status)
     return not needs, status.state.ended, not (needs and grave)
-
-
-def _worst_last(status: Status) -> float:
-    if status.score is not None:
-        return -status.score.merit
-    value = next((group.last_return for group in status.groups.values()), None)
-    return math.inf if value is None or math.isnan(value) else -value
 
 
 ORDERS: dict[str, Callable[[Status, float | None], Any]] = {
@@ -37,18 +32,12 @@ ORDERS: dict[str, Callable[[Status, float | None], Any]] = {
     "progress": lambda status, _: -share_done(status),
     "time left": lambda status, _: (status.seconds_left is None, status.seconds_left or 0),
     "speed": lambda status, _: -(status.fps or 0),
-    "score": lambda status, _: _worst_last(status),
+    "score": lambda status, _: -status.merit,
     "GPU memory": lambda _, held: -(held or 0),
     "task": lambda status, _: (status.task, status.algorithm),
     "age": lambda status, _: 0,
 }
 """Each takes a run and its GPU memory. Among equals the newest comes first."""
-
-
-def searchable(status: Status) -> str:
-    about = (status.id, status.state, status.task, status.algorithm, status.host, status.error)
-    found = (f"{finding.rule} {finding}" for finding in alarms(status))
-    return " ".join(filter(None, (*about, *status.swept, *status.groups, *found)))
 
 
 def columns(width: int, in_sweep: bool, scored: bool) -> list[Column]:
@@ -58,11 +47,12 @@ def columns(width: int, in_sweep: bool, scored: bool) -> list[Column]:
         Column("Done", right=True, optional=1),
         Column("Left", right=True, optional=3),
         Column("FPS", right=True, optional=5),
-        Column("Score" if scored else "Returns", optional=2),
+        Column("Score" if scored else "Returns"),
         Column("GPU", right=True, optional=4),
         Column("Overrides", most=width // 3) if in_sweep else Column("Task", optional=6, most=32),
         Column("Host", optional=7, most=16),
-        Column("Worst finding", least=max(width // 5, 14)),
+        Column("Started", optional=8),
+        Column("Remarks", least=max(width // 5, 14)),
     ]
 
 
@@ -75,7 +65,7 @@ def row(status: Status, gpu_memory: float | None, width: int, several_hosts: boo
     left = status.seconds_left
     speed = status.fps if status.state is State.RUNNING else None
     return [
-        [(status.id, "muted" if status.state.ended and not status.state.ended_badly else "")],
+        [(_name(status), "muted" if status.state.ended and not status.state.ended_badly else "")],
         [marks.state_label(status.state)],
         progress,
         [("" if left is None else formatting.duration(left).replace(" ", ""), "")],
@@ -84,11 +74,12 @@ def row(status: Status, gpu_memory: float | None, width: int, several_hosts: boo
         [(f"{gpu_memory / 2**30:.1f}G" if gpu_memory else "", "")],
         [(_swept(status) or f"{status.algorithm} {status.task.rpartition('/')[2]}", "muted")],
         [((status.host or "") if several_hosts else "", "muted")],
-        _worst(status),
+        [(formatting.date(status.created), "muted")],
+        _remarks(status),
     ]
 
 
-def detail(status: Status, hint: Line, place: str, width: int) -> Block:
+def detail(status: Status, size: int | None, hint: Line, place: str, width: int) -> Block:
     """What a narrow row has no room for."""
     parts = (status.algorithm, status.task, *status.swept)
     about = [(f" {status.id}", "bold"), (f" {' '.join(parts)} ", "muted")]
@@ -96,43 +87,47 @@ def detail(status: Status, hint: Line, place: str, width: int) -> Block:
     returns = marks.by_group({name: group.last_return for name, group in status.groups.items()})
     score = [(str(status.score), "accent")] if status.score else []
     trouble = [[(status.error, "bad")]] if status.error else map(finding_line, alarms(status))
+    facts = [formatting.date(status.created), formatting.memory(size) if size else ""]
+    last = [*trouble, [(" · ".join(filter(None, [*facts, *labels_of(status)])), "muted")]]
     heading = spread(about, [(f" {place} ", "muted")], width, "─")
     return sized(
-        [heading, *indented([joined([hint, progress, score, returns]), *trouble])], DETAIL_HEIGHT
+        [heading, *indented([joined([hint, progress, score, returns]), *last])], DETAIL_HEIGHT
     )
+
+
+def _name(status: Status) -> str:
+    """A trial is folded under its run."""
+    is_trial = status.study == "trial" and status.id.endswith("/")
+    return f"└ {status.id.rpartition('.')[2]}" if is_trial else status.id
 
 
 def _swept(status: Status) -> str:
     pairs = (text.partition("=") for text in status.swept)
-    return " ".join(f"{key.removeprefix('experiment.')}={value}" for key, _, value in pairs)
+    return " ".join(f"{_SECTION.sub('', key)}={value}" for key, _, value in pairs)
 
 
 def _returns(status: Status, width: int) -> Line:
+    """The figures always show, and their sparklines where there is room."""
     groups = list(status.groups.values())[: MOST_GROUPS_LISTED if width >= 120 else 2]
     cells = 6 if width < 130 else 10 if width < 180 else 20
-    if (score := status.score) is not None:
-        spark = marks.sparkline(tuple(status.score_trend), cells) if status.score_trend else ""
-        return [(spark, "accent"), (" " * bool(spark), ""), *marks.value(score.value)]
+    shown = [(x.return_trend, x.last_return, group_role(n)) for n, x in enumerate(groups)]
+    if status.score is not None:
+        shown = [(status.score_trend, status.score.value, "accent")]
     parts: list[Line] = []
-    for position, group in enumerate(groups):
-        trend = group.return_trend or ([] if group.last_return is None else [group.last_return])
-        if trend:
-            figure = formatting.number(
-                trend[-1] if group.last_return is None else group.last_return
-            )
-            # A narrow list has room for a figure only beside a single sparkline.
-            after = f" {figure:<6}" if width >= 100 or len(groups) == 1 else ""
-            parts.append(
-                [(marks.sparkline(tuple(trend), cells), group_role(position)), (after, "")]
-            )
+    for position, (trend, latest, role) in enumerate(shown):
+        value = latest if position else status.ranked_value
+        if (value := trend[-1] if value is None and trend else value) is not None:
+            roomy = width >= 100 or (len(shown) == 1 and not status.sweep)
+            spark = f"{marks.sparkline(tuple(trend or [value]), cells)} " * roomy
+            parts.append([(spark, role), (f"{formatting.number(value):<6}", "" if roomy else role)])
     return joined(parts, " ")
 
 
-def _worst(status: Status) -> Line:
+def _remarks(status: Status) -> Line:
     if status.error:
         return [(status.error, "bad")]
     if not (found := alarms(status)):
-        return [(status.activity or "", "muted")]
+        return [(status.activity or " ".join(labels_of(status)), "muted")]
     mark, role = marks.severity_mark(found[0])
     more = f" +{len(found) - 1}" if len(found) > 1 else ""
     name = found[0].rule.replace("_", " ").replace("-", " ")

@@ -25,7 +25,7 @@ _STATES = {
 }
 _SEVERITIES = {"error": ("✗", "bad"), "warning": ("!", "warn"), "info": ("·", "muted")}
 _KINDS = {
-    **dict.fromkeys(("pending", "notice", "finding", "restarting"), "warn"),
+    **dict.fromkeys(("pending", "notice", "finding", "restarting", "news"), "warn"),
     **dict.fromkeys(("applied", "finished", "cleared", "saved", "scored"), "good"),
     **dict.fromkeys(("refused", "failed", "stalled"), "bad"),
 }

@@ -3,7 +3,7 @@
 There is no frame, and a row of ticks only where there is room: at 80×24 a chart has five rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,10 @@ Floats = NDArray[np.float64]
 _BRAILLE = 0x2800
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]], np.uint8)
 DOTS_DOWN, DOTS_ACROSS = _DOTS.shape
+
+AUTO = -1.0
+"""Smooths the curves whose steps are typically over `NOISY` of the chart's height."""
+NOISY, LEAST_NOISY_POINTS = 0.06, 12
 
 
 class Curve(NamedTuple):
@@ -36,6 +40,7 @@ class Lens(NamedTuple):
     stop: float
     log: bool = False
     smoothing: float = 0.0
+    """The weight of an exponential average, or `AUTO`."""
 
 
 class Columns(NamedTuple):
@@ -91,9 +96,9 @@ def plot(
 ) -> Block:
     """With its axis. `marks` and the `cursor` are upright lines, at those values of x."""
     edges = [curve._replace(y=y) for curve in curves for y in curve.band or ()]
-    scaled, value_at = _normalised([_visible(each, lens) for each in (*curves, *edges)], lens.log)
+    visible = [_visible(each, lens) for each in (*curves, *edges)]
+    scaled, labels = _normalised(visible, lens.log, height)
     curves, edges = scaled[: len(curves)], scaled[len(curves) :]
-    labels = _labels(value_at, height)
     margin = max(map(len, labels.values()), default=0)
     if height < 1 or width - margin < 3:
         return []
@@ -106,12 +111,12 @@ def plot(
         grid.upright(mark, lens, "┊", "muted")
     for curve in (curve for curve in curves if len(curve.x)):
         columns = by_column(curve.x, curve.y, lens.start, lens.stop, grid.width * DOTS_ACROSS)
-        if lens.smoothing:
+        if weight := _weight_for(curve) if lens.smoothing == AUTO else lens.smoothing:
             if len(curves) == 1:
                 grid.draw(columns, "faint")
             # The weight is for a step from point to point, which may span many columns.
             steps = min(len(curve.x) / len(columns.mean), 1)
-            columns = smoothed(columns, lens.smoothing**steps)
+            columns = smoothed(columns, weight**steps)
         grid.draw(columns, curve.role, curve.tag)
     if cursor is not None:
         grid.upright(cursor, lens, "│", "accent")
@@ -132,38 +137,52 @@ def _visible(curve: Curve, lens: Lens) -> Curve:
     return curve._replace(x=curve.x[first:last], y=np.where(np.isfinite(y), y, np.nan))
 
 
-def _normalised(
-    curves: list[Curve], log: bool
-) -> tuple[list[Curve], Callable[[float], float] | None]:
-    """With heights from 0 to 1, and the way back from a height to a value."""
+def _weight_for(curve: Curve) -> float:
+    """An average over about a tenth of its points, so that a short curve doesn't lag."""
+    steps = np.abs(np.diff(curve.y[-500:]))
+    steps = steps[np.isfinite(steps)]
+    if len(steps) < LEAST_NOISY_POINTS or np.quantile(steps, 0.75) < NOISY:
+        return 0.0
+    return float(np.clip(1 - 10 / len(steps), 0.6, 0.85))
+
+
+def _normalised(curves: list[Curve], log: bool, height: int) -> tuple[list[Curve], dict[int, str]]:
+    """With heights from 0 to 1, between two round values. Also the labels, by row."""
 
     def extreme(pick: np.ufunc, arrays: Sequence[Floats]) -> Any:
         return pick.reduce([np.nan, *(pick.reduce(each) for each in arrays if len(each))])
 
     ys = [curve.y for curve in curves]
     if log:  # mirrored about zero, so that returns of either sign have a place
-        floor = np.nan_to_num(np.log10(extreme(np.fmin, [np.abs(y[y != 0]) for y in ys]))) - 1
+        smallest = extreme(np.fmin, [np.abs(y[y != 0]) for y in ys])
+        floor = np.floor(np.nan_to_num(np.log10(smallest))) - 1
         ys = [np.where(y == 0, 0, np.sign(y) * (np.log10(np.abs(y)) - floor)) for y in ys]
-    low, high = extreme(np.fmin, ys), extreme(np.fmax, ys)
-    half = high / 2 - low / 2  # the whole span between two huge values would overflow
+    ticks = round_ticks(extreme(np.fmin, ys), extreme(np.fmax, ys), height, whole=log)
+    low, half = ticks[0] / 2, ticks[-1] / 2 - ticks[0] / 2  # the whole span could overflow
 
-    def value_at(height: float) -> float:
-        y = low * (1 - height) + high * height
-        return float(np.sign(y) * np.power(10, abs(y) + floor) if log else y)
+    def placed(y: Any) -> Any:
+        return (y / 2 - low) / half if half > 0 else y * 0 + 0.5
 
-    heights = [(y / 2 - low / 2) / half if half > 0 else y * 0 + 0.5 for y in ys]
-    scaled = [curve._replace(y=y) for curve, y in zip(curves, heights, strict=True)]
-    return scaled, None if np.isnan(low) else value_at
+    def label(y: float) -> str:
+        return formatting.number(float(np.sign(y) * np.power(10, abs(y) + floor) if log else y))
+
+    labels: dict[int, str] = {}
+    for tick in [] if np.isnan(low) else [ticks[0], *ticks[::-1]]:
+        row = round((1 - placed(tick)) * (height - 1)) if half > 0 else height // 2
+        if all(abs(row - other) > 2 for other in labels) or tick == ticks[-1]:
+            labels[row] = label(tick)
+    return [curve._replace(y=placed(y)) for curve, y in zip(curves, ys, strict=True)], labels
 
 
-def _labels(value_at: Callable[[float], float] | None, height: int) -> dict[int, str]:
-    if value_at is None:
-        return {}
-    if value_at(0) == value_at(1):
-        return {height // 2: formatting.number(value_at(0))}
-    parts = max(height // 6, 1)
-    rows = {round((height - 1) * part / parts) for part in range(parts + 1)}
-    return {row: formatting.number(value_at(1 - row / max(height - 1, 1))) for row in rows}
+def round_ticks(low: float, high: float, height: int, whole: bool = False) -> list[float]:
+    """Multiples of 1, 2 or 5 times a power of ten, from at or below `low` to at or above `high`."""
+    rough = (high / 2 - low / 2) / max(height // 6, 2)
+    if not (max(abs(low), abs(high)) * 1e-12 < rough < 1e300 and rough > 1e-300):
+        return [low, high]
+    unit = 10.0 ** np.floor(np.log10(rough))
+    step = max(next(unit * x for x in (1, 2, 5, 10) if unit * x >= rough), whole)
+    first, last = int(np.floor(low / step + 1e-9)), int(np.ceil(high / step - 1e-9))
+    return [count * step for count in range(first, last + 1)]
 
 
 class _Grid:

@@ -28,6 +28,8 @@ def advice(status: Status) -> str:
         return "waits for room on the disk; K kills"
     if status.state is State.QUEUED and status.activity:
         return f"{status.activity}; K cancels"
+    if status.external and status.state is State.STARTING:
+        return ""
     usual = _ADVICE.get(status.state, "") if status.created else ""
     if status.activity and usual and status.state in (State.PAUSED, State.STALLED):
         return f"{status.activity}; {usual}"
@@ -36,6 +38,11 @@ def advice(status: Status) -> str:
 
 def advice_line(status: Status) -> Line:
     return [(words, "warn")] if (words := advice(status)) else []
+
+
+def labels_of(status: Status) -> list[str]:
+    parent = [f"from {status.parent}"] if status.parent else []
+    return [*(f"#{tag}" for tag in status.tags), *parent, *filter(None, [status.note])]
 
 
 def alarms(status: Status) -> list[Finding]:

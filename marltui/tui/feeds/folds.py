@@ -1,8 +1,10 @@
 """A sweep as one entry of the list."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from marltui.runs.checkpoints import Score
 from marltui.runs.records import State
 from marltui.runs.status import Status, tally
 from marltui.tui.feeds.runs import Entry
@@ -19,17 +21,25 @@ class Fold(NamedTuple):
     members: list[Status]
 
 
-def fold_sweeps(entries: Iterable[Entry]) -> dict[str, Fold]:
-    """Each under its name and a slash, which no run's id has."""
+def fold_sweeps(entries: Iterable[Entry], studies: Mapping[str, str]) -> dict[str, Fold]:
+    """Each under its name and a slash, which no run's id has. `studies` has words for those."""
     sweeps: dict[str, list[Status]] = {}
     for entry in entries:
         if entry.status.sweep is not None:
             sweeps.setdefault(f"{entry.status.sweep}/", []).append(entry.status)
-    return {name: Fold(Entry(_summary(name, runs)), runs) for name, runs in sweeps.items()}
+    return {
+        name: Fold(Entry(_summary(name, runs, studies.get(name[:-1]))), runs)
+        for name, runs in sweeps.items()
+    }
 
 
-def _summary(name: str, runs: Sequence[Status]) -> Status:
-    """It has no returns, since the mean over different settings would say nothing."""
+def _summary(name: str, runs: Sequence[Status], words: str | None) -> Status:
+    """It has its best run's score. The mean over different settings would say nothing."""
+    best, is_trial = max(runs, key=lambda run: run.merit), runs[0].study == "trial"
+    score = None
+    if best.ranked_by and not is_trial:
+        mode = best.score.mode if best.score else "max"
+        score = Score(key=best.ranked_by, mode=mode, value=best.ranked_value)
     states, broken = {run.state for run in runs}, next((run for run in runs if run.error), None)
     return Status(
         id=name,
@@ -41,7 +51,10 @@ def _summary(name: str, runs: Sequence[Status]) -> Status:
         fps=sum(run.fps or 0 for run in runs if run.state is State.RUNNING),
         error=f"{broken.id}: {broken.error}" if broken else None,
         findings=[finding for run in runs if not run.state.ended for finding in run.findings],
-        activity=tally(runs),
+        activity=words or tally(runs),
+        score=score,
+        study=runs[0].study,
+        parent=runs[0].parent if is_trial else None,
         task=_common({run.task for run in runs}, "tasks"),
         algorithm=_common({run.algorithm for run in runs}, "algorithms"),
         host=_common({run.host or "" for run in runs}, "hosts"),
@@ -51,3 +64,12 @@ def _summary(name: str, runs: Sequence[Status]) -> Status:
 
 def _common(values: set[str], plural: str) -> str:
     return values.pop() if len(values) == 1 else f"{len(values)} {plural}"
+
+
+def with_trials_under_their_runs(statuses: Sequence[Status]) -> list[str]:
+    """Their ids, otherwise in the order given."""
+    ids, under = {status.id for status in statuses}, defaultdict[str, list[str]](list)
+    for status in statuses:
+        is_folded = status.study == "trial" and status.id.endswith("/") and status.parent in ids
+        under[status.parent or "" if is_folded else ""].append(status.id)
+    return [name for top in under[""] for name in (top, *under.get(top, ()))]

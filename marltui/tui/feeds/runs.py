@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from marltui.errors import MarltuiError
 from marltui.runs.files import stamp_of
 from marltui.runs.home import folder_names, home
-from marltui.runs.run import MANIFEST, Run
+from marltui.runs.run import LABELS, MANIFEST, Run
 from marltui.runs.status import Status
 
 if TYPE_CHECKING:
@@ -93,9 +93,9 @@ class RunsFeed:
             return entries
 
     def _look(self, name: str, folder: str, entry: Entry | None) -> Entry | None:
-        stamp, earlier = stamp_of(f"{folder}/supervisor.json"), self._settled.pop(name, None)
-        if stamp is None or stamp != earlier:
-            if stamp is None or stamp_of(f"{folder}/{MANIFEST}") is None:
+        stamp = stamp_of(f"{folder}/supervisor.json"), stamp_of(f"{folder}/{LABELS}")
+        if stamp != self._settled.pop(name, None):
+            if stamp[0] is None or stamp_of(f"{folder}/{MANIFEST}") is None:
                 return None
             entry = read_entry(Run(Path(folder)), entry)
         if entry is not None and entry.status.state.ended and entry.status.created:

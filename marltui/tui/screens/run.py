@@ -11,7 +11,7 @@ from marltui.tui.actions import RunActions, Selection
 from marltui.tui.controls import Cursor
 from marltui.tui.dialogs.base import FilterPrompt
 from marltui.tui.draw import marks
-from marltui.tui.draw.run import advice_line, alarms, share_done
+from marltui.tui.draw.run import advice_line, alarms, labels_of, share_done
 from marltui.tui.draw.text import (
     Block,
     Line,
@@ -23,6 +23,7 @@ from marltui.tui.draw.text import (
 )
 from marltui.tui.feeds.run import RunFeed, Snapshot
 from marltui.tui.feeds.runs import Entry, is_elsewhere
+from marltui.tui.sender import CommandSender
 from marltui.tui.session import Session
 from marltui.tui.tabs.agents import AgentsTab
 from marltui.tui.tabs.base import Shown, Tab
@@ -77,6 +78,18 @@ class RunScreen(Screen):
         return self.tab.hints
 
     @property
+    def footer_words(self) -> dict[str, str]:
+        return self._actions.footer_words | ({} if self._fixes else {"try": ""})
+
+    @property
+    def _fixes(self) -> list[list[str]]:
+        """Those that a trial can stand in for, the selected group's first."""
+        findings = sorted(
+            self._shown.status.findings, key=lambda x: x.group != self._shown.groups.item
+        )
+        return [finding.change for finding in findings if finding.change]
+
+    @property
     def back_word(self) -> str:
         return "back" if self._names.index else super().back_word
 
@@ -97,6 +110,8 @@ class RunScreen(Screen):
     async def refresh(self) -> bool:
         shown, earlier = self._shown, self._shown.snapshot
         shown.snapshot, self._known = await in_thread(self._feed.poll, self.tab.topics), True
+        if earlier.status.created and not shown.status.created and not self.is_first:
+            self._session.pop()  # it has been deleted or renamed
         shown.groups.follow(list(shown.status.groups))
         self.poll_seconds = 1.0 if shown.status.state.ended else Screen.poll_seconds
         return shown.snapshot != earlier
@@ -135,7 +150,27 @@ class RunScreen(Screen):
     def do_watch(self) -> None:
         from marltui.tui.screens.player import PlayerScreen  # Pillow is needed nowhere else
 
-        self._session.push(PlayerScreen(self._session, self._run, self._selection().checkpoint))
+        if not self._shown.status.external or self._actions.one_run():
+            self._session.push(PlayerScreen(self._session, self._run, self._selection().checkpoint))
+
+    def do_try(self) -> None:
+        if not self._fixes:
+            self._session.tell("refused", "No finding has a fix to try. s and e offer trials too.")
+        elif (run := self._actions.one_run()) is not None:
+            self._actions.try_out(run, self._fixes[0])
+
+    def do_pin(self) -> None:
+        if (key := self._metrics.selected) is None or self.tab is not self._metrics:
+            self._session.tell("refused", "pin: select a metric in tab 6 first.")
+            return
+
+        def pin() -> str:
+            pinned = self._run.labels().pinned
+            others = [each for each in pinned if each != key]
+            self._run.change_labels(pinned=others if key in pinned else [*others, key])
+            return f"{key} is {'off' if key in pinned else 'on'} the overview"
+
+        CommandSender(self._session).carry_out(f"pin {key}", pin)
 
     def do_evaluate(self) -> None:
         self._session.start(self._evaluate, self._selection().checkpoint)
@@ -184,7 +219,9 @@ class RunScreen(Screen):
         status = self._shown.status
         device = status.machine.train_devices if status.machine else ""
         host = f"on {status.host}" if is_elsewhere(status) else ""
-        about = " · ".join(filter(None, (status.algorithm, status.task, device, host)))
+        about = " · ".join(
+            filter(None, (status.algorithm, status.task, device, host, *labels_of(status)))
+        )
         state, role = marks.state_label(status.state)
         title = [(f" {status.id}  ", "bold"), (state, f"{role} bold"), (f"  {about}", "muted")]
         words = joined([[(status.progress_text, "")], advice_line(status)])

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from marltui.runs.filtering import run_matches, words_of
 from marltui.runs.home import home
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 from marltui.tui.actions import RunActions, Selection
-from marltui.tui.controls import Cursor, matches, words_of
+from marltui.tui.controls import Cursor
 from marltui.tui.dialogs.base import FilterPrompt
 from marltui.tui.draw import listing
 from marltui.tui.draw.machine import machine_summary
@@ -23,13 +24,15 @@ from marltui.tui.draw.text import (
     notice,
     sized,
 )
-from marltui.tui.feeds.folds import Fold, fold_sweeps
+from marltui.tui.feeds.details import Details
+from marltui.tui.feeds.folds import Fold, fold_sweeps, with_trials_under_their_runs
 from marltui.tui.feeds.runs import Entry, RunsFeed
 from marltui.tui.session import Session
 from marltui.tui.threads import in_thread
 from marltui.tui.views import Choice, Screen
 
 if TYPE_CHECKING:
+    from marltui.tui.leaderboard import Leaderboard
     from marltui.tui.run_overlay import OverlaidRuns
 
 
@@ -46,14 +49,24 @@ class RunsScreen(Screen):
         self._entries: dict[str, Entry] | None = None
         self._cursor, self._actions = Cursor(), RunActions(session, self._selection)
         self._order, self._reversed = Cursor(list(listing.ORDERS)), False
-        self._query = ""
-        self._live = self._urgent = 0
+        self._query, self._details = "", Details()
+        self._live = self._queued = self._urgent = 0
+        self._leaderboard: Leaderboard | None = None
+        if sweep is not None:
+            from marltui.tui import leaderboard
+
+            self._leaderboard = leaderboard.Leaderboard(sweep)
+            self._order.select("score")
         self._marked: list[str] = []
         self._overlaid: OverlaidRuns | None = None
 
     @property
     def handlers(self) -> Sequence[object]:
-        return [self, self._cursor, self._actions]
+        return [self, self._cursor, self._actions, *filter(None, [self._leaderboard])]
+
+    @property
+    def footer_words(self) -> dict[str, str]:
+        return self._actions.footer_words
 
     @property
     def hints(self) -> Sequence[str]:
@@ -76,14 +89,21 @@ class RunsScreen(Screen):
         return [*runs, *self._actions.forms]
 
     async def refresh(self) -> bool:
-        watched = [run.id for run in self._selection().runs]
+        watched, selected = [run.id for run in self._selection().runs], self._selection().run
         entries = await in_thread(self._feed.poll, watched)
         if self._sweep is not None:
             entries = {name: x for name, x in entries.items() if x.status.sweep == self._sweep}
+        statuses, with_settings = [x.status for x in entries.values()], "=" in self._query
+        detailed = await in_thread(self._details.read, statuses, selected, with_settings)
+        if self._leaderboard is not None:
+            detailed |= await in_thread(self._leaderboard.read, statuses)
         earlier, self._entries = self._entries, entries
-        if changed := self._entries != earlier:
-            self._folds = {} if self._sweep else fold_sweeps(entries.values())
-            self._live = sum(not entry.status.state.ended for entry in entries.values())
+        if changed := detailed or self._entries != earlier:
+            self._folds = (
+                {} if self._sweep else fold_sweeps(entries.values(), self._details.studies)
+            )
+            self._queued = sum(status.in_queue for status in statuses)
+            self._live = sum(not status.state.ended for status in statuses) - self._queued
             self._urgent = sum(needs_attention(entry.status) for entry in entries.values())
             self._cursor.follow([x for x in self._cursor.items if x in entries or x in self._folds])
             self._mark([name for name in self._marked if name in entries])
@@ -97,7 +117,7 @@ class RunsScreen(Screen):
             self._open(run)
 
     def do_tab(self, name: str) -> None:
-        if (run := self._actions.one_run()) is not None:
+        if (run := self._actions.one_run(with_networks=False)) is not None:
             self._open(run, name)
 
     def do_watch(self) -> None:
@@ -166,6 +186,10 @@ class RunsScreen(Screen):
         if self._overlaid is not None and rest >= 14:
             room = max(rest // 2, rest - len(self._cursor.items) - 2)
             below = indented(self._overlaid.preview(width - 2, room))
+        elif self._leaderboard is not None and rest >= 16:
+            runs = [self._entry(each).status for each in self._cursor.items]
+            room = max(rest // 2, rest - len(runs) - 3) - 1
+            below = [*below[:1], *indented(self._leaderboard.draw(runs, name, width - 2, room))]
         return [*above, *sized(self._table(width, rest - len(below)), rest - len(below)), *below]
 
     def _selection(self) -> Selection:
@@ -193,6 +217,7 @@ class RunsScreen(Screen):
     def _filter(self, query: str) -> None:
         self._query = query
         self._arrange()
+        self._session.wake()  # it may need the runs' settings
 
     def _mark(self, names: list[str]) -> None:
         if names != self._marked:
@@ -210,7 +235,8 @@ class RunsScreen(Screen):
             entries = [
                 x
                 for x in entries
-                if x.status.id == keep or matches(listing.searchable(x.status), words)
+                if x.status.id == keep
+                or run_matches(x.status, self._details.settings.get(x.status.id, {}), words)
             ]
         elif self._folds:  # a filter looks inside the sweeps
             entries = [x for x in entries if x.status.sweep is None]
@@ -218,12 +244,15 @@ class RunsScreen(Screen):
         here = self._session.readings
         later = 1 if self._sweep else -1  # a sweep's runs stay in the order of their numbers
         entries.sort(key=lambda x: (order(x.status, x.gpu_memory(here)), later * x.status.created))
-        self._cursor.follow([x.status.id for x in (entries[::-1] if self._reversed else entries)])
+        statuses = [x.status for x in (entries[::-1] if self._reversed else entries)]
+        self._cursor.follow(with_trials_under_their_runs(statuses))
 
     def _title(self, width: int) -> Line:
         parts: list[Line] = []
         if self._entries is not None:
             parts.append([(f"{self._live} of {len(self._entries)} runs live", "")])
+        if self._queued:
+            parts.append([(f"{self._queued} queued", "")])
         if urgent := self._urgent:
             parts.append([(f"{urgent} need{'s' * (urgent == 1)} attention", "bad bold")])
         if self._marked:
@@ -255,7 +284,7 @@ class RunsScreen(Screen):
         place = f"{self._cursor.index + 1} of {len(self._cursor.items)}"
         opens = [(f"{status.activity}; Enter opens", "warn")]
         hint = opens if name in self._folds else advice_line(status)
-        return listing.detail(status, hint, place, width)
+        return listing.detail(status, self._details.sizes.get(name), hint, place, width)
 
     def _why_empty(self) -> str:
         if self._entries:

@@ -1,9 +1,9 @@
 """Each agent's block and returns, and how differently the selected group's agents act."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from marltui import formatting
-from marltui.config.sharing import block_of_each
+from marltui.config.sharing import MOST_PAIRED, block_of_each
 from marltui.runs.records import GroupProgress
 from marltui.tui.charts import Trace
 from marltui.tui.controls import Cursor
@@ -14,6 +14,7 @@ from marltui.tui.tabs.base import Shown, Tab
 from marltui.tui.tabs.overview import group_summary
 
 TREND_WIDTH = 16
+AT_ODDS = -0.5
 LEAST_CHART_WIDTH = 30
 _COLUMNS = (
     Column("Group"),
@@ -94,9 +95,27 @@ class AgentsTab(Tab):
             [] if scored is None else value(scored),
         ]
 
+    def _agreement(self, name: str, chosen: str, height: int) -> Block:
+        """For a group with one policy, whose agents can't differ in how they act."""
+        group, history = self.run.status.groups[name], self.run.history
+        if group.share_policy_params is not True:
+            return []
+        if (mean := history.latest(f"agreement/{name}")) is None:
+            return []
+
+        def between(a: str, b: str) -> float:
+            one, other = sorted((a, b), key=group.agents.index)
+            return history.latest(f"agreement/{name}/{one}/{other}") or 0
+
+        agents = group.agents[:MOST_PAIRED]
+        values = [[round(between(a, b), 2) for b in agents] for a in agents]
+        title = [("agreement ", ""), (f"{mean:.2f}", "bold")]
+        return _matrix(title, agents, values, chosen, height, lambda x: x < AT_ODDS)
+
     def _details(self, name: str, agent: str, width: int, height: int) -> Block:
         run = self.run
-        matrix = diversity_matrix(run.status.groups[name], agent, height)
+        group = run.status.groups[name]
+        matrix = self._agreement(name, agent, height) or diversity_matrix(group, agent, height)
         across = max(map(width_of, matrix)) + 2
         if run.charts.maximised:
             matrix, across = [], 0
@@ -119,16 +138,28 @@ def diversity_matrix(group: GroupProgress, chosen: str, height: int) -> Block:
     title = [("diversity (SND) ", ""), (formatting.number(group.snd), "bold")]
     if group.distances is None:
         return [title, [("its agents act alike", "muted")]]
-    labels = [f"{number} {agent}" for number, agent in enumerate(group.agents, 1)]
-    margin, most = max(map(len, labels)), max(map(max, group.distances))
+    most = max(map(max, group.distances))
+    return _matrix(title, group.agents, group.distances, chosen, height, lambda x: x > most * 0.9)
+
+
+def _matrix(
+    title: Line,
+    agents: list[str],
+    values: list[list[float]],
+    chosen: str,
+    height: int,
+    stands_out: Callable[[float], bool],
+) -> Block:
+    labels = [f"{number} {agent}" for number, agent in enumerate(agents, 1)]
+    margin = max(map(len, labels))
     numbers = "".join(f"{number:>7}" for number in range(1, len(labels) + 1))
-    first = max(group.agents.index(chosen) - (height - 3), 0)
+    first = max(agents.index(chosen) - (height - 3), 0) if chosen in agents else 0
     lines = [title, [(" " * margin + numbers, "muted")]]
     for at in range(first, min(first + height, len(labels))):
         cells = [
-            (f"{formatting.number(x) if x else '·':>7}", "warn bold" if x > most * 0.9 else "")
-            for x in group.distances[at]
+            (f"{formatting.number(x) if x else '·':>7}", "warn bold" if stands_out(x) else "")
+            for x in values[at]
         ]
-        role = "bold" if group.agents[at] == chosen else "muted"
+        role = "bold" if agents[at] == chosen else "muted"
         lines.append([(labels[at].ljust(margin), role), *cells])
     return lines

@@ -46,10 +46,14 @@ class Shown:
 
     def waiting(self, width: int, height: int) -> Block | None:
         """Why there is nothing to chart, if there isn't."""
-        if len(self.history.iterations) and self.status.groups:
+        if len(self.history.iterations) and (self.status.groups or self.status.external):
             return None
         if self.status.iteration:
             return [[]]  # the history is being read
+        if self.status.external:
+            return notice(
+                "No metrics yet: those take marltui_track. l shows the log.", width, height
+            )
         held = self.status.error if self.status.state is State.PAUSED else None
         reason = held or _WITHOUT_ITERATIONS.get(self.status.state)
         return notice(reason or "No iteration finished. l shows the log.", width, height)

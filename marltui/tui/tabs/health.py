@@ -14,7 +14,7 @@ _FIGURES_WIDTH = 22
 
 
 class HealthTab(Tab):
-    hints = ("group", "edit", "rollback", "fork", "pause")
+    hints = ("try", "group", "edit", "rollback", "fork", "pause")
 
     def __init__(self, run: Shown) -> None:
         super().__init__(run)

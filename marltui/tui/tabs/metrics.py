@@ -9,7 +9,7 @@ from marltui.tui.tabs.base import Shown, Tab
 
 
 class MetricsTab(Tab):
-    hints = ("filter", "maximise", "log", "smooth", "zoom", "cursor", "axis")
+    hints = ("filter", "maximise", "pin", "log", "smooth", "zoom", "cursor", "axis")
     query = ""
 
     def __init__(self, run: Shown) -> None:
@@ -20,6 +20,10 @@ class MetricsTab(Tab):
     def handlers(self) -> Sequence[object]:
         self._browser.offer(self.run.history.keys, self.query or "")
         return [self._browser, self._browser.cursor, self.run.charts]
+
+    @property
+    def selected(self) -> str | None:
+        return self._browser.cursor.item
 
     def select(self, key: str) -> None:
         self.query = ""

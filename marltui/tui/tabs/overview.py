@@ -18,16 +18,25 @@ from marltui.tui.tabs.base import Shown, Tab
 
 LEAST_ROW_HEIGHT, ROOMY_ROW_HEIGHT = 6, 22
 LEAST_CHART_WIDTH, ROOMY_CHART_WIDTH = 18, 24
+_COUNTERS = ("iteration", "frames", "time", "fps", "memory/rss")
 
 
-def chart_titles(group: str, history: History, width: int, score: str | None) -> dict[str, str]:
+def chart_titles(group: str, history: History, width: int, status: Status) -> dict[str, str]:
     """Metric key to title. Diversity, and gradient norms by module, show where there is room."""
 
     def varies(key: str) -> bool:  # a term whose coefficient is 0 would be a flat line
         return (points := history.get(key)) is not None and bool(np.any(points["value"]))
 
     losses = {f"loss/{group}/{name}": f"{name} loss" for name in history.under(f"loss/{group}/")}
-    titles = {score: _short_name(score, group)} if score else {}
+    chosen = {status.score.key: "score: "} if status.score else {}
+    chosen |= {key: "" for key in status.pinned if key not in chosen}
+    titles = {k: x + _short_name(k, group) for k, x in chosen.items() if _shows(k, group, status)}
+    if (progress := f"eval_return_vs_random/{group}") in history.keys:
+        titles.setdefault(progress, "vs random")
+    if (own := status.groups.get(group)) is None:  # a trainer's metrics, with no groups in them
+        return titles or {key: key for key in history.keys if key not in _COUNTERS}
+    if own.plays and f"grad_norm/{group}" not in history.keys:
+        return titles | {f"return/{group}": "return"}
     titles |= {f"return/{group}": "return"} | {k: name for k, name in losses.items() if varies(k)}
     fits = (len(titles) + 2) * LEAST_CHART_WIDTH <= width
     diversity = {f"snd/{group}": "diversity"} if fits and varies(f"snd/{group}") else {}
@@ -35,31 +44,33 @@ def chart_titles(group: str, history: History, width: int, score: str | None) ->
     norms = {f"grad_norm/{group}/{name}": f"{name} grad norm" for name in names}
     if not norms or (len(titles) + len(norms) + len(diversity)) * ROOMY_CHART_WIDTH > width:
         norms = {f"grad_norm/{group}": "grad norm"}
+        if status.external and f"grad_norm/{group}" not in history.keys:
+            norms = {f"grad_norm/{group}/{name}": f"{name} grad norm" for name in names}
     return titles | norms | diversity
 
 
 def _short_name(key: str, group: str) -> str:
-    """`final_info/tug/docked` is `score: docked`, in the row of tug."""
+    """`final_info/tug/docked` is `docked`, in the row of tug."""
     family, _, name = key.partition(f"/{group}/")
     evaluated = "eval " * (family.startswith("eval_") and bool(name))
-    return f"score: {evaluated}{name or key.removesuffix(f'/{group}').removeprefix('custom/')}"
+    return f"{evaluated}{name or key.removesuffix(f'/{group}').removeprefix('custom/')}"
 
 
-def score_in_row(group: str, status: Status) -> str | None:
-    """The score's key, unless it is another group's."""
-    if status.score is None:
-        return None
-    owner = status.score.key.partition("/")[2].partition("/")[0]
-    return status.score.key if owner == group or owner not in status.groups else None
+def _shows(key: str, group: str, status: Status) -> bool:
+    """Unless it is another group's."""
+    owner = key.partition("/")[2].partition("/")[0]
+    return owner == group or owner not in status.groups
 
 
 def group_summary(name: str, group: GroupProgress, role: str, selected: bool) -> Line:
     sharing = group.share_policy_params
     policy = formatting.sharing(sharing) if isinstance(sharing, bool) else f"{len(sharing)} blocks"
+    named = [("› " if selected else "", role), (name, f"{role} bold")]
+    if not group.policy_parameters or group.plays not in (None, "past"):
+        return [*named, (f" plays {group.plays.rpartition('/')[2]} " if group.plays else " ", "")]
     return [
-        ("› " if selected else "", role),
-        (name, f"{role} bold"),
-        (f" {policy}", ""),
+        *named,
+        (f" {policy}{', on auto' * group.auto}{', plays past' * bool(group.plays)}", ""),
         (", frozen" if group.frozen else "", "warn"),
         (f", {formatting.counted(len(group.agents), 'agent')}", "muted"),
         (f", {formatting.number(group.policy_parameters)} params ", "muted"),
@@ -96,6 +107,7 @@ class OverviewTab(Tab):
         status, readings, entry = self.run.status, self.run.readings, self.run.snapshot.entry
         history, ended = self.run.history, status.state.ended
         on_gpu, on_host = entry.gpu_memory(readings), history.latest("memory/rss")
+        on_host = (status.external and status.external.host_memory) or on_host
         if readings is None or (ended and status.host not in (None, readings.host_name)):
             held = {"GPU": on_gpu or history.latest("memory/gpu_reserved"), "host": on_host}
             parts = [f"{name} {formatting.memory(size)}" for name, size in held.items() if size]
@@ -125,7 +137,8 @@ class OverviewTab(Tab):
         """As many groups as fit, the selected one among them."""
         if (waiting := self.run.waiting(width, height)) is not None:
             return waiting
-        groups = self.run.groups
+        if not (groups := self.run.groups).items:
+            return self._group("", width, height)
         fitting = 1 if self.run.charts.maximised else max(height // LEAST_ROW_HEIGHT, 1)
         shown = groups.window(fitting)
         each = height // len(shown)
@@ -134,16 +147,19 @@ class OverviewTab(Tab):
     def _group(self, name: str, width: int, height: int) -> Block:
         run, charts = self.run, self.run.charts
         role, selected, marks = run.role_of(name), name == run.groups.item, run.snapshot.marks(name)
-        summary = group_summary(
-            name, run.status.groups[name], role, selected and len(run.groups.items) > 1
+        group, selected = run.status.groups.get(name), selected or not run.groups.items
+        summary = (
+            group_summary(name, group, role, selected and len(run.groups.items) > 1)
+            if group
+            else []
         )
         caption = f" {'┊ changed, ' if marks else ''}{charts.caption}"
         rows = 2 if height >= ROOMY_ROW_HEIGHT else 1
-        titles = chart_titles(name, run.history, width * rows, score_in_row(name, run.status))
+        titles = chart_titles(name, run.history, width * rows, run.status)
         if selected:
             self._chart.follow(list(titles))
         chosen = self._chart.item if selected else None
-        across = min(-(-len(titles) // rows), max((width + 1) // 13, 1))
+        across = min(max(-(-len(titles) // rows), 1), max((width + 1) // 13, 1))
         keys = list(titles)
         if charts.maximised and chosen:
             keys, across, rows = [chosen], 1, 1

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from marltui.config.dotted import spelled
-from marltui.tui.controls import Scroll, matches, words_of
+from marltui.runs.filtering import words_of
+from marltui.tui.controls import Scroll, matches
 from marltui.tui.draw.run import event_parts
 from marltui.tui.draw.text import Block, Line, highlighted, notice, wrap
 from marltui.tui.tabs.base import Shown, Tab

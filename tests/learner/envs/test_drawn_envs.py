@@ -17,8 +17,8 @@ from marltui.config.compose import compose
 from marltui.learner.data.collection import Collector
 from marltui.learner.data.experience import Decision
 from marltui.learner.data.inputs import Inputs
+from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.factory import make_env
-from marltui.learner.models.actions import ActionSpace
 from tests.games import scripted_games
 from tests.support import game
 

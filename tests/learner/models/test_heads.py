@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.spec import AgentSpec, Box, Choice, GroupSpec
-from marltui.learner.models.actions import ActionSpace
 from marltui.learner.models.heads import StochasticHeads
 
 N_AGENTS = 3

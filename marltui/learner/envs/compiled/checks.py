@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.compiled.kernel import Code, Kernel
 from marltui.learner.envs.compiled.obstacle import ObstacleError
 from marltui.learner.envs.compiled.survey import read_state
@@ -23,7 +24,6 @@ from marltui.learner.envs.compiled.variant import (
     in_blocks,
 )
 from marltui.learner.envs.vmas import VmasEnvs
-from marltui.learner.models.actions import ActionSpace
 from marltui.learner.randomness import Randomness
 from marltui.learner.tensors import Tensors
 

@@ -86,7 +86,8 @@ class Episodes:
     ) -> None:
         make = pkgutil.resolve_name(f"marltui.learner.envs.{task.family.simulator}")
         self._make: Callable[[TaskConfig], Simulator] = lambda x: make(x, continuous, identity)
-        self._simulator, self._seeds = self._make(task), random.Random(identity.seed)
+        self._simulator: Simulator = self._make(task)
+        self._seeds = random.Random(identity.seed)
         self.next_task: TaskConfig | None = None
         """Its simulator is built anew with these settings, as the next episode begins."""
         self._max_steps, self._with_state = task.max_steps, with_state

@@ -1,0 +1,59 @@
+"""`marltui gc`: the checkpoints that ended runs can do without."""
+
+import os
+import shutil
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from marltui.runs.checkpoints import best_of
+from marltui.runs.files import bytes_in
+from marltui.runs.run import Run
+
+Kept = Literal["newest", "best", "manual"]
+KEPT: tuple[Kept, ...] = ("newest", "best", "manual")
+
+
+class Garbage(NamedTuple):
+    run: Run
+    folders: list[Path]
+
+    @property
+    def bytes(self) -> int:
+        """Without the files that a checkpoint which stays, or a fork, also has."""
+        return bytes_in(self.folders, unshared=True)
+
+
+def find_garbage(runs: Sequence[Run], also: Collection[Kept] = ()) -> list[Garbage]:
+    """A live run prunes its own, and is passed over."""
+    found = (Garbage(run, _spare(run, also)) for run in runs if run.status().state.ended)
+    return [each for each in found if each.folders]
+
+
+def collect(garbage: Garbage, also: Collection[Kept] = ()) -> bool:
+    """False for a run that has been resumed meanwhile."""
+    if (lock := garbage.run.claim()) is None:
+        return False
+    try:
+        for folder in sorted({*garbage.folders} & {*_spare(garbage.run, also)}):
+            if folder.name.startswith("."):
+                shutil.rmtree(folder, ignore_errors=True)
+            else:
+                garbage.run.checkpoints.delete(folder)
+    finally:
+        os.close(lock)
+    return True
+
+
+def _spare(run: Run, also: Collection[Kept]) -> list[Path]:
+    """With what a killed learner has left half written, and what was set aside as damaged."""
+    store = run.checkpoints
+    saved = store.saved()
+    kinds: dict[Kept, list[str]] = {
+        "newest": [each.id for each in saved[-1:]],
+        "best": [*best_of(saved).values()],
+        "manual": [each.id for each in saved if each.reason == "manual"],
+    }
+    kept = {name for kind, names in kinds.items() if kind not in also for name in names}
+    leftovers = [path for pattern in (".*", "*.damaged") for path in store.folder.glob(pattern)]
+    return [each.path for each in saved if each.id not in kept] + [*filter(Path.is_dir, leftovers)]
