@@ -10,14 +10,14 @@ RESULTS = Path(__file__).with_name("results")
 POINTS = 50
 
 
-def finished(name, *overrides):
+def finished(name, *overrides, config=None):
     """The run of that name in the run home, which is launched or resumed if it has to be."""
     try:
         run = marltui.Run(name)
     except UsageError:
         run = None
     if run is None or run.id != name:
-        run = marltui.launch("experiment.threads=1", *overrides, name=name)
+        run = marltui.launch("experiment.threads=1", *overrides, name=name, config=config)
     elif run.status()["state"] in ("stopped", "lost"):
         run.resume()
     run.wait()
@@ -41,6 +41,12 @@ def curve(run):
 def read(name):
     path = RESULTS / f"{name}.json"
     return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def remembered(name, key, measure):
+    if key not in read(name):
+        store(name, key, measure(key))
+    return read(name)[key]
 
 
 def store(name, key, result):

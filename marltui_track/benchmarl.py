@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import runpy
 from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -112,4 +113,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    import_module("marltui_track.benchmarl").main()  # under its own name, which pickle can find

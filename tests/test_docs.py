@@ -141,7 +141,7 @@ def test_the_model_trains_and_the_schedule_composes(desk):
     [row] = iterate(trainer_for(compose(overrides)))
     assert row["update_ratio/agent/policy.body"] > 0
 
-    [schedule] = blocks(ROOT / "docs" / "steering.md", "yaml")
+    schedule, *_ = blocks(ROOT / "docs" / "steering.md", "yaml")
     (file := Path("schedule.yaml")).write_text(schedule)
     assert [entry.iteration for entry in compose([], file).schedule] == [50, 80, 90, 120]
 

@@ -183,7 +183,7 @@ def test_names_with_dots_and_slashes_can_be_steered():
 
 
 def test_pythons_none_gets_a_word():
-    [notice] = notices(compose(["task.kwargs.x=None"]))
+    [notice] = notices(compose(["tuned=false", "task.kwargs.x=None"]))
     assert notice == "task.kwargs.x is the text 'None'. For Python's None, write null."
 
 

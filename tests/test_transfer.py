@@ -6,6 +6,7 @@ import yaml
 
 import marltui
 from marltui.errors import MarltuiError
+from marltui.policy import load_policy
 from tests.support import TINY, game, learning_only, marltui_json
 
 NAVIGATION = ["task=vmas/navigation", *TINY]
@@ -26,7 +27,7 @@ def test_a_policy_from_three_agents_starts_eight_and_plays_on_other_tasks():
     assert "Taken: policy, critic.l1.mlp.2." in said
     assert "Afresh: critic.l1.mlp.0, the optimizers." in said
 
-    seen, old, new = torch.rand(5, 18), *map(marltui.load_policy, ("three", "eight"))
+    seen, old, new = torch.rand(5, 18), *map(load_policy, ("three", "eight"))
     for agent, like in [("agent_1", "agent_1"), ("agent_5", "agent_2")]:
         assert new.outputs(agent, seen).equal(old.outputs(like, seen))
     on_eight = marltui_json("eval", "three", "task.n_agents=8")
@@ -47,7 +48,7 @@ def test_a_run_keeps_the_opponent_that_it_began_with():
     assert run.evaluate()["metrics"] == against_it
     fork = run.fork("experiment.max_n_iters=3", name="fork")
     assert fork.wait()["groups"]["agent"]["plays"] == "source@0001-i2"
-    assert marltui.load_policy("fork").agents == [f"adversary_{n}" for n in range(3)]
+    assert load_policy("fork").agents == [f"adversary_{n}" for n in range(3)]
 
 
 def test_a_curriculum_a_pool_and_auto_resume_and_replay_exactly(tmp_path):
@@ -73,7 +74,7 @@ def test_a_curriculum_a_pool_and_auto_resume_and_replay_exactly(tmp_path):
     rows = [*map(learning_only, run.metrics())]
 
     fork = run.fork(at=5, name="resumed")
-    file.write_text(yaml.safe_dump(run.config(replay=True)))
+    file.write_text(yaml.safe_dump(run.config(replay=True), sort_keys=False))
     replayed = marltui.launch(config=file, name="replayed")
     for other in (fork, replayed):
         other.wait()

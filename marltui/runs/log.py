@@ -1,5 +1,6 @@
 """A cap on a run's log, which keeps its start and its end."""
 
+import re
 from pathlib import Path
 
 from marltui import formatting
@@ -31,7 +32,8 @@ def trim_log(path: Path) -> None:
 
 
 def last_words(log: Path, start: int) -> str:
-    """A sentence with its last line past the byte `start`, if it has one."""
+    """A sentence with its last line past the byte `start`, or the exception just before that."""
     tail = LineTail(log, max(start, size_of(log) - 4096))
     lines = [line.strip() for line in tail.read(finished=True) if line.strip()]
-    return f" Its last line: {formatting.printable(lines[-1])[:300]}" if lines else ""
+    causes = [line for line in lines[-5:] if re.match(r"[\w.]*(Error|Exception)\b", line)] or lines
+    return f" Its last line: {formatting.printable(causes[-1])[:300]}" if lines else ""

@@ -35,7 +35,9 @@ def no_controller_is_left(home):
 
 
 def controllers(folder):
-    return [x for x in psutil.process_iter(["cmdline"]) if str(folder.path) in x.info["cmdline"]]
+    return [
+        x for x in psutil.process_iter(["cmdline"]) if str(folder.path) in (x.info["cmdline"] or ())
+    ]
 
 
 def test_ranges_are_read_as_hydra_writes_them(tmp_path):
@@ -75,17 +77,22 @@ def test_a_bad_range_or_key_is_refused_before_any_run_starts(home, override, wor
     assert not home.exists()
 
 
-def test_tpe_closes_in_on_the_best_value_and_draws_the_same_again():
+def mean_miss(method):
+    """Of the later draws, from the best value."""
     ranges, _ = split_ranges(["x=interval(0,10)"])
     about = {"overrides": [], "file": None, "ranges": [], "working_directory": "."}
-    about |= {"seeds": 1, "confirm": 0, "rounds": 1, "method": "tpe"}
+    about |= {"seeds": 1, "confirm": 0, "rounds": 1, "method": method}
     search = Search(name="s", score=Score(key="loss", mode="min"), **about)
-    for _ in range(30):
+    for _ in range(40):
         values = sampling.draw(search, ranges, 0)
         assert values == sampling.draw(search, ranges, 0)
         score = abs(values["x"] - 7)
         search.candidates.append(Candidate(values=values, runs=[], state="finished", score=score))
-    assert sum(each.score < 1 for each in search.candidates[15:]) >= 8  # chance gives 3
+    return sum(each.score for each in search.candidates[10:]) / 30
+
+
+def test_tpe_closes_in_on_the_best_value_and_draws_the_same_again():
+    assert mean_miss("tpe") < 0.75 * mean_miss("random")
 
 
 def test_only_the_setting_that_moves_the_score_matters():

@@ -100,7 +100,7 @@ def test_each_family_has_a_picture_without_a_display(task):
 
 def test_a_vmas_agent_is_drawn_where_it_is():
     with closing(make_env(compose(game("Scenario", "vmas")), 1, 0, CPU, training=False)) as env:
-        for agent in env._simulator.agents:
+        for agent in env.simulator.agents:
             agent.set_pos(torch.tensor([0.52, 0.26]), batch_index=0)
         picture = env.render()
     rows, columns = np.nonzero((picture != picture[0, 0]).any(-1))
