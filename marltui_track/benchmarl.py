@@ -28,6 +28,16 @@ class Track(Callback):  # type: ignore[misc]
         return Track, ()  # BenchMARL pickles its callbacks
 
     def on_setup(self) -> None:
+        """BenchMARL sets its counters to 0 after this, so a checkpoint has to wait for `run`."""
+        run = self.experiment.run
+
+        def connect_and_run() -> None:
+            self._connect()
+            run()
+
+        self.experiment.run = connect_and_run
+
+    def _connect(self) -> None:
         experiment = self.experiment
         track.describe(
             task=f"{experiment.environment_name}/{experiment.task_name}",

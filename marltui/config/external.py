@@ -55,9 +55,17 @@ def whole_config(stored: Mapping[str, Any], overrides: Sequence[str] = ()) -> Co
     return with_settings(values, dict(changed), None)
 
 
-def without_seed(command: Sequence[str]) -> str:
-    """Equal for runs that differ only in their seeds."""
-    return " ".join(_SEED.sub("", " ".join(command)).split())
+def settings_in(command: Sequence[str]) -> dict[str, str]:
+    """Its `name`, and its words as keys and values, for `compare` to show those that differ."""
+    key, settings = "words", dict[str, str]()
+    for word in _SEED.sub("", " ".join(command)).split():
+        if "=" in word or word.startswith("--"):
+            name, _, value = word.partition("=")
+            settings[name] = value
+            key = "words" if value else name
+        else:
+            settings[key] = f"{settings.get(key, '')} {word}".strip()
+    return settings | {"name": _name_of(command)}
 
 
 def _name_of(command: Sequence[str]) -> str:

@@ -42,9 +42,9 @@ def settings_of(run: Run) -> Settings:
     """As launched, with two more: how it was steered since, and what trained it."""
     launched = flattened(_without_folders(run.launch_config()))
     if (manifest := run.manifest()).command:
-        from marltui.config.external import without_seed  # brings Hydra
+        from marltui.config.external import settings_in  # brings Hydra
 
-        launched |= {"source": without_seed(launched.pop("command"))}
+        launched |= {f"source.{k}": x for k, x in settings_in(launched.pop("command")).items()}
     elif not manifest.imported_from:  # a key that is newer than the run was off in it
         launched |= {k: x for k, x in _defaults(launched).items() if k not in launched}
     launched["task.name"] = run.task_name()

@@ -38,8 +38,15 @@ class Selection(NamedTuple):
 class RunActions:
     """The dialogs are imported as they open, since the first screen shouldn't wait for them."""
 
-    def __init__(self, session: Session, selection: Callable[[], Selection]) -> None:
-        self._session, self._selection, self._sender = session, selection, CommandSender(session)
+    def __init__(
+        self,
+        session: Session,
+        selection: Callable[[], Selection],
+        afterwards: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`afterwards` follows whatever may have deleted or renamed a run."""
+        self._session, self._selection = session, selection
+        self.sender = CommandSender(session, afterwards)
 
     @property
     def forms(self) -> list[Choice]:
@@ -82,13 +89,13 @@ class RunActions:
 
             return f"{start_trial(Run(run.path), overrides).name} is trying {' '.join(overrides)}"
 
-        self._sender.carry_out(f"trial of {' '.join(overrides)}", start)
+        self.sender.carry_out(f"trial of {' '.join(overrides)}", start)
 
     def do_label(self) -> None:
         from marltui.tui.dialogs.labels import LabelsDialog
 
         if (run := self.one_run(with_networks=False)) is not None:
-            self._session.dialog = LabelsDialog(self._session, run, self._sender.carry_out)
+            self._session.dialog = LabelsDialog(self._session, run, self.sender.carry_out)
 
     def do_delete(self) -> None:
         def delete() -> str:
@@ -99,7 +106,7 @@ class RunActions:
 
         if runs := self._selection().runs:
             lost = f"{_named(runs)}The history and every checkpoint go, for good."
-            act = partial(self._sender.carry_out, f"delete {_subject(runs)}", delete)
+            act = partial(self.sender.carry_out, f"delete {_subject(runs)}", delete)
             self._session.dialog = Confirmation(self._session, "delete", _subject(runs), lost, act)
 
     def do_pause(self) -> None:
@@ -167,7 +174,7 @@ class RunActions:
 
         run, at = self.one_run(), self._selection().checkpoint
         if run is not None:
-            fork = partial(self._sender.fork, Run(run.path))
+            fork = partial(self.sender.fork, Run(run.path))
             self._session.dialog = ForkDialog(self._session, run, at, fork)
 
     def _open_form(self, verb: Verb[Any]) -> None:
@@ -194,7 +201,7 @@ class RunActions:
                 pass
             return f"{given}, on {study}"
 
-        self._sender.carry_out(f"{command or 'pause or resume'}, on {study}", steer)
+        self.sender.carry_out(f"{command or 'pause or resume'}, on {study}", steer)
 
     def _give(self, command: Command) -> None:
         if isinstance(command, Stop | Kill) and (study := self._study()):
@@ -237,7 +244,7 @@ class RunActions:
 
     def _send(self, runs: Sequence[Status], source: CommandSource) -> None:
         if runs:
-            self._sender.send([Run(run.path) for run in runs], source, _subject(runs))
+            self.sender.send([Run(run.path) for run in runs], source, _subject(runs))
 
 
 def _toggle(seen_ended: set[Path], run: Run) -> Command:

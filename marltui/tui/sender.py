@@ -19,8 +19,8 @@ CommandSource = Command | Callable[[Run], Command]
 
 
 class CommandSender:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, afterwards: Callable[[], None]) -> None:
+        self._session, self._afterwards = session, afterwards
         self._turns: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def send(self, runs: Sequence[Run], source: CommandSource, subject: str) -> None:
@@ -47,6 +47,7 @@ class CommandSender:
 
         async def report(doing: Awaitable[Outcome | str]) -> None:
             done = await doing
+            self._afterwards()
             self._session.tell(*(Outcome("refused", done) if isinstance(done, str) else done))
             self._session.wake()
 

@@ -3,7 +3,7 @@
 import os
 from contextlib import contextmanager
 
-from marltui.client.create import publish, write_files
+from marltui.client.create import Draft, publish, write_files
 from marltui.config.compose import compose
 from marltui.runs.home import home, make_sweep_folders
 from marltui.runs.lifecycle import Lifecycle, Queued
@@ -24,9 +24,9 @@ def queued_sweep(name, claims=(SMALL,) * 3):
     lock = take_lock(queue.lock_path)
     queue.post(name, dict.fromkeys(claims, "waits for a core"))
     for seed, (run, claim) in enumerate(zip(runs, claims, strict=True)):
-        write_files(run, config)
+        write_files(run, Draft(config))
         run.enter_queue(Lifecycle(Queued(name), claim=claim))
-        publish(run, config, sweep=name, swept=[f"seed={seed}"])
+        publish(run, Draft(config), sweep=name, swept=[f"seed={seed}"])
     try:
         yield queue, runs
     finally:

@@ -23,7 +23,7 @@ def test_every_key_does_something_and_everything_has_a_key():
 
 def test_no_key_is_one_that_terminals_and_multiplexers_take():
     names = {name for key in keys.KEYS for name in key.keys.split()}
-    assert {name for name in names if name.startswith(("alt+", "ctrl+"))} == {"ctrl+c"}
+    assert {name for name in names if name.startswith(("alt+", "ctrl+"))} == {"ctrl+c", "ctrl+t"}
 
 
 async def test_the_help_lists_every_key():

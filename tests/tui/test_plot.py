@@ -9,7 +9,7 @@ from PIL import Image
 from marltui.runs.metrics import POINT
 from marltui.tui.draw.heatmap import by_cell
 from marltui.tui.draw.picture import picture
-from marltui.tui.draw.plot import Curve, Lens, by_column, plot, smoothed
+from marltui.tui.draw.plot import AUTO, Curve, Lens, by_column, plot, round_ticks, smoothed
 from marltui.tui.draw.text import width_of
 
 
@@ -27,9 +27,9 @@ def drawn(values, width=30, height=5, marks=(), **lens):
 @pytest.mark.parametrize("lens", [{}, {"smoothing": 0.97}, {"log": True}])
 def test_a_one_step_spike_among_half_a_million_points_reaches_the_top(lens):
     values = np.ones(500_000)
-    values[250_001] = 9
+    values[250_001] = 10
     labels, rows = drawn(values, **lens)
-    assert (labels[0], labels[-1]) == ("9", "1")
+    assert (labels[0], labels[-1]) == ("10", "0" if not lens.get("log") else "1")
     assert [n for n, cell in enumerate(rows[0]) if cell != " "] == [len(rows[0]) // 2]
 
 
@@ -54,7 +54,7 @@ def test_a_line_along_the_bottom_is_drawn():
 
 def test_the_log_scale_straightens_growth_and_takes_either_sign():
     labels, rows = drawn([1, 10, 100, 1000, 10_000], height=13, log=True)
-    assert [label for label in labels if label] == ["10k", "100", "1"]
+    assert [label for label in labels if label] == ["10k", "1k", "10", "1"]
     assert rows == drawn([0, 1, 2, 3, 4], width=len(rows[0]) + 2, height=13)[1]
     assert [x for x in drawn([-100, 0, 100], height=13, log=True)[0] if x] == ["100", "0", "-100"]
 
@@ -94,3 +94,16 @@ def test_a_picture_has_two_pixels_in_a_cell_in_any_colour_system():
     ]
     assert picture(image, 3, 1, "256")[0][0] == ("▀", "color(196) on color(21)")
     assert picture(image, 3, 1, None) == [[("@  ", "")]]
+
+
+def test_ticks_are_round_and_waste_little_of_the_chart():
+    assert round_ticks(4.17, 19, 20) == [4, 5, 10, 15, 20]
+    assert round_ticks(-0.031, 0.87, 5) == pytest.approx([-0.2, 0, 0.5, 1])
+
+
+def test_only_a_noisy_curve_is_smoothed_by_default():
+    steady, noisy = np.arange(60.0), np.random.default_rng(0).normal(size=60)
+    assert drawn(steady, smoothing=AUTO) == drawn(steady)
+    curve = Curve(steady, noisy, "red")
+    roles = {role for row in plot([curve], Lens(0, 59, smoothing=AUTO), 40, 8) for _, role in row}
+    assert roles == {"muted", "red", "faint"}

@@ -124,7 +124,7 @@ async def test_the_cursor_reads_values_in_a_window_on_any_axis():
         text = await after(app, *"++++", "left")
         assert "cursor at 235, iterations 226–240" in text
         assert "480┤" in text
-        assert "452┤" in text
+        assert "450┤" in text
         assert "cursor at 215, iterations 215–229" in await after(app, "shift+left", "shift+left")
         assert "cursor at 215k, frames 215k–229k" in await after(app, "x")
         assert "cursor at 3h 35m, time" in await after(app, "x")

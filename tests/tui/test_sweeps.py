@@ -27,8 +27,8 @@ async def test_a_sweep_is_one_row_that_opens_and_a_filter_looks_inside():
             assert "study is a sweep" in await after(app, "f")
             text = await after(app, "enter")
             assert "loner" not in text
-            assert text.index("study-1") < text.index("study-0") < text.index("study-2")
-            assert "waits for a core; K cancels" in await after(app, "j")
+            assert text.index("study-0") < text.index("study-1") < text.index("study-2")
+            assert "2 queued" in text
             assert "study/" in await after(app, "escape")
             text = await after(app, "/", *"seed=2", "enter")
             assert ("study-2" in text, "study-0" in text) == (True, False)

@@ -15,13 +15,13 @@ from marltui.tui.draw.text import Block, wrap
 from marltui.tui.draw.theme import group_role
 from marltui.tui.session import Session
 
-SHARED, UNSHARED, BLOCKS, AUTO = range(4)
+SHARED, UNSHARED, BLOCKS = range(3)
 _CHOICES = (
     "Shared    one policy for the group",
     "Unshared  a policy for each agent",
     "Blocks    commas join agents, slashes part them",
-    "Auto      split and merge as the doctor advises",
 )
+_ABOUT_AUTO = [("  Or press a, and marltui splits and merges as the run goes.", "muted")]
 _MERGES = {
     "distill": "the merged network is fitted to each agent's own behaviour.",
     "mean": "the weights are averaged, which wrecks agents that have drifted apart.",
@@ -53,6 +53,9 @@ class SharingDialog(Dialog):
 
     def type(self, key: str) -> bool:
         self.field = self._blocks if self._choice.index == BLOCKS and key not in "[]" else None
+        if key == "a" and self.field is None:
+            self.close_after(lambda: self._send(Share(sharing="auto", group=self._name)))
+            return True
         return super().type(key)
 
     def do_move(self, step: int) -> None:
@@ -82,9 +85,7 @@ class SharingDialog(Dialog):
 
     def chosen(self) -> Share:
         """Raises for what can't work."""
-        sharing: SharingSetting = (
-            "auto" if self._choice.index == AUTO else self._choice.index == SHARED
-        )
+        sharing: SharingSetting = self._choice.index == SHARED
         if self._choice.index == BLOCKS:
             sharing = parse_sharing(self._blocks.text)
         agents = self._status.groups[self._name].agents
@@ -112,7 +113,7 @@ class SharingDialog(Dialog):
             *(wrap(self._advice.message, width, "warn") if self._advice else []),
             [],
             *choices(self._choice, lambda at: [(_CHOICES[at], "")], width, len(_CHOICES)),
-            entry(self._blocks, width) if self._choice.index == BLOCKS else [],
+            entry(self._blocks, width) if self._choice.index == BLOCKS else _ABOUT_AUTO,
             [],
             *([] if self.problem else self._effect(width)),
         ]
@@ -122,8 +123,6 @@ class SharingDialog(Dialog):
             command = self.chosen()
         except MarltuiError as error:
             return wrap(str(error), width, "bad")
-        if command.sharing == "auto":
-            return wrap("Each switch is an event with its evidence, and u undoes it.", width)
         [change] = preview(self._status, command).values()
         how = _MERGES.get(command.merge, "the others take that agent's weights.")
         merging = f"Merge by {command.merge}: {how}"

@@ -74,7 +74,7 @@ def row(status: Status, gpu_memory: float | None, width: int, several_hosts: boo
         [(f"{gpu_memory / 2**30:.1f}G" if gpu_memory else "", "")],
         [(_swept(status) or f"{status.algorithm} {status.task.rpartition('/')[2]}", "muted")],
         [((status.host or "") if several_hosts else "", "muted")],
-        [(formatting.date(status.created), "muted")],
+        [(formatting.date(status.created) if width >= 100 else "", "muted")],
         _remarks(status),
     ]
 

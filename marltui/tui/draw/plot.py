@@ -175,14 +175,19 @@ def _normalised(curves: list[Curve], log: bool, height: int) -> tuple[list[Curve
 
 
 def round_ticks(low: float, high: float, height: int, whole: bool = False) -> list[float]:
-    """Multiples of 1, 2 or 5 times a power of ten, from at or below `low` to at or above `high`."""
-    rough = (high / 2 - low / 2) / max(height // 6, 2)
-    if not (max(abs(low), abs(high)) * 1e-12 < rough < 1e300 and rough > 1e-300):
+    """Two round ends, just outside `low` and `high`, and rounder values between them."""
+    half = high / 2 - low / 2
+    if not max(abs(low) * 1e-12, abs(high) * 1e-12, 1e-300) < half < 1e300:
         return [low, high]
-    unit = 10.0 ** np.floor(np.log10(rough))
-    step = max(next(unit * x for x in (1, 2, 5, 10) if unit * x >= rough), whole)
-    first, last = int(np.floor(low / step + 1e-9)), int(np.ceil(high / step - 1e-9))
-    return [count * step for count in range(first, last + 1)]
+    fine, coarse = (max(_round_step(half / parts), whole) for parts in (4, max(height // 8, 1.5)))
+    low, high = np.floor(low / fine + 1e-9) * fine, np.ceil(high / fine - 1e-9) * fine
+    inner = range(int(np.floor(low / coarse + 1e-9)) + 1, int(np.ceil(high / coarse - 1e-9)))
+    return [low, *(count * coarse for count in inner), high]
+
+
+def _round_step(least: float) -> float:
+    unit = 10.0 ** np.floor(np.log10(least))
+    return float(next(unit * x for x in (1, 2, 5, 10, 20) if unit * x >= least))
 
 
 class _Grid:

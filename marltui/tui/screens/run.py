@@ -23,7 +23,6 @@ from marltui.tui.draw.text import (
 )
 from marltui.tui.feeds.run import RunFeed, Snapshot
 from marltui.tui.feeds.runs import Entry, is_elsewhere
-from marltui.tui.sender import CommandSender
 from marltui.tui.session import Session
 from marltui.tui.tabs.agents import AgentsTab
 from marltui.tui.tabs.base import Shown, Tab
@@ -63,7 +62,7 @@ class RunScreen(Screen):
         }
         self._names = Cursor(list(self._tabs))
         self._names.select(tab)
-        self._actions = RunActions(session, self._selection)
+        self._actions = RunActions(session, self._selection, self._leave_if_gone)
 
     @property
     def tab(self) -> Tab:
@@ -110,8 +109,6 @@ class RunScreen(Screen):
     async def refresh(self) -> bool:
         shown, earlier = self._shown, self._shown.snapshot
         shown.snapshot, self._known = await in_thread(self._feed.poll, self.tab.topics), True
-        if earlier.status.created and not shown.status.created and not self.is_first:
-            self._session.pop()  # it has been deleted or renamed
         shown.groups.follow(list(shown.status.groups))
         self.poll_seconds = 1.0 if shown.status.state.ended else Screen.poll_seconds
         return shown.snapshot != earlier
@@ -170,7 +167,7 @@ class RunScreen(Screen):
             self._run.change_labels(pinned=others if key in pinned else [*others, key])
             return f"{key} is {'off' if key in pinned else 'on'} the overview"
 
-        CommandSender(self._session).carry_out(f"pin {key}", pin)
+        self._actions.sender.carry_out(f"pin {key}", pin)
 
     def do_evaluate(self) -> None:
         self._session.start(self._evaluate, self._selection().checkpoint)
@@ -191,6 +188,12 @@ class RunScreen(Screen):
         return Selection(
             self._shown.status if self._known else None, (), self._shown.groups.item, at
         )
+
+    def _leave_if_gone(self) -> None:
+        """For the list, which has it under its new name."""
+        if self._session.screen is self and not self._run.path.exists():
+            self._session.screens[-2].is_first |= self.is_first
+            self._session.pop()
 
     def _chart(self, key: str) -> None:
         self.do_tab("metrics")

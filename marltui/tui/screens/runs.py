@@ -251,14 +251,14 @@ class RunsScreen(Screen):
         parts: list[Line] = []
         if self._entries is not None:
             parts.append([(f"{self._live} of {len(self._entries)} runs live", "")])
-        if self._queued:
-            parts.append([(f"{self._queued} queued", "")])
         if urgent := self._urgent:
             parts.append([(f"{urgent} need{'s' * (urgent == 1)} attention", "bad bold")])
         if self._marked:
             parts.append([(f"{len(self._marked)} marked", "accent")])
         if self._query:
             parts.append([(f"/{self._query} shows {len(self._cursor.items)}", "warn")])
+        if self._queued:
+            parts.append([(f"{self._queued} queued", "")])
         title = [(f" {self._sweep or 'marltui'}  ", "bold"), *joined(parts, " · ")]
         order = f" by {self._order.item}{', reversed' if self._reversed else ''} "
         return banner(title, [(order, "muted")] if width >= 60 else [], width)

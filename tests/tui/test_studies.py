@@ -1,0 +1,106 @@
+"""The leaderboard, trials, labels, pins and alerts."""
+
+import re
+
+from marltui.runs.checkpoints import Score
+from marltui.runs.findings import Finding
+from marltui.runs.home import all_runs, find_run
+from marltui.runs.lifecycle import Ended, Lifecycle, Training
+from marltui.runs.records import Ending, State
+from marltui.runs.studies import StudyFolder, Trial
+from tests.support import stored_run, until
+from tests.tui.support import after, dashboard, press, see
+
+
+def member(name, swept, level, state=State.FINISHED, length=20, **place):
+    rows = [{"return/red": level * n / length, "frames": 100 * n} for n in range(1, length + 1)]
+    run = stored_run(name, rows, state)
+    about = {"sweep": name.rpartition("-")[0], "swept": swept, **place}
+    run.write_manifest(run.manifest().model_copy(update=about))
+    progress = run.progress()
+    progress.frames, progress.groups["red"].last_return = 100 * length, level
+    run.write_progress(progress)
+
+
+async def test_a_sweep_opens_on_a_leaderboard_that_says_what_mattered():
+    for number, (lr, size) in enumerate((lr, size) for lr in (1, 3, 2) for size in (8, 16)):
+        member(f"grid-{number}", [f"experiment.lr={lr}", f"size={size}"], 10 * lr + size / 16)
+    async with dashboard("grid") as app:
+        text = await after(app)
+        assert re.findall(r"(grid-\d) +. finished +([\d.]+)", text)[:3] == [
+            ("grid-3", "31"),
+            ("grid-2", "30.5"),
+            ("grid-5", "21"),
+        ]
+        assert re.search(r"lr +━+─* +8\d%", text)
+        assert re.search(r"size +─+ +0%", text)
+        assert re.search(r"└ 8 ─+ 16", await after(app, "]"))
+
+
+async def test_a_trial_is_folded_under_its_run_and_shows_both_bands():
+    run = stored_run("otter", created=1.0)
+    stored_run("newer", created=2.0)
+    names = [f"otter.try1-{number}" for number in range(4)]
+    for name, level in zip(names, (1, 8, 3, 12), strict=True):
+        member(name, [], level, study="trial", parent="otter")
+    (folder := StudyFolder("otter.try1")).path.mkdir(parents=True)
+    about = {"run": str(run.path), "checkpoint": "", "iteration": 0, "iterations": 20}
+    about |= {"state": "finished", "verdict": "better", "difference": 6, "interval": (2, 10)}
+    score = Score(key="return/red", mode="max")
+    folder.write(Trial(name=folder.name, score=score, overrides=["lr=1"], runs=names, **about))
+    async with dashboard() as app:
+        assert re.search(r"newer.*\n.*otter.*\n.*└ try1/.*better: lr=1", await after(app))
+        text = await after(app, "G", "enter")
+        assert "lr=1 is better: it changes return/red by 6 (95% interval 2 to 10)." in text
+        assert re.search(r"░.*B *\n(.*\n)*.*A *\n", text)
+
+
+async def test_the_sharing_dialog_opens_on_the_advised_partition():
+    run = stored_run("a", [{"return/red": 1}], groups={"red": ["x", "y", "z"]})
+    about = {"rule": "split", "severity": "info", "group": "red", "fix": ""}
+    advice = Finding(message="They pull apart.", sharing=[["x", "z"], ["y"]], **about)
+    run.write_progress(run.progress().model_copy(update={"findings": [advice]}))
+    async with dashboard(run) as app:
+        text = await after(app, "s")
+        assert all(words in text for words in ("They pull apart.", "› Blocks", "> x,z/y"))
+        await press(app, "ctrl+t")
+        await see(app, "a: The run has no checkpoint yet")
+
+
+async def test_a_run_is_labelled_found_by_a_setting_and_deleted_after_asking():
+    stored_run("one")
+    stored_run("two", created=2.0)
+    async with dashboard() as app:
+        assert " p " not in (await after(app)).splitlines()[-1]
+        await press(app, "L", *"best", "tab", *"kept", "tab", "ctrl+u", *"final", "enter")
+        await see(app, "#best kept")
+        assert find_run("final").status().tags == ["best"]
+        assert "shows 0" in await after(app, "/", *"max_steps=40", "enter")
+        assert "shows 1" in await after(app, "/", "backspace", *" !best", "enter")
+        assert "Delete one?" in await after(app, "D")
+        await press(app, "enter")
+        await until(lambda: [run.id for run in all_runs()] == ["final"])
+
+
+async def test_a_pinned_metric_is_on_the_overview_and_ppo_is_offered_no_epsilon():
+    run = stored_run("a", [{"return/red": n, "custom/wins": 7 * n} for n in range(3)])
+    async with dashboard(run, size=(120, 40)) as app:
+        await after(app, "6", "/", *"wins", "enter")
+        await press(app, "P")
+        await see(app, "custom/wins is on the overview")
+        assert "wins 14" in await after(app, "1")
+        text = await after(app, "e")
+        assert ("task.max_steps" in text, "exploration_eps" in text) == (True, False)
+
+
+async def test_the_dashboard_rings_for_another_run_that_fails(monkeypatch):
+    monkeypatch.setattr("marltui.tui.alerts.POLL_SECONDS", 0.05)
+    other, rings = stored_run("other"), []
+    other.write_lifecycle(Lifecycle(Training(), host="node-1"))
+    async with dashboard(stored_run("shown")) as app:
+        app.bell = lambda: rings.append(True)
+        await until(lambda: any(worker.name == "keep_watch" for worker in app.workers))
+        await after(app)
+        other.write_lifecycle(Lifecycle(Ended(Ending(state=State.FAILED, error="It broke."))))
+        await see(app, "other failed. It broke.")
+    assert rings == [True]
