@@ -3,13 +3,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-gpu test-lowest test-newest lint screenshots install
+# Those that start few processes.
+QUICK := $(addprefix tests/,config runs hardware reports health/test_rules.py tui/test_plot.py \
+	$(addprefix learner/,data models optim sharing test_trainer.py algorithms/test_by_hand.py algorithms/test_ppo.py))
 
-run: install
+.PHONY: run test test-quick test-gpu test-lowest test-newest lint screenshots install
+
+run: $(BIN)/marltui
 	$(BIN)/marltui launch $(ARGS)
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+test-quick: install
+	$(BIN)/pytest -n 2 --dist worksteal $(QUICK)
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
@@ -38,6 +45,10 @@ screenshots: install
 	$(BIN)/python screenshots/capture.py
 
 install: $(INSTALLED)
+
+$(BIN)/marltui:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install torch==2.13.0 --editable .
 
 $(INSTALLED): pyproject.toml Makefile
 	$(PYTHON) -m venv $(VENV)

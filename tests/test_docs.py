@@ -37,6 +37,8 @@ PAGES = [*FIRST, *(page for page in sorted(ROOT.glob("docs/*.md")) if page not i
 ONLY_PARSED = {
     r"launcher=slurm": "needs a cluster; tests/launchers/test_slurm.py has one",
     r"marltui setup": "downloads",
+    r"marltui (search|try) ": "starts many learners; tests/studies runs both",
+    r"benchmarl/bin/python": "needs BenchMARL, which can't be installed beside marltui",
     r"marltui attach": "needs a terminal; tests/tui/test_terminal.py has one",
     r"orchard.yaml experiment.train_device=auto": "takes a large machine; a small one follows it",
 }
@@ -52,6 +54,7 @@ RUNNING = f"""
 marltui() {{
     [[ $1 != launch ]] || set -- "${{@/#seed=range(*)/seed=0}}" {shlex.join(SHRUNK)}
     # No later command uses a run that has no name.
+    [[ $1 != launch || $* != *meet.yaml* ]] || set -- "$@" experiment.max_n_iters=3
     [[ $1 != launch || $* == *--name* ]] || set -- "$@" experiment.max_n_iters=1 --wait
     {shlex.quote(sys.executable)} -m marltui "$@"
 }}
@@ -97,10 +100,13 @@ def desk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     Path("examples").symlink_to(EXAMPLES)
     Path(".config/fish/completions").mkdir(parents=True)
     for folder in ("outputs/2026-03-01/09-30-00", "multirun/2026-03-02/0"):
         shutil.copytree(ROOT / "tests" / "reports" / "benchmarl", folder)
+    for name, language in (("meet.py", "python"), ("meet.yaml", "yaml")):
+        Path(name).write_text(*blocks(ROOT / "docs" / "tutorial.md", language))
 
 
 @pytest.mark.timeout(1500)
