@@ -86,3 +86,8 @@
       polyak_tau: 0.05
       exploration_eps_end: 0.2
       exploration_anneal_frames: 200_000
+
+# Where groups are opposed, only evaluation shows progress, and one episode says little.
+- task: [vmas/simple_tag, vmas/simple_adversary, vmas/simple_push, vmas/simple_world_comm]
+  set:
+    experiment: {evaluation_interval: 60_000, evaluation_episodes: 100}

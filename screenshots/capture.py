@@ -12,11 +12,13 @@ from svg import to_svg
 
 from marltui.client.commands import carry_out
 from marltui.client.launch import launch
+from marltui.client.studies import watch
 from marltui.client.sweep import launch_sweep
 from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Share
 from marltui.config.compose import compose
 from marltui.config.sweep import expand
 from marltui.runs.home import all_runs, find_run, home
+from marltui.studies.launch import start_search
 from marltui.tui.app import Dashboard
 
 HERE = Path(__file__).parent
@@ -45,6 +47,12 @@ STUDY = [
     "seed=range(3)",
     "experiment.max_n_iters=20",
 ]
+SEARCH = [
+    "task=vmas/navigation",
+    "experiment.max_n_iters=36",
+    "experiment.lr=tag(log,interval(3e-5,3e-3))",
+    "algorithm.entropy_coef=tag(log,interval(1e-4,1e-1))",
+]
 MARKING = ["/", *"tag", "enter", "*", "escape"]
 
 
@@ -58,8 +66,8 @@ SHOTS = {
     "overview-80x24": (SMALL, opening("calm-otter"), "grad norm"),
     "runs": ((124, 30), MARKING, "return/adversary"),
     "runs-80x24": (SMALL, [], "Host"),
-    "overlay": (LARGE, [*MARKING, "o", "m", "m"], "return/agent"),
-    "chart": (SMALL, [*opening("calm-otter"), "z", "m", "m", "left", "shift+left"], "cursor at"),
+    "overlay": (LARGE, [*MARKING, "o"], "return/agent"),
+    "chart": (SMALL, [*opening("calm-otter"), "z", "left", "shift+left"], "cursor at"),
     "metrics-light": (LARGE, ["t", *opening("calm-otter"), "6", "/", *"adversary", "enter"], "of"),
     "agents": (SMALL, [*opening("calm-otter"), "2"], "diversity"),
     "health": (LARGE, [*opening("orchard"), "7"], "Layer"),
@@ -69,7 +77,7 @@ SHOTS = {
     "edit": (SMALL, [*opening("calm-otter"), "e"], "experiment.lr"),
     "undo": (SMALL, [*opening("calm-otter"), "u"], "before"),
     "new-run": (SMALL, ["n", *"navi", "tab", "down", *"ipp", "tab"], "optimizer"),
-    "sweep": ((124, 14), [], "algorithm=ippo", "study"),
+    "sweep": ((124, 32), [], "what mattered", "rates"),
     "compare": ((124, 30), ["C"], "IQM", "study"),
     "episode": (SMALL, [*opening("calm-otter"), "w"], "▀"),
     "episode-orchard": (LARGE, [*opening("orchard"), "w"], "▀"),
@@ -83,15 +91,15 @@ def train_until(run, iteration):
 def make_runs():
     """Two at a time. The one that is shown most is left paused."""
     one_thread = ["experiment.threads=1"]
-    main = launch(compose(["experiment.max_n_iters=100", *one_thread]), "calm-otter")
+    main = launch(compose(["experiment.max_n_iters=250", *one_thread]), "calm-otter")
     orchard = compose([*ORCHARD, *one_thread], HERE.parent / "examples" / "orchard.yaml")
     launch(orchard, "orchard")
-    train_until(main, 20)
+    train_until(main, 60)
     carry_out(main, Share(sharing=False, group="adversary"))
     for name, changed in (("bold-heron", "experiment.lr=3e-5"), ("keen-vole", "algorithm=ippo")):
         other = launch(compose([changed, "experiment.max_n_iters=40", *one_thread]), name)
         if name == "bold-heron":
-            train_until(main, 40)
+            train_until(main, 160)
             carry_out(main, Checkpoint())
             carry_out(main, Pause())
     train_until(other, 40)
@@ -100,6 +108,8 @@ def make_runs():
     carry_out(sick, Pause())
     for run in launch_sweep(expand([*STUDY, *one_thread]), "study")[1]:
         train_until(run, 20)
+    for _ in watch(start_search([*SEARCH, *one_thread], None, name="rates", trials=12, confirm=0)):
+        pass
 
 
 async def shoot(name, size, keys, awaited, sweep=None):

@@ -39,7 +39,7 @@ def from_git(source):
 @pytest.mark.parametrize("package", [from_wheel, from_git])
 def test_an_installed_copy_trains(package, tmp_path):
     source = tmp_path / "source"
-    for folder in ("marltui", "conf"):
+    for folder in ("marltui", "marltui_track", "conf"):
         shutil.copytree(CHECKOUT / folder, source / folder)
     for file in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(CHECKOUT / file, source)

@@ -48,7 +48,8 @@ class Report:
             if not (fitting := [old for old in known if text.startswith(f"{old}=")]):
                 old = text.rpartition("=")[0] or text
                 raise UsageError(f"--label {text} has to be OLD=NEW. {suggest(old, known)}")
-            names[old := max(fitting, key=len)] = text.removeprefix(f"{old}=")
+            old = max(fitting, key=len)
+            names[old] = text.removeprefix(f"{old}=")
         return replace(self, names=names)
 
     @property

@@ -14,7 +14,7 @@ from marltui.runs import scheduler
 from marltui.runs.home import find_run, find_runs
 from marltui.runs.metrics import MetricReader
 from tests.launchers.cluster import NODE, running_cluster
-from tests.support import TINY, learning_only, marltui, marltui_json, wait_for
+from tests.support import EXAMPLES, TINY, learning_only, marltui, marltui_json, wait_for
 from tests.tui.conftest import terminal  # noqa: F401
 
 SLURM = ["launcher=slurm", *TINY]
@@ -127,6 +127,17 @@ def test_a_sweep_is_an_array_whose_pending_runs_cost_one_question(cluster, monke
 
     submit(runs[3], Resume())
     assert cluster.fact(runs[3].status().job, "JobName") == "s.0"
+
+
+def test_a_search_and_a_trainer_of_the_users_own_go_through_slurm(cluster):
+    given = [*SLURM, "experiment.max_n_iters=2", "experiment.lr=interval(1e-4,1e-2)"]
+    found = marltui_json("search", *given, "--trials", "2", "--confirm", "0", "--name", "s")
+    assert [each["frames"] for each in found["trials"]] == [32, 32]
+    loop = [sys.executable, EXAMPLES / "plain_loop.py", "--iterations", "3"]
+    marltui("exec", "launcher=slurm", "--name", "own", "--", *loop)
+    status = marltui_json("status", "own")
+    assert (status["state"], status["iteration"]) == ("finished", 3)
+    assert {status["host"], *(run.status().host for run in find_runs(["s"]))} == {NODE}
 
 
 def test_a_job_that_is_cancelled_behind_its_back_leaves_the_run_lost(cluster, monkeypatch):
