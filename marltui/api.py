@@ -11,7 +11,8 @@ from marltui.client.fork import fork
 from marltui.client.jobs import score
 from marltui.client.launch import await_start
 from marltui.client.launch import launch as launch_run
-from marltui.client.preview import preview, replay_config
+from marltui.client.preview import preview
+from marltui.client.replay import replay_config
 from marltui.client.studies import remove_with_studies
 from marltui.client.sweep import launch_sweep
 from marltui.config import commands

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from marltui.processes import python
 from marltui.runs.home import runs_of
+from marltui.runs.records import State
 from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
 
@@ -50,10 +51,16 @@ def notify(run: str, state: str, message: str) -> None:
 def notify_of_end(run: Run) -> None:
     """A sweep's last run speaks for all, and a study's controller for its runs."""
     if not (status := run.status()).sweep:
-        notify(run.id, status.state, words_for_end(status))
+        if status.state is not State.STOPPED:  # which was asked for
+            notify(run.id, status.state, words_for_end(status))
     elif not status.study and (os.environ.get(PROGRAM) or os.environ.get(URLS)):
         statuses = [each.status() for each in runs_of(status.sweep)]
-        if statuses and all(each.state.ended for each in statuses) and _is_first_to_tell(statuses):
+        states = {each.state for each in statuses}
+        if (
+            states - {State.STOPPED}
+            and all(each.ended for each in states)
+            and _is_first_to_tell(statuses)
+        ):
             state = "failed" if any(each.state.ended_badly for each in statuses) else "finished"
             notify(status.sweep, state, f"The sweep {status.sweep} has {tally(statuses)}.")
 

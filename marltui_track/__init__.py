@@ -97,10 +97,15 @@ def _exchange(message: dict[str, Any]) -> dict[str, Any] | None:
                 connection.connect(_address)
                 _stream, _connected_pid = connection.makefile("rw"), os.getpid()
         assert _stream is not None
-        _stream.write(json.dumps(message, default=str) + "\n")
+        _stream.write(json.dumps(message, default=_plain) + "\n")
         _stream.flush()
         order: dict[str, Any] = json.loads(_stream.readline())
     except (OSError, ValueError):
         _address = None
         return None
     return order
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar or a tensor as its number."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

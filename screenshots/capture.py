@@ -18,7 +18,7 @@ from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Share
 from marltui.config.compose import compose
 from marltui.config.sweep import expand
 from marltui.runs.home import all_runs, find_run, home
-from marltui.studies.launch import start_search
+from marltui.studies.start_search import start_search
 from marltui.tui.app import Dashboard
 
 HERE = Path(__file__).parent

@@ -115,7 +115,11 @@ def _send(run: Run, command: Command, as_json: bool) -> None:
 
 
 def _send_to_all(references: Sequence[str], command: Command, as_json: bool) -> None:
-    studies = [x for x in dict.fromkeys(map(find_sweep, references)) if x and StudyFolder(x).read()]
+    studies = [
+        x
+        for x in dict.fromkeys(map(find_sweep, references))
+        if x and StudyFolder(x).read_if_whole()
+    ]
     runs = [run for run in find_runs(references) if run.sweep() not in studies]
     steered = (steer(name, runs_of(name), command, say) for name in studies)
     answers = []

@@ -16,16 +16,17 @@ from marltui.cli.arguments import JsonOption, RunArgument, RunOrSweepArgument
 from marltui.cli.dashboard import open_dashboard, open_sweep
 from marltui.cli.output import as_text, print_json, print_table, say
 from marltui.cli.studies import print_search
-from marltui.client.preview import replay_config
+from marltui.client.replay import replay_config
 from marltui.errors import suggest
 from marltui.runs.files import LineTail, bytes_in
-from marltui.runs.filtering import needs_settings, run_matches, settings_of, words_of
+from marltui.runs.filtering import needs_settings, run_matches, searchable_settings, words_of
 from marltui.runs.home import all_runs, find_run, find_sweep, home, runs_of
 from marltui.runs.run import Run
 from marltui.runs.status import Status, tally
 from marltui.runs.studies import Search, StudyFolder
 
-_COUNTERS = ("segment", "iteration", "frames", "time", "fps")
+_WHOLE = ("segment", "iteration", "frames")
+_COUNTERS = (*_WHOLE, "time", "fps")
 
 
 def ls(
@@ -47,7 +48,7 @@ def ls(
         (status, run)
         for run in all_runs()
         if run_matches(
-            status := run.status(), settings_of(run) if needs_settings(words) else {}, words
+            status := run.status(), searchable_settings(run) if needs_settings(words) else {}, words
         )
     ]
     runs.sort(key=lambda pair: pair[0].created)
@@ -247,7 +248,7 @@ def _column_order(key: str) -> tuple[int, str]:
 def _printed(row: dict[str, float]) -> dict[str, Any]:
     return {
         key: int(row[key])
-        if key.startswith(("segment", "iteration", "frames", "memory/"))
+        if (key in _WHOLE or key.startswith("memory/")) and row[key] % 1 == 0
         else row[key]
         for key in sorted(row, key=_column_order)
     }

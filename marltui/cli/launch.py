@@ -1,4 +1,4 @@
-"""`marltui launch` and `marltui fork`"""
+"""`marltui launch`, `marltui exec` and `marltui fork`"""
 
 import sys
 from collections.abc import Callable

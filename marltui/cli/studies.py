@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 import typer
+import yaml
 
 from marltui import formatting
 from marltui.cli.arguments import ConfigOption, JsonOption, OverridesArgument, RunArgument
@@ -12,14 +13,30 @@ from marltui.cli.output import print_json, print_table, say
 from marltui.client.studies import cancel, watch
 from marltui.errors import MarltuiError
 from marltui.runs.home import find_run
-from marltui.runs.studies import Method, Search, StudyFolder, Trial
+from marltui.runs.studies import (
+    SEARCH_OPTIONS,
+    TRIAL_ITERATIONS,
+    TRIAL_SEEDS,
+    Method,
+    Search,
+    StudyFolder,
+    Trial,
+    trials_of,
+)
+
+
+def _option(name: str, about: str, **checks: Any) -> Any:
+    """Its default is None, so that a search which goes on can tell that it wasn't given."""
+    return typer.Option(help=f"{about} Default: {SEARCH_OPTIONS[name]}.", **checks)
 
 
 def try_change(
     reference: RunArgument,
     overrides: OverridesArgument = None,
-    iterations: Annotated[int, typer.Option(metavar="N", min=1, help="For each fork.")] = 20,
-    seeds: Annotated[int, typer.Option(metavar="K", min=2, help="Pairs of forks.")] = 4,
+    iterations: Annotated[
+        int, typer.Option(metavar="N", min=1, help="For each fork.")
+    ] = TRIAL_ITERATIONS,
+    seeds: Annotated[int, typer.Option(metavar="K", min=2, help="Pairs of forks.")] = TRIAL_SEEDS,
     score: Annotated[
         str | None, typer.Option(metavar="KEY", help="Default: experiment.score, or the return.")
     ] = None,
@@ -36,7 +53,7 @@ def try_change(
       marltui try last experiment.lr=3e-4
       marltui try last experiment.share_policy_params=false --iterations 50 --adopt
     """
-    from marltui.studies.trial import start_trial, trials_of  # brings Hydra and NumPy
+    from marltui.studies.start_trial import start_trial  # brings Hydra and NumPy
 
     run = find_run(reference)
     if cancelling:
@@ -76,16 +93,16 @@ def search(
     trials: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="For pbt, the size of the population.")
     ] = None,
-    method: Annotated[Method, typer.Option()] = "tpe",
+    method: Annotated[Method | None, _option("method", "How to draw them.")] = None,
     frames: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="The most for all trials together.")
     ] = None,
     hours: Annotated[float | None, typer.Option(metavar="H", min=0, help="Likewise.")] = None,
-    seeds: Annotated[int, typer.Option(metavar="K", min=1, help="Runs for each trial.")] = 1,
+    seeds: Annotated[int | None, _option("seeds", "Runs a trial.", metavar="K", min=1)] = None,
     confirm: Annotated[
-        int, typer.Option(metavar="N", min=0, help="The best so many go again on fresh seeds.")
-    ] = 3,
-    rounds: Annotated[int, typer.Option(metavar="N", min=1, help="Of pbt.")] = 5,
+        int | None, _option("confirm", "The best so many get fresh seeds.", metavar="N", min=0)
+    ] = None,
+    rounds: Annotated[int | None, _option("rounds", "Of pbt.", metavar="N", min=1)] = None,
     name: Annotated[
         str | None, typer.Option(metavar="ID", help="A search of that name goes on.")
     ] = None,
@@ -101,7 +118,7 @@ def search(
       marltui search --name rates --trials 40
       marltui search 'algorithm.entropy_coef=interval(0,0.05)' --method pbt --trials 8
     """
-    from marltui.studies.launch import report, start_search
+    from marltui.studies.start_search import report, start_search
 
     manner = manner_of(detach, wait, as_json)
     options: dict[str, Any] = {"method": method, "seeds": seeds, "confirm": confirm, "name": name}
@@ -128,49 +145,37 @@ def search(
 
 def follow_search(folder: StudyFolder) -> Search:
     """A line for each trial that ends."""
-    from marltui.studies.search import overrides_of
-
     shown = set()
     for study in watch(folder):
         assert isinstance(study, Search)
         for each in study.candidates:
             if each.state != "running" and (identity := (each.runs[0], each.frames)) not in shown:
                 shown.add(identity)
-                about = each.runs[0], *overrides_of(each), each.state, _number(each.score)
+                about = each.runs[0], *each.overrides, each.state, _number(each.score)
                 say(formatting.printable("  ".join([*about, each.error or ""]).rstrip()))
     assert isinstance(study, Search)
     return study
 
 
 def print_search(folder: StudyFolder, study: Search) -> None:
-    import yaml
-
-    from marltui.studies.launch import report
-
-    found, sign = report(folder, study), -1 if study.score.mode == "max" else 1
-    trials = sorted(
-        found["trials"],
-        key=lambda x: (x["score"] is None, x["state"] != "finished", sign * (x["score"] or 0)),
-    )
     rows = [
         (
-            *(x["run"], x["state"], formatting.number(x["frames"])),
-            *(_number(x["score"]), _number(x["confirmed"]), " ".join(x["overrides"])),
+            *(each.runs[0], each.state, formatting.number(each.frames)),
+            *(_number(each.score), _number(each.confirmed), " ".join(each.overrides)),
         )
-        for x in trials
+        for each in study.ranked()
     ]
     lost = not (study.ended or folder.has_controller())
     state = f"has lost its controller. Go on: marltui resume {study.name}" if lost else study.state
     print(formatting.printable(f"{study.name}, by {study.method} on {study.score.key}: {state}"))
     print_table([("RUN", "STATE", "FRAMES", "SCORE", "CONFIRMED", "SETTINGS"), *rows])
-    if (best := found["best"]) is not None and found["config"]:
-        how = "on fresh seeds" if best["confirmed"] is not None else "unconfirmed"
-        print(f"\nThe best is {best['run']}, with {_number(best['score'])} {how}.")
+    if study.state == "finished":
+        print(formatting.printable(f"\nOf these, {study}."))
         if study.method == "pbt":
             schedule = yaml.safe_load(folder.best_path.read_bytes())["schedule"]
             entries = [{k: x for k, x in each.items() if x is not None} for each in schedule]
             print(yaml.safe_dump({"schedule": entries}, sort_keys=False, default_flow_style=None))
-        print(f"Launch it: marltui launch --config {found['config']}")
+        print(f"Launch it: marltui launch --config {folder.best_path}")
 
 
 def _number(value: float | None) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from marltui import formatting
-from marltui.client.sources import MOST_BYTES, Sources
+from marltui.client.imports import MOST_BYTES, Sources
 from marltui.config.code import code_in, require_file, strings_in
 from marltui.config.commands import NewCode
 from marltui.runs.changes import Change

@@ -4,8 +4,8 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 
+from marltui.client.checks import check_command
 from marltui.client.pending import PendingCommand
-from marltui.client.preview import check_command
 from marltui.client.queued import cancel_job, submit_to_queued
 from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Set, Stop
 from marltui.config.verbs import Command
@@ -13,6 +13,7 @@ from marltui.errors import MarltuiError, UsageError
 from marltui.runs.events import Event
 from marltui.runs.lifecycle import (
     ApplyOnly,
+    Held,
     Released,
 )
 from marltui.runs.records import State
@@ -56,7 +57,8 @@ def _try_to_submit(run: Run, command: Command) -> PendingCommand | None:
 
         amend(run.config(), command.overrides)  # refuses what only a fork can change
     if isinstance(command, Resume):
-        starts_anew = ended or run.lifecycle().phase == Released()
+        resting = status.iteration and isinstance(run.lifecycle().phase, Held)  # as on Slurm
+        starts_anew = ended or bool(resting) or run.lifecycle().phase == Released()
         command = _with_code(run, command, starts_anew and not status.external)
     if status.in_queue:
         return submit_to_queued(run, command)
@@ -131,10 +133,11 @@ def broadcast(
     runs: Sequence[Run], command: Command, say: Callable[[str], None] = warnings.warn
 ) -> Iterator[tuple[Run, Event]]:
     """Each answer, from those runs that the command bears on. One refusal doesn't stop the rest."""
-    if isinstance(command, Set):  # their configs differ, and none may get it if one can't
-        for run in runs:
-            check_command(run, command)
     statuses = [(run, run.status()) for run in runs]
+    if isinstance(command, Set):  # their configs differ, and none may get it if one can't
+        for run, status in statuses:
+            if bears_on(status, command) and not status.external:
+                check_command(run, command)
     # Queued ones first, or they would start in the room that the others leave.
     statuses.sort(key=lambda pair: not pair[1].in_queue)
     sent = {run.id: _send(run, command) for run, status in statuses if bears_on(status, command)}

@@ -1,15 +1,14 @@
 """Writing a new run's folder."""
 
-import shutil
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from marltui.client.code import keep_code
+from marltui.config.code import code_in
 from marltui.config.compose import with_settings
 from marltui.config.schema import Config
 from marltui.errors import MarltuiError, UsageError
@@ -22,17 +21,6 @@ from marltui.runs.run import Run
 from marltui.runs.sources import find_source
 
 
-@contextmanager
-def all_or_none(runs: Sequence[Run]) -> Iterator[None]:
-    """A launch that fails or is interrupted leaves no folder."""
-    try:
-        yield
-    except BaseException:
-        for run in runs:
-            shutil.rmtree(run.path, ignore_errors=True)
-        raise
-
-
 class Draft(NamedTuple):
     """A run that is yet to be made."""
 
@@ -40,6 +28,8 @@ class Draft(NamedTuple):
     prepare: Callable[[Run], None] = lambda run: None
     """Writes what it has from the start, such as a parent's checkpoint."""
     parent: Run | None = None
+    sibling: Run | None = None
+    """An earlier run of its search, whose copy of the code and whose sources it takes."""
     external: dict[str, Any] | None = None
     """Under `exec`, what is stored in the place of the config."""
 
@@ -52,7 +42,9 @@ def write_files(run: Run, draft: Draft) -> None:
     draft.prepare(run)
     for path in (run.log_path, run.lock_path, run.events.path):
         path.touch()
-    if not run.checkpoints.saved():  # a fork has its parent's
+    if draft.sibling and code_in(draft.sibling.launch_config()) == code_in(config.plain()):
+        run.code.inherit(draft.sibling.code)
+    elif draft.parent is None:  # a fork has its parent's
         for notice in keep_code(run, config.plain(), str(Path.cwd())):
             run.say("notice", notice)
     if config.launcher.name == "local" and ends_at_logout():
@@ -82,10 +74,10 @@ def publish(run: Run, draft: Draft, **place: Any) -> None:
 
 def _with_sources(run: Run, draft: Draft) -> Config:
     """Each other run that it names is pinned to a checkpoint, which it gets its own links to."""
-    pinned = {}
+    pinned, keeper = {}, draft.parent or draft.sibling
     for key, reference in draft.config.other_runs.items():
         try:
-            source = find_source(reference, draft.parent.path if draft.parent else None)
+            source = find_source(reference, keeper.path if keeper else None)
             source.keep_in(run.path)
         except MarltuiError as error:
             raise UsageError(f"{key}={reference}: {error}") from None

@@ -1,5 +1,6 @@
 """`marltui exec`: a run whose learner is the user's own command."""
 
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
@@ -31,6 +32,8 @@ def execute(
         check_sweep_name(sweep)
     if any(run.manifest().study for run in earlier):
         raise UsageError(f"{sweep} is a trial or a search. Choose another name for the --queue.")
+    # It starts in the environment of the queue's first command, whose PATH may be another.
+    stored["command"][0] = shutil.which(stored["command"][0]) or stored["command"][0]
     for number in count(len(earlier)):
         with suppress(UsageError):
             run = make_run_folder(f"{sweep}-{number:02}")

@@ -9,6 +9,7 @@ from marltui.client.create import Draft
 from marltui.client.launch import launch_draft
 from marltui.config.commands import Resume, Share
 from marltui.config.compose import amend
+from marltui.config.dotted import is_sharing, key_of
 from marltui.config.extras import check_installed
 from marltui.config.sharing import sharing_by_group
 from marltui.config.verbs import Command
@@ -21,8 +22,6 @@ from marltui.runs.metrics import MetricReader, MetricWriter
 from marltui.runs.records import Progress
 from marltui.runs.run import Run
 from marltui.runs.sources import find_source
-
-_SHARING = "experiment.share_policy_params"
 
 
 def fork(
@@ -37,7 +36,7 @@ def commands_for(
 ) -> list[Command]:
     """A `Share` for each group that they switch, after a `Resume` with the rest."""
     commands: list[Command] = []
-    if settings := [text for text in overrides if not text.lstrip("+").startswith(_SHARING)]:
+    if settings := [text for text in overrides if not is_sharing(text)]:
         commands.append(Resume(overrides=settings))
     if len(settings) < len(overrides):
         blank = {**config, "experiment": config["experiment"] | {"share_policy_params": {}}}
@@ -128,5 +127,5 @@ def _pinned(overrides: Sequence[str], parent: Run) -> list[str]:
     return [
         f"{key}='{find_source(named[key], parent.path).reference}'" if key in named else text
         for text in overrides
-        for key in [text.lstrip("+").partition("=")[0]]
+        for key in [key_of(text)]
     ]

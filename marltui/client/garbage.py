@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from marltui.runs.checkpoints import best_of
+from marltui.errors import MarltuiError
+from marltui.runs.checkpoints import SavedCheckpoint, best_of
 from marltui.runs.files import bytes_in
 from marltui.runs.run import Run
 
@@ -50,10 +51,18 @@ def _spare(run: Run, also: Collection[Kept]) -> list[Path]:
     store = run.checkpoints
     saved = store.saved()
     kinds: dict[Kept, list[str]] = {
-        "newest": [each.id for each in saved[-1:]],
+        "newest": [x.id for x in (*saved[-1:], *(_newest_whole(run) if saved[1:] else ()))],
         "best": [*best_of(saved).values()],
         "manual": [each.id for each in saved if each.reason == "manual"],
     }
     kept = {name for kind, names in kinds.items() if kind not in also for name in names}
     leftovers = [path for pattern in (".*", "*.damaged") for path in store.folder.glob(pattern)]
     return [each.path for each in saved if each.id not in kept] + [*filter(Path.is_dir, leftovers)]
+
+
+def _newest_whole(run: Run) -> list[SavedCheckpoint]:
+    """What a resume would fall back to. If none is whole, all may be needed to mend one."""
+    try:
+        return list(filter(None, run.checkpoints.newest_whole()[:1]))
+    except MarltuiError:
+        return run.checkpoints.saved()

@@ -9,7 +9,7 @@ from marltui import formatting
 from marltui.errors import MarltuiError, UsageError
 from marltui.runs.home import check_name
 from marltui.runs.run import Run
-from marltui.runs.studies import StudyFolder, Trial
+from marltui.runs.studies import StudyFolder, trials_of
 
 LONGEST_TAG, LONGEST_NOTE = 64, 10_000
 
@@ -43,10 +43,9 @@ def rename(run: Run, name: str) -> Run:
         status.in_queue or status.job or status.external or not followed
     ):
         raise MarltuiError(f"{run.id} can't be renamed until it has ended.")
-    studies = [(folder, study) for folder in StudyFolder.all() if (study := folder.read())]
-    trials = [(x, y) for x, y in studies if isinstance(y, Trial) and y.run == str(run.path)]
-    for _, study in (*trials, *(pair for pair in studies if pair[0].name == status.sweep)):
-        if not study.ended:
+    trials, own = trials_of(run), StudyFolder(status.sweep or "").read_if_whole()
+    for study in (own, *(trial for _, trial in trials)):
+        if study and not study.ended:
             raise MarltuiError(f"{run.id} can't be renamed until {study.name} has ended.")
     if (target := run.path.with_name(name)).exists():
         raise UsageError(f"{target} is there already.")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from marltui.client.create import Draft, all_or_none, publish, write_files
+from marltui.client.create import Draft, publish, write_files
 from marltui.client.pending import PendingCommand
 from marltui.config.commands import Resume
 from marltui.config.compose import amend
@@ -18,7 +18,7 @@ from marltui.launchers.local.claims import claim_on_resume
 from marltui.launchers.local.queue import joining
 from marltui.launchers.local.start import start_supervisor
 from marltui.runs.checkpoints import SavedCheckpoint
-from marltui.runs.home import home, make_run_folder
+from marltui.runs.home import all_or_none, home, make_run_folder
 from marltui.runs.lifecycle import (
     ApplyOnly,
     Ended,

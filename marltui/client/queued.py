@@ -67,7 +67,7 @@ def _resume(run: Run, command: Resume) -> PendingCommand:
             overrides += request.command.overrides
             code = request.command.code
     overrides += command.overrides
-    pending = PendingCommand(run, Resume(overrides=overrides, code=code))
+    pending = PendingCommand(run, Resume(overrides=overrides, code=command.code or code))
     try:
         _hold(run, False)
     except MarltuiError:

@@ -13,7 +13,7 @@ from marltui.runs.events import Event
 from marltui.runs.home import runs_of
 from marltui.runs.lock import take_lock
 from marltui.runs.run import Run
-from marltui.runs.studies import Search, StudyFolder, Trial
+from marltui.runs.studies import Search, StudyFolder, Trial, trials_of
 
 POLL_SECONDS = 0.5
 
@@ -55,7 +55,9 @@ def steer(
 ) -> Iterator[tuple[Run, Event]]:
     """As `broadcast`. A search's runs that it has stopped itself aren't resumed."""
     folder = StudyFolder(sweep)
-    if (study := folder.read()) is None or not isinstance(command, Pause | Resume | Stop | Kill):
+    study = folder.read_if_whole()
+    halts = isinstance(command, Pause | Stop | Kill) and study is not None and not study.ended
+    if study is None or not (halts or isinstance(command, Resume)):
         yield from broadcast(runs, command, say)
     elif isinstance(command, Resume):
         if study.state == "finished" or (isinstance(study, Trial) and study.ended):
@@ -75,7 +77,7 @@ def steer(
             *_, study = watch(folder)
 
 
-def pause_or_resume(name: str) -> Command:
+def toggle(name: str) -> Command:
     folder = StudyFolder(name)
     return Pause() if folder.wish().state == "running" and folder.has_controller() else Resume()
 
@@ -89,18 +91,17 @@ def cancel(folder: StudyFolder) -> None:
 
 def remove_with_studies(runs: Sequence[Run]) -> None:
     """A run takes its trials along, and a study goes with the last of its runs."""
-    paths, ids = {str(run.path) for run in runs}, {run.id for run in runs}
-    sweeps = {status.sweep for run in runs if (status := run.status()).study}
-    for name in filter(None, sweeps):
-        if (study := StudyFolder(name).read()) and not study.ended:
-            raise MarltuiError(f"{name} is going on. End it first: marltui stop {name}")
+    folders = [StudyFolder(x) for x in {y.sweep for y in map(Run.status, runs) if y.study} if x]
+    for folder in folders:
+        if (study := folder.read_if_whole()) and not study.ended:
+            raise MarltuiError(f"{study.name} is going on. End it first: marltui stop {study.name}")
     remove(runs)
-    for folder in StudyFolder.all():
-        if isinstance(study := folder.read(), Trial) and study.run in paths and not study.keep:
-            cancel(folder)
-            remove([run for run in runs_of(folder.name) if run.id not in ids])
-            folder.remove()
-        elif folder.name in sweeps and not runs_of(folder.name):
+    for folder in (x for run in runs for x, trial in trials_of(run) if not trial.keep):
+        cancel(folder)
+        remove(runs_of(folder.name))
+        folders.append(folder)
+    for folder in folders:
+        if not runs_of(folder.name):
             folder.remove()
 
 

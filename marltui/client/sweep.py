@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from marltui.client.create import Draft, all_or_none, publish, write_files
+from marltui.client.create import Draft, publish, write_files
 from marltui.config.schema import Config, SlurmConfig
 from marltui.config.sweep import Variant
 from marltui.launchers.local.claims import Size, claim_of, sizes_of
 from marltui.launchers.local.queue import joining
 from marltui.launchers.slurm import submit_array, submit_run
 from marltui.runs.forecast import Forecast
-from marltui.runs.home import check_sweep_name, make_sweep_folders
+from marltui.runs.home import all_or_none, check_sweep_name, make_sweep_folders
 from marltui.runs.lifecycle import Lifecycle, Queued
 from marltui.runs.records import Claim, Progress, StudyKind
 from marltui.runs.run import Run

@@ -47,3 +47,11 @@ def for_group(overrides: Sequence[str], group: str | None) -> list[str]:
     if group is None:
         return list(overrides)
     return [f"groups.{group}.{text.removeprefix('experiment.')}" for text in overrides]
+
+
+def key_of(override: str) -> str:
+    return override.lstrip("+").partition("=")[0]
+
+
+def is_sharing(override: str) -> bool:
+    return key_of(override).startswith("experiment.share_policy_params")

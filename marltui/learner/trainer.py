@@ -44,7 +44,9 @@ from marltui.learner.sharing.diversity import (
 from marltui.learner.tensors import detached, move, take
 from marltui.runs.records import Machine
 
-EARLY = (2, 4, 8, 16)
+# Progress against random players is quickest at first, and needs a level to rise from.
+EARLY_MATCHES = (2, 4, 8, 16)
+"""Iterations."""
 
 
 class Trainer:
@@ -98,7 +100,7 @@ class Trainer:
             self.lineup = Lineup(config, self.algorithms, scratch)
         self.rivalry = Rivalry(self.algorithms)
         self._agreements = {name: Agreement() for name in self.algorithms}
-        self.collector = make_collector(env, self.lineup.training)
+        self.collector = make_collector(env, self.lineup.in_training)
         views = {name: self._view_of(name) for name in self.algorithms}
         for name, group in self.algorithms.items():
             group.rehearse(views[name])
@@ -177,8 +179,9 @@ class Trainer:
         self.frames += self.config.frames_per_iteration
         fps = self.config.frames_per_iteration / watch.elapsed
 
-        # Progress against fixed opponents is quickest at first, and needs a level to rise from.
-        early = self.frames < self.experiment.evaluation_interval and self.iteration in EARLY
+        early = (
+            self.frames < self.experiment.evaluation_interval and self.iteration in EARLY_MATCHES
+        )
         matches = self.rivalry.exists and self.experiment.evaluation and early
         if (self.evaluates_now or matches) and not self._broken_modules():
             with watch("evaluate"):
@@ -268,7 +271,7 @@ class Trainer:
         return self.config.with_experiment(share_policy_params=by_group | changed)
 
     def play_in(self, env: GroupedEnv, carried: Carried | None = None) -> None:
-        self.collector = make_collector(env, self.lineup.training, carried)
+        self.collector = make_collector(env, self.lineup.in_training, carried)
 
     def env_for(self, task: TaskConfig, n_envs: int | None = None) -> GroupedEnv:
         """One that follows on from the run's."""
@@ -365,7 +368,7 @@ class Trainer:
     def _view_of(self, name: str) -> View:
         """As the group's own networks take it, whoever plays for it."""
         view, inputs = self.collector.view_of(name), self.algorithms[name].inputs
-        if self.lineup.training[name].inputs is inputs:
+        if self.lineup.in_training[name].inputs is inputs:
             return view
         seen = {key: view.observation[key] for key in inputs.env_spec.observation}
         return inputs.shown(view._replace(observation=seen))
@@ -383,9 +386,9 @@ class Trainer:
         )
         try:
             if self.evaluates_now:
-                scores = play(self.lineup.evaluated)
+                scores = play(self.lineup.in_evaluation)
                 metrics, self.evaluated = scores.metrics(), scores.returns()
-            metrics |= self.rivalry.progress(self.lineup.evaluated, self.lineup.learners, play)
+            metrics |= self.rivalry.progress(self.lineup.in_evaluation, self.lineup.learners, play)
         except NonFiniteError as error:
             self.incidents.add(error, "That evaluation was dropped.")
         return {f"eval_{key}": value for key, value in metrics.items()}

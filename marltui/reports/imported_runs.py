@@ -1,7 +1,6 @@
 """A BenchMARL experiment as an ended run, to view and to compare."""
 
 import re
-import shutil
 import sys
 import time
 from contextlib import suppress
@@ -12,7 +11,7 @@ import numpy as np
 from marltui.errors import MarltuiError
 from marltui.reports.benchmarl import Experiment
 from marltui.runs.events import Event
-from marltui.runs.home import all_runs, make_run_folder
+from marltui.runs.home import LONGEST_ID, all_or_none, all_runs, make_run_folder
 from marltui.runs.lifecycle import (
     Ended,
     Lifecycle,
@@ -20,9 +19,7 @@ from marltui.runs.lifecycle import (
 from marltui.runs.metrics import ITERATION, MetricReader, MetricWriter
 from marltui.runs.records import FORMAT_VERSION, Ending, GroupProgress, Manifest, Progress, State
 from marltui.runs.run import Run
-
-TREND_POINTS = 20
-LONGEST_ID = 64
+from marltui.runs.trend import Trend
 
 Outcome = Literal["new", "updated", "unchanged"]
 
@@ -50,11 +47,8 @@ def _import_anew(experiment: Experiment, name: str | None) -> Run:
     # Of BenchMARL's name, it is the end that tells one experiment from another.
     name = name or re.sub(r"[^A-Za-z0-9._-]", "_", experiment.name)[-LONGEST_ID:].lstrip("._-")
     run = make_run_folder(name or None)
-    try:
+    with all_or_none([run]):
         _fill(run, experiment, time.time())
-    except BaseException:
-        shutil.rmtree(run.path, ignore_errors=True)
-        raise
     return run
 
 
@@ -101,12 +95,11 @@ def _progress_of(group: str, experiment: Experiment) -> GroupProgress:
     """The logs name no agents, and count no parameters."""
     points = experiment.history.get(f"return/{group}")
     returns = np.empty(0) if points is None else points["value"][np.isfinite(points["value"])]
-    stretches = filter(len, np.array_split(returns, TREND_POINTS))
     return GroupProgress(
         agents=[f"{group}_*"],
         share_policy_params=bool(experiment.config["experiment"].get("share_policy_params", True)),
         policy_parameters=0,
         last_return=float(returns[-1]) if len(returns) else None,
-        return_trend=[float(stretch.mean()) for stretch in stretches],
+        return_trend=Trend(returns.tolist()).means,
         switchable=False,
     )

@@ -23,8 +23,9 @@ class Standing:
     curve: list[Estimate]
     """The interquartile mean at each of those."""
     aggregates: dict[str, Estimate]
-    """These two are of normalised scores, for which 1 is the best in either mode."""
+    """Of normalised scores, for which 1 is the best in either mode."""
     profile: list[Estimate]
+    """Likewise."""
 
     @property
     def lines(self) -> tuple[Floats, Floats, Floats, Floats]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from marltui.config import catalog
 from marltui.config.commands import Resume, Set
-from marltui.config.dotted import flattened, shown, spelled
+from marltui.config.dotted import flattened, key_of, shown, spelled
 from marltui.config.verbs import Command
 from marltui.runs.run import Run
 
@@ -140,7 +140,7 @@ def _option(settings: Settings, key: str) -> str:
 def _essence(command: Command) -> str:
     """A change without its incidental settings. Empty if it has no others."""
     if isinstance(command, Resume):
-        keyed = ((text.lstrip("+").partition("=")[0], text) for text in command.overrides)
+        keyed = ((key_of(text), text) for text in command.overrides)
         code = [f"code={command.code.id[:6]}"] if command.code else []
         return " ".join([*(text for key, text in keyed if not _INCIDENTAL.fullmatch(key)), *code])
     if isinstance(command, Set):

@@ -15,7 +15,7 @@ class Change(Record):
     scheduled: int | None = None
     """Its place in the config's schedule, if it came from there."""
     callback: str | None = None
-    """The class that asked for it, if one did."""
+    """The class that asked for it, or `auto`. Either makes it again in a replay."""
     command_id: str | None = None
 
 

@@ -37,19 +37,19 @@ def number_of(checkpoint_id: str) -> int:
     return int(checkpoint_id.partition("-")[0])
 
 
+def merit(value: float | None, mode: Literal["max", "min"]) -> float:
+    """Higher is better, whatever the mode."""
+    if value is None or math.isnan(value):
+        return -math.inf
+    return value if mode == "max" else -value
+
+
 class Score(Record):
     """`experiment.score`, and its value if it has been measured."""
 
     key: str
     mode: Literal["max", "min"]
     value: float | None = None
-
-    @property
-    def merit(self) -> float:
-        """Higher is better, whatever the mode."""
-        if self.value is None or math.isnan(self.value):
-            return -math.inf
-        return self.value if self.mode == "max" else -self.value
 
     def __str__(self) -> str:
         return f"{self.key} {'–' if self.value is None else formatting.number(self.value)}"
@@ -81,11 +81,13 @@ class SavedCheckpoint(CheckpointInfo):
             raise DamagedFileError(self.path / STEERING)
         return steering
 
-    def verify(self, only: Callable[[str], bool] = lambda name: True) -> None:
+    def verify(self, *, with_replay: bool = True) -> None:
         for name, expected in self.checksums.items():
             inside = ".." not in Path(name).parts and not Path(name).is_absolute()
             path = self.path / (name if inside else Path(name).name)
-            if only(name) and not (path.is_file() and checksum(path) == expected):
+            if (with_replay or not name.startswith(REPLAY_PREFIX)) and not (
+                path.is_file() and checksum(path) == expected
+            ):
                 raise DamagedFileError(path)
 
 
@@ -215,9 +217,7 @@ def best_of(saved: list[SavedCheckpoint]) -> dict[str, str]:
     saved = [each for each in saved if not each.abandoned]
     if saved and (wanted := saved[-1].score):
         rivals = [(x.score, x.id) for x in saved if x.score and x.score.key == wanted.key]
-        merits = [
-            (x.model_copy(update={"mode": wanted.mode}).merit, wanted.key, at) for x, at in rivals
-        ]
+        merits = [(merit(x.value, wanted.mode), wanted.key, at) for x, at in rivals]
     else:
         merits = [(x, name, each.id) for each in saved for name, x in each.returns.items()]
     return {name: at for x, name, at in sorted(merits, key=lambda x: x[0]) if x > -math.inf}

@@ -5,7 +5,7 @@ from typing import Any
 
 from marltui.errors import MarltuiError
 from marltui.processes import Job
-from marltui.runs.checkpoints import REPLAY_PREFIX, SavedCheckpoint
+from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.run import Run
 
 STEP_MILLISECONDS = 100
@@ -13,7 +13,7 @@ STEP_MILLISECONDS = 100
 
 def playable(run: Run, at: str | None) -> SavedCheckpoint:
     saved = run.find_checkpoint(at)
-    saved.verify(only=lambda name: not name.startswith(REPLAY_PREFIX))
+    saved.verify(with_replay=False)
     return saved
 
 

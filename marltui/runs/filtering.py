@@ -18,7 +18,7 @@ def needs_settings(words: Sequence[str]) -> bool:
     return any("=" in word for word in words)
 
 
-def settings_of(run: Run) -> dict[str, Any]:
+def searchable_settings(run: Run) -> dict[str, Any]:
     with suppress(MarltuiError, OSError):
         return {key.lower().removesuffix(".name"): x for key, x in flattened(run.config()).items()}
     return {}

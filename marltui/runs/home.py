@@ -3,8 +3,9 @@
 import os
 import random
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,7 +13,8 @@ import platformdirs
 from marltui.errors import MarltuiError, UsageError, suggest
 from marltui.runs.run import MANIFEST, Run, sweep_in
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+LONGEST_ID = 64
+_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{LONGEST_ID - 1}}}")
 MOST_SWEEP_CHARACTERS = 60  # which leaves room for a run's number
 _ADJECTIVES = (
     "amber", "bold", "brisk", "calm", "deft", "eager", "fair", "glad", "hardy", "jolly", "keen",
@@ -155,6 +157,17 @@ def make_sweep_folders(name: str | None, n_runs: int) -> tuple[str, list[Run]]:
             run.path.rmdir()
         raise
     return name, runs
+
+
+@contextmanager
+def all_or_none(runs: Sequence[Run]) -> Iterator[None]:
+    """A launch that fails or is interrupted leaves no folder."""
+    try:
+        yield
+    except BaseException:
+        for run in runs:
+            shutil.rmtree(run.path, ignore_errors=True)
+        raise
 
 
 def _make_folder(name: str) -> Run:

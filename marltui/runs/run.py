@@ -178,7 +178,7 @@ class Run:
         self.write_lifecycle(lifecycle)
 
     def say(self, kind: EventKind, message: str) -> None:
-        """An event, from the holder of the lock."""
+        """An event. Viewers add only notices, each in one short append."""
         self.events.append(Event(iteration=self.progress().iteration, kind=kind, message=message))
 
     def write_progress(self, progress: Progress) -> None:

@@ -1,5 +1,7 @@
 """Other runs' checkpoints that a config names. A run keeps its own links to them."""
 
+import hashlib
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,14 +19,11 @@ class Source(NamedTuple):
     reference: str
     """It leads to this very checkpoint, however the run goes on."""
 
-    def verify(self) -> None:
-        self.checkpoint.verify(only=lambda name: not name.startswith(REPLAY_PREFIX))
-
     def keep_in(self, folder: Path) -> None:
         """As much of its run folder as it takes to build the networks."""
-        if (copy := Run(folder / FOLDER / Path(self.reference).name)).path.exists():
+        if (copy := Run(_kept_at(folder, self.reference))).path.exists():
             return
-        self.verify()
+        self.checkpoint.verify(with_replay=False)
         (checkpoint := copy.checkpoints.folder / self.checkpoint.id).mkdir(parents=True)
         for file in self.checkpoint.path.iterdir():
             if not file.name.startswith(REPLAY_PREFIX):
@@ -43,8 +42,15 @@ def split_reference(reference: str) -> tuple[str, str | None]:
 def find_source(reference: str, keeper: Path | None = None) -> Source:
     """Among those that the run in the folder `keeper` has, and else in the run home."""
     name, at = split_reference(reference)
-    if keeper and at and (kept := keeper / FOLDER / Path(reference).name).is_dir():
+    if keeper and at and (kept := _kept_at(keeper, reference)).is_dir():
         return Source(run := Run(kept), run.checkpoints.find(at), reference)
     saved = (run := find_run(name)).find_checkpoint(at)
     at_home = run.path.parent == home().absolute()
     return Source(run, saved, f"{run.id if at_home else run.path}@{saved.id}")
+
+
+def _kept_at(keeper: Path, reference: str) -> Path:
+    """Runs in two other folders may have the same id."""
+    folder, _, name = reference.rpartition("/")
+    digest = f".{hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]}" if folder else ""
+    return keeper / FOLDER / f"{name}{digest}"

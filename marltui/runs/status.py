@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from marltui import formatting
 from marltui.runs.changes import Change
-from marltui.runs.checkpoints import Score
+from marltui.runs.checkpoints import Score, merit
 from marltui.runs.disk_full import DiskFull
 from marltui.runs.files import Record
 from marltui.runs.findings import Finding
@@ -106,9 +106,7 @@ class Status(Record):
     @property
     def merit(self) -> float:
         """Higher is better."""
-        return Score(
-            key="", mode=self.score.mode if self.score else "max", value=self.ranked_value
-        ).merit
+        return merit(self.ranked_value, self.score.mode if self.score else "max")
 
     @property
     def score_text(self) -> str:

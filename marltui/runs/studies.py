@@ -13,14 +13,18 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from marltui import formatting
-from marltui.runs.checkpoints import Score
+from marltui.runs.checkpoints import Score, merit
 from marltui.runs.files import DamagedFileError, Record, read_record, write_record
 from marltui.runs.home import home
 from marltui.runs.lock import is_locked
+from marltui.runs.run import Run
 from marltui.runs.status import SILENCE_SECONDS
 
 Method = Literal["tpe", "random", "pbt"]
 Verdict = Literal["better", "worse", "unclear"]
+# The defaults: of a trial, and of a search.
+TRIAL_ITERATIONS, TRIAL_SEEDS = 20, 4
+SEARCH_OPTIONS: dict[str, Any] = {"method": "tpe", "seeds": 1, "confirm": 3, "rounds": 5}
 
 
 class Wish(Record):
@@ -79,7 +83,7 @@ class Trial(_Study):
 
 
 class Candidate(Record):
-    """One of a search's trials: some settings, and a run for each seed."""
+    """Some settings, and a run for each seed. To the user it is one of a search's `--trials`."""
 
     values: dict[str, Any]
     runs: list[str]
@@ -87,16 +91,26 @@ class Candidate(Record):
     rungs: list[float | None] = []
     """Its score at each point where it could have been stopped."""
     weak: bool = False
+    """The search itself has stopped it."""
     score: float | None = None
     frames: int = 0
     error: str | None = None
     parent: str | None = None
     """In `pbt`, the run that its newest was forked from."""
     inherited: int = 0
-    """The frames that it had from there, and those that its earlier runs collected."""
+    """The frames that its newest run had from there."""
     frames_before: int = 0
+    """Those that its earlier runs collected."""
     confirming: list[str] = []
     confirmed: float | None = None
+
+    @property
+    def reported(self) -> float | None:
+        return self.score if self.confirmed is None else self.confirmed
+
+    @property
+    def overrides(self) -> list[str]:
+        return [f"{key}={value}" for key, value in self.values.items()]
 
 
 class Search(_Study):
@@ -105,6 +119,8 @@ class Search(_Study):
     overrides: list[str]
     """As typed, ranges included."""
     file: str | None
+    pinned: list[str] = []
+    """Overrides that hold each other run which it names to one checkpoint."""
     ranges: list[str]
     seeds: int
     confirm: int
@@ -116,6 +132,13 @@ class Search(_Study):
     seconds: float = 0.0
     working_directory: str
     best: int | None = None
+
+    def merit(self, score: float | None) -> float:
+        return merit(score, self.score.mode)
+
+    def ranked(self) -> list[Candidate]:
+        """Best first. One that was stopped early comes after all that weren't."""
+        return sorted(self.candidates, key=lambda x: (x.state != "finished", -self.merit(x.score)))
 
     @property
     def in_short(self) -> str:
@@ -129,7 +152,7 @@ class Search(_Study):
             )
             return self.error or f"{self.method} search, {self.state}, {done}"
         best = self.candidates[self.best]
-        score = self.score.model_copy(update={"value": best.confirmed or best.score})
+        score = self.score.model_copy(update={"value": best.reported})
         how = "unconfirmed" if best.confirmed is None else "on fresh seeds"
         return f"the best is {best.runs[0]}, with {score} {how}"
 
@@ -154,6 +177,12 @@ class StudyFolder:
         stored = read_record(self.path / "study.json", _Stored)
         return stored.study if stored else None
 
+    def read_if_whole(self) -> Trial | Search | None:
+        """For those who look at all studies, and mustn't fail on one."""
+        with suppress(DamagedFileError, OSError):
+            return self.read()
+        return None
+
     def write(self, study: Trial | Search) -> None:
         write_record(self.path / "study.json", _Stored(study=study))
 
@@ -174,3 +203,8 @@ class StudyFolder:
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
+
+
+def trials_of(run: Run) -> list[tuple[StudyFolder, Trial]]:
+    studies = ((folder, folder.read_if_whole()) for folder in StudyFolder.all())
+    return [(x, y) for x, y in studies if isinstance(y, Trial) and y.run == str(run.path)]

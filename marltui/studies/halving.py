@@ -1,4 +1,4 @@
-"""`tpe` and `random`: trials one after another, of which the weak are stopped early.
+"""`tpe` and `random`: candidates one after another, of which the weak are stopped early.
 
 It is asynchronous successive halving (Li et al., 2020). Optuna's pruner keeps its rungs in its
 own storage, and here the search's record is the only one.
@@ -14,9 +14,9 @@ from marltui.runs.records import State
 from marltui.runs.status import Status
 from marltui.runs.studies import Candidate, Wish
 from marltui.studies import sampling
-from marltui.studies.search import SearchController, overrides_of
+from marltui.studies.search import SearchController
 
-# At these shares of its length, a trial goes on only if it is in the best third so far.
+# At these shares of its length, a candidate goes on only if it is in the best third so far.
 RUNGS, KEPT = (1 / 9, 1 / 3), 1 / 3
 # A rung is early, so its score takes in more of the run than a final one does.
 RUNG_SHARE = 0.3
@@ -31,7 +31,7 @@ class Halving(SearchController):
         while len(search.candidates) < wish.trials and self.has_budget(wish):
             if (going := self._going()) and len(going) * search.seeds >= self._room(going[0]):
                 break
-            values = sampling.draw(search, self.ranges, self.first_seed)
+            values = sampling.draw(search, self.ranges, self.base_seed)
             search.candidates.append(Candidate(values=values, runs=self.new_ids(search.seeds)))
             self.save()
             self._follow(search.candidates[-1], within_budget=True)
@@ -41,7 +41,7 @@ class Halving(SearchController):
         return [each for each in self.search.candidates if each.state == "running"]
 
     def _room(self, candidate: Candidate) -> int:
-        """With more trials waiting than can run, TPE would draw them without what it could know."""
+        """With more waiting than can run, TPE would draw them without what it could know."""
         launcher = self.members.run(candidate.runs[0]).config()["launcher"]
         usual = allowed_cores() if launcher["name"] == "local" else AT_ONCE_ON_SLURM
         return int(launcher["max_parallel"] or usual)
@@ -49,7 +49,7 @@ class Halving(SearchController):
     def _follow(self, candidate: Candidate, within_budget: bool) -> None:
         try:
             if not all(map(self.members.exists, candidate.runs)):
-                self.make_runs(candidate.runs, self.config_for(candidate), overrides_of(candidate))
+                self.make_runs(candidate.runs, self.config_for(candidate), candidate.overrides)
         except UsageError as error:  # values that are each allowed may not go together
             candidate.state, candidate.error = "failed", one_line(error)
             return
@@ -74,6 +74,6 @@ class Halving(SearchController):
             score = self.mean_score(statuses, RUNGS[rung], RUNG_SHARE)
             rivals = (each.rungs[rung] for each in self.search.candidates if each.rungs[rung:])
             scores = [each for each in (*rivals, score) if each is not None]
-            ahead = sum(self.merit(each) > self.merit(score) for each in scores)
+            ahead = sum(self.search.merit(each) > self.search.merit(score) for each in scores)
             candidate.weak = score is not None and ahead >= math.ceil(KEPT * len(scores))
             candidate.rungs.append(score)

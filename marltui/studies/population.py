@@ -10,10 +10,11 @@ import random
 from collections.abc import Sequence
 
 from marltui.client.fork import draft_fork
-from marltui.client.preview import replay_config
+from marltui.client.replay import replay_config
 from marltui.client.sweep import Member
 from marltui.config import live
 from marltui.config.commands import Resume, Stop
+from marltui.config.dotted import is_sharing, key_of
 from marltui.config.schema import Config
 from marltui.config.validation import validate
 from marltui.errors import UsageError, one_line
@@ -21,7 +22,7 @@ from marltui.launchers.local.claims import claim_on_resume
 from marltui.runs.records import State
 from marltui.runs.studies import Candidate, Wish
 from marltui.studies import sampling
-from marltui.studies.search import SearchController, overrides_of
+from marltui.studies.search import SearchController
 
 REPLACED = 0.25
 _LENGTH = "experiment.max_n_iters"
@@ -31,9 +32,13 @@ class Population(SearchController):
     def advance(self, wish: Wish) -> bool:
         search = self.search
         while len(search.candidates) < wish.trials and search.round == 1:
-            values = sampling.draw(search, self.ranges, self.first_seed)
+            values = sampling.draw(search, self.ranges, self.base_seed)
             search.candidates.append(Candidate(values=values, runs=self.new_ids(1)))
             self.save()
+        for candidate in search.candidates if self.has_budget(wish) else ():
+            if candidate.weak:  # it ran out of budget, which has been raised since
+                candidate.state, candidate.weak, candidate.confirming = "running", False, []
+                self.members.send(candidate.runs, Resume(same_code=True))
         going = [each for each in search.candidates if each.state == "running"]
         for candidate in going:  # forks first, since a parent that goes on prunes its checkpoints
             self._make(candidate)
@@ -65,17 +70,17 @@ class Population(SearchController):
         if self.members.exists(name):
             return
         try:
-            config, swept = self.config_for(candidate), overrides_of(candidate)
+            config, swept = self.config_for(candidate), candidate.overrides
             end = self._end_of(config, self.search.round)
             if candidate.parent is None:
                 # As a change, since exploration and annealing go by the length at the launch.
                 values = config.plain()
                 values["schedule"].append({"iteration": 0, "set": {_LENGTH: end}})
                 place = self.search.candidates.index(candidate)
-                self.make_runs([name], validate(values), swept, first_seed=place)
+                self.make_runs([name], validate(values), swept, seed_offset=place)
                 return
             parent = self.members.run(candidate.parent)
-            changes = [text for text in swept if self._is_live(text.partition("=")[0], config)]
+            changes = [text for text in swept if self._is_live(key_of(text), config)]
             draft = draft_fork(parent, None, [*changes, f"{_LENGTH}={end}"], same_code=True)
             claim = claim_on_resume(draft.config, parent.progress(), None)
             self.members.make({name: Member(draft, swept, claim)})
@@ -95,8 +100,9 @@ class Population(SearchController):
             return
         [status] = statuses
         candidate.frames = candidate.frames_before + max(status.frames - candidate.inherited, 0)
+        candidate.weak = not within_budget and status.iteration < self._end(candidate)
         if not status.state.ended:
-            self.members.send([] if within_budget else [status.id], Stop())
+            self.members.send([status.id] if candidate.weak else [], Stop())
         elif status.state.ended_badly:
             candidate.state, candidate.error, candidate.score = "failed", status.error, None
         else:
@@ -106,8 +112,8 @@ class Population(SearchController):
 
     def _breed(self, fit: Sequence[Candidate]) -> None:
         """One that failed is always replaced."""
-        search, generator = self.search, random.Random(f"{self.first_seed} {self.search.round}")
-        ranked = sorted(fit, key=lambda each: -self.merit(each.score))
+        search, generator = self.search, random.Random(f"{self.base_seed} {self.search.round}")
+        ranked = sorted(fit, key=lambda each: -self.search.merit(each.score))
         count = max(int(REPLACED * len(search.candidates)), 1)
         staying = ranked[: max(len(search.candidates) - count, 1)]
         for candidate in search.candidates:
@@ -123,11 +129,12 @@ class Population(SearchController):
                 candidate.frames_before = candidate.frames
                 candidate.inherited = self.members.run(parent.runs[0]).status().frames
             candidate.state, candidate.error = "running", None
+            candidate.confirming, candidate.confirmed = [], None
         search.round += 1
         self.save()
 
     def _is_live(self, key: str, config: Config) -> bool:
         """Only these can be replayed by a schedule. A fork inherits the others."""
-        if key.startswith("experiment.share_policy_params"):
+        if is_sharing(key):
             return True
         return live.is_live(key, config.plain()) and not key.startswith(("task.", "experiment.max"))

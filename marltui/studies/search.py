@@ -1,7 +1,7 @@
 """What every search does: keep within its limits, confirm its best few, and write their config.
 
 Each decision is written down before it is carried out, and each step carries out whatever is
-written and not done. So a controller can be killed anywhere, and no trial is lost or repeated.
+written and not done. So a controller can be killed anywhere, and no candidate is lost or repeated.
 """
 
 import os
@@ -30,8 +30,8 @@ from marltui.runs.studies import Candidate, Search, StudyFolder, Wish
 from marltui.studies.members import Members
 
 FRESH_SEEDS = 3
-# Past those of any trial.
-FIRST_FRESH_SEED = 1000
+# Past those of any candidate.
+FRESH_SEEDS_OFFSET = 1000
 
 
 class SearchController(ABC):
@@ -43,7 +43,7 @@ class SearchController(ABC):
 
     @abstractmethod
     def advance(self, wish: Wish) -> bool:
-        """Returns whether its trials are over."""
+        """Returns whether its candidates have all ended."""
 
     def winning_config(self, candidate: Candidate) -> Config:
         return self.config_for(candidate)
@@ -54,7 +54,7 @@ class SearchController(ABC):
         self._last_step = now
         if wish.state == "stopped":
             self.members.send((x for each in search.candidates for x in each.runs), Stop())
-            search.best = self._ranked()[0] if self._ranked() else None
+            search.best = self._leader()
         elif wish.state == "running":
             os.chdir(search.working_directory)
             search.best = None
@@ -64,7 +64,7 @@ class SearchController(ABC):
         search.state = wish.state
 
     @cached_property
-    def first_seed(self) -> int:
+    def base_seed(self) -> int:
         lowest = {each.key: each.extremes[0] for each in self.ranges}
         return self.config_for(Candidate(values=lowest, runs=[])).seed
 
@@ -82,20 +82,28 @@ class SearchController(ABC):
 
     def config_for(self, candidate: Candidate) -> Config:
         score = self.search.score
-        given = [*self._plain, *overrides_of(candidate), f"experiment.score='{score.key}'"]
+        given = [
+            *self._plain,
+            *self.search.pinned,
+            *candidate.overrides,
+            f"experiment.score='{score.key}'",
+        ]
         return compose(given, Path(self.search.file) if self.search.file else None)
 
     def make_runs(
-        self, names: Sequence[str], config: Config, swept: Sequence[str], first_seed: int = 0
+        self, names: Sequence[str], config: Config, swept: Sequence[str], seed_offset: int = 0
     ) -> None:
         """Those that aren't there yet, each on a seed of its own."""
         members = {}
-        for seed, name in enumerate(names, config.seed + first_seed):
+        for seed, name in enumerate(names, config.seed + seed_offset):
             if not self.members.exists(name):
                 variant = Variant(
                     [*swept, f"seed={seed}"], config.model_copy(update={"seed": seed})
                 )
-                members[name] = Member.of(variant, self._size(variant))
+                member = Member.of(variant, self._size(variant))
+                members[name] = member._replace(
+                    draft=member.draft._replace(sibling=self._first_run)
+                )
         self.members.make(members)
 
     def statuses(self, names: Sequence[str]) -> list[Status] | None:
@@ -117,8 +125,10 @@ class SearchController(ABC):
             scores.append(track.score(frames, share))
         return fmean(scores)
 
-    def merit(self, score: float | None) -> float:
-        return self.search.score.model_copy(update={"value": score}).merit
+    @property
+    def _first_run(self) -> Run | None:
+        names = (name for each in self.search.candidates for name in each.runs)
+        return next(map(self.members.run, filter(self.members.exists, names)), None)
 
     def _size(self, variant: Variant) -> Size | None:
         if variant.config.launcher.name != "local":
@@ -127,18 +137,18 @@ class SearchController(ABC):
             [self._sizes[build]] = sizes_of([variant])
         return self._sizes[build]
 
-    def _ranked(self) -> list[int]:
-        """Those that have a score. One that was stopped early comes after all that weren't."""
-        candidates = self.search.candidates
-        places = (n for n, x in enumerate(candidates) if x.score is not None and not x.error)
-        return sorted(
-            places,
-            key=lambda n: (candidates[n].state != "finished", -self.merit(candidates[n].score)),
-        )
+    def _leader(self) -> int | None:
+        """By the confirmed scores, where there are any."""
+        search = self.search
+        scored = [each for each in search.ranked() if each.score is not None]
+        best = max(scored, key=lambda each: search.merit(each.confirmed), default=None)
+        return next((n for n, each in enumerate(search.candidates) if each is best), None)
 
     def _finalists(self) -> list[Candidate]:
-        ranked = [self.search.candidates[place] for place in self._ranked()]
-        return [each for each in ranked if each.state == "finished"][: self.search.confirm]
+        finished = (
+            x for x in self.search.ranked() if x.state == "finished" and x.score is not None
+        )
+        return list(finished)[: self.search.confirm]
 
     def _confirm(self) -> bool:
         """The best of many noisy scores is partly luck, so the best few go again on fresh seeds."""
@@ -148,8 +158,8 @@ class SearchController(ABC):
                 candidate.confirming = self.new_ids(FRESH_SEEDS)
                 self.save()
             if not all(map(self.members.exists, candidate.confirming)):
-                config, swept = self.winning_config(candidate), overrides_of(candidate)
-                self.make_runs(candidate.confirming, config, swept, FIRST_FRESH_SEED)
+                config, swept = self.winning_config(candidate), candidate.overrides
+                self.make_runs(candidate.confirming, config, swept, FRESH_SEEDS_OFFSET)
             statuses = self.statuses(candidate.confirming)
             if statuses is None or not all(each.state.ended for each in statuses):
                 done = False
@@ -159,16 +169,12 @@ class SearchController(ABC):
 
     def _finish(self) -> None:
         search, candidates = self.search, self.search.candidates
-        if not (ranked := self._ranked()):
+        if (best := self._leader()) is None:
             cause = next((x.error for x in candidates if x.error), None)
             cause = cause or f"None measured {search.score.key}."
             search.state, search.error = "failed", f"No trial has a score. {cause}"
             return
-        search.best = max(ranked, key=lambda place: self.merit(candidates[place].confirmed))
-        values = self.winning_config(candidates[search.best]).plain()
+        search.best = best
+        values = self.winning_config(candidates[best]).plain()
         write_whole(self.folder.best_path, yaml.safe_dump(values, sort_keys=False))
         search.state = "finished"
-
-
-def overrides_of(candidate: Candidate) -> list[str]:
-    return [f"{key}={value}" for key, value in candidate.values.items()]

@@ -199,10 +199,9 @@ class Supervisor:
             self._say(kinds.get(ending.state, "failed"), message)
         # Last, so that whoever sees the run ended also finds its answers.
         self._update(earlier or Ended(ending), insist=True)
-        # A first learner that can't start is reported by the launch, and a stop was asked for.
+        # A first learner that can't start is reported by the launch.
         unattended = self._has_trained or self._lifecycle.attempt > 1
-        is_news = ending.state is not State.STOPPED and not isinstance(phase, ApplyOnly)
-        if unattended and is_news and earlier is None:
+        if unattended and not isinstance(phase, ApplyOnly) and earlier is None:
             with suppress(OSError, MarltuiError):
                 notify_of_end(run)
 

@@ -85,17 +85,19 @@ class RunActions:
 
     def try_out(self, run: Status, overrides: list[str]) -> None:
         def start() -> str:
-            from marltui.studies.trial import start_trial  # brings Hydra, which is slow to import
+            from marltui.studies.start_trial import (
+                start_trial,
+            )  # brings Hydra, which is slow to import
 
             return f"{start_trial(Run(run.path), overrides).name} is trying {' '.join(overrides)}"
 
-        self.sender.carry_out(f"trial of {' '.join(overrides)}", start)
+        self.sender.perform(f"trial of {' '.join(overrides)}", start)
 
     def do_label(self) -> None:
         from marltui.tui.dialogs.labels import LabelsDialog
 
         if (run := self.one_run(with_networks=False)) is not None:
-            self._session.dialog = LabelsDialog(self._session, run, self.sender.carry_out)
+            self._session.dialog = LabelsDialog(self._session, run, self.sender.perform)
 
     def do_delete(self) -> None:
         def delete() -> str:
@@ -106,7 +108,7 @@ class RunActions:
 
         if runs := self._selection().runs:
             lost = f"{_named(runs)}The history and every checkpoint go, for good."
-            act = partial(self.sender.carry_out, f"delete {_subject(runs)}", delete)
+            act = partial(self.sender.perform, f"delete {_subject(runs)}", delete)
             self._session.dialog = Confirmation(self._session, "delete", _subject(runs), lost, act)
 
     def do_pause(self) -> None:
@@ -196,12 +198,12 @@ class RunActions:
         def steer() -> str:
             from marltui.client import studies
 
-            given = command or studies.pause_or_resume(study)
+            given = command or studies.toggle(study)
             for _ in studies.steer(study, runs_of(study), given, lambda message: None):
                 pass
             return f"{given}, on {study}"
 
-        self.sender.carry_out(f"{command or 'pause or resume'}, on {study}", steer)
+        self.sender.perform(f"{command or 'pause or resume'}, on {study}", steer)
 
     def _give(self, command: Command) -> None:
         if isinstance(command, Stop | Kill) and (study := self._study()):

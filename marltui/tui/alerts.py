@@ -41,7 +41,7 @@ class _Watch:
         for status in statuses.values():
             sweeps[status.sweep or ""].append(status)
         for name, runs in ((name, runs) for name, runs in sweeps.items() if name):
-            study = StudyFolder(name).read() if runs[0].study else None
+            study = StudyFolder(name).read_if_whole() if runs[0].study else None
             if not (study.ended if study else all(run.state.ended for run in runs)):
                 self._going.add(name)
             elif name in self._going:

@@ -137,13 +137,3 @@ def available(
             if (method := getattr(handler, f"do_{key.action}", None)) is not None:
                 left.remove(key)
                 yield key, partial(method, *key.arguments)
-
-
-def as_markdown() -> str:
-    """The table in docs/dashboard.md."""
-    lines = ["| | Key | Does |", "|---|---|---|"]
-    for title, section in SECTIONS.items():
-        for key in section:
-            heading = f" **{title}** " if key is section[0] else " "
-            lines.append(f"|{heading}| {' '.join(f'`{x}`' for x in key.labels)} | {key.help} |")
-    return "\n".join(lines)

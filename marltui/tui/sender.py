@@ -39,7 +39,7 @@ class CommandSender:
         forking = self._session.start_protected(or_why_not(start))
         self._session.start(self._open_fork, forking, self._session.presses)
 
-    def carry_out(self, pending: str, work: Callable[[], str]) -> None:
+    def perform(self, pending: str, work: Callable[[], str]) -> None:
         """Something that isn't a command. `work` returns words for what it has done."""
 
         def told() -> Outcome:

@@ -72,3 +72,19 @@ def test_gc_says_what_it_frees_and_keeps_the_newest_the_best_and_the_manual(tmp_
     assert [each.id for each in run.checkpoints.saved()] == ["0002-i1", "0003-i2", "0006-i5"]
     marltui("gc", "old", "--also", "best,manual", "--yes")
     assert [each.id for each in run.checkpoints.saved()] == ["0006-i5"]
+
+
+def test_gc_keeps_the_checkpoint_that_a_resume_would_fall_back_to():
+    run = stored_run("old", [{"return/red": 0}])
+    for iteration in range(3):
+        about = {"iteration": iteration, "frames": 0, "metrics_segment": 0, "reason": "interval"}
+        run.checkpoints.add(lambda folder: (folder / "weights").touch(), **about)
+    (run.checkpoints.folder / "0003-i2" / "weights").write_text("torn")
+    marltui("gc", "--yes")
+    assert [each.id for each in run.checkpoints.saved()] == ["0002-i1", "0003-i2"]
+
+
+def test_a_trainers_own_keys_are_printed_as_they_were_logged():
+    stored_run("own", [{"iteration_time": 0.37, "memory/share": 0.5, "frames": 10}])
+    expected = {"iteration": 1, "frames": 10, "iteration_time": 0.37, "memory/share": 0.5}
+    assert marltui_json("metrics", "own") == [expected]

@@ -77,7 +77,7 @@ def test_overrides_choose_options_and_need_no_plus():
         ("experiment.lr=true", "experiment.lr=true should be a valid number"),
         ("experiment.lr=nan", "should be a finite number"),
         ("experiment.threads=0", "should be auto, or a number from 1 up"),
-        ("experiment.share_policy_params=maybe", "should be true, false, or a mapping"),
+        ("experiment.share_policy_params=maybe", "should be true, false, auto, or a mapping"),
         ("model.num_cells=[8,0]", "In model.num_cells=[8, 0], 0 should be greater"),
         ("experiment.on_policy_minibatch_size=9999", "is above experiment.on_policy_collected"),
         ("experiment.max_n_frames=null", "Set experiment.max_n_iters or"),

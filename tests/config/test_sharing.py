@@ -15,8 +15,8 @@ def test_sharing_is_a_partition(text, blocks):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("of", "on, off, or blocks"),
-        ("a//b,c", "on, off, or blocks"),
+        ("of", "on, off, auto, or blocks"),
+        ("a//b,c", "on, off, auto, or blocks"),
         ("a/b", "leaves out c"),
         ("a,b/b,c", "names b more than once"),
         ("a,b/c,z", "unknown agent 'z'"),

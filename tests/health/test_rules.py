@@ -245,3 +245,8 @@ def test_the_doctor_reads_a_run_that_has_ended():
     assert finding["evidence"] == {"layer/red/policy.head.0/saturated": 0.96}
     assert "saturated, red policy.head.0\n  96% of its" in marltui("doctor", "sick").stdout
     assert "No findings" in marltui("doctor", "sound").stdout
+
+
+def test_a_fix_that_is_a_command_can_be_tried_on_forks(tmp_path):
+    [finding] = findings(tmp_path, ppo(kl=9))
+    assert finding.change == ["groups.red.lr=0.0001"]

@@ -18,8 +18,8 @@ from marltui.runs.checkpoints import Score
 from marltui.runs.home import runs_of
 from marltui.runs.studies import Candidate, Search, StudyFolder
 from marltui.studies import sampling
-from marltui.studies.launch import start_search
 from marltui.studies.population import Population
+from marltui.studies.start_search import start_search
 from tests.learner.algorithms.test_games import BRISK
 from tests.support import TINY, game, learning_only, marltui, marltui_json, wait_for
 
@@ -153,3 +153,19 @@ def test_a_populations_schedule_replays_its_winner_and_is_confirmed_on_fresh_see
     api.Run(again.id).wait()
     rows = ([*map(learning_only, api.Run(x).metrics())] for x in ("again", child.runs[0]))
     assert next(rows) == next(rows)
+
+
+def test_a_search_keeps_to_its_config_and_code_and_can_be_extended_after_a_stop(tmp_path):
+    (code := tmp_path / "own.py").write_text("class Note:\n    pass\n")
+    (file := tmp_path / "own.yaml").write_text("callbacks: [own.py:Note]\nexperiment: {gamma: 0.5}")
+    given = [*CUE, "experiment.max_n_iters=1", "experiment.lr=interval(0,1)"]
+    *_, search = watch(start_search(given, file, trials=1, confirm=0, name="s"))
+    code.write_text("class Note:\n    edited = True\n")
+    file.write_text("experiment: {gamma: 0.7}")
+    marltui("stop", "s")
+    with pytest.raises(UsageError, match="has other seeds"):
+        start_search([], None, name="s", trials=2, seeds=2)
+    *_, search = watch(start_search([], None, name="s", trials=2))
+    first, second = runs_of("s")
+    assert (search.state, second.config()["experiment"]["gamma"]) == ("finished", 0.5)
+    assert first.code.launched() == second.code.launched()

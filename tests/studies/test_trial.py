@@ -6,7 +6,7 @@ from marltui.client.studies import watch
 from marltui.errors import MarltuiError
 from marltui.reports.statistics import mean_difference, t_quantile
 from marltui.runs.home import all_runs, find_run
-from marltui.studies.trial import start_trial
+from marltui.studies.start_trial import start_trial
 from tests.learner.algorithms.test_games import BRISK
 from tests.support import game, marltui, marltui_json, stored_run
 

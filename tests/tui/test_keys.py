@@ -12,8 +12,18 @@ from tests.tui.support import after, dashboard, on_another_host, trained_run, up
 ROOT = Path(__file__).parents[2]
 
 
+def as_markdown():
+    """The table in docs/dashboard.md."""
+    lines = ["| | Key | Does |", "|---|---|---|"]
+    for title, section in keys.SECTIONS.items():
+        for key in section:
+            heading = f" **{title}** " if key is section[0] else " "
+            lines.append(f"|{heading}| {' '.join(f'`{x}`' for x in key.labels)} | {key.help} |")
+    return "\n".join(lines)
+
+
 def test_the_manuals_table_is_this_one():
-    assert keys.as_markdown() in (ROOT / "docs" / "dashboard.md").read_text()
+    assert as_markdown() in (ROOT / "docs" / "dashboard.md").read_text()
 
 
 def test_every_key_does_something_and_everything_has_a_key():

@@ -19,7 +19,7 @@ from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.randomness import Randomness
 from marltui.learner.user_code import allow_imports_from, importing_from
 from marltui.runs.changes import Change, Steering
-from marltui.runs.checkpoints import REPLAY_PREFIX, STEERING
+from marltui.runs.checkpoints import STEERING
 from marltui.runs.files import DamagedFileError, read_record
 from marltui.runs.run import Run
 
@@ -49,7 +49,7 @@ def opened(
     run: Run, at: str | None, elsewhere: Config | None = None
 ) -> AbstractContextManager[Loaded]:
     checkpoint = run.checkpoints.find(at)
-    checkpoint.verify(only=lambda name: not name.startswith(REPLAY_PREFIX))
+    checkpoint.verify(with_replay=False)
     return opened_folder(run, checkpoint.path, elsewhere)
 
 

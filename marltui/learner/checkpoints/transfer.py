@@ -47,7 +47,7 @@ class Saved(NamedTuple):
 
     @classmethod
     def read(cls, source: Source) -> "Saved":
-        source.verify()
+        source.checkpoint.verify(with_replay=False)
         steering, state = source.checkpoint.steering(), load_state(source.checkpoint.path)
         return cls.of(steering, state, source.run.progress().agents)
 

@@ -10,7 +10,7 @@ from typing import Any
 from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Set, Stop
 from marltui.errors import MarltuiError, one_line, suggest
 from marltui.learner.external.journal import TRAINERS_FOLDER, Journal
-from marltui.learner.external.trainer import POLL_SECONDS, Trainer
+from marltui.learner.external.process import POLL_SECONDS, UserProcess
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.runtime.supervisor_link import SupervisorLink
 from marltui.runs.changes import Change
@@ -36,7 +36,7 @@ def train(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
         reporter.publish(ending=Ending(state=State.PAUSED if released else State.STOPPED))
         return
     host = _Host(run, reporter, supervisor)
-    with closing(host.trainer):
+    with closing(host.child):
         ending = host.serve()
     host.journal.external.pids = []
     host.journal.publish(ending=ending)
@@ -50,7 +50,7 @@ class _Host:
             run.checkpoints.set_aside(file)
         restored = origin.path.resolve() / TRAINERS_FOLDER if origin else None
         start = f"checkpoint {origin.id}" if origin else "scratch"
-        self.trainer = Trainer(manifest.command or [], manifest.working_directory, restored)
+        self.child = UserProcess(manifest.command or [], manifest.working_directory, restored)
         self.journal = Journal(run, reporter, origin)
         reporter.event("started", f"running your command, from {start}")
         self._log_start, self._clock = size_of(run.log_path), time.monotonic()
@@ -63,24 +63,24 @@ class _Host:
                 reporter.answer(request, f"running from {start}")
 
     def serve(self) -> Ending:
-        trainer = self.trainer
-        while trainer.process.poll() is None and self._leaving is None:
+        child = self.child
+        while child.process.poll() is None and self._leaving is None:
             self._keep_up()
-            if (message := trainer.receive()) is not None:
+            if (message := child.receive()) is not None:
                 self._hear(message)
-                trainer.send(**{"stop" if self._leaving else "go": True})
-            elif not (trainer.is_tracked and self.journal.iteration):
+                child.send(**{"stop" if self._leaving else "go": True})
+            elif not (child.is_tracked and self.journal.iteration):
                 self._without_iterations()
         if self._leaving is None:
-            return self._ending_of(trainer.process.returncode)
+            return self._ending_of(child.process.returncode)
         with suppress(subprocess.TimeoutExpired):  # the supervisor kills whatever is left
-            trainer.process.wait(SECONDS_TO_EXIT)
+            child.process.wait(SECONDS_TO_EXIT)
         return self._leaving
 
     def _keep_up(self) -> None:
         self._supervisor.beat()
         if (now := time.monotonic()) - self._measured > MEASURE_SECONDS:
-            self.journal.measure(self.trainer.process.pid)
+            self.journal.measure(self.child.process.pid)
             self._measured, self._published = now, 0.0
         stale = self.journal.iteration != self._reporter.progress.iteration or not self._published
         if stale and now - self._published > PUBLISH_SECONDS:
@@ -116,7 +116,7 @@ class _Host:
             if self._leaving is None and self._supervisor.reason_to_stop():
                 saved = self._save_or_say("stop") if saves else None
                 self._leaving = self._supervisor.ending(saved or "nothing")
-            if not self._reporter.progress.paused or self.trainer.process.poll() is not None:
+            if not self._reporter.progress.paused or self.child.process.poll() is not None:
                 return
             self._keep_up()
             time.sleep(POLL_SECONDS)
@@ -127,10 +127,10 @@ class _Host:
         for request in self._run.mailbox.pending():
             if isinstance(request.command, Stop):
                 stopping = "stop"
-            elif not self.trainer.is_tracked:
+            elif not self.child.is_tracked:
                 self._answer(request)
         if stopping:
-            self.trainer.process.terminate()
+            self.child.process.terminate()
             self._leaving = self._supervisor.ending("nothing")
 
     def _answer(self, request: CommandRequest) -> None:
@@ -206,12 +206,12 @@ class _Host:
         return saved
 
     def _order(self, **order: Any) -> None:
-        self.trainer.send(**order)
-        while (reply := self.trainer.receive()) is None or "error" not in reply:
+        self.child.send(**order)
+        while (reply := self.child.receive()) is None or "error" not in reply:
             self._supervisor.beat()
             if reply is not None:  # its own function has called `track`
-                self.trainer.send(go=True)
-            elif not self.trainer.is_tracked:
+                self.child.send(go=True)
+            elif not self.child.is_tracked:
                 raise MarltuiError("The command ended in the middle of it.")
         if reply["error"]:
             raise MarltuiError(f"Its function failed with {reply['error']}.")

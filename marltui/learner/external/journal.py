@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from marltui.hardware.host import family_memory, family_of
+from marltui.learner.runtime.history import HistoryWriter
 from marltui.learner.runtime.monitor import Monitor
 from marltui.learner.runtime.reporter import Reporter
 from marltui.runs.changes import Change, Steering
-from marltui.runs.checkpoints import STEERING, Reason, SavedCheckpoint, number_of
+from marltui.runs.checkpoints import STEERING, Reason, SavedCheckpoint
 from marltui.runs.files import write_record
-from marltui.runs.metrics import ITERATION, MetricReader, MetricWriter
+from marltui.runs.metrics import ITERATION, MetricReader
 from marltui.runs.records import External, GroupProgress
 from marltui.runs.run import Run
 
@@ -29,8 +30,10 @@ class Journal:
         self.changes: list[Change] = list(reporter.progress.changes)
         self.iteration, self.frames = (origin.iteration, origin.frames) if origin else (0, 0)
         self.total_iterations = reporter.progress.total_iterations
-        after = (origin.metrics_segment, origin.iteration, number_of(origin.id)) if origin else ()
-        self._metrics = reporter.write(partial(MetricWriter, run.metrics_path, *after))
+        self._history = HistoryWriter(run, reporter)
+        if origin is not None:
+            self._history.go_back(origin.id, origin.metrics_segment)
+        self._history.branch(self.iteration)
         history = MetricReader(run.metrics_path).read()
         self._keys = dict.fromkeys(history)
         self._seconds = float(history["time"]["value"][-1]) if "time" in history else 0.0
@@ -68,7 +71,7 @@ class Journal:
         row = {key: value for key, value in given.items() if self._admits(key)}
         row |= {"frames": self.frames, "time": self._seconds, "fps": self._pace[1]}
         row |= {"memory/rss": self.external.host_memory} if self.external.host_memory else {}
-        self._reporter.write(partial(self._metrics.append, self.iteration, row))
+        self._history.append(self.iteration, row)
         self._monitor.add(self.iteration, row)
 
     def checkpoint(self, save: Callable[[Path], None], reason: Reason, command: str | None) -> str:
@@ -77,7 +80,8 @@ class Journal:
             save(folder.resolve() / TRAINERS_FOLDER)
             write_record(folder / STEERING, Steering(config=self.config, changes=self.changes))
 
-        self._metrics.sync()
+        self._reporter.check_ownership()
+        (metrics := self._history.writer or self._history.branch(self.iteration)).sync()
         experiment, store = self.config["experiment"], self._run.checkpoints
         self._saved_at = time.monotonic()
         saved = store.add(
@@ -86,11 +90,11 @@ class Journal:
             frames=self.frames,
             reason=reason,
             command_id=command,
-            metrics_segment=self._metrics.segment,
+            metrics_segment=metrics.segment,
             returns=self._monitor.returns(self._groups()),
             score=self._monitor.checkpoint_score(experiment["score"], experiment["score_mode"]),
         )
-        self._saved = store.find(saved)
+        self._saved, self._history.checkpoint = store.find(saved), saved
         store.prune(experiment["keep_checkpoints_num"])
         self.publish()
         return saved

@@ -11,7 +11,7 @@ from marltui.errors import UsageError
 from marltui.learner.checkpoints.loader import CPU, opened, use_threads_of
 from marltui.learner.data.evaluation import evaluate
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.opponents.lineup import evaluated
+from marltui.learner.opponents.lineup import actors_for
 from marltui.runs.run import Run
 
 
@@ -22,7 +22,7 @@ def score(
     use_threads_of(run := Run(Path(folder)))
     trained = validate(run.checkpoints.find(at).steering().config)
     with opened(run, at, validate(values) if values else None) as (config, groups, lineage):
-        actors = evaluated(config, groups, run.path, trained)
+        actors = actors_for(config, groups, run.path, trained)
         evaluation = evaluate(config, actors, episodes, seed, CPU, lineage=lineage)
     metrics, per_episode = evaluation.metrics(), evaluation.per_episode()
     samples = {key: [each[key] for each in per_episode if key in each] for key in metrics}
@@ -49,7 +49,7 @@ def crossplay(
     teams = []
     for run, (_, at) in zip(runs, players, strict=True):
         with opened(run, at) as loaded:
-            teams.append(evaluated(loaded.config, loaded.groups, run.path))
+            teams.append(actors_for(loaded.config, loaded.groups, run.path))
     for run, team in zip(runs, teams, strict=True):
         for name, group in team.items():
             own, first = (_describe(x.inputs.env_spec) for x in (group, teams[0][name]))

@@ -17,7 +17,7 @@ from marltui.learner.checkpoints.loader import CPU, opened_folder
 from marltui.learner.data.collection import Collector
 from marltui.learner.data.evaluation import acting_in
 from marltui.learner.envs.factory import make_env
-from marltui.learner.opponents.lineup import evaluated
+from marltui.learner.opponents.lineup import actors_for
 from marltui.learner.randomness import Randomness, derive_seed
 from marltui.learner.user_code import load, parameters_of
 from marltui.runs.episodes import STEP_MILLISECONDS
@@ -43,7 +43,7 @@ def record(
             make_env(rendering(config), 1, env_seed, CPU, training=False, lineage=lineage)
         ) as env,
     ):
-        collector = Collector(env, evaluated(config, groups, Path(folder)))
+        collector = Collector(env, actors_for(config, groups, Path(folder)))
         while len(frames) < MOST_STEPS:
             picture = env.render()
             if picture is None and not (pictures := list(_seen_by_agents(collector))):

@@ -22,10 +22,13 @@ from marltui.learner.user_code import load
 from marltui.runs.sources import find_source
 
 
-def evaluated(
+def actors_for(
     config: Config, groups: Mapping[str, Algorithm], folder: Path, trained: Config | None = None
 ) -> dict[str, Actor]:
-    """`past` is here the newest self. `trained` is the run's config, if `config` overrides it."""
+    """In evaluation, where `past` is the newest self.
+
+    `trained` is the run's own config, if `config` has overrides.
+    """
     actors: dict[str, Actor] = dict(groups)
     for name, player in config.plays.items():
         check_group(name, list(groups))
@@ -56,8 +59,8 @@ def learned(config: Config, groups: Mapping[str, Algorithm]) -> dict[str, tuple[
 
 class Lineup:
     def __init__(self, config: Config, groups: Mapping[str, Algorithm], folder: Path) -> None:
-        self.evaluated = evaluated(config, groups, folder)
-        self.training = dict(self.evaluated)
+        self.in_evaluation = actors_for(config, groups, folder)
+        self.in_training = dict(self.in_evaluation)
         self.learners = [name for name in groups if name not in config.plays]
         self._self_play: dict[str, SelfPlay] = {}
         for name in (name for name, player in config.plays.items() if player == "past"):
@@ -71,7 +74,7 @@ class Lineup:
             double = make_group(Setup(own, spec, learner.sharing, learner.device, CPU, 1))
             play = SelfPlay(learner, double, twin and groups[name], alone, config.n_envs)
             self._self_play[learner.spec.name] = play
-            self.training |= play.actors
+            self.in_training |= play.actors
         self.learners = [x for x in groups if x in self.learners or x in self._self_play]
         if not self.learners:
             raise UsageError("Every group is played for, so none would learn. Use `marltui eval`.")

@@ -19,8 +19,8 @@ from marltui.runs.checkpoints import Reason, SavedCheckpoint
 from marltui.runs.findings import Finding
 from marltui.runs.mailbox import CommandRequest
 
-FIRST_WAIT = 10
-"""Iterations."""
+WAIT_AFTER_A_SWITCH = 20
+"""The iterations that `auto` lets pass after a group's first switch."""
 
 
 class Executor:
@@ -59,7 +59,8 @@ class Executor:
                 for each in self._recorder.changes
                 if isinstance(x := each.command, Share) and x.advised and x.group == group
             ]
-            if switches and trainer.iteration < switches[-1] + FIRST_WAIT * 2 ** len(switches):
+            wait = WAIT_AFTER_A_SWITCH * 2 ** (len(switches) - 1)
+            if switches and trainer.iteration < switches[-1] + wait:
                 continue
             command = Share(sharing=sharing, group=group, advised=True)
             if str(command) not in self._declined:

@@ -13,12 +13,12 @@ from marltui.errors import suggest
 from marltui.health.doctor import diagnose
 from marltui.health.history import History
 from marltui.learner.runtime.reporter import Reporter
-from marltui.runs.checkpoints import Score
+from marltui.runs.checkpoints import Score, merit
 from marltui.runs.findings import Finding
 from marltui.runs.metrics import MetricReader, Series
 from marltui.runs.run import Run
+from marltui.runs.trend import Trend
 
-MOST_TREND_POINTS = 24
 RANKED_BY_LAST = 3
 
 
@@ -75,9 +75,9 @@ class Monitor:
     def evaluated_best_yet(self, key: str | None, mode: ScoreMode) -> bool:
         if (score := self.checkpoint_score(key, mode)) is None or not score.key.startswith("eval_"):
             return False
-        kept = (x.score for x in self._run.checkpoints.saved() if x.score)
-        rivals = (x.model_copy(update={"mode": score.mode}) for x in kept if x.key == score.key)
-        return score.value is not None and all(score.merit > x.merit for x in rivals)
+        kept = (x.score for x in self._run.checkpoints.saved() if x.score and not x.abandoned)
+        rivals = (merit(each.value, mode) for each in kept if each.key == score.key)
+        return score.value is not None and all(merit(score.value, mode) > x for x in rivals)
 
     def examine(self, config: Mapping[str, Any], groups: Mapping[str, Sequence[str]]) -> None:
         before, iteration = _alarms(self.findings), self._history.iteration
@@ -108,25 +108,3 @@ class Monitor:
 
 def _alarms(findings: list[Finding]) -> dict[object, Finding]:
     return {each.identity: each for each in findings if each.severity != "info"}
-
-
-class Trend:
-    """A series as the means of equal stretches, which double in length as it grows."""
-
-    def __init__(self) -> None:
-        self._sums: list[float] = []
-        self._count, self._width = 0, 1
-
-    def add(self, value: float) -> None:
-        if self._count == MOST_TREND_POINTS * self._width:
-            self._sums = [a + b for a, b in zip(self._sums[::2], self._sums[1::2], strict=True)]
-            self._width *= 2
-        if self._count % self._width == 0:
-            self._sums.append(0.0)
-        self._sums[-1] += value
-        self._count += 1
-
-    @property
-    def means(self) -> list[float]:
-        sizes = (min(self._count - n * self._width, self._width) for n in range(len(self._sums)))
-        return [float(f"{total / size:.4g}") for total, size in zip(self._sums, sizes, strict=True)]

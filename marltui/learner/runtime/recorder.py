@@ -12,12 +12,13 @@ from marltui.learner.loggers.base import Row
 from marltui.learner.loggers.follower import Position
 from marltui.learner.loggers.outputs import Outputs
 from marltui.learner.runtime.checkpointer import Checkpointer
+from marltui.learner.runtime.history import HistoryWriter
 from marltui.learner.runtime.mishaps import Mishaps
 from marltui.learner.runtime.monitor import Monitor
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change, Steering
-from marltui.runs.checkpoints import Reason, SavedCheckpoint, number_of
+from marltui.runs.checkpoints import Reason, SavedCheckpoint
 from marltui.runs.code import CodeCopy
 from marltui.runs.findings import Finding
 from marltui.runs.metrics import MetricReader, MetricWriter
@@ -37,15 +38,13 @@ class Recorder:
         self.overfull: list[str] = []
         """A warning for each device on which the run, as it now is, won't fit."""
         self.checkpointer = Checkpointer(run.checkpoints, trainer)
-        self._saved_id: str | None = None
-        self._segment: int | None = None
-        self._metrics: MetricWriter | None = None
+        self._history = HistoryWriter(run, reporter)
         self.outputs = Outputs(run, trainer.config, partial(reporter.event, "notice"))
         self._monitor, self._mishaps = Monitor(run, reporter), Mishaps(trainer, run.path)
         self._saved_iteration = 0
         self._recent_fps: deque[float] = deque(maxlen=20)
 
-    def restore(self, origin: SavedCheckpoint) -> Steering:
+    def restore(self, origin: SavedCheckpoint) -> None:
         steering = origin.steering()
         saved = validate(steering.config)
         same_episodes = saved.episode_settings == self._trainer.config.episode_settings
@@ -53,14 +52,13 @@ class Recorder:
         copies = self.run.code.after(steering.changes), self.code
         same_episodes &= len({tuple(copy.env_checksums) for copy in copies if copy}) < 2
         self.afresh = self.checkpointer.load(origin, same_episodes)
-        self._saved_id, self._saved_iteration = origin.id, origin.iteration
-        self._segment, self._metrics = origin.metrics_segment, None
+        self._history.go_back(origin.id, origin.metrics_segment)
+        self._saved_iteration = origin.iteration
         self.changes, self.skipped = list(steering.changes), list(steering.skipped)
-        return steering
 
     def branch(self) -> MetricWriter:
         """Cut the history at the checkpoint that was restored, and go on from there."""
-        writer = self._reporter.write(partial(self._branch, self._trainer.iteration))
+        writer = self._history.branch(self._trainer.iteration)
         self.outputs.move_to(Position(writer.segment, self._trainer.iteration))
         self._monitor.start_from(MetricReader(self.run.metrics_path).read())
         self._examine()
@@ -68,16 +66,9 @@ class Recorder:
 
     def record(self, metrics: dict[str, float]) -> None:
         iteration = self._trainer.iteration
-
-        def append(writer: MetricWriter) -> Position:
-            writer.append(iteration, metrics)
-            return Position(writer.segment, iteration)
-
-        self._reporter.check_ownership()
-        position = self._reporter.disk.retry_on_disk_full(
-            partial(append, self._metrics or self.branch()),
-            again=lambda: append(self._branch(iteration - 1)),  # which cuts off the broken row
-        )
+        if self._history.writer is None:
+            self.branch()
+        position = Position(self._history.append(iteration, metrics), iteration)
         self.outputs.move_to(position, Row(iteration, metrics, self._trainer.evaluated))
         self._reporter.write(self.checkpointer.keep_up)
         self._recent_fps.append(metrics["fps"])
@@ -103,7 +94,7 @@ class Recorder:
             iteration=trainer.iteration,
             total_iterations=trainer.iteration + trainer.iterations_left,
             saved_iteration=self._saved_iteration,
-            checkpoint=self._saved_id,
+            checkpoint=self._history.checkpoint,
             frames=trainer.frames,
             fps=fps,
             seconds_left=frames_left / fps if fps else None,
@@ -127,7 +118,7 @@ class Recorder:
         self, reason: Reason, command_id: str | None = None, *, patient: bool = True
     ) -> str:
         """Unless it is `patient`, it fails on a full disk rather than wait for room."""
-        trainer, metrics = self._trainer, self._metrics or self.branch()
+        trainer, metrics = self._trainer, self._history.writer or self.branch()
         steering = self.steering()
         about = {
             "reason": reason,
@@ -142,7 +133,7 @@ class Recorder:
 
         self._reporter.check_ownership()
         saved = self._reporter.write(save) if patient else save()
-        self._saved_id, self._saved_iteration = saved, trainer.iteration
+        self._history.checkpoint, self._saved_iteration = saved, trainer.iteration
         self.publish()
         # Not before a change, which may be a rollback to the very one that would go.
         if reason != "change":
@@ -173,12 +164,6 @@ class Recorder:
         trainer = self._trainer
         groups = {name: trainer.algorithms[name].spec.agents for name in trainer.lineup.learners}
         self._monitor.examine(trainer.config.plain(), groups)
-
-    def _branch(self, iteration: int) -> MetricWriter:
-        origin = number_of(self._saved_id) if self._saved_id else None
-        self._metrics = MetricWriter(self.run.metrics_path, self._segment, iteration, origin)
-        self._segment = self._metrics.segment
-        return self._metrics
 
     def _progress_of(self, group: Algorithm) -> GroupProgress:
         snd, matrix = self._trainer.diversity(group.spec.name)

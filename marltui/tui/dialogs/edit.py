@@ -56,7 +56,7 @@ class EditDialog(Dialog):
         self.title, self._send = f"Edit {subject}", send
         self._try_out, self._external = try_out, status.external
         trying = "Ctrl+T tries · " * bool(try_out)
-        self.hint = f"↑↓ setting · Tab group · Enter applies · {trying}Esc cancels"
+        self.hint = f"↑↓ setting · Tab group · Enter applies · {trying}Esc"
         self.field = self._field = Field(placeholder="the new value, or KEY=VALUE")
         groups = [] if status.external else status.groups
         self._scopes = [None, *sorted(groups, key=lambda name: name != group)]

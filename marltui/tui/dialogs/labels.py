@@ -14,7 +14,7 @@ class LabelsDialog(Form):
     hint = "Tab next · Enter saves · Esc cancels"
 
     def __init__(
-        self, session: Session, status: Status, carry_out: Callable[[str, Callable[[], str]], None]
+        self, session: Session, status: Status, perform: Callable[[str, Callable[[], str]], None]
     ) -> None:
         self._note = " ".join((status.note or "").split())
         fields = {
@@ -23,7 +23,7 @@ class LabelsDialog(Form):
             "id": Field(status.id),
         }
         super().__init__(session, "The filter finds a run by any of these.", fields)
-        self.title, self._status, self._carry_out = f"Label {status.id}", status, carry_out
+        self.title, self._status, self._perform = f"Label {status.id}", status, perform
 
     def confirm(self) -> None:
         tags, note, name = (field.text.strip() for field in self.fields.values())
@@ -35,4 +35,4 @@ class LabelsDialog(Form):
                 labels.note(run, note)
             return f"labelled {(run if name == run.id else labels.rename(run, name)).id}"
 
-        self._carry_out(f"label {self._status.id}", save)
+        self._perform(f"label {self._status.id}", save)

@@ -29,7 +29,7 @@ _MERGES = {
 
 
 class SharingDialog(Dialog):
-    hint = "Enter applies · Ctrl+T tries · [ ] group · Tab merge · Esc cancels"
+    hint = "Enter applies · Ctrl+T tries · [ ] group · Tab merge · Esc"
 
     def __init__(
         self,

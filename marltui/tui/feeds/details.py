@@ -6,7 +6,7 @@ from typing import Any
 
 from marltui.errors import MarltuiError
 from marltui.runs.files import bytes_in
-from marltui.runs.filtering import settings_of
+from marltui.runs.filtering import searchable_settings
 from marltui.runs.run import Run
 from marltui.runs.status import Status
 
@@ -26,7 +26,7 @@ class Details:
         studies = set()
         for run in runs:
             if with_settings and self._is_due("settings", run, len(run.changes)):
-                self.settings[run.id] = settings_of(Run(run.path))
+                self.settings[run.id] = searchable_settings(Run(run.path))
             studies |= {run.sweep} if run.study and run.sweep else set()
         if selected and self._is_due("size", selected, selected.saved_iteration, selected.state):
             self.sizes[selected.id] = bytes_in([selected.path])

@@ -167,7 +167,7 @@ class RunScreen(Screen):
             self._run.change_labels(pinned=others if key in pinned else [*others, key])
             return f"{key} is {'off' if key in pinned else 'on'} the overview"
 
-        self._actions.sender.carry_out(f"pin {key}", pin)
+        self._actions.sender.perform(f"pin {key}", pin)
 
     def do_evaluate(self) -> None:
         self._session.start(self._evaluate, self._selection().checkpoint)

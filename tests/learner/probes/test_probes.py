@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from marltui.learner.probes.layers import layer_names
-from marltui.learner.runtime.monitor import Trend
+from marltui.runs.trend import Trend
 from tests.learner.support import assert_identical, iterate, make_trainer, weights_of
 from tests.support import game
 

@@ -18,7 +18,6 @@ from marltui.learner.envs.compiled.variant import Compiled
 from marltui.learner.envs.grouped import EnvSettings
 from marltui.learner.envs.vmas import VmasEnvs
 
-SECONDS_BETWEEN_LOOKS = 1
 _loaded: dict[str, Compiled] = {}
 
 

@@ -17,7 +17,7 @@ from marltui.errors import UsageError
 POLL_SECONDS = 0.1
 
 
-class Trainer:
+class UserProcess:
     """It is in the learner's process group, so whatever ends that ends it."""
 
     def __init__(self, command: list[str], folder: str, restored: Path | None) -> None:

@@ -2,24 +2,29 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from marltui.client.commands import broadcast, remove
 from marltui.client.studies import revive, start_controller, steer
 from marltui.config import extras, limits
 from marltui.config.commands import Kill, Resume
 from marltui.config.compose import compose
+from marltui.config.files import read_file
 from marltui.config.ranges import ranges_in, split_ranges
 from marltui.config.schema import Config
 from marltui.errors import UsageError
 from marltui.runs.checkpoints import Score
-from marltui.runs.home import check_sweep_name, runs_of, unused_name
+from marltui.runs.files import write_whole
+from marltui.runs.home import check_sweep_name, folder_names, runs_of, unused_name
 from marltui.runs.lock import take_lock
-from marltui.runs.studies import Candidate, Method, Search, StudyFolder
-from marltui.studies.search import SearchController, overrides_of
-
-SEEDS, CONFIRMED, ROUNDS = 1, 3, 5
+from marltui.runs.run import sweep_in
+from marltui.runs.sources import find_source
+from marltui.runs.studies import SEARCH_OPTIONS, Candidate, Search, StudyFolder
+from marltui.studies.controller import controller_for
 
 
 def start_search(
@@ -30,48 +35,46 @@ def start_search(
     trials: int | None = None,
     frames: int | None = None,
     hours: float | None = None,
-    method: Method = "tpe",
-    seeds: int = SEEDS,
-    confirm: int = CONFIRMED,
-    rounds: int = ROUNDS,
+    **options: Any,
 ) -> StudyFolder:
-    """Returns once its first runs are queued. One of that name goes on, with the new limits."""
+    """Returns once its first runs are queued. One of that name goes on, with the new limits.
+
+    `options` are among `SEARCH_OPTIONS`. None stands for the default.
+    """
     extras.SEARCH.require("marltui search")
     wishes = {"trials": trials, "frames": frames, "hours": hours}
-    wishes = {key: value for key, value in wishes.items() if value is not None}
-    limits.check_sweep((trials or 0) * seeds)
+    wishes, options = ({k: x for k, x in y.items() if x is not None} for y in (wishes, options))
     if name and runs_of(name) and isinstance(earlier := StudyFolder(name).read(), Search):
-        return _go_on(earlier, overrides, wishes)
+        return _go_on(
+            earlier, options | ({"overrides": list(overrides)} if overrides else {}), wishes
+        )
     check_sweep_name(name)
+    if strangers := [each for each in folder_names() if name and sweep_in(each) == name]:
+        raise UsageError(f"The run {strangers[0]} would pass for one of its. Choose another name.")
     if trials is None:
         raise UsageError("Say how many settings to try, like --trials 20.")
-    if method == "pbt" and (trials < 2 or seeds > 1):
+    options = SEARCH_OPTIONS | options
+    limits.check_sweep(trials * options["seeds"])
+    if options["method"] == "pbt" and (trials < 2 or options["seeds"] > 1):
         raise UsageError("pbt takes a population of two --trials or more, each of one seed.")
     from_file = ranges_in(file) if file else []
-    config = _checked([*from_file, *overrides], file)
+    config, *_ = _checked([*from_file, *overrides], file)
+    ranged = [each.key for each in split_ranges([*from_file, *overrides])[0]]
+    sources = {key: find_source(x) for key, x in config.other_runs.items() if key not in ranged}
+    experiment = config.experiment
+    options["rounds"] = min(options["rounds"], config.iterations_left(0, 0))
     search = Search(
         name=name or unused_name(),
-        score=Score(
-            key=config.experiment.score or "team_return", mode=config.experiment.score_mode
-        ),
-        method=method,
+        score=Score(key=experiment.score or "team_return", mode=experiment.score_mode),
         overrides=list(overrides),
         file=str(file.absolute()) if file else None,
+        pinned=[f"{key}='{source.reference}'" for key, source in sources.items()],
         ranges=from_file,
-        seeds=seeds,
-        confirm=confirm,
-        rounds=min(rounds, config.iterations_left(0, 0)),
         working_directory=str(Path.cwd()),
+        **options,
     )
     _begin(folder := StudyFolder(search.name), search, wishes)
     return folder
-
-
-def controller_for(folder: StudyFolder, search: Search) -> SearchController:
-    from marltui.studies.halving import Halving  # brings Optuna, which is an extra
-    from marltui.studies.population import Population
-
-    return (Population if search.method == "pbt" else Halving)(folder, search)
 
 
 def report(folder: StudyFolder, search: Search) -> dict[str, Any]:
@@ -87,12 +90,12 @@ def report(folder: StudyFolder, search: Search) -> dict[str, Any]:
 
 def _described(candidate: Candidate) -> dict[str, Any]:
     shown = {"score", "frames", "state", "error", "runs", "confirmed", "confirming"}
-    about = {"run": candidate.runs[0], "overrides": overrides_of(candidate)}
+    about = {"run": candidate.runs[0], "overrides": candidate.overrides}
     return about | candidate.model_dump(include=shown)
 
 
-def _checked(overrides: Sequence[str], file: Path | None) -> Config:
-    """Each range at its ends, with the others at their first. Returns the first of these."""
+def _checked(overrides: Sequence[str], file: Path | None) -> list[Config]:
+    """Each range at its ends, with the others at their first."""
     ranges, plain = split_ranges(overrides)
     if not ranges:
         example = "'experiment.lr=tag(log,interval(1e-4,1e-2))'"
@@ -109,7 +112,7 @@ def _checked(overrides: Sequence[str], file: Path | None) -> Config:
         evaluated = (config.experiment.score or "").startswith("eval_")
         if evaluated and config.experiment.evaluation_interval > length:
             raise UsageError("The score is never measured: lower experiment.evaluation_interval.")
-    return configs[0]
+    return configs
 
 
 def _begin(folder: StudyFolder, search: Search, wishes: dict[str, Any]) -> None:
@@ -120,6 +123,7 @@ def _begin(folder: StudyFolder, search: Search, wishes: dict[str, Any]) -> None:
     assert lock is not None, "nobody else knows of the folder yet"
     try:
         folder.change_wish(**wishes)
+        search.file = search.file and _frozen(Path(search.file), search, folder)
         controller_for(folder, search).advance(folder.wish())
         if not runs_of(search.name):
             raise UsageError(next((x.error for x in search.candidates if x.error), "No run fits."))
@@ -134,14 +138,33 @@ def _begin(folder: StudyFolder, search: Search, wishes: dict[str, Any]) -> None:
         os.close(lock)
 
 
-def _go_on(search: Search, overrides: Sequence[str], wishes: dict[str, Any]) -> StudyFolder:
+def _frozen(file: Path, search: Search, folder: StudyFolder) -> str:
+    """A copy with all that it includes, so that a later edit reaches no candidate.
+
+    It is the file itself if the overrides choose among options that lie beside it.
+    """
+    request, copy = read_file(file, []), folder.path / "config.yaml"
+    values = request.choices | dict(request.values)
+    write_whole(copy, yaml.safe_dump(values, sort_keys=False))
+    given = [*search.ranges, *search.overrides]
+    with suppress(UsageError):
+        if _checked(given, copy) == _checked(given, file):
+            return str(copy)
+    return str(file)
+
+
+def _go_on(search: Search, given: dict[str, Any], wishes: dict[str, Any]) -> StudyFolder:
     folder, name = StudyFolder(search.name), search.name
-    if overrides and list(overrides) != search.overrides:
-        raise UsageError(f"{name} searches over other settings. Choose another name.")
+    limits.check_sweep(wishes.get("trials", 0) * search.seeds)
+    if differing := [key for key, value in given.items() if getattr(search, key) != value]:
+        raise UsageError(
+            f"{name} has other {differing[0]}, which can't change. Choose another name."
+        )
     if search.method == "pbt" and wishes.get("trials") not in (None, folder.wish().trials):
         raise UsageError(f"{name} is a population, whose size can't change.")
     folder.change_wish(**wishes)
     if search.state == "finished":
+        folder.change_wish(state="running")
         revive(folder, even_if_ended=True)
     else:
         list(steer(name, runs_of(name), Resume(same_code=True), lambda _: None))
