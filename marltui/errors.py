@@ -34,7 +34,7 @@ def suggest(wrong: object, choices: Iterable[str]) -> str:
     """A sentence that names the nearest right choice, or else lists the choices."""
     known = list(choices)
     # A choice also goes by its last part, so that `lr` finds `experiment.lr`.
-    spellings = {name.replace("/", ".").rpartition(".")[2].lower(): name for name in known}
+    spellings = {name.replace("/", ".").rpartition(".")[2].lower(): name for name in known[::-1]}
     spellings |= {name.lower(): name for name in known}
     if "cuda" in known:
         spellings["gpu"] = "cuda"  # or it would be taken for a slip of `cpu`

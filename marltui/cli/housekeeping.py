@@ -32,7 +32,11 @@ def tag(
     Example:
       marltui tag study last --add paper --remove draft
     """
-    runs = find_runs(references)
+    try:
+        runs = find_runs(references)
+    except UsageError as error:
+        hint = "" if added or removed or not references[1:] else " A tag goes after --add."
+        raise UsageError(f"{error}{hint}") from None
     if added or removed:
         labels.tag(runs, added or [], removed or [])
     if as_json:
@@ -46,14 +50,19 @@ def note(
     text: Annotated[str, typer.Argument(metavar="TEXT", help="An empty one removes the note.")],
     as_json: JsonOption = False,
 ) -> None:
-    """Write a note on a run, in the place of any that it had.
+    """Write a note on a run, or on each of a sweep, in the place of any that it had.
 
     \b
     Example:
       marltui note last 'the baseline for table 2'
     """
-    labels.note(run := find_run(reference), text)
-    print_json(run.report()) if as_json else print(f"Noted on {run.id}.")
+    sweep, runs = find_sweep(reference), find_runs([reference])
+    for run in runs:
+        labels.note(run, text)
+    if as_json:
+        print_json([run.report() for run in runs] if sweep else runs[0].report())
+    else:
+        print(f"Noted on {sweep or runs[0].id}.")
 
 
 def rename(

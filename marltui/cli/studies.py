@@ -82,6 +82,8 @@ def try_change(
         print(trial.name if detach else formatting.printable(str(trial)))
     for note in trial.notes:
         say(formatting.printable(note))
+    if trial.verdict == "unclear" and not trial.notes:
+        say("More --seeds narrow the interval, and more --iterations give the change longer.")
 
 
 def search(
@@ -176,6 +178,8 @@ def print_search(folder: StudyFolder, study: Search) -> None:
             entries = [{k: x for k, x in each.items() if x is not None} for each in schedule]
             print(yaml.safe_dump({"schedule": entries}, sort_keys=False, default_flow_style=None))
         print(f"Launch it: marltui launch --config {folder.best_path}")
+    for note in study.notes:
+        say(formatting.printable(note))
 
 
 def _number(value: float | None) -> str:

@@ -36,6 +36,8 @@ def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
         else:
             nested.append((place, {"name": option}))  # validation fills in the rest
     defaults = _composed(tuple(sections))
+    if file:
+        request = tuning.without_stale(defaults, request, lambda: read_file(file, []))
     tuned = tuning.choose(defaults, request)
     config = _with_values(defaults, [*nested, *tuned.items(), *request.values])
     config = config.model_copy(

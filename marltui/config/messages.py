@@ -40,6 +40,8 @@ def explain(
         name = str(problem["loc"][0])
         if name not in schema.model_fields:
             here = [prefix + key for key in schema.model_fields if key not in ("name", "declared")]
+            if "kwargs" in schema.model_fields and isinstance(values.get("kwargs"), dict):
+                here += [f"{prefix}kwargs.{key}" for key in values["kwargs"]]
             nearest = _nearest_key(name, values.get(name), here, keys_elsewhere, bool(path))
             nearest = _DICO if name in _DICO_KEYS else nearest
             lines.append(f"There is no setting {prefix}{name}. {nearest}")

@@ -15,7 +15,9 @@ from marltui.config.files import read_file, sweeper_params
 from marltui.config.sweep import alternatives
 from marltui.errors import UsageError
 
-_LOOKS_LIKE_ONE = re.compile(r"\s*(interval|tag|int|float|choice|range|glob)\(.*")
+_LOOKS_LIKE_ONE = re.compile(
+    r"\s*(interval|tag|int|float|choice|range|glob|(log_?)?uniform|randint)\(.*"
+)
 
 
 class Range(NamedTuple):

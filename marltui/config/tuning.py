@@ -1,6 +1,6 @@
 """The defaults that depend on the algorithm and the task. `conf/tuned.yaml` has the rules."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -40,6 +40,35 @@ def choose(defaults: Mapping[str, Any], request: Request) -> dict[str, Any]:
     # A user's class has its own defaults for the keys that it declares.
     theirs = {*given, *(f"algorithm.{key}" for key in declared.own if "declared" in algorithm)}
     return {k: x for k, x in chosen.items() if present.get(k, x) != x and k not in theirs}
+
+
+def without_stale(
+    defaults: Mapping[str, Any], request: Request, in_file: Callable[[], Request]
+) -> Request:
+    """A stored config was tuned for its own algorithm, task and models.
+
+    With others, only what its user had set stays, and the rules choose the rest afresh.
+    """
+    earlier = dict(request.values).get("tuned")
+    if not (earlier and isinstance(earlier, list)):
+        return request
+    stored, usual = in_file(), flattened(defaults)
+    if all(stored.choices.get(k) == x for k, x in request.choices.items() if k != "launcher"):
+        return request
+
+    def is_users(key: str, value: Any) -> bool:
+        is_default = key == "tuned" or (key in usual and usual[key] == value)
+        return not is_default and f"{key}={as_override(value)}" not in earlier
+
+    # The overrides come last, and may repeat a default.
+    unmatched = list(stored.values)
+    values = []
+    for pair in request.values:
+        if is_stored := pair in unmatched:
+            unmatched.remove(pair)
+        if not is_stored or is_users(*pair):
+            values.append(pair)
+    return Request(request.choices, values)
 
 
 def record(config: Config, chosen: Mapping[str, Any]) -> list[str]:

@@ -9,7 +9,7 @@ from marltui import formatting
 from marltui.config.experiment import ScoreMode
 from marltui.errors import MarltuiError, UsageError, one_line, suggest
 from marltui.reports.results import Result, results_of
-from marltui.reports.samples import Sample, read_sample
+from marltui.reports.samples import SCORED_SHARE, Sample, read_sample, unequal_tasks
 from marltui.reports.statistics import CONFIDENCE
 from marltui.reports.variants import Variant, into_variants
 from marltui.runs.code import digest_of
@@ -46,8 +46,9 @@ class Report:
         names = {}
         for text in given:
             if not (fitting := [old for old in known if text.startswith(f"{old}=")]):
-                old = text.rpartition("=")[0] or text
-                raise UsageError(f"--label {text} has to be OLD=NEW. {suggest(old, known)}")
+                if not (old := text.rpartition("=")[0]):
+                    raise UsageError(f"--label {text} has to be OLD=NEW, like A=Ours.")
+                raise UsageError(f"There is no {old} to label. {suggest(old, known)}")
             old = max(fitting, key=len)
             names[old] = text.removeprefix(f"{old}=")
         return replace(self, names=names)
@@ -109,11 +110,14 @@ def compare(
         notes.append(f"Left out, with no {metric} by the time of scoring: {_some(late)}.")
     samples = [sample for sample in begun if sample.tracks]
     if not samples:
-        raise UsageError(f"None of these runs has a {metric} within {frames} frames.")
+        raise UsageError(f"None of these runs has the metric {metric} within {frames} frames.")
 
     staying = {sample.run for sample in samples}
     variants = [replace(x, runs=[run for run in x.runs if run in staying]) for x in variants]
     variants = [variant for variant in variants if variant.runs]
+    for task, length in lengths.items():
+        own = [sample for sample in samples if sample.task == task]
+        notes += [*unequal_tasks(own, length), *_stale(own, length)]
     notes += [*_few_seeds(samples, variants), *_unfinished(samples)]
     results = results_of(samples, variants, lengths, sign=1 if mode == "max" else -1)
     return Report(metric, variants, list(results), notes, mode)
@@ -172,7 +176,8 @@ def _why_none(metric: str, samples: Sequence[Sample]) -> str:
         "return": "That takes an episode that has ended.",
         "eval_return": "That takes an evaluation: see experiment.evaluation_interval.",
     }
-    return f"None of these runs has a {metric}. {reasons.get(metric) or suggest(metric, known)}"
+    way_out = reasons.get(metric) or suggest(metric, known)
+    return f"None of these runs has the metric {metric}. {way_out}"
 
 
 def _up_to(sample: Sample, frames: int) -> Sample:
@@ -189,6 +194,16 @@ def _unequal_lengths(tasks: Iterable[Sequence[Sample]]) -> Iterator[str]:
                 f"Unequal lengths on {samples[0].task}: runs have up to {most} frames, and all are "
                 f"scored at the {least} of {shortest}."
             )
+
+
+def _stale(samples: Sequence[Sample], length: int) -> Iterator[str]:
+    ends = {
+        x.run: min(track.frames[track.frames <= length][-1] for track in x.tracks.values())
+        for x in samples
+    }
+    early = [f"{run} at {at:.0f}" for run, at in ends.items() if at <= length * (1 - SCORED_SHARE)]
+    if early:
+        yield f"Scored at earlier frames, with no value near {length}: {_some(early)}."
 
 
 def _few_seeds(samples: Sequence[Sample], variants: Sequence[Variant]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from marltui.reports.statistics import AGGREGATES, THRESHOLDS, Estimate
 LEAST_PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT, CHARACTER_WIDTH = 1.6, 1.7, 0.16, 0.064
 MOST_PAIRS = 10
 """Past that, only the best variant's are drawn."""
+_ROUND = (1, 2, 5, 10)
 _DASHES = ("-", "--", "-.", ":")
 _AGGREGATES = dict(zip(AGGREGATES, ("Median", "IQM", "Mean", "Optimality gap"), strict=True))
 _STYLE: dict[RcKeyType, object] = {
@@ -118,8 +119,10 @@ class _Drawing:
     def _curves(self, axes: Axes, result: Result) -> None:
         for standing in result.standings:
             self._band(axes, standing.variant, *standing.lines)
-        axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(4))
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.xaxis.set(
+            major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(4, steps=_ROUND)
+        )
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=_ROUND))
 
     def _profile(self, axes: Axes, result: Result) -> None:
         for standing in result.standings:
@@ -135,7 +138,7 @@ class _Drawing:
             self._bar(axes, row, standing.aggregates[key], standing.variant)
         axes.set(yticks=[], ylim=(len(self._styles) - 0.5, -0.5))
         axes.spines["left"].set_visible(False)
-        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_locator(MaxNLocator(3, steps=_ROUND))
 
     def _improvement(self, axes: Axes, result: Result) -> None:
         pairs, label = result.improvements, self._report.label

@@ -64,12 +64,19 @@ def markdown(report: Report, title: str | None) -> str:
 
 
 def _caption(report: Report, title: str | None) -> str:
+    results = report.panels.values()
+    seeds = _span([len(standing.scores) for result in results for standing in result.standings])
+    frames = _span([length for result in results for length in result.tasks.values()])
     method = (
-        f"Interquartile mean of {report.name_of(report.metric)} over seeds, with "
-        f"{report.confidence:.0%} bootstrap intervals."
+        f"Interquartile mean of {report.name_of(report.metric)} at {frames} frames, over {seeds} "
+        f"seed{'s' * (seeds != '1')}, with {report.confidence:.0%} bootstrap intervals."
     )
     lower = " Lower is better." * (report.mode == "min")
     return f"{title.rstrip('.')}. {method}{lower}" if title else method + lower
+
+
+def _span(counts: Sequence[int]) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
 def _grid(

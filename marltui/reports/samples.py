@@ -1,10 +1,12 @@
 """What a comparison takes from one run: a curve for each group of agents, along the frames."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from marltui.config.commands import Set
+from marltui.config.dotted import shown
 from marltui.reports.statistics import Floats
 from marltui.reports.variants import Settings, settings_of
 from marltui.runs.metrics import MetricReader, Series
@@ -51,6 +53,11 @@ class Sample(NamedTuple):
     """All of the run's metrics."""
     non_finite: int
     """How many values the tracks leave out."""
+    curriculum: list[tuple[float, dict[str, Any]]]
+    """The frames at which task settings changed, with their new values."""
+
+    def task_at(self, frames: float) -> dict[str, Any]:
+        return {k: x for at, values in self.curriculum if at < frames for k, x in values.items()}
 
     @property
     def is_yet_to_train(self) -> bool:
@@ -87,7 +94,21 @@ def read_sample(run: Run, name: str, metric: str) -> Sample:
         tracks=tracks,
         keys=reader.keys(),
         non_finite=non_finite,
+        curriculum=[
+            (float(np.interp(x.iteration, counter["iteration"], counter["value"], 0)), values)
+            for x in status.changes
+            if counter is not None and isinstance(x.command, Set)
+            if (values := {k: y for k, y in x.command.values.items() if k.startswith("task.")})
+        ],
     )
+
+
+def unequal_tasks(samples: Sequence[Sample], frames: float) -> Iterator[str]:
+    """A note for each setting in which curricula had taken the runs of one task apart by then."""
+    reached = [{**sample.settings, **sample.task_at(frames)} for sample in samples]
+    for key in dict.fromkeys(key for sample in samples for key in sample.task_at(frames)):
+        if len(values := sorted({shown(each, key) for each in reached})) > 1:
+            yield f"The runs are scored on different tasks: {key} had become {' or '.join(values)}."
 
 
 def read_track(run: Run, key: str, after_iteration: int = 0) -> Track | None:

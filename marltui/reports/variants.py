@@ -1,5 +1,6 @@
 """Which runs are the same experiment on other seeds, and which settings tell the rest apart."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -31,11 +32,7 @@ class Variant:
     settings: dict[str, Any]
     """Only those that tell it from another."""
     runs: list[str]
-
-    @property
-    def label(self) -> str:
-        pairs = (f"{_short(key)}={spelled(value)}" for key, value in self.settings.items())
-        return " ".join(pairs) or "as launched"
+    label: str
 
 
 def settings_of(run: Run) -> Settings:
@@ -96,6 +93,8 @@ def into_variants(runs: Mapping[str, Settings]) -> list[Variant]:
                 values[among(settings, key)].add(shown(settings, key))
 
     variants: dict[str, Variant] = {}
+    histories = [str(settings.get("changes", "")).split(", ") for settings in runs.values()]
+    common = ", ".join(os.path.commonprefix(histories))
     for name, settings in runs.items():
         telling = {
             key: settings[key]
@@ -103,7 +102,7 @@ def into_variants(runs: Mapping[str, Settings]) -> list[Variant]:
             if key != "task.name" and settings.get(key, {}) != {} and key not in tuned[name]
             if len(values[among(settings, key)]) > 1
         }
-        blank = Variant(_letter(len(variants)), telling, [])
+        blank = Variant(_letter(len(variants)), telling, [], _label(telling, common))
         variants.setdefault(spelled(telling), blank).runs.append(name)
     return list(variants.values())
 
@@ -147,6 +146,13 @@ def _essence(command: Command) -> str:
         kept = {key: x for key, x in command.values.items() if not _INCIDENTAL.fullmatch(key)}
         return str(Set(values=kept, group=command.group)) if kept else ""
     return str(command)
+
+
+def _label(settings: Settings, common_changes: str) -> str:
+    """Without the changes that all runs began with, which would crowd out those that differ."""
+    if common_changes and "changes" in settings:
+        settings = {**settings, "changes": "..." + settings["changes"].removeprefix(common_changes)}
+    return " ".join(f"{_short(key)}={spelled(x)}" for key, x in settings.items()) or "as launched"
 
 
 def _short(key: str) -> str:

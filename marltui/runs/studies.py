@@ -61,8 +61,10 @@ class Trial(_Study):
     adopt: bool = False
     keep: bool = False
     verdict: Verdict | None = None
+    baseline: float | None = None
+    """The score without the change."""
     difference: float | None = None
-    """The score with the change, less the score without."""
+    """The score with the change, less that."""
     interval: tuple[float, float] | None = None
     adopted: bool = False
 
@@ -76,10 +78,12 @@ class Trial(_Study):
         if self.verdict is None:
             return f"{change}: {self.error or ('cancelled' if self.ended else 'on trial')}"
         words = f"{change} is {self.verdict}" + ", and was adopted" * self.adopted
-        if self.difference is None or self.interval is None:
+        if self.baseline is None or self.difference is None or self.interval is None:
             return f"{words}."
-        size, low, high = map(formatting.number, (self.difference, *self.interval))
-        return f"{words}: it changes {self.score.key} by {size} (95% interval {low} to {high})."
+        numbers = self.baseline, self.difference, *self.interval
+        old, size, low, high = map(formatting.number, numbers)
+        interval = f"95% interval {low} to {high}"
+        return f"{words}: {self.score.key} is {old} without it, and changes by {size} ({interval})."
 
 
 class Candidate(Record):

@@ -4,6 +4,7 @@ Each decision is written down before it is carried out, and each step carries ou
 written and not done. So a controller can be killed anywhere, and no candidate is lost or repeated.
 """
 
+import math
 import os
 import time
 from abc import ABC, abstractmethod
@@ -21,7 +22,7 @@ from marltui.config.ranges import split_ranges
 from marltui.config.schema import Config, shaping
 from marltui.config.sweep import Variant
 from marltui.launchers.local.claims import Size, sizes_of
-from marltui.reports.samples import SCORED_SHARE, read_track
+from marltui.reports.samples import SCORED_SHARE, read_sample, read_track, unequal_tasks
 from marltui.runs.files import write_whole
 from marltui.runs.records import State
 from marltui.runs.run import Run
@@ -101,9 +102,8 @@ class SearchController(ABC):
                     [*swept, f"seed={seed}"], config.model_copy(update={"seed": seed})
                 )
                 member = Member.of(variant, self._size(variant))
-                members[name] = member._replace(
-                    draft=member.draft._replace(sibling=self._first_run)
-                )
+                draft = member.draft._replace(sibling=self._first_run)
+                members[name] = member._replace(draft=draft)
         self.members.make(members)
 
     def statuses(self, names: Sequence[str]) -> list[Status] | None:
@@ -160,6 +160,8 @@ class SearchController(ABC):
             if not all(map(self.members.exists, candidate.confirming)):
                 config, swept = self.winning_config(candidate), candidate.overrides
                 self.make_runs(candidate.confirming, config, swept, FRESH_SEEDS_OFFSET)
+                for name in candidate.confirming:
+                    self.members.run(name).change_labels(note=f"confirms {candidate.runs[0]}")
             statuses = self.statuses(candidate.confirming)
             if statuses is None or not all(each.state.ended for each in statuses):
                 done = False
@@ -175,6 +177,9 @@ class SearchController(ABC):
             search.state, search.error = "failed", f"No trial has a score. {cause}"
             return
         search.best = best
+        names = (name for x in candidates if x.state == "finished" for name in x.runs)
+        samples = [read_sample(self.members.run(name), name, search.score.key) for name in names]
+        search.notes = list(unequal_tasks(samples, math.inf))
         values = self.winning_config(candidates[best]).plain()
         write_whole(self.folder.best_path, yaml.safe_dump(values, sort_keys=False))
         search.state = "finished"

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 
 from marltui import formatting
 from marltui.client.commands import broadcast, carry_out, remove
@@ -62,6 +63,7 @@ class TrialController:
             assert estimate.low is not None
             assert estimate.high is not None
             trial.difference, trial.interval = estimate.value, (estimate.low, estimate.high)
+            trial.baseline = fmean(score for score in scores[::2] if score is not None)
             if estimate.low > 0 or estimate.high < 0:
                 gains = (estimate.value > 0) == (trial.score.mode == "max")
                 trial.verdict = "worse" if not gains else "unclear" if failed[1] else "better"

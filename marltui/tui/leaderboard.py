@@ -69,13 +69,16 @@ class Leaderboard:
             legend = [("A without", series_role(0)), ("  B with the change ", series_role(1))]
             heading = [*fit(rule(key, width), max(width - 30, 1)), (" ", ""), *legend]
             return sized([*above, heading, *_chart(self._bands(study), width, rest - 1)], height)
-        shares = self._importances(runs)
+        candidates = study.candidates if study else []
+        repeats = {name for each in candidates for name in each.confirming}
+        tried = [run for run in runs if run.id not in repeats]
+        shares = self._importances(tried)
         left = width * 3 // 5 if shares else width
         curves = [rule(key, left), *_chart(self._curves(runs, chosen), left, rest - 1)]
         panels = [(sized(curves, rest), left)]
         if shares:
             right = width - left - 1
-            panels.append((sized(self._settings(runs, shares, chosen, right, rest), rest), right))
+            panels.append((sized(self._settings(tried, shares, chosen, right, rest), rest), right))
         return [*above, *beside(panels)]
 
     def _curves(self, runs: Sequence[Status], chosen: str | None) -> list[Curve]:

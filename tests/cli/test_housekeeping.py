@@ -20,7 +20,7 @@ def test_a_run_is_found_by_its_tags_its_note_and_its_settings():
     marltui("tag", "two", "--remove", "draft")
     marltui("note", "three", "[b]Größe[/b] \x1b[31mtest")
     marltui("rename", "two", "final")
-    assert listed("paper") == ["one", "final"]
+    assert listed("paper") == listed("#paper") == ["one", "final"]
     assert listed("paper", "!draft", "max_steps=4") == ["final"]
     assert listed("größe") == ["three"]
     status = marltui_json("status", "three")
@@ -40,6 +40,10 @@ def test_a_run_is_found_by_its_tags_its_note_and_its_settings():
         ("goal_radius=.25", True),
         ("task.kwargs.goal_radius=2.5e-1", True),
         ("radius=0.25", False),
+        ("goal_radius>2e-1", True),
+        ("goal_radius<0.25", False),
+        ("goal_radius<=0.25", True),
+        ("task>1", False),
         ("task=balance", True),
         ("!shared=true", False),
     ],

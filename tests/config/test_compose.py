@@ -191,3 +191,8 @@ def test_every_tasks_file_is_valid(task):
     stored["task"] = {"name": task} | ({"env": "a:b"} if task.endswith("custom") else {})
     stored |= {"experiment": {}, "launcher": {"name": "local", "max_parallel": None}}
     assert validate(stored).task.name == task
+
+
+def test_an_envs_own_argument_is_found_under_kwargs():
+    with pytest.raises(UsageError, match=r"Did you mean task\.kwargs\.size\?"):
+        compose(["task=pettingzoo/custom", "task.env=a.b:c", "task.kwargs.size=4", "task.size=5"])

@@ -58,6 +58,16 @@ def test_a_config_that_is_launched_again_lists_only_what_still_holds(tmp_path):
     assert set(first.tuned) - set(again.tuned) == {"experiment.gamma=0.99"}
 
 
+@pytest.mark.parametrize(
+    "others",
+    [["algorithm=mappo"], ["task=vmas/balance"], ["algorithm=iql", "experiment.gamma=0.99"]],
+)
+def test_a_stored_config_is_tuned_afresh_for_another_algorithm_or_task(tmp_path, others):
+    first = [*WAREHOUSE, "experiment.lr=0.007"]
+    (file := tmp_path / "config.yaml").write_text(yaml.safe_dump(compose(first).plain()))
+    assert compose(others, file) == compose([*first, *others])
+
+
 def test_every_key_in_a_rule_is_some_runs():
     known = {
         key for name in ALGORITHMS for key in flattened(compose([f"algorithm={name}"]).plain())

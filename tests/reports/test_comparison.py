@@ -80,6 +80,25 @@ def test_a_run_that_was_steered_is_not_pooled_with_those_that_werent():
     }
 
 
+def steered(name, *changes):
+    run = scored_run(name, [1, 2, 3])
+    run.write_progress(run.progress().model_copy(update={"changes": list(changes)}))
+    return run
+
+
+def test_a_label_leaves_out_the_changes_that_all_runs_began_with():
+    first, then = Change(iteration=1, command=Freeze(group="red")), Set(values={"experiment.lr": 1})
+    runs = [steered("a", first), steered("b", first, Change(iteration=2, command=then))]
+    assert list(labels(runs)) == ["changes=...", "changes=..., set experiment.lr=1 at 2"]
+
+
+def test_runs_that_a_curriculum_has_taken_to_different_tasks_get_a_note():
+    harder = Change(iteration=2, command=Set(values={"task.max_steps": 9}), callback="Teacher")
+    runs = [steered("a"), steered("b", harder)]
+    assert "different tasks: task.max_steps had become 100 or 9." in compare(runs).notes[0]
+    assert not any("different tasks" in note for note in compare(runs, frames=200).notes)
+
+
 def test_each_group_has_its_own_ranking():
     report = compare([*seeds("c", [1, 5, 6, 7, 8]), *seeds("d", [5] * 5, "algorithm=ippo")])
     assert report.notes == []
@@ -126,6 +145,7 @@ def test_whatever_weakens_the_comparison_is_said():
     assert report.notes[1] == "Left out, with no return: empty."
     assert report.notes[3:] == [
         "Left out, with no return by the time of scoring: late.",
+        "Scored at earlier frames, with no value near 300: twin-1 at 200.",
         "A counts a seed twice, which narrows its interval: twin-1, twin-2.",
         "Too few seeds for an interval: B has 1.",
         "Too few seeds: A has 2. With fewer than 5, intervals are too narrow.",
@@ -178,6 +198,7 @@ def test_the_command_gives_a_table_json_csv_and_figures(tmp_path):
         "name": "B",
         "settings": {"experiment.lr": 0.01},
         "runs": names[3:],
+        "label": "lr=0.01",
     }
     assert report["results"][0]["standings"][1]["iqm"] == {"value": 3, "low": 1, "high": 6}
 

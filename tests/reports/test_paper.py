@@ -32,7 +32,8 @@ def test_aggregates_and_profiles_are_rliables():
 
 def test_markdown_has_a_row_for_each_variant_and_a_column_for_each_task(report):
     assert paper.markdown(report, "Ours").splitlines() == [
-        "Ours. Interquartile mean of Wins over seeds, with 95% bootstrap intervals.",
+        "Ours. Interquartile mean of Wins at 200 frames, over 3 seeds, with 95% bootstrap "
+        "intervals.",
         "",
         r"|  | vmas/simple\_tag | vmas/balance | 2 tasks, normalised |",
         "| --- | --- | --- | --- |",

@@ -1,13 +1,17 @@
 """The leaderboard, trials, labels, pins and alerts."""
 
 import re
+from pathlib import Path
 
 from marltui.runs.checkpoints import Score
 from marltui.runs.findings import Finding
 from marltui.runs.home import all_runs, find_run
 from marltui.runs.lifecycle import Ended, Lifecycle, Training
 from marltui.runs.records import Ending, State
+from marltui.runs.status import Status
 from marltui.runs.studies import StudyFolder, Trial
+from marltui.tui.feeds.folds import fold_sweeps
+from marltui.tui.feeds.runs import Entry
 from tests.support import stored_run, until
 from tests.tui.support import after, dashboard, press, see
 
@@ -45,14 +49,25 @@ async def test_a_trial_is_folded_under_its_run_and_shows_both_bands():
         member(name, [], level, study="trial", parent="otter")
     (folder := StudyFolder("otter.try1")).path.mkdir(parents=True)
     about = {"run": str(run.path), "checkpoint": "", "iteration": 0, "iterations": 20}
-    about |= {"state": "finished", "verdict": "better", "difference": 6, "interval": (2, 10)}
+    about |= {"state": "finished", "verdict": "better", "interval": (2, 10)}
+    about |= {"baseline": 2, "difference": 6}
     score = Score(key="return/red", mode="max")
     folder.write(Trial(name=folder.name, score=score, overrides=["lr=1"], runs=names, **about))
     async with dashboard() as app:
         assert re.search(r"newer.*\n.*otter.*\n.*└ try1/.*better: lr=1", await after(app))
         text = await after(app, "G", "enter")
-        assert "lr=1 is better: it changes return/red by 6 (95% interval 2 to 10)." in text
+        assert "lr=1 is better: return/red is 2 without it, and changes by 6 (95%" in text
         assert re.search(r"░.*B *\n(.*\n)*.*A *\n", text)
+
+
+def test_a_trials_progress_leaves_out_what_its_forks_inherited():
+    at = {"t-0": (44, State.RUNNING), "t-1": (40, State.QUEUED)}
+    about = {"path": Path("t"), "sweep": "t", "study": "trial", "total_iterations": 48}
+    forks = [Status(id=k, iteration=n, frames=10 * n, state=x, **about) for k, (n, x) in at.items()]
+    about = {"run": "", "checkpoint": "", "overrides": [], "runs": [*at], "iterations": 8}
+    trial = Trial(name="t", score=Score(key="x", mode="max"), iteration=40, **about)
+    status = fold_sweeps(map(Entry, forks), {"t": trial})["t/"].entry.status
+    assert (status.iterations_text, status.frames) == ("4/16", 40)
 
 
 async def test_the_sharing_dialog_opens_on_the_advised_partition():

@@ -174,7 +174,8 @@ class Executor:
             if command.to is None and undo not in [each.id for each in checkpoints.saved()]:
                 raise MarltuiError(
                     f"{undo}, the checkpoint from before the last change, is gone: the run keeps "
-                    "only experiment.keep_undo_num of them. Name another with --to."
+                    "only experiment.keep_undo_num of them, and gc deletes them. Name another "
+                    "with --to."
                 )
             target = checkpoints.find(command.to or undo)
             target.verify()

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marltui.errors import MarltuiError
 from marltui.runs.files import bytes_in
 from marltui.runs.filtering import searchable_settings
 from marltui.runs.run import Run
 from marltui.runs.status import Status
+
+if TYPE_CHECKING:
+    from marltui.runs.studies import Search, Trial
 
 
 class Details:
@@ -17,7 +20,7 @@ class Details:
     def __init__(self) -> None:
         self.settings: dict[str, dict[str, Any]] = {}
         self.sizes: dict[str, int] = {}
-        self.studies: dict[str, str] = {}
+        self.studies: dict[str, Trial | Search] = {}
         self._read_at: dict[tuple[str, str], object] = {}
 
     def read(self, runs: Iterable[Status], selected: Status | None, with_settings: bool) -> bool:
@@ -35,7 +38,7 @@ class Details:
 
             with suppress(MarltuiError, OSError):
                 if study := StudyFolder(name).read():
-                    self.studies[name] = study.in_short
+                    self.studies[name] = study
         return earlier != (self._read_at, self.studies)
 
     def _is_due(self, kind: str, run: Status, *signs: object) -> bool:

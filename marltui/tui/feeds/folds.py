@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from marltui.runs.checkpoints import Score
 from marltui.runs.records import State
 from marltui.runs.status import Status, tally
 from marltui.tui.feeds.runs import Entry
+
+if TYPE_CHECKING:
+    from marltui.runs.studies import Search, Trial
 
 # A sweep shows the first of these that any of its runs is in.
 _STATES = (
@@ -21,8 +24,10 @@ class Fold(NamedTuple):
     members: list[Status]
 
 
-def fold_sweeps(entries: Iterable[Entry], studies: Mapping[str, str]) -> dict[str, Fold]:
-    """Each under its name and a slash, which no run's id has. `studies` has words for those."""
+def fold_sweeps(
+    entries: Iterable[Entry], studies: Mapping[str, "Trial | Search"]
+) -> dict[str, Fold]:
+    """Each under its name and a slash, which no run's id has."""
     sweeps: dict[str, list[Status]] = {}
     for entry in entries:
         if entry.status.sweep is not None:
@@ -33,25 +38,28 @@ def fold_sweeps(entries: Iterable[Entry], studies: Mapping[str, str]) -> dict[st
     }
 
 
-def _summary(name: str, runs: Sequence[Status], words: str | None) -> Status:
+def _summary(name: str, runs: Sequence[Status], study: "Trial | Search | None") -> Status:
     """It has its best run's score. The mean over different settings would say nothing."""
     best, is_trial = max(runs, key=lambda run: run.merit), runs[0].study == "trial"
     score = None
     if best.ranked_by and not is_trial:
         mode = best.score.mode if best.score else "max"
         score = Score(key=best.ranked_by, mode=mode, value=best.ranked_value)
+    if study and study.kind == "search" and study.best is not None:
+        score = study.score.model_copy(update={"value": study.candidates[study.best].reported})
+    inherited = study.iteration if study and study.kind == "trial" else 0
     states, broken = {run.state for run in runs}, next((run for run in runs if run.error), None)
     return Status(
         id=name,
         path=runs[0].path.parent,
         state=next(state for state in _STATES if state in states),
-        iteration=sum(run.iteration for run in runs),
-        total_iterations=sum(run.total_iterations or 0 for run in runs),
-        frames=sum(run.frames for run in runs),
+        iteration=sum(max(run.iteration - inherited, 0) for run in runs),
+        total_iterations=sum(max((run.total_iterations or 0) - inherited, 0) for run in runs),
+        frames=sum(x.frames - x.frames * inherited // max(x.iteration, inherited, 1) for x in runs),
         fps=sum(run.fps or 0 for run in runs if run.state is State.RUNNING),
         error=f"{broken.id}: {broken.error}" if broken else None,
         findings=[finding for run in runs if not run.state.ended for finding in run.findings],
-        activity=words or tally(runs),
+        activity=study.in_short if study else tally(runs),
         score=score,
         study=runs[0].study,
         parent=runs[0].parent if is_trial else None,

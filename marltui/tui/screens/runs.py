@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from marltui.runs.filtering import run_matches, words_of
+from marltui.runs.filtering import needs_settings, run_matches, words_of
 from marltui.runs.home import home
 from marltui.runs.run import Run
 from marltui.runs.status import Status
@@ -93,7 +93,8 @@ class RunsScreen(Screen):
         entries = await in_thread(self._feed.poll, watched)
         if self._sweep is not None:
             entries = {name: x for name, x in entries.items() if x.status.sweep == self._sweep}
-        statuses, with_settings = [x.status for x in entries.values()], "=" in self._query
+        statuses = [entry.status for entry in entries.values()]
+        with_settings = needs_settings(words_of(self._query))
         detailed = await in_thread(self._details.read, statuses, selected, with_settings)
         if self._leaderboard is not None:
             detailed |= await in_thread(self._leaderboard.read, statuses)
