@@ -20,6 +20,8 @@ from marltui.studies.search import SearchController
 RUNGS, KEPT = (1 / 9, 1 / 3), 1 / 3
 # A rung is early, so its score takes in more of the run than a final one does.
 RUNG_SHARE = 0.3
+# Any sooner, a score is mostly the luck of an iteration or two. So only the last rung judges then.
+LEAST_ITERATIONS = 10
 AT_ONCE_ON_SLURM = 8
 
 
@@ -71,7 +73,9 @@ class Halving(SearchController):
         for rung in range(len(candidate.rungs), len(RUNGS)):
             if candidate.weak or done < RUNGS[rung]:
                 return
-            score = self.mean_score(statuses, RUNGS[rung], RUNG_SHARE)
+            iterations = RUNGS[rung] * (statuses[0].total_iterations or 0)
+            judges = iterations >= LEAST_ITERATIONS or rung == len(RUNGS) - 1
+            score = self.mean_score(statuses, RUNGS[rung], RUNG_SHARE) if judges else None
             rivals = (each.rungs[rung] for each in self.search.candidates if each.rungs[rung:])
             scores = [each for each in (*rivals, score) if each is not None]
             ahead = sum(self.search.merit(each) > self.search.merit(score) for each in scores)
