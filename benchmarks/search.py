@@ -7,7 +7,6 @@ from statistics import fmean, median
 import stored
 from common import marltui as command
 
-# All of these were fixed before anything was measured.
 TASKS = ("navigation", "balance")
 FRAMES, TRIALS, POPULATION = 90_000, 20, 4
 GRID = {
@@ -21,6 +20,10 @@ RANGES = [
     "experiment.gamma=interval(0.8,0.99)",
 ]
 FRESH_SEEDS = (1000, 1001, 1002)
+CONFIRMING = FRAMES * len(FRESH_SEEDS)
+GRIDS_FRAMES = FRAMES * len([*product(*GRID.values())]) + CONFIRMING
+# A third of the grid's, less the confirming runs and what a trial adds while it is being stopped.
+BUDGET = GRIDS_FRAMES // 3 - CONFIRMING - 15_000
 
 
 def common(task):
@@ -50,9 +53,10 @@ def grids_best(task):
 def searched(key):
     task, method, repeat = key.split(".")
     trials = POPULATION if method == "pbt" else TRIALS
-    options = ["--method", method, "--trials", trials, "--confirm", 1, "--name", key, "--wait"]
+    options = ["--method", method, "--trials", trials, "--confirm", 1, "--frames", BUDGET]
+    options += ["--name", key, "--wait"]
     found = command("search", *common(task), f"seed={100 * int(repeat)}", *RANGES, *options)
-    frames = sum(each["frames"] for each in found["trials"]) + FRAMES * len(FRESH_SEEDS)
+    frames = sum(each["frames"] for each in found["trials"]) + CONFIRMING
     return {"score": round(found["best"]["score"], 3), "frames": frames}
 
 
@@ -61,13 +65,12 @@ def main():
     parser.add_argument("tasks", nargs="*", default=TASKS)
     for task in parser.parse_args().tasks:
         best, confirmed = grids_best(task)
-        frames = FRAMES * (len([*product(*GRID.values())]) + len(FRESH_SEEDS))
-        print(f"{task}, grid: {confirmed:.3g} with {best}, in {frames:,} frames", flush=True)
+        print(f"{task}, grid: {confirmed:.3g} with {best}, in {GRIDS_FRAMES:,} frames", flush=True)
         for method, repeats in (("tpe", 3), ("pbt", 1)):
             keys = (f"{task}.{method}.{repeat}" for repeat in range(repeats))
             found = [stored.remembered("search", key, searched) for key in keys]
-            scores, share = [x["score"] for x in found], median(x["frames"] for x in found) / frames
-            print(f"  {method}: {scores}, in {share:.0%} of those frames", flush=True)
+            scores, frames = [x["score"] for x in found], median(x["frames"] for x in found)
+            print(f"  {method}: {scores}, in {frames / GRIDS_FRAMES:.1%} of those", flush=True)
 
 
 if __name__ == "__main__":
