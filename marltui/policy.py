@@ -30,8 +30,8 @@ class Policy:
     """
 
     def __init__(self, seats: dict[str, tuple[Algorithm, int]]) -> None:
-        self._groups = seats
-        self.agents = list(self._groups)
+        self._seats = seats
+        self.agents = list(self._seats)
 
     def outputs(self, agent: str, observation: Tensor | Tensors) -> Tensor:
         """The agent's network: `[batch, outputs]` of means and raw scales, logits or Q-values."""
@@ -50,9 +50,9 @@ class Policy:
         return next(iter(action.values())) if len(action) == 1 else action
 
     def _view(self, agent: str, observation: Tensor | Tensors) -> tuple[Algorithm, int, View]:
-        if agent not in self._groups:
+        if agent not in self._seats:
             raise UsageError(f"There is no agent {agent!r}. {suggest(agent, self.agents)}")
-        group, place = self._groups[agent]
+        group, place = self._seats[agent]
         shapes = group.inputs.env_spec.observation
         given = observation if isinstance(observation, dict) else {next(iter(shapes)): observation}
         if {name: tuple(x.shape[1:]) for name, x in given.items()} != shapes:

@@ -147,7 +147,7 @@ def test_the_model_trains_and_the_schedule_composes(desk):
     [row] = iterate(trainer_for(compose(overrides)))
     assert row["update_ratio/agent/policy.body"] > 0
 
-    schedule, *_ = blocks(ROOT / "docs" / "steering.md", "yaml")
+    schedule = next(x for x in blocks(ROOT / "docs" / "steering.md", "yaml") if "schedule:" in x)
     (file := Path("schedule.yaml")).write_text(schedule)
     assert [entry.iteration for entry in compose([], file).schedule] == [50, 80, 90, 120]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import marltui
-from marltui.client import sources
+from marltui.client import imports
 from marltui.client.code import keep_code
 from marltui.config.code import env_title
 from marltui.config.compose import compose
@@ -197,13 +197,13 @@ def test_an_installed_env_is_not_copied():
 
 def test_large_data_is_read_where_it_is_and_large_source_is_refused(project):
     project(PROJECT)
-    os.truncate("quarry/data/bonus.txt", sources.MOST_BYTES + 1)
+    os.truncate("quarry/data/bonus.txt", imports.MOST_BYTES + 1)
     run, [notice] = kept("a", "quarry.env:Mine")
     assert "quarry/data would take the run's copy of your code past 32 MiB" in notice
     [link] = run.code.folder.glob("*/quarry/data")
     assert link.readlink() == Path("quarry/data").absolute()
 
-    os.truncate("quarry/pay.py", sources.MOST_BYTES + 1)
+    os.truncate("quarry/pay.py", imports.MOST_BYTES + 1)
     with pytest.raises(UsageError, match=r"pay\.py, your code is past the 2000 files and 32 MiB"):
         kept("b", "quarry.env:Mine")
 

@@ -109,9 +109,11 @@ def test_commands_keep_their_arguments_and_flags(name):
     )
     arguments = [each for each in parameters if each.param_type_name == "argument"]
     flags = {flag: not x.is_flag for x in parameters for flag in x.opts if flag[0] == "-"}
+    words = [(word, each.required) for each in arguments for word in each.metavar.split()]
     count = len(released["arguments"])
-    assert [each.metavar for each in arguments[:count]] == released["arguments"]
-    assert not any(each.required for each in arguments[count:])
+    for old, (new, _) in zip(released["arguments"], words[:count], strict=True):
+        assert new == f"{old}..." or {*new.split("|")} >= {*old.split("|")}
+    assert not any(required for _, required in words[count:])
     assert flags.items() >= released["flags"].items()
     added = [x for x in parameters if x not in arguments and x.opts[0] not in released["flags"]]
     assert not any(each.required for each in added)

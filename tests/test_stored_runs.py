@@ -43,7 +43,7 @@ def test_a_stored_run_opens_whole_and_resumes(home, version):
     tensors = safetensors.torch.load_file(
         f"{status['checkpoints'][-1]['path']}/tensors.safetensors"
     )
-    policy = load_policy(run.path)._groups["agent_0"].policy.network.state_dict()
+    policy = load_policy(run.path)._seats["agent_0"][0].policy.network.state_dict()
     stored = {name: tensors[f"groups/agents/modules/policy/weights/{name}"] for name in policy}
     torch.testing.assert_close(dict(policy), stored, rtol=0, atol=0)
 

@@ -108,7 +108,7 @@ def _within(command: Any, words: Sequence[str], typed: str) -> Iterable[str]:
         sweeps = sweep_names() if SWEEP_HELP in parameter.help else ()
         return ["last", *(run.id for run in all_runs()), *sweeps]
     # A sweep's first run stands for the others.
-    run = find_runs(given[:1])[0] if given and (several or places[0].metavar == "RUN") else None
+    run = find_runs(given[:1])[0] if given and places[0].metavar.startswith("RUN") else None
     return _values(placeholder, command.name, run, given, typed)
 
 

@@ -82,8 +82,11 @@ class CodeStore:
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft / name).symlink_to(Path(layout.root, name))
             copy = CodeCopy(**dict(layout), id=digest_of(checksums), files=checksums)
-            if not (self.folder / copy.id).exists():
+            try:
                 draft.rename(self.folder / copy.id)
+            except OSError:
+                if not (self.folder / copy.id).exists():  # or another has made the same copy
+                    raise
         write_record(self.folder / f"{copy.id}.json", copy)
         return copy
 

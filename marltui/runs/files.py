@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import shutil
+import threading
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from marltui.errors import MarltuiError
 
-# One for the process: pathlib interns every name, so a new one for each write would pile up.
+# One for the process, with the thread added: pathlib interns names, so fresh ones would pile up.
 _WRITER = secrets.token_hex(4)
 
 
@@ -59,7 +60,7 @@ def write_record(path: Path, record: Record) -> None:
 
 def write_whole(path: Path, text: str) -> None:
     """Readers see the old content or the new, never a part."""
-    draft = path.with_name(f".{path.name}.{_WRITER}")
+    draft = path.with_name(f".{path.name}.{_WRITER}.{threading.get_ident():x}")
     try:
         draft.write_text(text, encoding="utf-8")
         draft.chmod(mode_in(path.parent))

@@ -18,7 +18,8 @@ from tests.support import stored_run
 @pytest.mark.parametrize("name", VERBS)
 def test_each_verb_is_a_command_and_a_method(name):
     parameters = {each.name for each in typer.main.get_command(app).commands[name].params}
-    assert parameters >= VERBS[name].signature.parameters.keys()
+    after_the_runs = {"overrides", "sharing"}
+    assert parameters >= {"references", *VERBS[name].signature.parameters} - after_the_runs
     assert callable(getattr(marltui.Run, name))
 
 

@@ -29,7 +29,7 @@ def runs(home):
         ("co", "compare completion config"),
         ("status ca", "calm-otter calm-wren"),
         ("compare --metric return calm-otter --json calm-w", "calm-wren"),
-        ("compare last --format ", "csv table"),
+        ("compare last --format ", "csv latex markdown table"),
         ("eval calm-o --at ", "0001-i7"),
         ("export calm-o --agent ", "red_0 red_1"),
         ("export calm-o --o", "--out"),

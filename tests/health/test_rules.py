@@ -89,7 +89,8 @@ def alarms(found):
 
 def test_every_rule_is_covered():
     rules = {rule.__name__ for rule in (*GROUP_RULES, *RUN_RULES)}
-    assert rules == {*SICK_AND_SOUND, "no_episodes", "not_learning", "fallen_return"}
+    on_real_runs = {"split", "merge"}  # in learner/sharing/test_agreement.py
+    assert rules == {*SICK_AND_SOUND, *on_real_runs, "no_episodes", "not_learning", "fallen_return"}
 
 
 @pytest.mark.parametrize("rule", SICK_AND_SOUND)

@@ -8,6 +8,7 @@ Agents that see the same and are better off apart all have the same gradient, by
 there is a second measure, of whether two agents earn more or less when they depart alike.
 """
 
+from contextlib import suppress
 from itertools import combinations
 from typing import Any
 
@@ -41,8 +42,9 @@ class Agreement:
         if not (together.fill_diagonal_(False).any() and _can_be_measured(group)):
             self._window = []
             return {}
-        if (sample := _sample(group, experience)) is not None:
-            self._window = [*self._window[1 - WINDOW :], sample]
+        with suppress(torch.OutOfMemoryError):  # advice isn't worth the run
+            if (sample := _sample(group, experience)) is not None:
+                self._window = [*self._window[1 - WINDOW :], sample]
         if not self._window:
             return {}
         wishes = torch.cat([each["wishes"] for each in self._window])

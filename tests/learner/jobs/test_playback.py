@@ -42,6 +42,11 @@ class Seeing(Game):
 """
 
 
+def steering_of(trainer):
+    agents = {name: list(each.spec.agents) for name, each in trainer.algorithms.items()}
+    return Steering(config=trainer.config.plain(), changes=[], agents=agents)
+
+
 def checkpointed(*overrides):
     """A run with an untrained checkpoint."""
     run, config = stored_run("a"), compose([*SMALL_BATCHES, *overrides])
@@ -49,7 +54,7 @@ def checkpointed(*overrides):
     def write(folder):
         with closing(trainer_for(config)) as trainer:
             save_state(trainer.state_dict(), folder)
-        write_record(folder / STEERING, Steering(config=config.plain(), changes=[]))
+            write_record(folder / STEERING, steering_of(trainer))
 
     run.checkpoints.add(write, iteration=0, frames=0, reason="manual", metrics_segment=0)
     return run
@@ -136,7 +141,8 @@ def test_the_command_saves_the_same_episode_for_the_same_seed(tmp_path):
 
 
 def tiny_steering():
-    return Steering(config=compose(TINY).plain(), changes=[])
+    with closing(trainer_for(compose(TINY))) as trainer:
+        return steering_of(trainer)
 
 
 def iterate(trainer):
@@ -144,10 +150,10 @@ def iterate(trainer):
 
 
 def test_filming_saves_an_episode_and_leaves_the_training_as_it_was():
-    run, notices = stored_run("a"), []
+    run, notices, steering = stored_run("a"), [], tiny_steering()
     config, renderer, weights = (
         compose([*TINY, "experiment.render=true"]),
-        Renderer(run, tiny_steering, notices.append),
+        Renderer(run, lambda: steering, notices.append),
         [],
     )
     for films in (False, True):
