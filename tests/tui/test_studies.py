@@ -10,6 +10,7 @@ from marltui.runs.lifecycle import Ended, Lifecycle, Training
 from marltui.runs.records import Ending, State
 from marltui.runs.status import Status
 from marltui.runs.studies import StudyFolder, Trial
+from marltui.tui.draw.listing import ORDERS
 from marltui.tui.feeds.folds import fold_sweeps
 from marltui.tui.feeds.runs import Entry
 from tests.support import stored_run, until
@@ -58,6 +59,15 @@ async def test_a_trial_is_folded_under_its_run_and_shows_both_bands():
         text = await after(app, "G", "enter")
         assert "lr=1 is better: return/red is 2 without it, and changes by 6 (95%" in text
         assert re.search(r"░.*B *\n(.*\n)*.*A *\n", text)
+
+
+def test_a_searchs_stopped_runs_rank_below_the_others():
+    def run(state, value):
+        score = Score(key="x", mode="max", value=value)
+        return Status(id=str(value), path=Path("s"), state=state, score=score, study="search")
+
+    runs = [run(State.STOPPED, 3), run(State.FINISHED, 1), run(State.RUNNING, 2)]
+    assert [x.id for x in sorted(runs, key=lambda x: ORDERS["score"](x, None))] == ["2", "1", "3"]
 
 
 def test_a_trials_progress_leaves_out_what_its_forks_inherited():

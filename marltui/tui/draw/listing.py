@@ -25,6 +25,11 @@ def _urgency(status: Status) -> tuple[bool, bool, bool]:
     return not needs, status.state.ended, not (needs and grave)
 
 
+def _standing(status: Status) -> tuple[bool, float]:
+    """A run that a search has stopped is out of the race, whatever its last score was."""
+    return status.study == "search" and status.state is State.STOPPED, -status.merit
+
+
 ORDERS: dict[str, Callable[[Status, float | None], Any]] = {
     "attention": lambda status, _: _urgency(status),
     "name": lambda status, _: status.id,
@@ -32,7 +37,7 @@ ORDERS: dict[str, Callable[[Status, float | None], Any]] = {
     "progress": lambda status, _: -share_done(status),
     "time left": lambda status, _: (status.seconds_left is None, status.seconds_left or 0),
     "speed": lambda status, _: -(status.fps or 0),
-    "score": lambda status, _: -status.merit,
+    "score": lambda status, _: _standing(status),
     "GPU memory": lambda _, held: -(held or 0),
     "task": lambda status, _: (status.task, status.algorithm),
     "age": lambda status, _: 0,
