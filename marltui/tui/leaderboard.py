@@ -31,12 +31,13 @@ class Standings(NamedTuple):
     orphaned: bool = False
     key: str = ""
     tracks: dict[str, Track] = {}
+    read_at: dict[str, tuple[str, int]] = {}
+    """Each track's key and iteration. It is kept with them, since two reads can overlap."""
 
 
 class Leaderboard:
     def __init__(self, sweep: str) -> None:
         self._folder, self._standings = StudyFolder(sweep), Standings()
-        self._read_at: dict[str, tuple[str, int]] = {}
         self._setting = Cursor()
 
     def do_group(self, step: int) -> None:
@@ -51,17 +52,17 @@ class Leaderboard:
         key = study.score.key if study else next(filter(None, (x.ranked_by for x in runs)), "")
         wanted = {x.id: (key, x.iteration) for x in sorted(runs, key=_best_first)[:MOST_CURVES]}
         tracks = {name: track for name, track in earlier.tracks.items() if name in wanted}
-        for run in (run for run in runs if wanted.get(run.id) != self._read_at.get(run.id)):
+        for run in (run for run in runs if wanted.get(run.id) != earlier.read_at.get(run.id)):
             with suppress(MarltuiError, OSError):
                 start = study.iteration if isinstance(study, Trial) else 0
                 if run.id in wanted and (track := read_track(Run(Path(run.path)), key, start)):
                     tracks[run.id] = _thinned(track)
-        changed = (wanted, study, orphaned) != (self._read_at, earlier.study, earlier.orphaned)
-        self._standings, self._read_at = Standings(study, orphaned, key, tracks), wanted
+        changed = (wanted, study, orphaned) != (earlier.read_at, earlier.study, earlier.orphaned)
+        self._standings = Standings(study, orphaned, key, tracks, wanted)
         return changed
 
     def draw(self, runs: Sequence[Status], chosen: str | None, width: int, height: int) -> Block:
-        study, orphaned, key, _ = self._standings
+        study, orphaned, key, *_ = self._standings
         words = "Its controller is gone. p goes on." if orphaned else str(study or "")
         above = wrap(words, width, "warn" if orphaned else "bold")[:2] if words else []
         rest = height - len(above)

@@ -58,7 +58,8 @@ async def test_a_trial_is_folded_under_its_run_and_shows_both_bands():
         assert re.search(r"newer.*\n.*otter.*\n.*└ try1/.*better: lr=1", await after(app))
         text = await after(app, "G", "enter")
         assert "lr=1 is better: return/red is 2 without it, and changes by 6 (95%" in text
-        assert re.search(r"░.*B *\n(.*\n)*.*A *\n", text)
+        assert "░" in text
+        assert re.findall(r"([AB]) *\n", text) == ["B", "A"]
 
 
 def test_a_searchs_stopped_runs_rank_below_the_others():
