@@ -14,7 +14,7 @@ EPISODES = 200
 
 
 def merging():
-    run = marltui.launch("algorithm=ippo", *COMMON, *ROWS["ippo"][0])
+    run = marltui.launch("experiment=base_experiment", "experiment.threads=1", *COMMON, *ROWS["ippo"])
     run.wait()
     before = run.evaluate(episodes=EPISODES)["groups"]["agents"]["return"]
     print(f"unshared: {before:.3f}")

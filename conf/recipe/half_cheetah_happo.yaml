@@ -4,7 +4,9 @@ defaults:
   - task: mamujoco/half_cheetah_2x3
 
 task:
-  kwargs: {agent_obsk: null}
+  agent_obsk: 3
+  kwargs:
+    local_categories: [[qpos, qvel], [qpos, qvel], [qpos, qvel], [qpos, qvel]]
 
 algorithm:
   lmbda: 0.9

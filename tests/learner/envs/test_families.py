@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from marltui.config import catalog
+from marltui.config.compose import compose
 from marltui.errors import MarltuiError, UsageError, one_line
-from tests.learner.support import collect, iterate, make_trainer, saved_and_loaded
+from tests.learner.support import collect, iterate, make_trainer, saved_and_loaded, trainer_for
 from tests.support import game
 
 TWO_ENVS = ["experiment.on_policy_n_envs_per_worker=2", "task.max_steps=4"]
@@ -29,6 +30,13 @@ def test_a_built_in_task_trains(task):
     [row] = iterate(trainer)
     assert all(map(math.isfinite, row.values()))
     assert all(f"return/{name}" in row for name in trainer.algorithms)
+
+
+def test_the_cheetahs_recipe_has_two_agents_that_see_the_whole_body():
+    few = ["experiment.on_policy_n_envs_per_worker=1", "experiment.parallel_collection=false"]
+    [algorithm] = trainer_for(compose(["recipe=half_cheetah_happo", *few])).algorithms.values()
+    assert list(algorithm.spec.agents) == ["agent_0", "agent_1"]
+    assert algorithm.spec.observation == {"observation": (17,)}
 
 
 @pytest.mark.parametrize(
