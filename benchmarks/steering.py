@@ -14,7 +14,9 @@ EPISODES = 200
 
 
 def merging():
-    run = marltui.launch("experiment=base_experiment", "experiment.threads=1", *COMMON, *ROWS["ippo"])
+    run = marltui.launch(
+        "experiment=base_experiment", "experiment.threads=1", *COMMON, *ROWS["ippo"]
+    )
     run.wait()
     before = run.evaluate(episodes=EPISODES)["groups"]["agents"]["return"]
     print(f"unshared: {before:.3f}")

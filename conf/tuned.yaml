@@ -73,19 +73,38 @@
     experiment: {gamma: 0.99, evaluation_deterministic_actions: false}
     algorithm: {entropy_coef: 0.01}
 
-# So Q-learning has to go on exploring, or it stops finding rewards.
-- algorithm: [iql, vdn, qmix, qplex]
+- algorithm: [iddpg, maddpg, matd3, isac, masac, iql, vdn, qmix, qplex]
   task: [lbf/*, rware/*]
   set:
     experiment:
+      evaluation_deterministic_actions: false
       lr: 1.0e-3
-      off_policy_train_batch_size: 512
-      off_policy_n_optimizer_steps: 100
-      off_policy_n_steps: 3
-      off_policy_lambda: 1.0
+      off_policy_actor_lr_scale: 1.0
+      off_policy_train_batch_size: 256
+      off_policy_n_optimizer_steps: 80
       polyak_tau: 0.05
-      exploration_eps_end: 0.2
-      exploration_anneal_frames: 200_000
+    algorithm: {discrete_target_entropy_weight: 0.6, boltzmann: true}
+
+- algorithm: [iql, vdn, qmix, qplex]
+  task: [lbf/*, rware/*]
+  set:
+    experiment: {exploration_eps_end: 0.4, exploration_anneal_frames: 250_000}
+
+# Food is several steps away, and long returns are only right for recent experience.
+- algorithm: [iddpg, maddpg, matd3, isac, masac, iql, vdn, qmix, qplex]
+  task: [lbf/*]
+  set:
+    experiment:
+      gamma: 0.95
+      off_policy_n_steps: 8
+      off_policy_lambda: 0.9
+      off_policy_memory_size: 45_000
+
+- task: [lbf/*]
+  models: [layers/mlp]
+  set:
+    model: {activation_class: torch.nn.Tanh}
+    critic_model: {activation_class: torch.nn.Tanh}
 
 # Where groups are opposed, only evaluation shows progress, and one episode says little.
 - task: [vmas/simple_tag, vmas/simple_adversary, vmas/simple_push, vmas/simple_world_comm]

@@ -24,7 +24,7 @@ experiment:
   gamma: 0.98
   lr: 5.0e-4
   on_policy_n_minibatch_iters: 8
-  max_n_frames: 1_500_000
+  max_n_frames: 900_000
 
 anneal:
-  - {key: experiment.lr, to: 0, start: 500_000}
+  - {key: experiment.lr, to: 0, start: 400_000}

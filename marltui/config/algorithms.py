@@ -86,6 +86,7 @@ class MasacSettings(SacSettings):
 class QSettings(Settings):
     delay_value: Fixed[bool]
     double_q: bool
+    boltzmann: bool
     loss_function: Distance
 
 

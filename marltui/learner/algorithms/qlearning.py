@@ -16,10 +16,13 @@ from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Rows
 from marltui.learner.envs.grouped import View
+from marltui.learner.models.distributions import Categorical
 from marltui.learner.models.mlp import features, n_features
 from marltui.learner.models.moments import Normaliser
 from marltui.learner.models.network import join_agents
 from marltui.learner.tensors import Tensors, masked_mean
+
+LEAST_TEMPERATURE = 1e-8
 
 
 class Iql(OffPolicy):
@@ -31,12 +34,22 @@ class Iql(OffPolicy):
         self.add_policy(self.actions.count_combinations(), delayed=self.settings.delay_value)
 
     def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, None]:
+        if self.settings.boltzmann and acting != "greedy":
+            return self.actions.from_combination(self._boltzmann(outputs, view).sample()), None
         action = self.actions.from_combination(self.among_allowed(outputs, view).argmax(-1))
         if acting == "explore":
             explores = torch.rand_like(outputs[..., 0]) < self.exploration
             random = self.actions.random(view.action_mask)
             action = {name: random[name].where(explores, best) for name, best in action.items()}
         return action, None
+
+    def _boltzmann(self, values: Tensor, view: View) -> Categorical:
+        """The temperature is relative to the values' spread, so it suits any scale of rewards."""
+        allowed = self.actions.allowed_combinations(view.action_mask).expand_as(values)
+        centred = values - masked_mean(values, allowed, (-1,))[..., None]
+        spread = masked_mean(centred.square(), allowed, (-1,))[..., None].sqrt()
+        temperature = (self.exploration * spread).clamp_min(LEAST_TEMPERATURE)
+        return Categorical(centred / temperature, allowed)
 
     def among_allowed(self, values: Tensor, view: View) -> Tensor:
         return values.where(self.actions.allowed_combinations(view.action_mask), -torch.inf)

@@ -41,7 +41,7 @@ OWN_OPTIONS = {
     "mat": {"width": 8, "n_heads": 2, "preserve_values": True},
     "matd3": {},
     "masac": {"alpha_lr": 0.1, "coupled_discrete_values": False},
-    "qmix": {"double_q": True, "hypernet_embed_dim": 8},
+    "qmix": {"double_q": True, "boltzmann": True, "hypernet_embed_dim": 8},
     "qplex": {},
 }
 
@@ -140,6 +140,20 @@ def test_double_q_lets_the_policy_pick_and_the_target_value(double_q, expected):
     for network, values in ((group.policy.network, [1.0, 0]), (group.policy.target, [3.0, 5])):
         network.scale_outputs(0, torch.tensor(values))
     assert (group.best_ahead(transitions_of(trainer, "agent")) == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("values", "temperature", "expected"),
+    [([1.0, 3], 1, 1 / (1 + math.exp(-2))), ([500.0, 0], 2, 1 / (1 + math.e)), ([2.0, 2], 0, 0.5)],
+)
+def test_boltzmann_explores_by_how_far_apart_the_values_are(values, temperature, expected):
+    trainer, group = group_of("algorithm=iql", *game("Count"), "algorithm.boltzmann=true")
+    view = take(steps_of(trainer, "agent").view, torch.zeros(5000, dtype=torch.long))
+    outputs = torch.tensor(values).expand(*view.alive.shape, -1)
+    group.exploration.fill_(temperature)
+    second = group.choose(outputs, view, "explore")[0]["action"]
+    assert second.float().mean() == pytest.approx(expected, abs=0.02)
+    assert (group.choose(outputs, view, "greedy")[0]["action"] == outputs.argmax(-1)).all()
 
 
 def test_a_deeper_mixer_still_rises_with_each_agents_value():
