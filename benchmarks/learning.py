@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
 import stored
 from common import describe_machine
@@ -44,7 +44,8 @@ ABLATIONS = {
         *OFF_POLICY,
     ],
 }
-SEEDS = range(5)
+# QMIX's seeds vary too much for five to tell.
+SEEDS = {"qmix": 10, "qmix-ending": 10}
 
 
 def returns(row, side, peer_folder):
@@ -57,8 +58,10 @@ def returns(row, side, peer_folder):
             each = [x["return/agents"] for x in run.metrics()]
         return float(f"{fmean(each[-5:]):.3g}")
 
-    values = [stored.remembered("learning", f"{row}.{side}.{seed}", measure) for seed in SEEDS]
-    print(f"{row}, {side}: {values}, mean {fmean(values):.3g}", flush=True)
+    keys = (f"{row}.{side}.{seed}" for seed in range(SEEDS.get(row, 5)))
+    values = [stored.remembered("learning", key, measure) for key in keys]
+    error = stdev(values) / len(values) ** 0.5
+    print(f"{row}, {side}: {values}, mean {fmean(values):.3g} ± {error:.2g}", flush=True)
     return values
 
 
