@@ -36,6 +36,7 @@ ROWS = {
 }
 # Each is run by marltui alone, beside the row that it changes.
 ABLATIONS = {
+    "qmix-compiled": [*ROWS["qmix"], "experiment.compile_env=true"],
     "qmix-ending": [
         "algorithm=qmix",
         "task=vmas/custom",
@@ -45,7 +46,9 @@ ABLATIONS = {
     ],
 }
 # QMIX's seeds vary too much for five to tell.
-SEEDS = {"qmix": 10, "qmix-ending": 10}
+SEEDS = dict.fromkeys(["qmix", *ABLATIONS], 10)
+# The compiled navigation counts a few more collisions than the one that BenchMARL plays.
+SAME_GAME = ["experiment=base_experiment", "experiment.compile_env=false"]
 
 
 def returns(row, side, peer_folder):
@@ -54,7 +57,7 @@ def returns(row, side, peer_folder):
         if side == "benchmarl":
             each = [x["return"] for x in peer_rows(install_peer(peer_folder), 1, given)]
         else:
-            run = stored.finished(key, "experiment=base_experiment", *given)
+            run = stored.finished(key, *SAME_GAME, *given)
             each = [x["return/agents"] for x in run.metrics()]
         return float(f"{fmean(each[-5:]):.3g}")
 
