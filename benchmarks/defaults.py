@@ -25,6 +25,7 @@ TASKS = {
     "foraging-10x10": ["task=lbf/foraging", "task.id=Foraging-10x10-3p-3f-v3"],
     "reference": ["task=pettingzoo/simple_reference", "task.max_cycles=25"],
 }
+OTHER_TASKS = {name: [f"task=vmas/{name}"] for name in ("navigation", "dispersion")}
 SHARE_OF_THE_GAP = 0.7
 AT_RANDOM = [
     "algorithm=iddpg",
@@ -79,7 +80,8 @@ def final_return(task, algorithm):
     if (key := f"{task}.{algorithm}") not in stored.read("defaults"):
         given = [f"algorithm={algorithm}", f"experiment.max_n_frames={MOST_FRAMES}"]
         given = AT_RANDOM if algorithm == "random" else given
-        rows = stored.finished(key, *TASKS[task], "experiment.evaluation=false", *given).metrics()
+        given = [*(TASKS | OTHER_TASKS)[task], "experiment.evaluation=false", *given]
+        rows = stored.finished(key, *given).metrics()
         counted = rows if algorithm == "random" else rows[-len(rows) // 10 :]
         stored.store("defaults", key, float(f"{stored.mean_return(counted):.4g}"))
     return stored.read("defaults")[key]
