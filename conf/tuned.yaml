@@ -57,6 +57,15 @@
       exploration_eps_end: 0.05
     algorithm: {double_q: true, hypernet_embed_dim: 64}
 
+# An MPE step costs more than learning from it.
+- algorithm: [ippo, mappo, happo, mat]
+  task: [pettingzoo/simple_*]
+  models: [layers/mlp]
+  set:
+    experiment: {on_policy_n_minibatch_iters: 8}
+    model: {activation_class: torch.nn.ReLU}
+    critic_model: {activation_class: torch.nn.ReLU}
+
 - task: [lbf/*, rware/*]
   set:
     experiment: {team_reward: true}

@@ -9,16 +9,10 @@ task:
 algorithm:
   entropy_coef: 0.01
 
-model:
-  activation_class: torch.nn.ReLU
-critic_model:
-  activation_class: torch.nn.ReLU
-
 experiment:
   prefer_continuous_actions: false
   team_reward: true
   observe_agent_id: true
-  on_policy_n_minibatch_iters: 8
   max_n_frames: 3_000_000
   score: team_return
 

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from marltui.config.declaration import declaration_in
@@ -69,7 +68,17 @@ class Case:
     def gain(self, agent: str | None = None) -> float:
         """The latest returns less the first."""
         returns = self.track(f"return/{self.group}" + (f"/{agent}" if agent else ""))
-        return fmean(returns.last(PERSISTENT)) - returns.first if returns else 0.0
+        return returns.mean(PERSISTENT) - self.untrained(returns) if returns else 0.0
+
+    def untrained(self, returns: Track) -> float:
+        """Until every env has finished an episode, since the first to end are the odd ones."""
+        total = count = 0.0
+        episodes = track.firsts if (track := self.track("episodes")) else [1.0]
+        for value, weight in zip(returns.firsts, episodes, strict=False):
+            total, count = total + value * weight, count + weight
+            if count >= self.n_envs:
+                break
+        return total / count
 
     @property
     def chance_gain(self) -> float:
@@ -88,8 +97,10 @@ class Case:
     def unless_thriving(self, severity: Severity) -> Severity:
         """Only `info` while the return has clearly risen, and holds most of its best gain."""
         returns = self.track(f"return/{self.group}")
-        kept = returns is not None and self.gain() > KEPT_GAIN * (returns.highest - returns.first)
-        return "info" if kept and self.has_gained else severity
+        if returns is None or not self.has_gained:
+            return severity
+        most = returns.highest - self.untrained(returns)
+        return "info" if self.gain() > KEPT_GAIN * most else severity
 
     def setting(self, key: str) -> Any:
         """The group's own value if it has one, or else the run's. None if there is no such key."""

@@ -3,16 +3,17 @@
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from operator import mul
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marltui.runs.metrics import Series
 
 POINTS_KEPT = 64
 # So many values make a level, which one lucky batch doesn't.
 LEVEL = 5
+# Means over an iteration's episodes. Some iterations hold only the few that ended early.
+BY_EPISODE = ("return/", "return_std/", "team_return", "episode_length", "final_info/")
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Track:
     lowest: float = np.inf
     highest: float = -np.inf
     points: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=POINTS_KEPT))
+    weights: deque[float] = field(default_factory=lambda: deque(maxlen=POINTS_KEPT))
+    """The number of episodes behind each point, or 1."""
     best_level: float = -np.inf
     """Only of a return."""
 
@@ -33,7 +36,7 @@ class Track:
 
     @property
     def level(self) -> float:
-        return sum(values := self.last(LEVEL)) / len(values)
+        return self.mean(LEVEL)
 
     @property
     def latest(self) -> float:
@@ -50,28 +53,26 @@ class Track:
     def last(self, count: int) -> list[float]:
         return [value for _, value in self.points][-count:]
 
+    def mean(self, count: int) -> float:
+        """Of the last values."""
+        weights = [*self.weights][-count:]
+        return sum(map(mul, self.last(count), weights)) / sum(weights)
+
 
 class History:
     def __init__(self, series: Mapping[str, Series]) -> None:
-        self.tracks = {
-            key: Track(
-                points["value"][:LEVEL].tolist(),
-                float(np.fmin.reduce(points["value"], initial=np.inf)),
-                float(np.fmax.reduce(points["value"], initial=-np.inf)),
-                deque(points[-POINTS_KEPT:].tolist(), maxlen=POINTS_KEPT),
-                _best_level(points["value"]) if key.startswith("return/") else -np.inf,
-            )
-            for key, points in series.items()
-        }
+        episodes = series.get("episodes")
+        self.tracks = {key: _track_of(key, points, episodes) for key, points in series.items()}
         self.iteration = max((track.last_seen for track in self.tracks.values()), default=0)
 
     def add(self, iteration: int, row: Mapping[str, float]) -> None:
-        self.iteration = iteration
+        self.iteration, episodes = iteration, max(1, row.get("episodes", 1))
         for key, value in row.items():
             if (track := self.tracks.get(key)) is None:
                 track = self.tracks[key] = Track([])
             track.lowest, track.highest = min(track.lowest, value), max(track.highest, value)
             track.points.append((iteration, value))
+            track.weights.append(episodes if key.startswith(BY_EPISODE) else 1)
             if len(track.firsts) < LEVEL:
                 track.firsts.append(value)
             if len(track.points) >= LEVEL and key.startswith("return/"):
@@ -85,6 +86,21 @@ class History:
         return [points[-back][1] for back in range(n_iterations, 0, -1)]
 
 
-def _best_level(values: NDArray[Any]) -> float:
-    levels = np.convolve(values, np.ones(LEVEL) / LEVEL)[LEVEL - 1 : len(values)]
-    return float(np.fmax.reduce(levels, initial=-np.inf))
+def _track_of(key: str, points: Series, episodes: Series | None) -> Track:
+    values, weights = points["value"], np.ones(len(points))
+    if episodes is not None and len(episodes) and key.startswith(BY_EPISODE):
+        counts = np.interp(points["iteration"], episodes["iteration"], episodes["value"])
+        weights = np.fmax(counts, 1)
+    track = Track(
+        values[:LEVEL].tolist(),
+        float(np.fmin.reduce(values, initial=np.inf)),
+        float(np.fmax.reduce(values, initial=-np.inf)),
+        deque(points[-POINTS_KEPT:].tolist(), maxlen=POINTS_KEPT),
+        deque(weights[-POINTS_KEPT:].tolist(), maxlen=POINTS_KEPT),
+    )
+    if key.startswith("return/") and len(values) >= LEVEL:
+        sums, totals = (
+            np.convolve(x, np.ones(LEVEL), "valid") for x in (values * weights, weights)
+        )
+        track.best_level = float(np.fmax.reduce(sums / totals, initial=-np.inf))
+    return track

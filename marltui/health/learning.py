@@ -66,9 +66,10 @@ def entropy_collapse(case: Case) -> Iterator[Symptom]:
     """A policy that has solved its task may be as sure as it likes."""
     key, returns = f"randomness/{case.group}", case.track(f"return/{case.group}")
     if returns and case.holds(key, lambda x: x < NEARLY_DETERMINISTIC) and not case.has_gained:
+        start = case.untrained(returns)
         message = (
             f"It has {case.latest(key):.1%} of its randomness left, and the return has only gone "
-            f"from {number(returns.first)} to {number(returns.first + case.gain())}."
+            f"from {number(start)} to {number(start + case.gain())}."
         )
         fix = f"Take smaller steps, so that α can keep up: {case.lower_lr()}"
         if (bonus := case.setting("algorithm.entropy_coef")) is not None:

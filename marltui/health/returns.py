@@ -10,9 +10,9 @@ from marltui.health.case import CLEAR_GAIN, Case, Symptom
 from marltui.health.history import LEVEL, Track
 
 # A fair budget is this share of the run, within these frames.
-FAIR_SHARE, LEAST_FRAMES, MOST_FRAMES = 0.4, 100_000, 1_000_000
+FAIR_SHARE, LEAST_FRAMES, MOST_FRAMES = 0.45, 40_000, 1_000_000
 # Of the spread between episodes. With thousands of them, far smaller gains are beyond chance.
-WORTHWHILE_GAIN = 0.25
+WORTHWHILE_GAIN = 0.5
 # Of the gain at its best.
 FALLEN_TO = 0.5
 # Between two groups' returns. In a game of pure rivalry it is -1.
@@ -25,7 +25,7 @@ def not_learning(case: Case) -> Iterator[Symptom]:
     budget = min(max(FAIR_SHARE * case.frames_in_all, LEAST_FRAMES), MOST_FRAMES)
     if not (returns := _judged(case)) or not case.latest("frames") >= budget:
         return
-    start = _at_random(case, returns)
+    start = case.untrained(returns)
     if returns.level - start <= _least_gain(case):
         message = (
             f"After {case.latest('frames'):,.0f} frames its return is {number(returns.level)}, "
@@ -37,7 +37,7 @@ def not_learning(case: Case) -> Iterator[Symptom]:
 def fallen_return(case: Case) -> Iterator[Symptom]:
     if not (returns := _judged(case)):
         return
-    gain = returns.best_level - _at_random(case, returns)
+    gain = returns.best_level - case.untrained(returns)
     if returns.best_level - returns.level <= max((1 - FALLEN_TO) * gain, 2 * _least_gain(case)):
         return
     if gain > 2 * _least_gain(case):
@@ -76,23 +76,14 @@ def _opposed(one: Track, other: Track) -> bool:
         return False
 
 
-def _at_random(case: Case, returns: Track) -> float:
-    """Until every env has finished an episode, since the first to end are the odd ones."""
-    total = count = 0.0
-    episodes = track.firsts if (track := case.track("episodes")) else [1.0]
-    for value, weight in zip(returns.firsts, episodes, strict=False):
-        total, count = total + value * weight, count + weight
-        if count >= case.n_envs:
-            break
-    return total / count
-
-
 def _least_gain(case: Case) -> float:
     spread = case.track(f"return_std/{case.group}")
     if spread is None and case.is_external and (returns := case.track(f"return/{case.group}")):
         values = returns.last(4 * LEVEL)  # so its noise from one iteration to the next stands in
         return CLEAR_GAIN * median(abs(later - earlier) for earlier, later in pairwise(values))
-    return max(case.chance_gain, WORTHWHILE_GAIN * spread.level if spread else 0)
+    # A few disastrous episodes widen the latest spread, so the longer view counts if it is less.
+    usual = min(spread.level, spread.mean(4 * LEVEL)) if spread else 0
+    return max(case.chance_gain, WORTHWHILE_GAIN * usual)
 
 
 def _change_to_try(case: Case) -> str:

@@ -7,6 +7,7 @@ import pytest
 from marltui.config.compose import compose
 from marltui.health.doctor import GROUP_RULES, RUN_RULES, diagnose
 from marltui.health.history import History
+from marltui.runs.metrics import MetricReader
 from marltui.runs.run import Run
 from tests.support import marltui, marltui_json, stored_run
 
@@ -179,19 +180,19 @@ def of_returns(tmp_path, level, n_iterations, more=lambda n: {}):
 
 
 def test_a_run_is_no_better_than_random_only_after_a_fair_budget(tmp_path):
-    assert of_returns(tmp_path, lambda n: 1, 39) == []
-    [finding] = of_returns(tmp_path, lambda n: 1, 40, lambda n: {"episode_length": 100})
+    assert of_returns(tmp_path, lambda n: 1, 44) == []
+    [finding] = of_returns(tmp_path, lambda n: 1, 46, lambda n: {"episode_length": 100})
     assert (
-        finding.message == "After 120,000 frames its return is 1.06, and acting at random gave 1."
+        finding.message == "After 138,000 frames its return is 1.06, and acting at random gave 1."
     )
     assert finding.fix.startswith("With γ at 0.9, it looks only 10 steps ahead. Try:")
     assert finding.fix.endswith("config.yaml experiment.gamma=0.99")
-    assert of_returns(tmp_path, lambda n: 1 + n / 20, 40) == []
+    assert of_returns(tmp_path, lambda n: 1 + n / 20, 46) == []
 
 
 def test_the_first_few_episodes_dont_stand_for_a_random_policy(tmp_path):
     found = of_returns(
-        tmp_path, lambda n: 1 if n else -9, 40, lambda n: {"episodes": 100 if n else 1}
+        tmp_path, lambda n: 1 if n else -9, 46, lambda n: {"episodes": 100 if n else 1}
     )
     assert alarms(found) == ["not_learning"]
 
@@ -199,7 +200,7 @@ def test_the_first_few_episodes_dont_stand_for_a_random_policy(tmp_path):
 @pytest.mark.parametrize(("sign", "rules"), [(1, ["not_learning"]), (-1, [])])
 def test_a_group_that_has_an_opponent_isnt_judged_by_its_return(tmp_path, sign, rules):
     assert (
-        alarms(of_returns(tmp_path, lambda n: 1, 40, lambda n: {"return/blue": sign * (n % 2)}))
+        alarms(of_returns(tmp_path, lambda n: 1, 46, lambda n: {"return/blue": sign * (n % 2)}))
         == rules
     )
 
@@ -209,6 +210,21 @@ def test_a_group_that_has_an_opponent_isnt_judged_by_its_return(tmp_path, sign, 
 )
 def test_a_return_that_has_lost_half_of_its_gain(tmp_path, last, rules):
     assert alarms(of_returns(tmp_path, lambda n: min(n, 10) if n < 30 else last, 45)) == rules
+
+
+def test_iterations_with_one_lucky_episode_make_no_best_to_fall_from():
+    def row(level, episodes):
+        return FLAT | {"return/red": level, "episodes": episodes, "grad_norm/red": 1}
+
+    lucky = [row(3, 100), row(30, 1)] * 5
+    run = stored_run("lucky", rows := [*[row(1, 100)] * 5, *lucky, *[row(3, 100)] * 5])
+    assert marltui_json("doctor", "lucky")["findings"] == []
+
+    live, stored = History({}), History(MetricReader(run.metrics_path).read())
+    for iteration, each in enumerate(rows, 1):
+        live.add(iteration, each)
+    assert live.tracks["return/red"] == stored.tracks["return/red"]
+    assert stored.tracks["return/red"].best_level == pytest.approx((2 * 300 + 3 * 30) / 203)
 
 
 def test_the_fix_for_a_fall_is_a_rollback_to_the_best_checkpoint():

@@ -5,7 +5,6 @@ It needs no torch, and serves a trainer of the user's own too.
 
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
 from marltui.config.experiment import ScoreMode
@@ -55,7 +54,7 @@ class Monitor:
     def returns(self, groups: Iterable[str]) -> dict[str, float]:
         """Each group's last few, averaged, to rank checkpoints by."""
         tracks = {name: self._history.tracks.get(f"return/{name}") for name in groups}
-        return {name: fmean(track.last(RANKED_BY_LAST)) for name, track in tracks.items() if track}
+        return {name: track.mean(RANKED_BY_LAST) for name, track in tracks.items() if track}
 
     def score(self, key: str | None, mode: ScoreMode) -> Score | None:
         """With its latest value."""
@@ -67,7 +66,7 @@ class Monitor:
             return score
         track = self._history.tracks[score.key]
         if not score.key.startswith("eval_"):
-            score.value = sum(last := track.last(RANKED_BY_LAST)) / len(last)
+            score.value = track.mean(RANKED_BY_LAST)
         elif track.last_seen != self._history.iteration:
             score.value = None
         return score
