@@ -16,6 +16,8 @@ CLEAR_CONFLICT, CLEAR_CROWDING = 5.0, 4.0
 SAME_ROLE = 0.2
 # The share of steps in which two agents see the same, and the iterations of a plateau.
 INDISTINCT, PLATEAU = 0.02, 20
+# Agents that move as one for this share of steps may never get to a clear gain.
+INSEPARABLE = 0.25
 # A distance between action distributions (SND), and for how many iterations.
 ALIKE, LONG_ENOUGH = 0.05, 40
 
@@ -40,7 +42,7 @@ def split(case: Case) -> Iterator[Symptom]:
     elif (
         case.holds(likeness, lambda x: x > INDISTINCT, PLATEAU)
         and case.latest(crowding) > -CLEAR_CROWDING
-        and case.has_gained
+        and (case.has_gained or case.latest(likeness) > INSEPARABLE)
         and _is_level(case, PLATEAU)
     ):
         message = (

@@ -227,6 +227,18 @@ def test_iterations_with_one_lucky_episode_make_no_best_to_fall_from():
     assert stored.tracks["return/red"].best_level == pytest.approx((2 * 300 + 3 * 30) / 203)
 
 
+@pytest.mark.parametrize(
+    ("likeness", "gain", "advised"),
+    [(0.01, 5, False), (0.1, 0, False), (0.1, 5, True), (0.6, 0, True)],
+)
+def test_agents_that_cant_be_told_apart_are_split_on_a_plateau(tmp_path, likeness, gain, advised):
+    def row(n):
+        measures = {"sharing/red/likeness": likeness, "sharing/red/crowding": 0}
+        return measures | {"return/red": gain * (n > 2)}
+
+    assert [each.rule for each in findings(tmp_path, row, 25)] == ["split"] * advised
+
+
 def test_the_fix_for_a_fall_is_a_rollback_to_the_best_checkpoint():
     levels = [*range(10), *[10] * 5, *[1] * 5]
     run = stored_run("fell", [FLAT | {"return/red": x, "grad_norm/red": 1} for x in levels])
