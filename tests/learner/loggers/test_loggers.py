@@ -71,7 +71,7 @@ def wandb_records(file):
 
 
 def in_wandb(folder):
-    """By each run's name: how it was set up, and what it holds."""
+    """By each run's name, oldest first: how it was set up, and what it holds."""
     setups, rows = {}, {}
     for file in sorted(folder.glob("wandb/offline-run-*/*.wandb")):
         records = list(wandb_records(file))
@@ -81,7 +81,8 @@ def in_wandb(folder):
             row = {x.key or x.nested_key[0]: json.loads(x.value_json) for x in history.item}
             own = {key: x for key, x in row.items() if key[0] != "_"}
             rows.setdefault(setup.display_name, []).append(own | {"iteration": row["_step"]})
-    return {name: (setups[name], by_key(rows[name])) for name in rows}
+    # The folders' names give no order to two runs that began in the same second.
+    return {name: (setups[name], by_key(rows[name])) for name in sorted(rows)}
 
 
 def in_mlflow(uri, project):
