@@ -40,7 +40,7 @@ CHOICES = {
     "unshared": [f"{SHARING}=false"],
     "auto": [f"{SHARING}=auto"],
 }
-ALGORITHMS = ("ippo", "iql", "isac")
+ALGORITHMS = {"ippo": [], "iql": [], "isac": ["algorithm.num_qvalue_nets=2"]}
 
 
 def sharing(arguments):
@@ -49,6 +49,7 @@ def sharing(arguments):
     def measure(key):
         task, algorithm, choice, seed = key.split(".")
         given = [*TASKS[task], *CHOICES[choice], f"algorithm={algorithm}", f"seed={seed}"]
+        given += ALGORITHMS[algorithm]
         run = stored.finished(key, "experiment.evaluation=false", *given)
         [(name, group)], rows = run.status()["groups"].items(), run.metrics()
         value = stored.mean_return(rows[-len(rows) // 5 :], f"return/{name}")
@@ -116,7 +117,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--algorithms", nargs="+", default=ALGORITHMS)
+    parser.add_argument("--algorithms", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
     arguments = parser.parse_args()
     parts[arguments.part](arguments)
 

@@ -47,6 +47,12 @@
     experiment: {off_policy_actor_lr_scale: 0.5}
     algorithm: {alpha_init: 0.1, alpha_lr: 3.0e-3, relative_target_entropy: true}
 
+# With critics that can't see the partners, taking the lesser of two stalls the return.
+- algorithm: [isac]
+  task: [vmas/*]
+  set:
+    algorithm: {num_qvalue_nets: 1}
+
 - algorithm: [iql, vdn, qmix, qplex]
   set:
     experiment:
@@ -65,6 +71,17 @@
     experiment: {on_policy_n_minibatch_iters: 8}
     model: {activation_class: torch.nn.ReLU}
     critic_model: {activation_class: torch.nn.ReLU}
+
+# One action barely moves a long return there.
+- algorithm: [iql, vdn, qmix, qplex]
+  task: [pettingzoo/simple_*]
+  set:
+    experiment:
+      gamma: 0.8
+      lr: 1.0e-3
+      off_policy_n_steps: 2
+      off_policy_train_batch_size: 256
+      off_policy_n_optimizer_steps: 120
 
 - task: [lbf/*, rware/*]
   set:
@@ -97,7 +114,7 @@
 - algorithm: [iql, vdn, qmix, qplex]
   task: [lbf/*, rware/*]
   set:
-    experiment: {exploration_eps_end: 0.4, exploration_anneal_frames: 250_000}
+    experiment: {exploration_eps_end: 0.5, exploration_anneal_frames: 250_000}
 
 # Food is several steps away, and long returns are only right for recent experience.
 - algorithm: [iddpg, maddpg, matd3, isac, masac, iql, vdn, qmix, qplex]
@@ -108,6 +125,11 @@
       off_policy_n_steps: 8
       off_policy_lambda: 0.9
       off_policy_memory_size: 45_000
+
+- algorithm: [iql, vdn, qmix, qplex]
+  task: [lbf/*]
+  set:
+    experiment: {gamma: 0.9, off_policy_lambda: 1.0}
 
 - task: [lbf/*]
   models: [layers/mlp]

@@ -6,4 +6,5 @@ task:
   id: Foraging-2s-8x8-2p-2f-coop-v3
 
 experiment:
-  frame_stack: 3
+  frame_stack: 6  # to remember where the food was
+  gamma: 0.95
