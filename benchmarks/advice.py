@@ -40,7 +40,12 @@ CHOICES = {
     "unshared": [f"{SHARING}=false"],
     "auto": [f"{SHARING}=auto"],
 }
-ALGORITHMS = {"ippo": [], "iql": [], "isac": ["algorithm.num_qvalue_nets=2"]}
+# Each has the same settings on VMAS as on the games, unless the task gives its own.
+ALGORITHMS = {
+    "ippo": [],
+    "iql": ["experiment.off_policy_memory_size=1000000", "experiment.off_policy_lambda=0.7"],
+    "isac": ["algorithm.num_qvalue_nets=2"],
+}
 
 
 def sharing(arguments):
@@ -48,9 +53,8 @@ def sharing(arguments):
 
     def measure(key):
         task, algorithm, choice, seed = key.split(".")
-        given = [*TASKS[task], *CHOICES[choice], f"algorithm={algorithm}", f"seed={seed}"]
-        given += ALGORITHMS[algorithm]
-        run = stored.finished(key, "experiment.evaluation=false", *given)
+        given = [f"algorithm={algorithm}", *ALGORITHMS[algorithm], *TASKS[task], *CHOICES[choice]]
+        run = stored.finished(key, "experiment.evaluation=false", f"seed={seed}", *given)
         [(name, group)], rows = run.status()["groups"].items(), run.metrics()
         value = stored.mean_return(rows[-len(rows) // 5 :], f"return/{name}")
         return [round(value, 3), group["policy_parameters"]]

@@ -63,6 +63,22 @@
       exploration_eps_end: 0.05
     algorithm: {double_q: true, hypernet_embed_dim: 64}
 
+# These two stall on old experience, which their partners would no longer give.
+- algorithm: [iql, qplex]
+  task: [vmas/*, pettingzoo/simple_*]
+  set:
+    experiment: {off_policy_memory_size: 60_000}
+
+- algorithm: [iql, qplex]
+  task: [vmas/*]
+  set:
+    experiment: {off_policy_lambda: 0.9}
+
+- algorithm: [qplex]
+  task: [vmas/*]
+  set:
+    experiment: {lr: 3.0e-4}
+
 # An MPE step costs more than learning from it.
 - algorithm: [ippo, mappo, happo, mat]
   task: [pettingzoo/simple_*]

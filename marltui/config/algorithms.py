@@ -54,6 +54,7 @@ class DdpgSettings(Settings):
     relative_noise: bool
     prefer_continuous: Fixed[bool]
     gumbel_temperature: Live[Positive]
+    logit_penalty: Live[NonNegative]
 
 
 class SacSettings(Settings):

@@ -19,9 +19,6 @@ from marltui.learner.models.distributions import Categorical
 from marltui.learner.models.network import Ensemble
 from marltui.learner.tensors import Tensors
 
-# As in MADDPG's own code. Without it the logits grow until their softmax passes no gradient.
-LOGIT_PENALTY = 1e-3
-
 
 class Iddpg(OffPolicy):
     settings: DdpgSettings
@@ -117,9 +114,9 @@ class Iddpg(OffPolicy):
             else:
                 q = self.q(critic, batch, view, action)[0]
         losses = {"actor": -batch.mean(q)}
-        if choices:
+        if choices:  # or the logits grow until their softmax passes no gradient
             logits = outputs[..., self.actions.n_continuous :]
-            losses["logits"] = LOGIT_PENALTY * batch.mean(logits.square().mean(-1))
+            losses["logits"] = self.settings.logit_penalty * batch.mean(logits.square().mean(-1))
         return losses
 
     def _own_q(self, critic: Any, batch: Transitions, action: Tensor) -> Tensor:
