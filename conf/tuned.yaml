@@ -142,7 +142,7 @@
       off_policy_lambda: 0.9
       off_policy_memory_size: 45_000
 
-- algorithm: [iql, vdn, qmix, qplex]
+- algorithm: [iddpg, maddpg, matd3, iql, vdn, qmix, qplex]
   task: [lbf/*]
   set:
     experiment: {gamma: 0.9, off_policy_lambda: 1.0}
@@ -152,6 +152,18 @@
   set:
     model: {activation_class: torch.nn.Tanh}
     critic_model: {activation_class: torch.nn.Tanh}
+
+- algorithm: [iddpg, maddpg, matd3]
+  task: [lbf/*, rware/*]
+  set:
+    algorithm: {logit_penalty: 0.02}
+
+# A critic that takes the action as an input learns nothing there with Tanh.
+- algorithm: [iddpg, maddpg, matd3]
+  task: [lbf/*]
+  models: [layers/mlp]
+  set:
+    critic_model: {activation_class: torch.nn.ReLU}
 
 # Where groups are opposed, only evaluation shows progress, and one episode says little.
 - task: [vmas/simple_tag, vmas/simple_adversary, vmas/simple_push, vmas/simple_world_comm]
