@@ -29,7 +29,7 @@ def not_learning(case: Case) -> Iterator[Symptom]:
     if returns.level - start <= _least_gain(case):
         message = (
             f"After {case.latest('frames'):,.0f} frames its return is {number(returns.level)}, "
-            f"and acting at random gave {number(start)}."
+            f"and its first episodes gave {number(start)}."
         )
         yield Symptom(message, _change_to_try(case), [f"return/{case.group}"], "return")
 

@@ -183,7 +183,7 @@ def test_a_run_is_no_better_than_random_only_after_a_fair_budget(tmp_path):
     assert of_returns(tmp_path, lambda n: 1, 44) == []
     [finding] = of_returns(tmp_path, lambda n: 1, 46, lambda n: {"episode_length": 100})
     assert (
-        finding.message == "After 138,000 frames its return is 1.06, and acting at random gave 1."
+        finding.message == "After 138,000 frames its return is 1.06, and its first episodes gave 1."
     )
     assert finding.fix.startswith("With γ at 0.9, it looks only 10 steps ahead. Try:")
     assert finding.fix.endswith("config.yaml experiment.gamma=0.99")
