@@ -40,6 +40,16 @@ def test_a_policy_from_three_agents_starts_eight_and_plays_on_other_tasks():
         marltui.launch("init_from=none")
 
 
+def test_a_warm_start_measures_a_random_policy_once():
+    """Two agents with one greedy policy always match. At random, they do half of the time."""
+    given = [*game("Match"), *TINY, "experiment.evaluation_episodes=200"]
+    key = "eval_random_return/agent"
+    assert not any(key in row for row in finished("cold", *given).metrics())
+    first, second = finished("warm", *given, "init_from=cold").metrics()
+    assert first[key] == pytest.approx(0.5, abs=0.1)
+    assert key not in second
+
+
 def test_a_run_keeps_the_opponent_that_it_began_with():
     source = finished("source", *TINY)
     run = finished("hunter", *TINY, "groups.agent.plays=source", "seed=1")

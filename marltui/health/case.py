@@ -66,11 +66,20 @@ class Case:
         return [key for key in self.history.tracks if f"/{self.group}/" in key]
 
     def gain(self, agent: str | None = None) -> float:
-        """The latest returns less the first."""
+        """The latest returns less an untrained policy's, or for one agent less its first."""
         returns = self.track(f"return/{self.group}" + (f"/{agent}" if agent else ""))
-        return returns.mean(PERSISTENT) - self.untrained(returns) if returns else 0.0
+        start = self._at_first if agent else self.untrained
+        return returns.mean(PERSISTENT) - start(returns) if returns else 0.0
+
+    @property
+    def baseline(self) -> Track | None:
+        """A random policy's return, which only a run with `init_from` measures."""
+        return self.track(f"eval_random_return/{self.group}")
 
     def untrained(self, returns: Track) -> float:
+        return self.baseline.first if self.baseline else self._at_first(returns)
+
+    def _at_first(self, returns: Track) -> float:
         """Until every env has finished an episode, since the first to end are the odd ones."""
         total = count = 0.0
         episodes = track.firsts if (track := self.track("episodes")) else [1.0]
@@ -86,7 +95,8 @@ class Case:
         spread, episodes = self.track(f"return_std/{self.group}"), self.track("episodes")
         if spread is None or episodes is None:
             return math.inf
-        early = spread.first**2 / episodes.first
+        count = self.setting("experiment.evaluation_episodes") if self.baseline else episodes.first
+        early = spread.first**2 / count
         late = spread.latest**2 / sum(episodes.last(PERSISTENT))
         return CLEAR_GAIN * math.sqrt(early + late)
 

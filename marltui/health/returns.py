@@ -21,15 +21,16 @@ MOSTLY = 0.5
 
 
 def not_learning(case: Case) -> Iterator[Symptom]:
-    """The untrained policy, which explores, stands for a random one."""
+    """An untrained policy, which explores, stands for a random one."""
     budget = min(max(FAIR_SHARE * case.frames_in_all, LEAST_FRAMES), MOST_FRAMES)
     if not (returns := _judged(case)) or not case.latest("frames") >= budget:
         return
     start = case.untrained(returns)
+    source = "a random policy" if case.baseline else "its first episodes"
     if returns.level - start <= _least_gain(case):
         message = (
             f"After {case.latest('frames'):,.0f} frames its return is {number(returns.level)}, "
-            f"and its first episodes gave {number(start)}."
+            f"and {source} gave {number(start)}."
         )
         yield Symptom(message, _change_to_try(case), [f"return/{case.group}"], "return")
 

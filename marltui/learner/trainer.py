@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -114,6 +115,12 @@ class Trainer:
     def evaluates_now(self) -> bool:
         return self.experiment.evaluation and self.passed(self.experiment.evaluation_interval)
 
+    @property
+    def _needs_baseline(self) -> bool:
+        """With another run's weights, its first episodes can't stand for a random policy's."""
+        warm = any(self.config.for_group(name).init_from for name in self.lineup.learners)
+        return warm and self.experiment.evaluation and self.iteration == 1
+
     def passed(self, interval: int) -> bool:
         """Whether the last iteration reached a multiple of this many frames."""
         return interval > 0 and self.frames % interval < self.config.frames_per_iteration
@@ -183,7 +190,7 @@ class Trainer:
             self.frames < self.experiment.evaluation_interval and self.iteration in EARLY_MATCHES
         )
         matches = self.rivalry.exists and self.experiment.evaluation and early
-        if (self.evaluates_now or matches) and not self._broken_modules():
+        if (self.evaluates_now or matches or self._needs_baseline) and not self._broken_modules():
             with watch("evaluate"):
                 metrics |= self._evaluate(safe_point)
         seconds = self.seconds + watch.elapsed
@@ -388,6 +395,9 @@ class Trainer:
             if self.evaluates_now:
                 scores = play(self.lineup.in_evaluation)
                 metrics, self.evaluated = scores.metrics(), scores.returns()
+            if self._needs_baseline:
+                returns = play(self.lineup.at_random).returns()
+                metrics |= {f"random_return/{name}": fmean(x) for name, x in returns.items()}
             metrics |= self.rivalry.progress(self.lineup.in_evaluation, self.lineup.learners, play)
         except NonFiniteError as error:
             self.incidents.add(error, "That evaluation was dropped.")

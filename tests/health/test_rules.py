@@ -190,6 +190,21 @@ def test_a_run_is_no_better_than_random_only_after_a_fair_budget(tmp_path):
     assert of_returns(tmp_path, lambda n: 1 + n / 20, 46) == []
 
 
+@pytest.mark.parametrize(
+    ("random", "level", "rules"),
+    [
+        (-5, lambda n: 1, []),
+        (0.5, lambda n: 1, ["not_learning"]),  # ten episodes can't tell these apart
+        (-5, lambda n: 1 if n < 30 else -3, ["fallen_return"]),
+    ],
+)
+def test_a_warm_start_is_judged_against_a_random_policy(tmp_path, random, level, rules):
+    found = of_returns(
+        tmp_path, level, 46, lambda n: {} if n else {"eval_random_return/red": random}
+    )
+    assert alarms(found) == rules
+
+
 def test_the_first_few_episodes_dont_stand_for_a_random_policy(tmp_path):
     found = of_returns(
         tmp_path, lambda n: 1 if n else -9, 46, lambda n: {"episodes": 100 if n else 1}

@@ -78,6 +78,7 @@ class Lineup:
         self.learners = [x for x in groups if x in self.learners or x in self._self_play]
         if not self.learners:
             raise UsageError("Every group is played for, so none would learn. Use `marltui eval`.")
+        self.at_random = self.in_evaluation | {x: RandomPlayer(groups[x]) for x in self.learners}
 
     def draw_opponents(self, seed: int, iteration: int, adding: bool) -> None:
         for name, play in self._self_play.items():
