@@ -10,3 +10,4 @@ relative_noise: false  # noise is in units of half an action's range
 prefer_continuous: true  # on a task with both kinds; false leaves it to experiment.prefer_continuous_actions
 gumbel_temperature: 1.0  # for discrete actions
 logit_penalty: 1.0e-3  # on their logits' squares; more keeps the policy exploring
+q_by_choice: false  # the critic has an output for each discrete choice, and not an input

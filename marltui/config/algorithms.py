@@ -55,6 +55,7 @@ class DdpgSettings(Settings):
     prefer_continuous: Fixed[bool]
     gumbel_temperature: Live[Positive]
     logit_penalty: Live[NonNegative]
+    q_by_choice: Fixed[bool]
 
 
 class SacSettings(Settings):

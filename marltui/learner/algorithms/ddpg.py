@@ -1,7 +1,7 @@
 """IDDPG and MADDPG: DDPG (Lillicrap et al., 2016; Lowe et al., 2017).
 
 A critic takes each discrete choice as one-hot, and the policy's gradient passes through a
-Gumbel-softmax sample of it.
+Gumbel-softmax sample of it. With `q_by_choice`, the one-hot picks among the critic's outputs.
 """
 
 from typing import Any, ClassVar
@@ -14,9 +14,10 @@ from torchrl.objectives import distance_loss
 from marltui.config.algorithms import DdpgSettings
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.data.collection import Acting
+from marltui.learner.data.experience import Rows
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.distributions import Categorical
-from marltui.learner.models.network import Ensemble
+from marltui.learner.models.network import Ensemble, join_partners
 from marltui.learner.tensors import Tensors
 
 
@@ -32,7 +33,15 @@ class Iddpg(OffPolicy):
         self.policy.scale_lr(self.experiment.off_policy_actor_lr_scale)
         self._squashes = settings.use_tanh_mapping and not self.policy.gives_actions
         copies = self.n_critics if self.n_critics > 1 else None
-        self.critic = self.add_critic(n_actions=size, delayed=settings.delay_value, copies=copies)
+        self._by_choice = settings.q_by_choice and bool(self.actions.choices)
+        count = self.actions.count_combinations() if self._by_choice else 1
+        self.critic = self.add_critic(
+            count,
+            copies=copies,
+            delayed=settings.delay_value,
+            n_actions=self.actions.n_continuous if self._by_choice else size,
+            n_partners=len(self.spec.agents) * count * (self._by_choice and self.centralised),
+        )
 
     def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, None]:
         action, choices = self.within_bounds(outputs), self._choices(outputs, view)
@@ -75,11 +84,16 @@ class Iddpg(OffPolicy):
 
     def q(self, critic: Any, batch: Transitions, view: View, action: Tensor) -> Tensor:
         """`[critics, batch, time, agents]`, for an encoded action that replay doesn't hold."""
+        inputs = self._critic_inputs(view, action)
         if (taken := self.replayed(batch, view)) is None:
-            values = critic(view, action=action)
-        else:
-            values = critic.branching(view, {"action": self.actions.encode(taken)}, action=action)
-        return values.reshape(-1, *view.alive.shape)  # type: ignore[no-any-return]
+            return self._pick(critic(view, **inputs), action)
+        past = self._critic_inputs(view, self.actions.encode(taken))
+        return self._pick(critic.branching(view, past, **inputs), action)
+
+    def critic_outputs(self, critic: Any, batch: Rows) -> Tensor:
+        inputs = self._critic_inputs(batch.view, self.actions.encode(batch.decision.action))
+        values: Tensor = critic(batch.view, **inputs)
+        return values.movedim(0, -1).flatten(-2) if isinstance(critic, Ensemble) else values
 
     def action_ahead(self, batch: Transitions) -> Tensors:
         outputs = self.policy.target(batch.ahead, batch.now.first_rnn_state)
@@ -96,7 +110,8 @@ class Iddpg(OffPolicy):
                 batch, self.q(self.critic.target, batch, batch.ahead, action).amin(0)
             )
         taken = self.actions.encode(batch.now.decision.action)
-        q = self.critic(batch.now.view, action=taken).reshape(-1, *target.shape)
+        view = batch.now.view
+        q = self._pick(self.critic(view, **self._critic_inputs(view, taken)), taken)
         self.log_q(batch, q, target)
         errors = distance_loss(q, target.expand_as(q), self.settings.loss_function)
         return {"critic": batch.mean(errors.sum(0))}
@@ -125,6 +140,20 @@ class Iddpg(OffPolicy):
         alone = torch.eye(len(self.spec.agents), dtype=torch.bool, device=self.device)[..., None]
         each = (self.q(critic, batch, batch.now.view, action.where(x, taken))[0] for x in alone)
         return torch.stack([q[..., agent] for agent, q in enumerate(each)], -1)
+
+    def _critic_inputs(self, view: View, action: Tensor) -> Tensors:
+        if not self._by_choice:
+            return {"action": action}
+        inputs = {"action": action[..., : self.actions.n_continuous]}
+        if self.centralised:
+            inputs["partners"] = join_partners(self.actions.one_hot_combination(action), view.alive)
+        return inputs
+
+    def _pick(self, values: Tensor, action: Tensor) -> Tensor:
+        """From the critics' outputs to `[critics, batch, time, agents]`."""
+        if self._by_choice:
+            values = (values * self.actions.one_hot_combination(action)).sum(-1)
+        return values.reshape(-1, *action.shape[:-1])
 
     def _choices(self, outputs: Tensor, view: View) -> dict[str, Categorical]:
         allowed = self.actions.allowed(view.action_mask)

@@ -17,7 +17,7 @@ from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.algorithms.stochastic import Stochastic
 from marltui.learner.data.experience import Rows
 from marltui.learner.envs.grouped import View
-from marltui.learner.models.network import Ensemble, join_agents
+from marltui.learner.models.network import Ensemble, join_partners
 from marltui.learner.tensors import Tensors, masked_mean
 
 
@@ -107,11 +107,8 @@ class Isac(Stochastic, OffPolicy):
     def _critic_inputs(self, view: View, action: Tensors) -> Tensors:
         inputs = {"action": self.actions.vector(action)}
         if self.sees_partners:
-            each = torch.arange(self.n_combinations, device=self.device)
-            chosen = self.actions.combination(action)[..., None] == each
-            others = 1 - torch.eye(len(self.spec.agents), device=self.device)
-            others = others.repeat_interleave(self.n_combinations, -1)
-            inputs["partners"] = join_agents(chosen, view.alive) * others
+            chosen = self.actions.one_hot_combination(self.actions.encode(action))
+            inputs["partners"] = join_partners(chosen, view.alive)
         return inputs
 
     def _set_rates(self) -> None:

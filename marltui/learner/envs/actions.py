@@ -1,6 +1,7 @@
 """A group's action space: continuous vectors and discrete choices, in any mixture."""
 
 import math
+from functools import reduce
 from statistics import mean
 from typing import NamedTuple
 
@@ -126,6 +127,11 @@ class ActionSpace:
         for name, size in self.choices.items():
             index = index * size + action[name]
         return index
+
+    def one_hot_combination(self, encoded: Tensor) -> Tensor:
+        """`combination` of an encoded action, as a one-hot that gradients pass through."""
+        _, *one_hots = encoded.split([self.n_continuous, *self.choices.values()], -1)
+        return reduce(lambda x, y: (x[..., None] * y[..., None, :]).flatten(-2), one_hots)
 
     def from_combination(self, index: Tensor) -> Tensors:
         action = {}

@@ -190,5 +190,11 @@ def join_agents(tensor: Tensor, alive: Tensor) -> Tensor:
     return only_where(alive, tensor).movedim(2, -2).flatten(-2).unsqueeze(2)
 
 
+def join_partners(values: Tensor, alive: Tensor) -> Tensor:
+    """As `join_agents`, for each agent, with zeros in its own place."""
+    others = 1 - torch.eye(alive.shape[-1], device=values.device)
+    return join_agents(values, alive) * others.repeat_interleave(values.shape[-1], -1)
+
+
 def _input(name: str, width: int) -> dict[str, tuple[int, ...]]:
     return {name: (width,)} if width else {}

@@ -54,6 +54,20 @@ def test_gumbel_softmax_gives_the_critic_one_hots_and_the_logits_a_gradient():
     assert policy_gradient(group, many)[0].tolist() == pytest.approx([-4 / 6, 4 / 6], abs=0.01)
 
 
+def test_with_q_by_choice_the_one_hot_picks_among_the_critics_outputs():
+    """Q is 4 for one's own first choice, and 10 more for the partner's first."""
+    given = ["algorithm.q_by_choice=true", "algorithm.own_q=true"]
+    group, batch = prepared("algorithm=maddpg", *game("Cue"), *given)
+    make_linear(group.policy.network)
+    make_linear(group.critic.network, [[10.0, 0, 10, 0]], [4.0, 0])
+    first = (batch.now.decision.action["action"] == 0).float()
+    taken = group.actions.encode(batch.now.decision.action)
+    [q] = group.q(group.critic.network, batch, batch.now.view, taken)
+    assert q.tolist() == (4 * first + 10 * first.flip(-1)).tolist()
+    many = take(batch, torch.arange(16).repeat(500))
+    assert policy_gradient(group, many)[0].tolist() == pytest.approx([-4 / 6, 4 / 6], abs=0.01)
+
+
 def test_matd3s_target_is_the_lower_critic_on_the_target_policys_action_with_clipped_noise():
     given = ["algorithm.target_noise=1e6", "algorithm.target_noise_clip=0.25"]
     group, batch = prepared("algorithm=matd3", *BOX_CUE, *given)

@@ -39,6 +39,7 @@ EVERY_OPTION = {
 OWN_OPTIONS = {
     "mappo": {"clip_value": 0.2, "preserve_values": True},
     "mat": {"width": 8, "n_heads": 2, "preserve_values": True},
+    "maddpg": {"q_by_choice": True, "own_q": True, "prefer_continuous": False},
     "matd3": {},
     "masac": {"alpha_lr": 0.1, "coupled_discrete_values": False},
     "qmix": {"double_q": True, "boltzmann": True, "hypernet_embed_dim": 8},
