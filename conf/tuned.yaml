@@ -142,7 +142,7 @@
       off_policy_lambda: 0.9
       off_policy_memory_size: 45_000
 
-- algorithm: [iddpg, maddpg, matd3, iql, vdn, qmix, qplex]
+- algorithm: [iql, vdn, qmix, qplex]
   task: [lbf/*]
   set:
     experiment: {gamma: 0.9, off_policy_lambda: 1.0}
@@ -156,14 +156,15 @@
 - algorithm: [iddpg, maddpg, matd3]
   task: [lbf/*, rware/*]
   set:
-    algorithm: {logit_penalty: 0.02}
+    experiment: {off_policy_actor_lr_scale: 0.5}
+    algorithm: {logit_penalty: 0.03, own_q: true}
 
-# A critic that takes the action as an input learns nothing there with Tanh.
+# A critic that takes the choice as an input is slow to learn what each one is worth.
 - algorithm: [iddpg, maddpg, matd3]
-  task: [lbf/*]
-  models: [layers/mlp]
+  task: [lbf/*, rware/*]
+  models: [layers/mlp, layers/gru, layers/lstm]
   set:
-    critic_model: {activation_class: torch.nn.ReLU}
+    algorithm: {q_by_choice: true}
 
 # Where groups are opposed, only evaluation shows progress, and one episode says little.
 - task: [vmas/simple_tag, vmas/simple_adversary, vmas/simple_push, vmas/simple_world_comm]
