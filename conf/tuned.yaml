@@ -88,6 +88,12 @@
     model: {activation_class: torch.nn.ReLU}
     critic_model: {activation_class: torch.nn.ReLU}
 
+# Its policy steps half as often as MADDPG's.
+- algorithm: [matd3]
+  task: [pettingzoo/simple_*]
+  set:
+    experiment: {off_policy_actor_lr_scale: 0.5}
+
 # One action barely moves a long return there.
 - algorithm: [iql, vdn, qmix, qplex]
   task: [pettingzoo/simple_*]
