@@ -130,7 +130,7 @@ class ActionSpace:
 
     def one_hot_combination(self, encoded: Tensor) -> Tensor:
         """`combination` of an encoded action, as a one-hot that gradients pass through."""
-        _, *one_hots = encoded.split([self.n_continuous, *self.choices.values()], -1)
+        _, *one_hots = torch.split(encoded, [self.n_continuous, *self.choices.values()], -1)
         return reduce(lambda x, y: (x[..., None] * y[..., None, :]).flatten(-2), one_hots)
 
     def from_combination(self, index: Tensor) -> Tensors:
