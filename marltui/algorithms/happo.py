@@ -25,7 +25,7 @@ class Happo(Mappo):
             phase = Phase(self.weighted_losses, modules=["policy"], agents=[agent])
             self.run_epochs(rows, extras | {"factor": factor}, [phase])
             before, log_prob = log_prob, self.for_all_rows(rows, self.log_prob)
-            factor = factor * (log_prob - before).where(rows.live, 0)[:, [agent]].exp()
+            factor = factor * self.probability_ratio(log_prob - before, rows.live)[:, [agent]]
         self.run_epochs(rows, extras, [Phase(self.critic_losses, modules=["critic"])])
 
     def log_prob(self, rows: Rows) -> Tensor:

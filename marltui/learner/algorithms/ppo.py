@@ -15,6 +15,9 @@ from marltui.learner.algorithms.value_scale import ValueScale
 from marltui.learner.data.experience import Experience, Rows
 from marltui.learner.tensors import Tensors, masked_mean
 
+# An action at its bound is scored far out in the tail, where one step can overflow its ratio.
+MAX_LOG_RATIO = 20
+
 
 class Ippo(Stochastic, OnPolicy):
     settings: PpoSettings
@@ -63,7 +66,7 @@ class Ippo(Stochastic, OnPolicy):
         distribution = self.distribution(batch.now)
         log_prob, entropy = distribution.log_prob(taken.action), distribution.entropy()
         change = log_prob - taken.log_prob
-        ratio = change.where(batch.live, 0).exp()
+        ratio = self.probability_ratio(change, batch.live)
         clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
         objective = torch.minimum(ratio * advantage, clipped * advantage)
         self.gauges.note(batch.live, log_ratio=change, log_prob=log_prob, entropy=entropy)
@@ -71,6 +74,9 @@ class Ippo(Stochastic, OnPolicy):
             "objective": -batch.mean(objective),
             "entropy": -entropy_coef * batch.mean(entropy),
         }
+
+    def probability_ratio(self, log_ratio: Tensor, live: Tensor) -> Tensor:
+        return log_ratio.where(live, 0).clamp_max(MAX_LOG_RATIO).exp()
 
     def critic_losses(self, batch: Minibatch) -> Tensors:
         value, target = self.value(batch.now), batch.extras["value_target"]

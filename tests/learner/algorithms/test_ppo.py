@@ -117,6 +117,18 @@ def test_the_joint_ratio_is_clipped_rather_than_each_heads():
     assert losses["objective"].item() == pytest.approx(-1.2)
 
 
+@pytest.mark.parametrize(("advantage", "loss"), [(1, -1.2), (-1, math.exp(20))])
+def test_a_ratio_too_large_for_a_float_gives_no_gradient_rather_than_a_nan(advantage, loss):
+    trainer = make_trainer()
+    ppo, batch = trainer.algorithms["adversary"], steps_of(trainer, "adversary")
+    older = batch.decision.log_prob - 100
+    batch = batch._replace(decision=batch.decision._replace(log_prob=older))
+    losses = ppo.policy_losses(minibatch(batch, torch.full_like(older, advantage), older))
+    assert losses["objective"].item() == pytest.approx(loss)
+    gradients = torch.autograd.grad(losses["objective"], list(ppo.policy.network.parameters()))
+    assert not any(each.any() for each in gradients)
+
+
 def test_advantages_are_normalised_for_each_agent():
     advantage = torch.tensor([[100.0, 0], [200, -1], [9999, 9999]])[:, None]
     live = torch.tensor([[True, True], [True, True], [False, False]])[:, None]
