@@ -15,7 +15,7 @@ from marltui.learner.algorithms.value_scale import ValueScale
 from marltui.learner.data.experience import Experience, Rows
 from marltui.learner.tensors import Tensors, masked_mean
 
-# An action at its bound is scored far out in the tail, where one step can overflow its ratio.
+# Far out in a narrow Gaussian's tail, one step can overflow a ratio.
 MAX_LOG_RATIO = 20
 
 

@@ -16,8 +16,11 @@ from marltui.learner.envs.actions import Bounds
 MASKED_LOGIT = -1e9
 # A squashed action stays this far inside its bounds, where its log-prob is still finite.
 WITHIN = 1 - 1e-6
+# From here on it counts as being at its bound, with room for rounding.
+AT_BOUND = 1 - 2e-6
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+_FURTHEST = 10  # standard deviations, where a tail's mass still fits in a float
 
 
 class Gaussian:
@@ -67,7 +70,10 @@ class Gaussian:
         return self._total(widths), self._total(torch.ones_like(widths))
 
     def _log_density(self, raw: Tensor, noise: Tensor) -> Tensor:
-        return -self._total(noise.square() / 2 + _LOG_ROOT_TWO_PI + self.scale.log())
+        return -self._total(self._surprisal(noise))
+
+    def _surprisal(self, noise: Tensor) -> Tensor:
+        return noise.square() / 2 + _LOG_ROOT_TWO_PI + self.scale.log()
 
 
 class Squashed(Gaussian):
@@ -78,9 +84,17 @@ class Squashed(Gaussian):
         self._centre, self._reach = (box.high + box.low) / 2, (box.high - box.low) / 2
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """An action at its bound stands for every draw beyond it, so it has the whole tail's mass.
+
+        By the density there, a mean past the bound would flee ever further from its own actions.
+        """
         reach = self._reach if self._free is None else self._reach.where(self._free, 1)
         unit = (action - self._centre) / reach
-        return super().log_prob(unit.clamp(-WITHIN, WITHIN).atanh())
+        raw = unit.clamp(-AT_BOUND, AT_BOUND).atanh()
+        noise = (raw - self.loc) / self.scale
+        tail = ((noise * raw.sign()).clamp_max(_FURTHEST) / math.sqrt(2)).erfc() / 2
+        surprisal = self._surprisal(noise).where(unit.abs() < AT_BOUND, -tail.log())
+        return -self._total(surprisal) - self._log_slope(raw)
 
     def entropy(self) -> Tensor:
         return -self.draw()[1]  # it has no closed form, so one sample estimates it
@@ -96,8 +110,10 @@ class Squashed(Gaussian):
         return torch.addcmul(self._centre, self._reach, raw.tanh().clamp(-WITHIN, WITHIN))
 
     def _log_density(self, raw: Tensor, noise: Tensor) -> Tensor:
-        log_slope = (4 * self._reach).log() - 2 * (raw + softplus(-2 * raw))
-        return super()._log_density(raw, noise) - self._total(log_slope)
+        return super()._log_density(raw, noise) - self._log_slope(raw)
+
+    def _log_slope(self, raw: Tensor) -> Tensor:
+        return self._total((4 * self._reach).log() - 2 * (raw + softplus(-2 * raw)))
 
 
 class Categorical:

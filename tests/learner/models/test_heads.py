@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from marltui.learner.envs.actions import ActionSpace
+from marltui.learner.envs.actions import ActionSpace, Bounds
 from marltui.learner.envs.spec import AgentSpec, Box, Choice, GroupSpec
+from marltui.learner.models.distributions import Squashed
 from marltui.learner.models.heads import StochasticHeads
 
 N_AGENTS = 3
@@ -48,6 +49,21 @@ def test_a_squashed_action_at_its_bound_has_a_finite_log_prob_and_gradient():
     log_prob.sum().backward()
     assert log_prob.isfinite().all()
     assert outputs.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(("mean", "scale"), [(7, 1), (5, 2.5), (9, 2.5), (30, 0.1)])
+def test_an_action_at_its_bound_is_as_likely_as_draws_that_end_there(side, mean, scale):
+    torch.manual_seed(0)
+    box = Bounds(torch.zeros(1), torch.ones(1), bounded=True)
+    certain, policy = (
+        Squashed(torch.full((20_000, 1), side * float(loc)), torch.tensor([float(width)]), box)
+        for loc, width in ((100, 1), (mean, scale))
+    )
+    at_bound = certain.sample()
+    share = ((policy.sample() - at_bound).abs() < 5e-7).float().mean()
+    ratio = (policy.log_prob(at_bound) - certain.log_prob(at_bound)).exp()
+    assert ratio.mean().item() == pytest.approx(share.item(), abs=0.02)
 
 
 def test_combinations_of_choices_count_the_same_way_everywhere():
