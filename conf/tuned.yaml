@@ -79,14 +79,33 @@
   set:
     experiment: {lr: 3.0e-4}
 
-# An MPE step costs more than learning from it.
+# An MPE step costs more than learning from it, and good actions there are near their bounds.
 - algorithm: [ippo, mappo, happo, mat]
   task: [pettingzoo/simple_*]
   models: [layers/mlp]
   set:
-    experiment: {on_policy_n_minibatch_iters: 8}
-    model: {activation_class: torch.nn.ReLU}
-    critic_model: {activation_class: torch.nn.ReLU}
+    experiment:
+      gamma: 0.85
+      critic_lr: 3.0e-3
+      orthogonal_init: false
+      on_policy_collected_frames_per_batch: 6000
+      on_policy_n_minibatch_iters: 12
+    algorithm: {lmbda: 0.5, clip_epsilon: 0.3, scale_mapping: biased_softplus_2.5}
+    critic_model: {activation_class: torch.nn.SiLU}
+
+# At that rate, these two move too far in one iteration.
+- algorithm: [happo, mat]
+  task: [pettingzoo/simple_*]
+  models: [layers/mlp]
+  set:
+    experiment: {lr: 5.0e-4}
+    algorithm: {lmbda: 0.4, clip_epsilon: 0.2}
+
+- algorithm: [happo]
+  task: [pettingzoo/simple_*]
+  models: [layers/mlp]
+  set:
+    experiment: {on_policy_minibatch_size: 250}
 
 # Its policy steps half as often as MADDPG's.
 - algorithm: [matd3]

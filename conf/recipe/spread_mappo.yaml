@@ -8,11 +8,20 @@ task:
 
 algorithm:
   lmbda: 0.7
+  clip_epsilon: 0.2
   entropy_coef: 0.01
+
+model: {activation_class: torch.nn.ReLU}
+critic_model: {activation_class: torch.nn.ReLU}
 
 experiment:
   prefer_continuous_actions: false
   team_reward: true
+  gamma: 0.9
+  critic_lr: null
+  orthogonal_init: true
+  on_policy_collected_frames_per_batch: 3000
+  on_policy_n_minibatch_iters: 8
   max_n_frames: 3_000_000
   score: team_return
 
