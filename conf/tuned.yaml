@@ -101,7 +101,7 @@
     experiment: {lr: 5.0e-4}
     algorithm: {lmbda: 0.4, clip_epsilon: 0.2}
 
-- algorithm: [happo]
+- algorithm: [ippo, happo]
   task: [pettingzoo/simple_*]
   models: [layers/mlp]
   set:
