@@ -1,7 +1,8 @@
 """Stores what a release wrote: `python make.py FOLDER`, with that release's marltui on the path.
 
-FOLDER gets an archive for each case, and `interface.json`. An archive is a run home. Its
-`afterwards.json` has the rows that the release gave when each run was resumed.
+FOLDER is named after the release, and gets an archive for each of its cases, and `interface.json`.
+An archive is a run home. Its `afterwards.json` has the rows that the release gave when each run was
+resumed. The host must be called node-1, as under `unshare --uts`.
 """
 
 import inspect
@@ -114,12 +115,70 @@ def slurm():
     os.environ["PATH"] = path
 
 
+def compiled():
+    """Episodes are under way at the checkpoint. Those of `early` end at different steps."""
+    fast = ["experiment.kernels=auto", "task.max_steps=3"]
+    launch("navigation", "task=vmas/navigation", "task.n_agents=2", *fast)
+    launch("listener", "task=vmas/simple_speaker_listener", *fast)
+    own = ["task=vmas/custom", f"task.env={copied('games/compiled_games.py')}:Veteran"]
+    launch("early", *own, "task.kwargs.finish=0.08", *fast)
+
+
+def two_groups():
+    launch("maddpg", "algorithm=maddpg", "task.max_steps=3")
+    launch("mappo", "algorithm=mappo", "task.max_steps=3")
+
+
+def own_code():
+    algorithm = f"algorithm={copied('../examples/smooth_mappo.py')}:SmoothMappo"
+    callback = f"callbacks=[{copied('../examples/plateau.py')}:Plateau]"
+    launch("own-code", *NAVIGATION, algorithm, "algorithm.smoothness=0.5", callback)
+
+
+def opponents():
+    launch("prey", "task.max_steps=3", "groups.adversary.plays=random")
+    launch("hunter", "task.max_steps=3", "groups.agent.plays=prey")
+    pool = ["experiment.pool_interval=8", "experiment.pool_size=3"]
+    launch("pool", "task.max_steps=3", "groups.agent.plays=past", *pool)
+
+
+def search():
+    ranges = ["experiment.lr=tag(log,interval(1e-4,1e-2))", "--trials", 2, "--confirm", 1]
+    marltui("search", "--name", "rates", "--wait", *SMALL, *NAVIGATION, *ranges)
+
+
+def trial():
+    launch("tried", *NAVIGATION)
+    marltui("try", "tried", "experiment.lr=0.01", "--iterations", 2, "--seeds", 2, "--keep")
+
+
+def external():
+    """Stopped on its way. The trainer is in the home, so that a test can put it anywhere."""
+    Path("home").mkdir()
+    shutil.copy(TESTS.parent / "examples" / "plain_loop.py", "home/.loop.py")
+    script = 'exec python3 "$MARLTUI_HOME/.loop.py" --iterations 200'
+    marltui("exec", "--name", "external", "--detach", "--", "sh", "-c", script)
+    marltui("wait", "external", "--iteration", 2)
+    marltui("stop", "external")
+
+
+def copied(file):
+    """Into a folder that is gone afterwards, so that only the run's own copy is left."""
+    return shutil.copy(TESTS / file, Path(file).name)
+
+
+CASES = {
+    "80ac300": [off_policy, recurrent, steered, dico, own_env, imported, sweep, slurm],
+    "7eb8ce9": [compiled, two_groups, own_code, opponents, search, trial, external, steered],
+}
+
+
 def store(case, folder):
     case()
     shutil.copytree("home", "kept")
     afterwards = {}
     for run in sorted(Path("home").glob("[!.]*")) if case not in (imported, slurm) else ():
-        marltui("resume", run.name, MORE)
+        marltui("resume", run.name, *[MORE] * (case is not external))
         marltui("wait", run.name)
         afterwards[run.name] = json.loads(marltui("metrics", run.name, "--json"))
     Path("kept/afterwards.json").write_text(json.dumps(afterwards))
@@ -198,8 +257,9 @@ def printed_fields():
 
 
 def main(folder):
+    folder.mkdir(exist_ok=True)
     os.environ["PYTHONPATH"] += f":{folder}"
-    for case in (off_policy, recurrent, steered, dico, own_env, imported, sweep, slurm, None):
+    for case in (*CASES[folder.name], None):
         with tempfile.TemporaryDirectory() as scratch:
             os.chdir(scratch)
             os.environ["MARLTUI_HOME"] = f"{scratch}/home"
