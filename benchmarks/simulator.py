@@ -7,33 +7,26 @@ import time
 from contextlib import nullcontext
 from functools import partial
 from statistics import median
+from unittest.mock import patch
 
 import torch
 from common import describe_machine
 
 from marltui.config.catalog import options
 from marltui.config.compose import compose
-from marltui.learner.envs.compiled.builder import every_pair_near
-from marltui.learner.envs.compiled.checks import (
-    STEPS_AN_ACTION,
-    TIMES_THE_NOISE,
-    TOLERANCE,
-    compare,
-    random_actions,
-)
-from marltui.learner.envs.compiled.env import CompiledVmasEnvs
-from marltui.learner.envs.compiled.variant import flat_actions, flat_step
+from marltui.learner.envs.auditing import DifferenceError
+from marltui.learner.envs.compiled import comparison, factory
+from marltui.learner.envs.compiled.sampling import Sample
+from marltui.learner.envs.compiled.variant import random_actions
 from marltui.learner.envs.grouped import EnvSettings
 from marltui.learner.envs.vmas import VmasEnvs
 
-N_ENVS, ROUNDS = 60, 5
+ROUNDS, STEPS_AN_ACTION = 5, 6
 
 
-def make(kind, scenario, continuous=True, as_shipped=False):
+def make(kind, scenario, n_envs, continuous=True):
     task = compose([f"task=vmas/{scenario}"]).task
-    env = kind(EnvSettings(task, N_ENVS, 0, torch.device("cpu"), continuous))
-    if as_shipped:
-        env.without_bookkeeping = nullcontext
+    env = kind(EnvSettings(task, n_envs, 0, torch.device("cpu"), continuous))
     env.reset_all()
     return env
 
@@ -45,83 +38,67 @@ def seconds_each(call, count):
     return (time.process_time() - began) / count
 
 
-def speed(scenario):
-    """Ours is the adapter's whole step. VMAS's is `Environment.step` alone."""
-    plain = make(VmasEnvs, scenario, as_shipped=True)
-    began = time.process_time()
-    compiled = make(CompiledVmasEnvs, scenario)
-    words = f"{scenario}: {time.process_time() - began:.1f} s to compile"
-    if obstacle := compiled.compiled.obstacle:
-        print(f"{words}; not compiled: {obstacle}", flush=True)
+def speed(scenario, n_envs):
+    """Ours is the adapter's whole step, with no audit. VMAS's is `Environment.step` alone."""
+    plain, starts = make(VmasEnvs, scenario, n_envs), []
+    plain.without_bookkeeping = nullcontext
+    for _ in ("an empty cache", "a full one"):
+        factory.traced.clear()
+        began = time.monotonic()
+        env = make(factory.make_compiled, scenario, n_envs)
+        starts.append(time.monotonic() - began)
+    words = f"{scenario}: {starts[0]:.1f} s to compile, then {starts[1]:.1f} s"
+    if env.uncompiled_because:
+        print(f"{words}; not compiled: {env.uncompiled_because}", flush=True)
         return None
     rounds = []
-    for _ in range(ROUNDS + 1):
-        actions = random_actions(plain)
-        plain.step(actions), compiled.step(actions)
-        listed = plain.simulator.get_random_actions()
-        theirs = seconds_each(partial(plain.simulator.step, listed), 6)
-        rounds.append((theirs, seconds_each(partial(compiled.step, actions), 16)))
+    with patch.object(Sample, "takes_step", return_value=False):
+        for _ in range(ROUNDS + 1):
+            actions = random_actions(plain)
+            plain.step(actions), env.step(actions)
+            listed = plain.simulator.get_random_actions()
+            theirs = seconds_each(partial(plain.simulator.step, listed), 6)
+            rounds.append((theirs, seconds_each(partial(env.step, actions), 16)))
     theirs, ours = map(median, zip(*rounds[1:], strict=True))
-    resets = compiled.compiled.slow_resets or "from spares"
+    audited = seconds_each(partial(env.step, actions), 8)
     times = f"{theirs * 1e3:.2f} ms beside {ours * 1e3:.3f}, {theirs / ours:.0f}×"
-    print(f"{words}; {times}; resets: {resets}", flush=True)
+    times += f"; {audited * 1e3:.1f} ms when audited, as one step in {env.sample.gap / 2:.0f} is"
+    print(f"{words}; {times}; resets: {env.compiled.slow_resets or 'from a pool'}", flush=True)
     return theirs / ours
 
 
-def agreement(scenario, continuous, n_steps, every_pair):
-    """Both take each step from VMAS's state. Episodes end as they do in training."""
-    compiled, env = (
-        make(CompiledVmasEnvs, scenario, continuous).compiled,
-        make(VmasEnvs, scenario, continuous),
-    )
-    if compiled.obstacle:
-        return
-    env.step(actions := random_actions(env))
-    found, n_resets, n_contacts = [], 0, 0
-    for step in range(n_steps):
-        actions = actions if step % STEPS_AN_ACTION else random_actions(env)
-        variant, results = compiled.variant_for(compiled.survey(env)), {}
-
-        def call(actions=actions, results=results):
-            with every_pair_near(env.simulator.world) if every_pair else nullcontext():
-                results.update(flat_step(env, actions))
-            return results
-
-        if variant is None:
-            call()
-        else:
-            found.append(compare(compiled, variant, variant.step, env, call, flat_actions(actions)))
-        n_contacts += in_contact(env.simulator.world)
-        if (over := results["done",] | (results["steps",] >= env.max_steps)).any():
-            env.reset(over)
-            n_resets += int(over.sum())
-    found = [each for each in found if each.failed_guard is None]
-    # VMAS's sums of forces are worked out anew in each step, so they are no state.
-    names = [name for name in found[0].errors if "_dict[" not in name]
-    errors, noise = (
-        torch.cat([torch.stack([each[part][name] for name in names]) for each in found], 1)
-        for part in (0, 1)
-    )
-    apart, n_outputs = errors > TOLERANCE, len(compiled.variants[0].step.outputs) - 1
-    unexplained = errors > TOLERANCE + TIMES_THE_NOISE * noise
-    counts = [int(x.any(0).sum()) for x in (apart, apart[:n_outputs], unexplained)]
-    worst = f", mostly {names[apart.sum(1).argmax()]}" if apart.any() else ""
+def agreement(scenario, n_envs, continuous, n_steps):
+    """The audit takes every step and reset. Returns whether it found nothing."""
+    if (env := make(factory.make_compiled, scenario, n_envs, continuous)).uncompiled_because:
+        return True
+    nudges, n_resets, words = [], 0, "no difference"
+    with (
+        patch.object(Sample, "takes_all", True),
+        patch.object(comparison, "_nudged", wraps=comparison._nudged) as nudged,
+    ):
+        try:
+            for step in range(n_steps):
+                if step % STEPS_AN_ACTION == 0:
+                    actions = random_actions(env)
+                if (over := env.step(actions)[1]).any():
+                    env.reset(over)
+                    n_resets += int(over.sum())
+                nudges.append(
+                    sum(
+                        x.args[0].ndim == 3 and x.args[0].dtype == torch.double
+                        for x in nudged.mock_calls
+                    )
+                )
+                nudged.reset_mock()
+        except DifferenceError as error:
+            words = str(error)
     print(
-        f"{scenario}, {'continuous' if continuous else 'discrete'}: {errors.shape[1]} env steps, "
-        f"{n_contacts} contacts, {n_resets} resets; {counts[0]} apart{worst}; {counts[1]} in an "
-        f"output; {counts[2]} beyond rounding; the largest error is {errors.max():.1g}",
+        f"{scenario}, {'continuous' if continuous else 'discrete'}: {env.auditing.steps} steps, "
+        f"{n_resets} resets; {sum(map(bool, nudges))} steps needed nudges, {max(nudges)} at most; "
+        f"{words}",
         flush=True,
     )
-
-
-def in_contact(world):
-    """How many envs have a force on some entity that is neither its own nor gravity."""
-    pushes = [
-        force - getattr(entity.state, "force", 0) - entity.mass * world._gravity
-        for entity, force in world.forces_dict.items()
-        if entity.movable
-    ]
-    return int((torch.stack(pushes).abs().amax((0, 2)) > 1e-3).sum()) if pushes else 0
+    return words == "no difference"
 
 
 def main():
@@ -129,22 +106,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["speed", "agreement"])
     parser.add_argument("scenarios", nargs="*", default=scenarios)
-    parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument(
-        "--every-pair", action="store_true", help="VMAS passes over no pair that is far apart"
-    )
+    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--envs", type=int, default=60)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     print(describe_machine())
     if arguments.what == "agreement":
-        for scenario in arguments.scenarios:
-            for continuous in (True, False):
-                agreement(scenario, continuous, arguments.steps, arguments.every_pair)
-        return
+        agreed = [
+            agreement(scenario, arguments.envs, continuous, arguments.steps)
+            for scenario in arguments.scenarios
+            for continuous in (True, False)
+        ]
+        raise SystemExit(None if all(agreed) else "The audit found a difference.")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MARLTUI_CACHE"] = folder  # so that each is compiled
-        ratios = [ratio for ratio in map(speed, arguments.scenarios) if ratio]
+        ratios = [x for name in arguments.scenarios if (x := speed(name, arguments.envs))]
     print(
         f"{len(ratios)} compiled; the median is {median(ratios):.0f}×, the least {min(ratios):.0f}×"
     )

@@ -103,6 +103,7 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
     rows += [("Slurm job", now.job)] if now.job else []
     rows += [("sweep", " ".join([now.sweep, *now.swept]))] if now.sweep else []
     rows += [("training", f"{now.algorithm}, {now.task}{device}"), ("progress", now.progress_text)]
+    rows += [("simulator", str(now.simulator))] * (now.simulator.compiled is not None)
     rows += [("score", f"{now.score} ({now.score.mode} is best)")] if now.score else []
     for name, group in now.groups.items():
         last = group.last_return

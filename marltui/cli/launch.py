@@ -145,6 +145,19 @@ def _say_notices(run: Run) -> None:
             say(event.message)
 
 
+def _say_whether_compiled(run: Run) -> None:
+    """Of a VMAS scenario, unless a notice has said why not."""
+    simulator, said = run.progress().simulator, " ".join(x.message for x in run.events.read())
+    if simulator.compiled:
+        say("The simulator is compiled. VMAS audits it as the run trains.")
+    elif (
+        simulator.reason
+        and simulator.reason not in said
+        and run.config()["task"]["name"].startswith("vmas/")
+    ):
+        say(f"The simulator isn't compiled: {simulator.reason}.")
+
+
 def _start(make_run: Callable[[], Run], detach: bool, wait: bool, as_json: bool) -> None:
     from marltui.client.launch import await_start
 
@@ -157,6 +170,7 @@ def _start(make_run: Callable[[], Run], detach: bool, wait: bool, as_json: bool)
             say(f"Starting {run.id}: loading torch, then building the env and the networks.")
         await_start(run, lambda activity: say(f"{run.id} is {activity}."))
         _say_notices(run)
+        _say_whether_compiled(run)
         if manner == "detach":
             print_json(run.report()) if as_json else print(run.id)
         elif manner == "wait":

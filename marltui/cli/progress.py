@@ -99,12 +99,14 @@ def follow_run(run: Run, as_json: bool) -> None:
     reader = MetricReader(
         run.metrics_path, lambda key: key.startswith(("return/", "frames", "fps")) or key == score
     )
-    shown = run.events.read()[0].iteration  # a fork's inherited history isn't progress
+    shown = first = run.events.read()[0].iteration  # a fork's inherited history isn't progress
     events = run.events.tail(from_now=True)
-    reason = None
+    reason, gone_back = None, _has_gone_back(run)
     for status in run.watch():
         if status.in_queue and status.activity not in (None, reason):
             say(formatting.printable(f"queued: {(reason := status.activity)}"))
+        if not gone_back and (gone_back := _has_gone_back(run)):
+            shown = first
         for row in reader.rows(first=shown + 1):
             shown = int(row["iteration"])
             parts = [
@@ -124,6 +126,12 @@ def follow_run(run: Run, as_json: bool) -> None:
         print_json(run.report(status))
     fail_if_ended_badly(status)
     show(f"{run.id} {status.state} after iteration {status.iteration}")
+
+
+def _has_gone_back(run: Run) -> bool:
+    """True once the audit has replaced the run's history with one from VMAS."""
+    audit = run.progress().audit
+    return audit is not None and audit.difference is not None and not audit.going_back
 
 
 def follow_sweep(name: str, runs: Sequence[Run], as_json: bool) -> None:

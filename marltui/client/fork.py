@@ -14,6 +14,7 @@ from marltui.config.extras import check_installed
 from marltui.config.sharing import sharing_by_group
 from marltui.config.verbs import Command
 from marltui.launchers.slurm import has_slurm
+from marltui.runs.audit import Audit
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import STEERING
 from marltui.runs.events import Event
@@ -100,11 +101,15 @@ def draft_fork(
             taken = take_code(run, config.plain(), working_directory, steering.changes + added)
         if taken.new:
             added.append(Change(iteration=origin.iteration, command=Resume(code=taken.new)))
+        # The same scenario would differ from its kernel again.
+        earlier = parent.progress().audit or Audit()
+        inherited = None if taken.new else earlier.difference
         run.write_progress(
             Progress(
                 checkpoint=saved,
                 changes=steering.changes + added,
                 machine=parent.progress().machine,
+                audit=Audit(difference=inherited) if inherited else None,
             )
         )
         message = " ".join([f"forked from {parent.id} at {origin.id}", *overrides])

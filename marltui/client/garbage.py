@@ -55,6 +55,8 @@ def _spare(run: Run, also: Collection[Kept]) -> list[Path]:
         "best": [*best_of(saved).values()],
         "manual": [each.id for each in saved if each.reason == "manual"],
     }
+    if audit := run.progress().audit:  # a resume may have to go back to that one
+        kinds["newest"] += [each.id for each in saved if audit.needs(each.id)]
     kept = {name for kind, names in kinds.items() if kind not in also for name in names}
     leftovers = [path for pattern in (".*", "*.damaged") for path in store.folder.glob(pattern)]
     return [each.path for each in saved if each.id not in kept] + [*filter(Path.is_dir, leftovers)]

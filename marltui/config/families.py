@@ -24,7 +24,7 @@ def _python(simulator: str, takes_render_mode: bool = False) -> Family:
 
 FAMILIES = {
     "vmas": Family(
-        "vmas:VmasEnvs", vectorised=True, compiled_adapter="compiled.env:CompiledVmasEnvs"
+        "vmas:VmasEnvs", vectorised=True, compiled_adapter="compiled.factory:make_compiled"
     ),
     "torchrl": Family("torchrl:TorchRlEnvs", takes_render_mode=True),
     "pettingzoo": _python("pettingzoo:make_pettingzoo", takes_render_mode=True),

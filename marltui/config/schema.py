@@ -21,7 +21,7 @@ from marltui.config.limits import check_size
 from marltui.config.live import PER_GROUP
 from marltui.config.models import ModelConfig
 from marltui.config.schedule import ScheduleEntry
-from marltui.config.tasks import TaskConfig
+from marltui.config.tasks import CustomTaskConfig, TaskConfig
 from marltui.config.values import (
     ClassCode,
     Count,
@@ -118,7 +118,7 @@ class Config(Section):
         if size > self.frames_asked_for and any(each.on_policy for each in self.algorithms):
             raise ValueError(
                 f"experiment.on_policy_minibatch_size={size} is above experiment."
-                f"{self._kind}_collected_frames_per_batch={self.frames_asked_for}. Lower the one "
+                f"{self.policy_kind}_collected_frames_per_batch={self.frames_asked_for}. Lower the one "
                 "or raise the other."
             )
         samples, kept = (
@@ -207,26 +207,40 @@ class Config(Section):
         return preferred and all(each.takes_continuous for each in self.algorithms)
 
     @property
-    def _kind(self) -> str:
+    def policy_kind(self) -> str:
         # All groups play in the same envs, so the run's own algorithm sets the batch.
         return "on_policy" if self.algorithm.declaration.on_policy else "off_policy"
 
     @property
     def compiles_env(self) -> bool:
-        """A kernel has no gradients."""
+        return self.uncompiled_because is None
+
+    @property
+    def uncompiled_because(self) -> str | None:
         experiment = self.experiment
-        wanted = experiment.compile_env and not experiment.collect_with_grad
+        if not self.task.family.compiled_adapter:
+            return "only VMAS scenarios can be"
+        if not experiment.compile_env:
+            return "experiment.compile_env is false"
+        if experiment.collect_with_grad:
+            return "experiment.collect_with_grad needs gradients, which a kernel lacks"
         if experiment.compile_env == "auto" and experiment.sampling_device.startswith("cuda"):
-            return False
-        return bool(wanted and self.task.family.compiled_adapter)
+            return "on a GPU that takes experiment.compile_env=true"
+        return None
+
+    @property
+    def takes_any_n_envs(self) -> bool:
+        """False also for the user's simulator with one env, which may be written for just one."""
+        is_single = isinstance(self.task, CustomTaskConfig) and self.n_envs == 1
+        return self.task.family.vectorised and not is_single
 
     @property
     def n_envs(self) -> int:
-        return int(getattr(self.experiment, f"{self._kind}_n_envs_per_worker"))
+        return int(getattr(self.experiment, f"{self.policy_kind}_n_envs_per_worker"))
 
     @property
     def frames_asked_for(self) -> int:
-        return int(getattr(self.experiment, f"{self._kind}_collected_frames_per_batch"))
+        return int(getattr(self.experiment, f"{self.policy_kind}_collected_frames_per_batch"))
 
     @property
     def steps_per_iteration(self) -> int:

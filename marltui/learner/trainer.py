@@ -22,6 +22,7 @@ from marltui.learner.data.episodes import episode_metrics, spread_metrics
 from marltui.learner.data.evaluation import evaluate, seed_at
 from marltui.learner.data.experience import Rows
 from marltui.learner.data.replay import Replay
+from marltui.learner.envs.auditing import Auditing
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv, Lineage, View
 from marltui.learner.envs.spec import GroupMap
@@ -43,6 +44,7 @@ from marltui.learner.sharing.diversity import (
     frames_to_compare,
 )
 from marltui.learner.tensors import detached, move, take
+from marltui.runs.audit import Simulator
 from marltui.runs.records import Machine
 
 # Progress against random players is quickest at first, and needs a level to rise from.
@@ -58,9 +60,14 @@ class Trainer:
         scratch: Path,
         agents: GroupMap | None = None,
         announce: Callable[[str | None], None] = lambda activity: None,
+        difference: str | None = None,
     ) -> None:
-        """`scratch` is the run's folder, and `agents` the order that its groups have had."""
-        self._announce = announce
+        """`scratch` is the run's folder, and `agents` the order that its groups have had.
+
+        `difference` is one that the audit has found in this run's compiled simulator.
+        """
+        self._announce, self._difference = announce, difference
+        self._auditing = Auditing(trains_on_gpu=bool(gpus_of(machine)))
         self.config, self.experiment, self.machine = config, config.experiment, machine
         self.iteration = self.frames = 0
         self.seconds = 0.0
@@ -114,6 +121,17 @@ class Trainer:
     @property
     def evaluates_now(self) -> bool:
         return self.experiment.evaluation and self.passed(self.experiment.evaluation_interval)
+
+    @property
+    def simulator(self) -> Simulator:
+        reason = self._uncompiled_because or self.collector.env.uncompiled_because
+        return Simulator(compiled=not reason, reason=reason, audited_steps=self._auditing.steps)
+
+    @property
+    def _uncompiled_because(self) -> str | None:
+        if self._difference is not None:
+            return f"it differed from VMAS {self._difference}"
+        return self.config.uncompiled_because
 
     @property
     def _needs_baseline(self) -> bool:
@@ -241,6 +259,7 @@ class Trainer:
             try:
                 if self.incidents.latest:
                     self.collector.begin_anew()
+                self.collector.env.begin_batch(steps, is_last=self.iterations_left == 1)
                 return detached(self.collector.collect(steps, safe_point, with_grad))
             except NonFiniteError as error:
                 self.incidents.add(error, "That batch was dropped, and the episodes began anew.")
@@ -314,6 +333,7 @@ class Trainer:
             "groups": {name: group.state_dict() for name, group in self.algorithms.items()},
             "collector": self.collector.state_dict(),
             "env": self.collector.env.learned(),
+            "audited_steps": self._auditing.steps,
             "metric_keys": self.key_limit.state_dict(),
             "callbacks": self.callbacks.state_dict(),
             "pools": self.lineup.state_dict(),
@@ -328,6 +348,7 @@ class Trainer:
         self.iteration, self.frames = state["iteration"], state["frames"]
         self.seconds, self.last_returns = state["seconds"], dict(state["last_returns"])
         self.incidents.in_a_row = state.get("incidents_in_a_row", 0)
+        self._auditing.steps = state.get("audited_steps", 0)
         self.key_limit.load_state_dict(state.get("metric_keys", {}))
         for name, group in self.algorithms.items():
             try:
@@ -408,12 +429,13 @@ class Trainer:
     ) -> GroupedEnv:
         """With `n_envs`, it is only to be looked at."""
         config = self.config.model_copy(update={"task": task})
+        compiles = self._uncompiled_because is None and not n_envs
         return make_env(
             config.with_experiment(parallel_collection=False) if n_envs else config,
             n_envs or config.n_envs,
             derive_seed(config.seed, "env", self.iteration),
             torch.device(self.machine.sampling_device),
             training=True,
-            lineage=lineage._replace(compiled=config.compiles_env and not n_envs),
+            lineage=lineage._replace(auditing=self._auditing if compiles else None),
             announce=self._announce,
         )

@@ -179,7 +179,12 @@ class CheckpointStore:
             self._clear_draft()
         return checkpoint_id
 
-    def prune(self, keep: int | None, undos: int | None = None) -> None:
+    def prune(
+        self,
+        keep: int | None,
+        undos: int | None = None,
+        spares: Callable[[str], bool] = lambda checkpoint: False,
+    ) -> None:
         """Keep manual ones, the best, and the newest `keep` automatic ones. None keeps all.
 
         Of those from before a change, keep `undos` in the present history and as many outside it.
@@ -192,7 +197,7 @@ class CheckpointStore:
             before = [x for x in saved if x.reason == "change" and x.abandoned == abandoned]
             surplus += before[: -(undos or 0)]
         for each in surplus:
-            if each.id not in best:
+            if each.id not in best and not spares(each.id):
                 self.delete(each.path)
 
     def delete(self, folder: Path) -> None:

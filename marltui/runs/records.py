@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
+from marltui.runs.audit import Audit, Simulator
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import SavedCheckpoint, Score, number_of
 from marltui.runs.files import Record
@@ -179,6 +180,8 @@ class Progress(Record):
     unfinished_row: dict[str, float] = {}
     """The metrics of an iteration that was given up, which the history doesn't have."""
     memory: Forecast | None = None
+    simulator: Simulator = Simulator()
+    audit: Audit | None = None
     external: External | None = None
     ending: Ending | None = None
 

@@ -15,6 +15,7 @@ import yaml
 from marltui.config.code import env_title
 from marltui.errors import MarltuiError, one_line
 from marltui.processes import anchored, located
+from marltui.runs.audit import Simulator
 from marltui.runs.checkpoints import CheckpointStore, SavedCheckpoint, best_of
 from marltui.runs.code import CodeStore
 from marltui.runs.disk_full import DiskFull, DiskFullNotice
@@ -63,6 +64,9 @@ def sweep_in(run_id: str) -> str | None:
     """The sweep that an id would belong to, going by its looks: SWEEP-NUMBER."""
     name, _, number = run_id.rpartition("-")
     return name if name and number.isdecimal() else None
+
+
+_NOT_OURS = Simulator(compiled=False, reason="the run has a trainer of its own")
 
 
 class Run:
@@ -230,6 +234,7 @@ class Run:
             changes=progress.changes,
             activity=activity,
             machine=progress.machine,
+            simulator=progress.simulator if manifest.command is None else _NOT_OURS,
             findings=progress.findings,
             memory=progress.memory,
             sweep=self.sweep(manifest),

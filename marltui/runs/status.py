@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from marltui import formatting
+from marltui.runs.audit import Simulator
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import Score, merit
 from marltui.runs.disk_full import DiskFull
@@ -57,6 +58,7 @@ class Status(Record):
     activity: str | None = None
     """A long command's progress, or what a queued run waits for."""
     machine: Machine | None = None
+    simulator: Simulator = Simulator()
     findings: list[Finding] = []
     memory: Forecast | None = None
     sweep: str | None = None

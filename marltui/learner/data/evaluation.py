@@ -60,7 +60,7 @@ def evaluate(
 ) -> Evaluation:
     """Every env plays equally many episodes: taking the first to end would favour short ones."""
     config = config.with_task(max_steps=config.task.max_steps or MOST_STEPS_AN_EPISODE)
-    n_envs = n_episodes if config.task.family.vectorised else min(n_episodes, config.n_envs)
+    n_envs = n_episodes if config.takes_any_n_envs else min(n_episodes, config.n_envs)
     rounds = math.ceil(n_episodes / n_envs)
     devices = dict.fromkeys([device, *(group.device for group in groups.values())])
     randomness = Randomness([each for each in devices if each.type == "cuda"])

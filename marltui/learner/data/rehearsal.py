@@ -1,11 +1,12 @@
 """A few steps with random actions, so that a fault in the user's env shows before a run starts."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 import torch
 
 from marltui.config.schema import Config
 from marltui.config.tasks import CustomTaskConfig
+from marltui.errors import MarltuiError, one_line
 from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv, View
@@ -18,7 +19,27 @@ def try_out(config: Config) -> list[str]:
     """On an env of its own, which leaves no trace in the run. Returns notices."""
     if not isinstance(config.task, CustomTaskConfig):
         return []
-    config, n_envs = config.with_experiment(parallel_collection=False), min(config.n_envs, 2)
+    config = config.with_experiment(parallel_collection=False)
+    try:
+        return _play(config, min(config.n_envs, 2))
+    except Exception as error:
+        if config.n_envs > 1 and config.task.family.vectorised and _works_with_one_env(config):
+            key = f"experiment.{config.policy_kind}_n_envs_per_worker"
+            raise MarltuiError(
+                f"{one_line(error).rstrip('.')}. It works with a single env, so write it for a "
+                f"batch of them, or set {key}=1."
+            ) from error
+        raise
+
+
+def _works_with_one_env(config: Config) -> bool:
+    with suppress(Exception):
+        _play(config, 1)
+        return True
+    return False
+
+
+def _play(config: Config, n_envs: int) -> list[str]:
     with (
         Randomness([]).set_aside(0),
         closing(make_env(config, n_envs, 0, torch.device("cpu"), training=False)) as env,

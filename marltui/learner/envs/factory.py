@@ -36,7 +36,7 @@ def make_env(
         announce=announce,
     )
     family = config.task.family
-    adapter = family.compiled_adapter if settings.lineage.compiled else family.adapter
+    adapter = family.compiled_adapter if settings.lineage.auditing else family.adapter
     env: GroupedEnv = pkgutil.resolve_name(f"{__package__}.{adapter}")(settings)
     return env
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marltui.config.tasks import TaskConfig
 from marltui.errors import MarltuiError
+from marltui.learner.envs.auditing import Auditing
 from marltui.learner.envs.info import numbers_in
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.spec import AgentSpec, GroupMap, GroupSpec, Shapes, make_groups
@@ -58,8 +59,8 @@ class Lineage(NamedTuple):
     """The groups whose actions the env has been seen to mask."""
     transforms: Any = None
     """Their state, such as running statistics."""
-    compiled: bool = False
-    """A run's own envs may be. Those of `eval` and playback never are."""
+    auditing: Auditing | None = None
+    """None unless the envs are to be compiled. Those of `eval` and playback never are."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ class GroupedEnv(ABC):
     """A batch of environments, whose agents are in groups."""
 
     groups: dict[str, GroupSpec]
+    uncompiled_because: str | None = None
+    """For an env that was to be compiled."""
 
     def __init__(self, settings: EnvSettings) -> None:
         self.n_envs, self.device, self.settings = settings.n_envs, settings.device, settings
@@ -103,7 +106,7 @@ class GroupedEnv(ABC):
         return {"masking": sorted(self.masking)}
 
     def lineage(self) -> Lineage:
-        return Lineage(self.agents, **self.learned(), compiled=self.settings.lineage.compiled)
+        return Lineage(self.agents, **self.learned(), auditing=self.settings.lineage.auditing)
 
     @property
     def agents(self) -> GroupMap:
@@ -148,6 +151,9 @@ class GroupedEnv(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         raise NotImplementedError
+
+    def begin_batch(self, n_steps: int, is_last: bool) -> None:  # noqa: B027
+        """`is_last` is true if the run ends with it."""
 
     def end_batch(self) -> None:  # noqa: B027
         """Callbacks and checkpoints come next."""

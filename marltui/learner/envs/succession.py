@@ -18,6 +18,7 @@ class Succession(GroupedEnv):
         super().__init__(envs[-1].settings)
         self._envs, self._playing_in = list(envs), playing_in
         self.groups, self.notices = envs[-1].groups, envs[-1].notices
+        self.uncompiled_because = envs[-1].uncompiled_because
         self._views: dict[str, View] = {}
 
     @classmethod
@@ -50,6 +51,10 @@ class Succession(GroupedEnv):
 
     def settled(self) -> GroupedEnv:
         return self if len(self._envs) > 1 else self._envs[0]
+
+    def begin_batch(self, n_steps: int, is_last: bool) -> None:
+        for env in self._envs:
+            env.begin_batch(n_steps, is_last)
 
     def end_batch(self) -> None:
         for env in self._envs:

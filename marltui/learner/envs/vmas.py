@@ -1,11 +1,13 @@
 """VMAS scenarios. TorchRL gives their specs; they step directly, which is quicker."""
 
 import copy
+import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 import vmas
 from torch import Tensor
@@ -125,11 +127,26 @@ class VmasEnvs(GroupedEnv):
         return {"simulator": snapshot(self.simulator), "random": list(self.random_state)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        restore(self.simulator, state["simulator"])
+        with self.without_bookkeeping():
+            restore(self.simulator, state["simulator"])
         self.random_state = copy.deepcopy(state["random"])
 
     def detach(self) -> None:
         restore(self.simulator, snapshot(self.simulator))
+
+    def get_random_state(self) -> list[Any]:
+        """Torch's, NumPy's and Python's. On a GPU, VMAS draws from the process's own generator."""
+        if self.device.type == "cuda":
+            return [torch.cuda.get_rng_state(self.device), *self.random_state]
+        return list(self.random_state)
+
+    def set_random_state(self, state: list[Any]) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.set_rng_state(state[0], self.device)
+        self.random_state = state[-3:]
+
+    def drawn_outside_torch(self) -> Any:
+        return drawn_outside_torch(*self.random_state[1:])
 
     @contextmanager
     def _own_random_state(self) -> Iterator[None]:
@@ -155,6 +172,12 @@ class VmasEnvs(GroupedEnv):
         agents = [_entries("observation", seen[place]) for place in self._places[group]]
         observation = stacked_observations(agents, self.groups[group])
         return self.blank_view(group)._replace(observation=observation)
+
+
+def drawn_outside_torch(of_numpy: Any = None, of_python: Any = None) -> Any:
+    """It changes with each draw from NumPy's generator or Python's. By default, as they now are."""
+    _, key, *position = of_numpy or np.random.get_state()
+    return key.tobytes(), position, of_python or random.getstate()
 
 
 def _entries(path: str, seen: Any) -> Tensors:

@@ -2,6 +2,7 @@
 
 Scenarios keep their state in any attribute that they like. So a snapshot takes every tensor and
 number that can be reached from the simulator, and `restore` puts them into a newly built one.
+Tensors that are views of one another stay so.
 """
 
 from enum import Enum
@@ -12,13 +13,30 @@ import torch
 from vmas.simulator.core import Entity
 from vmas.simulator.environment import Environment
 
-_PLAIN = (torch.Tensor, np.ndarray, np.generic, bool, int, float, str, type(None))
+_PLAIN = (np.ndarray, bool, int, float, str, type(None))
 
 
 def snapshot(simulator: Environment) -> dict[str, Any]:
     entities = simulator.world.entities
     places = {id(entity): place for place, entity in enumerate(entities)}
-    seen = {id(simulator)}
+    seen, copies = {id(simulator)}, dict[tuple[int, torch.dtype], torch.Tensor]()
+
+    def describe_tensor(tensor: torch.Tensor) -> Any:
+        """Each storage is copied once, whole. A tensor that isn't just that copy is a view of it."""
+        if not tensor.numel() or tensor.layout != torch.strided:
+            return tensor
+        size = tensor.untyped_storage().nbytes() // tensor.itemsize
+        is_whole = tensor.is_contiguous() and tensor.numel() == size
+        if (key := (tensor.untyped_storage().data_ptr(), tensor.dtype)) not in copies:
+            copies[key] = (
+                (tensor if is_whole else tensor.as_strided([size], [1], 0)).detach().clone()
+            )
+        if is_whole and copies[key].shape == tensor.shape:
+            return copies[key]
+        return {
+            "view": copies[key],
+            "as": [[*tensor.shape], tensor.stride(), tensor.storage_offset()],
+        }
 
     def attributes(owner: object) -> dict[str, Any]:
         return {name: describe(value) for name, value in vars(owner).items()}
@@ -26,7 +44,9 @@ def snapshot(simulator: Environment) -> dict[str, Any]:
     def describe(value: Any) -> Any:
         if isinstance(value, Entity) and id(value) in places:  # such as an agent's goal
             return {"entity": places[id(value)]}
-        if type(value) in _PLAIN or isinstance(value, torch.Tensor | np.generic):
+        if isinstance(value, torch.Tensor):
+            return describe_tensor(value)
+        if type(value) in _PLAIN or isinstance(value, np.generic):
             return value
         if type(value) in (list, tuple):
             return type(value)(map(describe, value))
@@ -37,22 +57,40 @@ def snapshot(simulator: Environment) -> dict[str, Any]:
             return {"attributes": attributes(value)}
         return {"keep": True}  # code or a constant, which the new simulator has too
 
-    return {"entities": list(map(attributes, entities)), "attributes": attributes(simulator)}
+    described = {"entities": list(map(attributes, entities)), "attributes": attributes(simulator)}
+    return described | {"has_views": True}
 
 
 def restore(simulator: Environment, saved: dict[str, Any]) -> None:
     entities = simulator.world.entities
     moved: dict[int, torch.Tensor] = {}
+    filled: set[int] = set()
+    views: list[tuple[dict[str, Any], str, torch.Tensor]] = []
 
     def fill(owner: object, attributes: dict[str, Any]) -> None:
         for name, node in attributes.items():
-            vars(owner)[name] = rebuild(node, vars(owner).get(name))
+            if getattr(present := vars(owner).get(name), "_base", None) is not None:
+                views.append((vars(owner), name, present))
+            vars(owner)[name] = rebuild(node, present)
+
+    def take(saved: torch.Tensor, present: Any) -> torch.Tensor:
+        """Into the present tensor where that can be, since a closure may hold it too."""
+        if id(saved) not in moved:
+            is_tensor = isinstance(present, torch.Tensor)
+            if is_tensor and _can_hold(present, saved) and present.data_ptr() not in filled:
+                moved[id(saved)] = present.copy_(saved)
+            else:
+                device = present.device if is_tensor else simulator.device
+                moved[id(saved)] = saved.detach().to(device, copy=True)
+            filled.add(moved[id(saved)].data_ptr())
+        return moved[id(saved)]
 
     def rebuild(node: Any, present: Any) -> Any:
         match node:
             case torch.Tensor():
-                device = present.device if isinstance(present, torch.Tensor) else simulator.device
-                return moved.setdefault(id(node), node.detach().to(device, copy=True))
+                return take(node, present)
+            case {"view": whole, "as": layout}:
+                return take(whole, getattr(present, "_base", None)).as_strided(*layout)
             case list() | tuple():
                 known = list(present) if isinstance(present, list | tuple) else []
                 known += [None] * len(node)
@@ -69,6 +107,16 @@ def restore(simulator: Environment, saved: dict[str, Any]) -> None:
     for entity, attributes in zip(entities, saved["entities"], strict=True):
         fill(entity, attributes)
     fill(simulator, saved["attributes"])
+    for holder, name, view in () if "has_views" in saved else views:  # an older one lost them
+        if isinstance(holder[name], torch.Tensor) and view.equal(holder[name]):
+            holder[name] = view
+
+
+def _can_hold(present: torch.Tensor, saved: torch.Tensor) -> bool:
+    is_whole = present.is_contiguous() and present.nbytes == present.untyped_storage().nbytes()
+    is_alike = (present.shape, present.dtype) == (saved.shape, saved.dtype)
+    is_writable = torch.is_inference_mode_enabled() or not present.is_inference()
+    return is_whole and is_alike and is_writable and not present.requires_grad
 
 
 def _is_key(key: object) -> bool:

@@ -43,9 +43,9 @@ def export(
     torch.distributions.Distribution.set_default_validate_args(False)  # those branch on the data
     with (
         opened(run := Run(Path(folder)), checkpoint) as (config, groups, lineage),
-        closing(make_env(config, EXAMPLE_BATCH, 0, CPU, training=False, lineage=lineage)) as env,
+        closing(make_env(config, 1, 0, CPU, training=False, lineage=lineage)) as env,
     ):
-        views = play_at_random(env)
+        views = take(play_at_random(env), [0] * EXAMPLE_BATCH)
     masks = {name: always_mask or name in env.masking for name in groups}
     seats = learned(config, groups)
     played_for = [name for name, each in groups.items() if each.spec.agents[0] not in seats]

@@ -34,7 +34,6 @@ COMPILER_BYTES = 36 * 2**20
 TINY: dict[str, Any] = {
     **dict.fromkeys(["train_device", "sampling_device", "buffer_device"], "cpu"),
     **dict.fromkeys(["evaluation", "parallel_collection", "capture", "compile_env"], False),
-    **{f"{kind}_policy_n_envs_per_worker": 2 for kind in ("on", "off")},
     **{f"{kind}_policy_collected_frames_per_batch": 16 for kind in ("on", "off")},
     **dict.fromkeys(["on_policy_minibatch_size", "off_policy_train_batch_size"], 4),
     "on_policy_n_minibatch_iters": 1,
@@ -75,7 +74,8 @@ def _check_own_code(config: Config) -> list[str]:
         make_callback(callback)
     notices = try_out(config)
     if any(key.endswith("algorithm.name") for key in code_in(config.plain())):
-        tiny = config.with_experiment(**TINY).model_copy(update={"callbacks": []})
+        few = {f"{x}_policy_n_envs_per_worker": min(config.n_envs, 2) for x in ("on", "off")}
+        tiny = config.with_experiment(**TINY, **few).model_copy(update={"callbacks": []})
         with (
             tempfile.TemporaryDirectory() as scratch,
             closing(Trainer(tiny, choose_machine(tiny), Path(scratch))) as trainer,

@@ -15,7 +15,7 @@ from marltui.learner.runtime.recorder import Recorder
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.trainer import Trainer
 from marltui.runs.changes import Change
-from marltui.runs.checkpoints import Reason, SavedCheckpoint
+from marltui.runs.checkpoints import Reason, SavedCheckpoint, number_of
 from marltui.runs.findings import Finding
 from marltui.runs.mailbox import CommandRequest
 
@@ -150,6 +150,18 @@ class Executor:
             self.execute(CommandRequest(id=f"schedule-{place}", command=command), scheduled=place)
             if place in self._due():  # refused, or had nothing to change
                 self._recorder.skipped.append(place)
+        self._follow_postponed()
+
+    def _follow_postponed(self) -> None:
+        """The user's changes on a stretch that the audit had abandoned, each at its iteration."""
+        while (audit := self._reporter.progress.audit) and audit.postponed:
+            change, *later = audit.postponed
+            if change.iteration > self._trainer.iteration:
+                return
+            name = f"again-{change.command_id or len(later)}"
+            if all(made.command_id != name for made in self._recorder.changes):
+                self.execute(CommandRequest(id=name, command=change.command))
+            self._reporter.update_audit(postponed=later)
 
     def redo(self, changes: list[Change]) -> None:
         """Changes that were made after the checkpoint, which they directly follow."""
@@ -188,6 +200,9 @@ class Executor:
                 self._go_to(checkpoints.find(left))
             self._refuse(request, error)
             return False
+        audit = self._reporter.progress.audit
+        if audit and audit.began_at and number_of(target.id) < number_of(audit.began_at):
+            self._reporter.update_audit(began_at=target.id)
         recorder.publish_steering()
         outcome = f"back at {target.id}{recorder.afresh}; what was left is in {left}"
         self._reporter.answer(request, outcome, details={"undo": left})

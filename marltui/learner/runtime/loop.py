@@ -1,5 +1,6 @@
 """The learner's life: build or restore a trainer, then iterate, report and obey until the end."""
 
+import gc
 from contextlib import ExitStack
 from functools import cache, partial
 
@@ -11,8 +12,10 @@ from marltui.learner.callbacks import CallbackError
 from marltui.learner.checkpoints.loader import code_of
 from marltui.learner.checkpoints.transfer import Saved, initialise
 from marltui.learner.data.rehearsal import try_out
+from marltui.learner.envs.auditing import DifferenceError
 from marltui.learner.machine import choose_machine, configure_torch, machine_notices
 from marltui.learner.optim.non_finite import KeptComingError
+from marltui.learner.runtime import fallback
 from marltui.learner.runtime.controls import Controls
 from marltui.learner.runtime.executor import Executor
 from marltui.learner.runtime.recorder import Recorder
@@ -20,6 +23,7 @@ from marltui.learner.runtime.renderer import Renderer
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.runtime.supervisor_link import SupervisorLink
 from marltui.learner.trainer import Trainer
+from marltui.runs.audit import Audit
 from marltui.runs.changes import Change, Steering
 from marltui.runs.lifecycle import (
     ApplyOnly,
@@ -35,6 +39,12 @@ LAST_EPISODE_SECONDS = 45
 
 
 def train(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
+    while not _train_to_the_end(run, reporter, supervisor):
+        gc.collect()  # the next learner needs this one's memory
+
+
+def _train_to_the_end(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> bool:
+    """False if the audit has faulted the simulator, so that a new learner has to go back."""
     with ExitStack() as stack:
         learner = _Learner(run, reporter, supervisor, stack)
         stack.callback(learner.trainer.close)
@@ -43,8 +53,10 @@ def train(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
             ending = learner.apply_only(phase) if isinstance(phase, ApplyOnly) else learner.train()
         finally:
             learner.outputs.close(while_waiting=supervisor.beat)
-        learner.renderer.close(LAST_EPISODE_SECONDS if ending.state is State.FINISHED else 0)
+        has_finished = ending is not None and ending.state is State.FINISHED
+        learner.renderer.close(LAST_EPISODE_SECONDS if has_finished else 0)
         reporter.publish(ending=ending)  # before closing, in case a simulator hangs in that
+        return ending is not None
 
 
 class _Learner:
@@ -55,6 +67,9 @@ class _Learner:
         self._run, self._reporter, self._supervisor = run, reporter, supervisor
         origin, self._damaged = run.checkpoints.newest_whole()
         since = reporter.progress.changes_since(origin)
+        self._going_back = (audit := reporter.progress.audit or Audit()).going_back
+        if self._going_back:
+            origin, since = fallback.way_back(run, reporter.progress)
         # One that only applies changes leaves a resume to the learner that comes after it.
         resumes = reporter.progress.attempt > 1 and not isinstance(run.lifecycle().phase, ApplyOnly)
         requests = run.mailbox.pending() if resumes else []
@@ -80,7 +95,12 @@ class _Learner:
             supervisor.beat()
         agents = saved.agents or reporter.progress.agents
         self.trainer = Trainer(
-            config, self._machine, run.path, agents, lambda x: reporter.publish(activity=x)
+            config,
+            self._machine,
+            run.path,
+            agents,
+            announce=lambda activity: reporter.publish(activity=activity),
+            difference=audit.difference,
         )
         self.trainer.forecaster.refuse_the_hopeless(config)
         self.trainer.retry_on_disk_full = reporter.disk.retry_on_disk_full
@@ -96,6 +116,7 @@ class _Learner:
             self._executor.check_curriculum()
             self._notices += self._take_first_weights()
         self._executor.redo(since)
+        self._restored = origin
         self._origin = (f"checkpoint {origin.id}" if origin else "scratch") + self._recorder.afresh
 
     def _take_first_weights(self) -> list[str]:
@@ -110,6 +131,8 @@ class _Learner:
     def apply_only(self, phase: ApplyOnly) -> Ending:
         """Change a run that has ended or let go of its learner, and leave it so."""
         self._set_damage_aside()
+        if self._going_back:
+            fallback.arrive(self._recorder, self._reporter)
         pending = self._run.mailbox.pending()
         requests = [x for x in pending if not isinstance(x.command, Kill | Stop | Pause | Resume)]
         applied = [request for request in requests if self._executor.execute(request)]
@@ -119,7 +142,8 @@ class _Learner:
             self._recorder.checkpoint("stop")
         return Ending(state=State.PAUSED) if phase.fallback == Released() else self._stopped()
 
-    def train(self) -> Ending:
+    def train(self) -> Ending | None:
+        """None if the audit has found a difference."""
         self._announce()
         try:
             self.trainer.start()
@@ -127,6 +151,10 @@ class _Learner:
         except CallbackError:
             self._reporter.event("checkpoint", f"saved {self._recorder.checkpoint('stop')}")
             raise
+        except DifferenceError as error:
+            iteration = self._reporter.progress.iteration + 1
+            fallback.abandon(error, iteration, self._recorder, self._reporter)
+            return None
         if ending.state in (State.FINISHED, State.STOPPED):
             self.trainer.callbacks.ended = True
             self.trainer.callbacks.call("on_end")
@@ -182,6 +210,10 @@ class _Learner:
         reporter = self._reporter
         self._set_damage_aside()
         self._recorder.branch()
+        if self._going_back:
+            fallback.arrive(self._recorder, reporter)
+        elif self.trainer.config.compiles_env:
+            fallback.begin_audit(self._recorder, reporter, self._restored)
         self._recorder.publish_steering()
         reporter.event("started", f"training on {self._machine.train_devices}, from {self._origin}")
         said = {event.message for event in self._run.events.read() if event.kind == "notice"}

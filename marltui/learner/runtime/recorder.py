@@ -103,6 +103,7 @@ class Recorder:
             score_trend=self._monitor.trend(score.key) if score else [],
             changes=list(self.changes),
             findings=self._monitor.findings,
+            simulator=trainer.simulator,
             **more,
         )
 
@@ -137,13 +138,13 @@ class Recorder:
         self.publish()
         # Not before a change, which may be a rollback to the very one that would go.
         if reason != "change":
-            self.run.checkpoints.prune(trainer.experiment.keep_checkpoints_num)
+            self.run.checkpoints.prune(trainer.experiment.keep_checkpoints_num, spares=self._spares)
             self.prune_undos()
         return saved
 
     def prune_undos(self) -> None:
         if (undos := self._trainer.experiment.keep_undo_num) is not None:
-            self.run.checkpoints.prune(None, undos)
+            self.run.checkpoints.prune(None, undos, self._spares)
 
     def checkpoint_if_due(self) -> None:
         if self.checkpointer.due or self._monitor.evaluated_best_yet(*self._scoring):
@@ -153,6 +154,9 @@ class Recorder:
     @property
     def _scoring(self) -> tuple[str | None, ScoreMode]:
         return self._trainer.experiment.score, self._trainer.experiment.score_mode
+
+    def _spares(self, checkpoint: str) -> bool:
+        return (audit := self._reporter.progress.audit) is not None and audit.spares(checkpoint)
 
     def _take_in(self, iteration: int, row: dict[str, float]) -> None:
         for notice in self._mishaps.news():

@@ -41,6 +41,10 @@ class Reporter:
         self.progress = self.progress.model_copy(update=changes)
         self.write(partial(self._run.write_progress, self.progress))
 
+    def update_audit(self, **changes: Any) -> None:
+        if self.progress.audit is not None:
+            self.publish(audit=self.progress.audit.model_copy(update=changes))
+
     def write(self, action: Callable[[], ResultT]) -> ResultT:
         self.check_ownership()
         return self.disk.retry_on_disk_full(action)

@@ -222,9 +222,9 @@ class RunScreen(Screen):
         status = self._shown.status
         device = status.machine.train_devices if status.machine else ""
         host = f"on {status.host}" if is_elsewhere(status) else ""
-        about = " · ".join(
-            filter(None, (status.algorithm, status.task, device, host, *labels_of(status)))
-        )
+        compiled = {True: "compiled", False: "not compiled", None: ""}[status.simulator.compiled]
+        parts = status.algorithm, status.task, device, host, *labels_of(status)
+        about = " · ".join(filter(None, (*parts, compiled)))
         state, role = marks.state_label(status.state)
         title = [(f" {status.id}  ", "bold"), (state, f"{role} bold"), (f"  {about}", "muted")]
         words = joined([[(status.progress_text, "")], advice_line(status)])

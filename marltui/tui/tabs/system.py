@@ -1,4 +1,4 @@
-"""The machine that the run is on, its memory by part, and where an iteration's time goes."""
+"""The machine that the run is on, its memory by part, where its time goes, and its simulator."""
 
 import math
 import time
@@ -33,7 +33,8 @@ class SystemTab(Tab):
         return [self._scroll]
 
     def draw(self, width: int, height: int) -> Block:
-        parts = [x for x in (self._machine(width), self._memory(width), self._time(width)) if x]
+        sections = self._machine, self._memory, self._time, self._simulator
+        parts = [lines for section in sections if (lines := section(width))]
         spaced = [line for part in parts for line in [*part, []]][:-1]
         shown = self._scroll.lines(
             spaced if len(spaced) <= height else [*filter(None, spaced)], height
@@ -125,6 +126,11 @@ class SystemTab(Tab):
         title = f"An iteration takes {formatting.number(total)} s"
         heading = rule(title, width, f"mean of the last {len(recent)}")
         return [heading, *table(columns, rows, width)[1:]]
+
+    def _simulator(self, width: int) -> Block:
+        if (simulator := self.run.status.simulator).compiled is None:
+            return []
+        return [rule("Simulator", width), *wrap(str(simulator), width)]
 
 
 def _named(name: str, *parts: Line) -> Line:

@@ -1,196 +1,228 @@
-"""Compiling a scenario: trace it in two envs of its own, then check the kernels in other envs."""
+"""Tracing a scenario in a few envs of its own, and compiling what they did."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from vmas.simulator.core import Entity, World
 
-from marltui.errors import one_line
-from marltui.learner.envs.compiled import scalars
-from marltui.learner.envs.compiled.checks import CHECKED_ENVS, check, random_actions
-from marltui.learner.envs.compiled.kernel import Code
+from marltui.config.tasks import CustomTaskConfig
+from marltui.learner.envs.compiled.conditions import following_collides
 from marltui.learner.envs.compiled.llvm import Target
 from marltui.learner.envs.compiled.obstacle import ObstacleError, place_where
 from marltui.learner.envs.compiled.program import TracedCall
-from marltui.learner.envs.compiled.resets import drawn_in_python, rows_set_by_a_reset
-from marltui.learner.envs.compiled.shadows import N_ENVS
-from marltui.learner.envs.compiled.survey import Slot, Survey, names_mentioned, slots_of
+from marltui.learner.envs.compiled.resets import rows_set_by_a_reset
+from marltui.learner.envs.compiled.state_scan import StateScan, first_difference, names_mentioned
+from marltui.learner.envs.compiled.state_table import Slot, slots_of, tensors_of
+from marltui.learner.envs.compiled.tracer import BRANCHES, Tracer
 from marltui.learner.envs.compiled.variant import (
     Compiled,
     Flat,
+    Memory,
     Variant,
-    first_difference,
     flat_actions,
     flat_step,
     flat_views,
+    random_actions,
 )
 from marltui.learner.envs.grouped import EnvSettings
-from marltui.learner.envs.vmas import VmasEnvs
+from marltui.learner.envs.vmas import VmasEnvs, drawn_outside_torch
 from marltui.learner.envs.vmas_state import restore, snapshot
-from marltui.learner.randomness import Randomness
 
+N_ENVS = 2, 3
+"""Two show whether a step keeps its envs apart, and a third what depends on their number."""
 # Resets are tried until so many in a row have brought no new variant, for each that there is.
 RESETS_FOR_EACH_VARIANT = 8
 MOST_VARIANTS = 12
 MOST_STATE = 20_000
 
 
-def build(settings: EnvSettings, target: Target) -> Compiled:
-    """It depends on no seed, so whoever compiles first, all get the same."""
-    gpus = [settings.device] if target.is_gpu else []
-    with Randomness(gpus).set_aside(0), torch.no_grad():
-        gc.disable()  # it would go over the growing graph again and again
-        try:
-            return _Builder(settings, target).build()
-        except ObstacleError as obstacle:
-            return Compiled(obstacle=str(obstacle))
-        except Exception as error:  # if it is the scenario's own fault, the run will meet it too
-            return Compiled(obstacle=f"trying it gave {one_line(error, with_place=True)}")
-        finally:
-            scalars.forget_all()
-            gc.enable()
-
-
-class _Builder:
-    def __init__(self, settings: EnvSettings, target: Target) -> None:
-        self.settings, self._target = settings, target
-        self._traced = self._env(N_ENVS, seed=1)
-        self._checked = self._env(CHECKED_ENVS, seed=2, device=settings.device)
+class Builder:
+    def __init__(self, settings: EnvSettings) -> None:
+        """It depends on no seed, so that all runs of a task get the same kernels."""
+        self._settings = settings
+        self._pair, self._trio = map(self._env, N_ENVS)
         names = self._names_mentioned()
-        few, many = (Survey(env.simulator, names) for env in (self._traced, self._checked))
-        counts = (str(N_ENVS), str(CHECKED_ENVS))
+        few, more = (StateScan(env.simulator, names) for env in (self._pair, self._trio))
+        counts = tuple(map(str, N_ENVS))
         self._compiled = Compiled(
             names=names,
             axes={
                 path: axis
-                for path in few.tensors.keys() & many.tensors.keys()
+                for path in few.tensors.keys() & more.tensors.keys()
                 for axis, sizes in enumerate(
-                    zip(*(x.tensors[path].tensor.shape for x in (few, many)), strict=False)
+                    zip(*(x.tensors[path].tensor.shape for x in (few, more)), strict=False)
                 )
-                if sizes == (N_ENVS, CHECKED_ENVS)
+                if sizes == N_ENVS
             },
-            counts={path for path, x in few.values.items() if (x, many.values.get(path)) == counts},
+            counts={path for path, x in few.values.items() if (x, more.values.get(path)) == counts},
         )
+        self._steps: list[TracedCall] = []
+        self._observe: TracedCall | None = None
 
-    def build(self) -> Compiled:
-        self._add_variant()
-        for state in self._other_starts():
-            restore(self._traced.simulator, state)
-            names, known = self._names_mentioned(), self._compiled.names
-            if self._compiled.variant_for(survey := self._survey()) is None:
-                if (
-                    known is not None
-                    and survey.unread
-                    != Survey(self._traced.simulator, names and names | known).unread
-                ):
-                    raise ObstacleError("some resets make a step read other attributes")
-                self._add_variant()
-        self._add_resets()
-        check(self._compiled, self._checked)
+    def trace(self, target: Target) -> Compiled:
+        self.check_a_step()
+        self._add_variants(target)
+        if isinstance(self._settings.task, CustomTaskConfig):  # VMAS's own do nothing of the kind
+            self.check_another_count()
+        try:
+            self._add_resets(target)
+        except Exception as error:
+            self._compiled.slow_resets = str(error)
         return self._compiled
 
-    def _other_starts(self) -> list[dict[str, Any]]:
-        """The simulator after each reset that gave Python's values anew."""
-        env, seen, starts, in_vain = self._traced, [self._values()], [], 0
-        while in_vain < RESETS_FOR_EACH_VARIANT * len(seen):
+    def compile_for(self, target: Target) -> None:
+        """In the place of the target that it was traced for."""
+        for variant, traced in zip(self._compiled.variants, self._steps, strict=True):
+            variant.step = traced.compile(target)
+            if variant.observe is not None and self._observe is not None:
+                variant.observe = self._observe.compile(target)
+
+    def check_a_step(self) -> None:
+        """The audit would find these too, but only once a kernel had been made."""
+        env, step = self._pair, partial(self._step, self._pair)
+        before, drawn = self._values(env), env.drawn_outside_torch()
+        step()
+        if env.drawn_outside_torch() != drawn:
+            drawn = env.drawn_outside_torch()
+            place = place_where(lambda: drawn_outside_torch() != drawn, step)
+            raise ObstacleError("it draws random numbers outside torch", place)
+        if self._values(env) != before:
+            raise self._changing(step, "a step changes")
+
+    def check_another_count(self) -> None:
+        """A kernel has to serve any number of envs, so three must give the program that two gave."""
+        compiled, env = self._compiled, self._trio
+        for _ in range(RESETS_FOR_EACH_VARIANT * len(compiled.variants)):
+            if not isinstance(variant := compiled.variant_for(compiled.scan(env)), str):
+                break
+            env.begin_episodes(None)
+            self._step(env)
+        else:
+            raise ObstacleError(f"with another number of envs, {variant}")
+        ours = self._steps[[*map(id, compiled.variants)].index(id(variant))]
+        other = self._trace_a_step(env, variant.slots, variant.memory.replaced)
+        if name := ours.first_difference(other):
+            for holds, guard in ours.tracer.guards.items():
+                if guard.cause == BRANCHES and holds not in other.tracer.guards:
+                    raise ObstacleError(*guard)
+            raise ObstacleError(f"{name} depends on the number of envs")
+
+    def _add_variants(self, target: Target) -> None:
+        """One for each set of Python's values that a step has after some reset."""
+        env, compiled, in_vain = self._pair, self._compiled, 0
+        compiled.variants, self._steps = [], []
+        self._add_variant(target)  # first, since it may well fail
+        starts: dict[str, Any] = {repr(self._values(env)): None}
+        seen = set(starts)
+        while in_vain < RESETS_FOR_EACH_VARIANT * len(starts):
             env.begin_episodes(None)
             in_vain += 1
-            if (values := self._values()) not in seen:
-                if len(seen) == MOST_VARIANTS:
+            if (values := repr(self._values(env))) in seen:
+                continue
+            seen.add(values)
+            names = self._names_mentioned()
+            if compiled.names is not None and (names is None or names - compiled.names):
+                compiled.names = names and names | compiled.names
+                self._add_variants(target)
+                return
+            if (values := repr(self._values(env))) not in starts:
+                if len(starts) == MOST_VARIANTS:
                     raise self._changing(env.reset_all, "resets keep changing")
-                seen.append(values)
-                starts.append(snapshot(env.simulator))
-                in_vain = 0
-        return starts
+                starts[values], in_vain = snapshot(env.simulator), 0
+        for start in filter(None, starts.values()):
+            restore(env.simulator, start)
+            self._add_variant(target)
+
+    def _add_variant(self, target: Target) -> None:
+        env, compiled = self._pair, self._compiled
+        before = tensors_of(compiled.scan(env))
+        self._step(env)
+        slots = slots_of(scan := compiled.scan(env), compiled.axes)
+        if (size := sum(slot.n_rows for slot in slots)) > MOST_STATE:
+            raise ObstacleError(f"an env holds {size:,} numbers, and the limit is {MOST_STATE:,}")
+        now = tensors_of(scan).items()  # the envs of an expanded tensor have to be told apart
+        memory = Memory.of(scan, {k for k, x in now if x is not before.get(k) or 0 in x.stride()})
+        values = compiled.values_of(scan)
+        self._steps.append(traced := self._trace_a_step(env, slots, memory.replaced))
+        memory.written, memory.read = traced.written, traced.read
+        if misfit := memory.misfit(compiled.scan(env)):
+            raise ObstacleError(misfit)
+        compiled.variants.append(
+            Variant(
+                values=values,
+                slots=slots,
+                memory=memory,
+                step=traced.compile(target),
+                n_operations=traced.tracer.n_operations,
+                n_numbers=len(traced.tracer.shadows) // env.n_envs,
+            )
+        )
+
+    def _add_resets(self, target: Target) -> None:
+        env, (variant, *others) = self._pair, self._compiled.variants
+        if others:
+            path = first_difference(variant.values, others[0].values)
+            raise ObstacleError(f"a reset chooses {path} for all envs at once")
+        rows = rows_set_by_a_reset(self._compiled, self._steps[0], self._trio)
+        self._step(env)
+        env.begin_episodes([0])
+        traced = self._trace(
+            env, partial(flat_views, env), {}, variant.slots, variant.memory.replaced
+        )
+        self._observe, variant.observe, variant.reset_rows = traced, traced.compile(target), rows
+
+    def _trace_a_step(self, env: VmasEnvs, slots: list[Slot], replaced: set[str]) -> TracedCall:
+        actions = random_actions(env)
+        call = partial(flat_step, env, actions)
+        return self._trace(env, call, flat_actions(actions), slots, replaced)
+
+    def _trace(
+        self,
+        env: VmasEnvs,
+        call: Callable[[], Flat],
+        inputs: Flat,
+        slots: list[Slot],
+        replaced: set[str],
+    ) -> TracedCall:
+        def state() -> object:
+            with tracer.unheard():
+                scan = self._compiled.scan(env)
+            return scan.values, {path: id(x) for path, x in tensors_of(scan).items()}
+
+        tracer = Tracer(env.n_envs)
+        traced = TracedCall(tracer, self._compiled.scan(env), slots, replaced, inputs)
+        with following_collides(env.simulator.world, tracer, state), tracer.listening():
+            outputs = call()
+        traced.finish(outputs, self._compiled.scan(env))
+        return traced
+
+    def _env(self, n_envs: int) -> VmasEnvs:
+        env = VmasEnvs(replace(self._settings, n_envs=n_envs, seed=1, device=torch.device("cpu")))
+        env.without_bookkeeping = nullcontext  # which would hide operations from the tracer
+        self._step(env)
+        return env
+
+    def _step(self, env: VmasEnvs) -> None:
+        env.step(random_actions(env))
 
     def _names_mentioned(self) -> set[str] | None:
         """It takes a step."""
-        return names_mentioned(partial(self._traced.step, random_actions(self._traced)))
+        return names_mentioned(partial(self._pair.step, random_actions(self._pair)))
 
-    def _survey(self) -> Survey:
-        return self._compiled.survey(self._traced)
-
-    def _env(self, n_envs: int, seed: int, device: torch.device | None = None) -> VmasEnvs:
-        own = {"n_envs": n_envs, "seed": seed, "device": device or torch.device("cpu")}
-        env = VmasEnvs(replace(self.settings, **own))  # type: ignore[arg-type]
-        env.without_bookkeeping = nullcontext  # which would hide operations from the tracer
-        env.step(random_actions(env))
-        return env
-
-    def _values(self) -> dict[str, str]:
-        return self._compiled.values_of(self._survey())
-
-    def _add_variant(self) -> None:
-        env, values = self._traced, self._values()
-        slots = slots_of(self._survey(), self._compiled.axes)
-        if (size := sum(slot.n_rows for slot in slots)) > MOST_STATE:
-            raise ObstacleError(f"an env holds {size:,} numbers, and the limit is {MOST_STATE:,}")
-        actions = random_actions(env)
-        step = self._compile(partial(flat_step, env, actions), flat_actions(actions), slots)
-        self._compiled.variants.append(Variant(values=values, slots=slots, step=step))
-
-    def _add_resets(self) -> None:
-        variant, *others = self._compiled.variants
-        try:
-            if others:
-                path = first_difference(variant.values, others[0].values)
-                raise ObstacleError(f"a reset chooses {path} for all envs at once")
-            rows, stale = rows_set_by_a_reset(self._compiled, self._traced, self._env(1, seed=3))
-            observe = self._compile(partial(flat_views, self._traced), {}, variant.slots)
-            if unusable := stale.keys() & observe.read_rows:
-                raise ObstacleError(stale[min(unusable)])
-            if observe.guards:
-                raise ObstacleError("Python branches on a tensor's values", observe.guards[0])
-            variant.observe, variant.reset_rows = observe, rows
-        except ObstacleError as obstacle:
-            self._compiled.slow_resets = str(obstacle)
-
-    def _compile(self, call: Callable[[], Flat], inputs: Flat, slots: list[Slot]) -> Code:
-        env, before = self._traced, self._values()
-        drawn, traced = drawn_in_python(env.random_state), TracedCall(self._survey(), slots, inputs)
-        with every_pair_near(env.simulator.world), traced.tracer.listening():
-            outputs = call()
-        if drawn_in_python(env.random_state) != drawn:
-            drawn = drawn_in_python(env.random_state)
-            place = place_where(lambda: drawn_in_python() != drawn, call)
-            raise ObstacleError("it draws random numbers outside torch", place)
-        if self._values() != before:
-            raise self._changing(call, "a step changes")
-        return traced.compile(outputs, self._survey(), self._target)
+    def _values(self, env: VmasEnvs) -> dict[str, str]:
+        return self._compiled.values_of(self._compiled.scan(env))
 
     def _changing(self, call: Callable[[], object], words: str) -> ObstacleError:
-        """Once more, to find the line."""
-        before, paths = self._values(), []
+        """Makes the call once more, to find the line."""
+        before, paths = self._values(self._pair), []
 
         def has_changed() -> bool:
-            paths.append(first_difference(before, self._values()))
+            paths.append(first_difference(before, self._values(self._pair)))
             return paths[-1] is not None
 
         place = place_where(has_changed, call)
-        path = paths[-1] if place else first_difference(before, self._values())
+        path = paths[-1] if place else first_difference(before, self._values(self._pair))
         return ObstacleError(f"{words} {path or 'a value'}, which isn't a tensor", place)
-
-
-@contextmanager
-def every_pair_near(world: World) -> Iterator[None]:
-    """VMAS passes over a pair that is apart in every env. A kernel knows only of its own."""
-    collides, origin = world.collides, torch.zeros(world.batch_dim, world.dim_p)
-
-    def if_near(one: Entity, other: Entity) -> bool:
-        places = one.state.pos, other.state.pos
-        one.state.pos = other.state.pos = origin
-        try:
-            return bool(collides(one, other))
-        finally:
-            one.state.pos, other.state.pos = places
-
-    world.collides = if_near
-    try:
-        yield
-    finally:
-        del world.collides

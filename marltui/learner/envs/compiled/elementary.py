@@ -1,13 +1,18 @@
-"""sin, exp, log and atan from arithmetic alone, in double precision.
+"""sin, cos, exp, log and atan from arithmetic alone, in doubles, for results in float32.
 
 The C library's take one number at a time, and a GPU has no C library.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 
 from marltui.learner.envs.compiled.scalars import Scalar, apply, where
+
+_TURNS_A_RADIAN = "28be60db9391054a7f09d5f47d4d377036d8a5664f10e4107"
+"""1 / 2π, in hexadecimal digits after the point."""
+_PIECES = [int(_TURNS_A_RADIAN[n : n + 7], 16) / 16 ** (n + 7) for n in range(0, 49, 7)]
 
 
 def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
@@ -15,9 +20,15 @@ def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     return reduce(lambda total, each: total * x + each, reversed(lower), x.like(highest))
 
 
-def _sin(x: Scalar) -> Scalar:
-    half_turns = apply("rint", x * (1 / math.pi))
-    rest, odd = x - half_turns * math.pi, half_turns - 2 * apply("floor", half_turns * 0.5)
+def _half_turns(x: Scalar) -> Scalar:
+    """x / π, less an even number. Each product is exact for a float32, however large."""
+    products = [x * piece for piece in _PIECES]
+    return 2 * reduce(operator.add, [each - apply("rint", each) for each in products])
+
+
+def _sine_of(half_turns: Scalar) -> Scalar:
+    whole = apply("rint", half_turns)
+    rest, odd = (half_turns - whole) * math.pi, whole - 2 * apply("floor", whole * 0.5)
     series = [(-1) ** n / math.factorial(2 * n + 1) for n in range(9)]
     return (1 - 2 * odd) * rest * _polynomial(rest * rest, series)
 
@@ -46,7 +57,8 @@ def _atan(x: Scalar) -> Scalar:
 
 
 DEFINITIONS: dict[str, Callable[[Scalar], Scalar]] = {
-    "sin": _sin,
+    "sin": lambda x: where(x.equals(0), x, _sine_of(_half_turns(x))),
+    "cos": lambda x: _sine_of(_half_turns(x) + 0.5),
     "exp": _exp,
     "log": _log,
     "atan": _atan,

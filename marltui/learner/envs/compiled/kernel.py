@@ -1,14 +1,14 @@
-"""A compiled function as it is stored, and calling it on a CPU or a GPU."""
+"""A compiled function, and calling it on a CPU or a GPU."""
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 from torch import Tensor
 
 LANES = 16
@@ -17,11 +17,7 @@ ENTRY = "kernel"
 THREADS_A_BLOCK = 64
 
 
-class Stored(BaseModel):
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-
-
-class Port(Stored):
+class Port(BaseModel):
     """A tensor that a kernel takes or gives, with the envs in front."""
 
     key: tuple[str, ...] = ()
@@ -41,29 +37,38 @@ class Draw(Port):
     numbers: list[int | float]
 
 
-class Code(Stored):
+class Binary(BaseModel):
+    code: bytes
+    """An object file, or PTX for a GPU."""
+    n_scratch_rows: int
+    n_flags: int
+    n_stages: int
+
+
+class Code(BaseModel):
     inputs: list[Port]
     draws: list[Draw]
     outputs: list[Port]
     """The last says which guard has failed, counting from 1."""
     guards: list[str]
+    """For each, why VMAS has to take a step on which it fails."""
     read_rows: set[int]
     changed_rows: list[int]
-    n_scratch_rows: int
-    binary: bytes
-    """An object file, or PTX for a GPU."""
+    binary: Binary
 
 
 class Kernel:
     def __init__(self, code: Code, n_envs: int, device: torch.device) -> None:
         self.code, self._n_envs, self._device = code, n_envs, device
-        n_blocks = -(-n_envs // LANES)
+        n_blocks, binary = -(-n_envs // LANES), code.binary
+        self._flags = torch.zeros(binary.n_flags + 1, dtype=torch.long, device=device)
         self._changed = torch.tensor(code.changed_rows, dtype=torch.long, device=device)
+        side_by_side = device.type == "cuda" or binary.n_stages > 1
         self._after, self._scratch = (
             torch.zeros(blocks, rows, LANES, dtype=torch.double, device=device)
             for blocks, rows in [
                 (n_blocks, len(code.changed_rows)),
-                (n_blocks if device.type == "cuda" else 1, code.n_scratch_rows),
+                (n_blocks if side_by_side else 1, binary.n_scratch_rows),
             ]
         )
         self._draws, self._outputs = (
@@ -73,24 +78,24 @@ class Kernel:
             ]
             for ports in (code.draws, code.outputs)
         )
-
+        self._launch = self._load()
         _kernels[id(self)] = self
 
+    def draw(self, generator: torch.Generator) -> None:
+        """The random numbers for the calls that follow."""
+        for tensor, draw in zip(self._draws, self.code.draws, strict=True):
+            getattr(tensor, draw.method)(*draw.numbers, generator=generator)
+
     def __call__(
-        self,
-        state: Tensor,
-        inputs: Sequence[Tensor],
-        generator: torch.Generator | None = None,
-        only_if: Tensor | None = None,
+        self, state: Tensor, inputs: Sequence[Tensor], only_if: Tensor | None = None
     ) -> list[Tensor]:
         """`state` is `[blocks, rows, lanes]`, and stays as it is until `commit`.
 
         A call that may be captured has a flag, `only_if`. If that is false, the results are junk.
         """
-        for tensor, draw in zip(self._draws, self.code.draws, strict=True):
-            getattr(tensor, draw.method)(*draw.numbers, generator=generator)
         outputs = [*map(torch.empty_like, self._outputs)]
-        given, written = [state, *inputs, *self._draws], [self._after, self._scratch, *outputs]
+        given = [state, *inputs, *self._draws]
+        written = [self._after, self._scratch, self._flags, *outputs]
         if only_if is None:
             self.launch(given, written)
         else:
@@ -104,17 +109,19 @@ class Kernel:
         state.index_copy_(1, self._changed, after)
 
     def launch(self, given: list[Tensor], written: list[Tensor]) -> None:
-        tensors = [given[0], *written[:2], *given[1:], *written[2:]]
-        self._launch(self._n_envs, *map(Tensor.data_ptr, tensors))
+        pointers = [x.data_ptr() for x in (given[0], *written[:3], *given[1:], *written[3:])]
+        if self.code.binary.n_flags:
+            written[2].zero_()
+        for stage in range(self.code.binary.n_stages):
+            self._launch(self._n_envs, stage, *pointers)
 
-    @cached_property
-    def _launch(self) -> Callable[..., None]:
+    def _load(self) -> Callable[..., None]:
         code = self.code
         if self._device.type == "cuda":
-            return _on_gpu(code.binary, self._device)
-        n_pointers = 3 + len(code.inputs) + len(code.draws) + len(code.outputs)
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * n_pointers)
-        return signature(_loaded(code.binary).get_function_address(ENTRY))
+            return _on_gpu(code.binary.code, self._device)
+        n_pointers = 4 + len(code.inputs) + len(code.draws) + len(code.outputs)
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * n_pointers)
+        return signature(_loaded(code.binary.code).get_function_address(ENTRY))
 
 
 def _launch(kernel: int, only_if: Tensor, given: list[Tensor], written: list[Tensor]) -> None:
@@ -156,8 +163,9 @@ def _on_gpu(ptx: bytes, device: torch.device) -> Callable[..., None]:
         module = checked(*driver.cuModuleLoadData(ptx + b"\0"))
     function = checked(*driver.cuModuleGetFunction(module, ENTRY.encode()))
 
-    def launch(n_envs: int, *pointers: int) -> None:
-        arguments = (n_envs, *pointers), (ctypes.c_int64, *[ctypes.c_void_p] * len(pointers))
+    def launch(n_envs: int, stage: int, *pointers: int) -> None:
+        types = ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * len(pointers)
+        arguments = (n_envs, stage, *pointers), types
         sizes = -(-n_envs // THREADS_A_BLOCK), 1, 1, THREADS_A_BLOCK, 1, 1
         with torch.cuda.device(device):
             stream = driver.CUstream(torch.cuda.current_stream().cuda_stream)

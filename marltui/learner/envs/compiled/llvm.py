@@ -1,7 +1,8 @@
 """From a graph of scalars to machine code, through LLVM.
 
 The same functions serve both kinds of device. On a CPU each instruction works on a block of envs,
-and on a GPU each thread has one env.
+and on a GPU each thread has one env. A condition over all envs divides a kernel into stages: every
+env gets through one stage, and may raise the condition's flag, before any env begins the next.
 """
 
 import math
@@ -14,8 +15,9 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 import torch
 
+from marltui.learner.envs.compiled.cache import cached
 from marltui.learner.envs.compiled.elementary import DEFINITIONS
-from marltui.learner.envs.compiled.kernel import ENTRY, LANES, Port
+from marltui.learner.envs.compiled.kernel import ENTRY, LANES, Binary, Port
 from marltui.learner.envs.compiled.scalars import Kind, Scalar, given, in_order
 
 # LLVM's time grows faster than a function's length, so a long step is cut into parts.
@@ -30,7 +32,7 @@ _STORED = {
     "int32": ("i32", "sitofp", "fptosi"),
     "bool": ("i8", "uitofp", "fptoui"),
 }
-_BASES = "ptr noalias %state, ptr noalias %after, ptr noalias %scratch"
+_BASES = "ptr noalias %state, ptr noalias %after, ptr noalias %scratch, ptr %flags, i64 %count"
 
 
 class Program(NamedTuple):
@@ -58,20 +60,28 @@ def target_for(device: torch.device) -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def compile_program(program: Program, target: Target) -> tuple[bytes, int]:
-    """Returns the code, and how many rows of scratch space a block of envs needs."""
+def compile_program(program: Program, target: Target) -> Binary:
+    writer = _Writer(program, target.is_gpu)
+    source = "\n".join(writer.module())
+    return Binary(
+        code=cached(f"{llvm.llvm_version_info}{target}{source}", lambda: _assemble(source, target)),
+        n_scratch_rows=writer.n_scratch_rows,
+        n_flags=len(writer.flags),
+        n_stages=writer.n_stages,
+    )
+
+
+def _assemble(source: str, target: Target) -> bytes:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    writer = _Writer(program, target.is_gpu)
-    module = llvm.parse_assembly("\n".join(writer.module()))
+    module = llvm.parse_assembly(source)
     model = "default" if target.is_gpu else "jitdefault"  # its constants may be loaded far away
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         target.processor, target.features, opt=1, jit=not target.is_gpu, codemodel=model
     )
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    code = machine.emit_assembly(module).encode() if target.is_gpu else machine.emit_object(module)
-    return code, writer.n_scratch_rows
+    return machine.emit_assembly(module).encode() if target.is_gpu else machine.emit_object(module)  # type: ignore[no-any-return]
 
 
 class _Writer:
@@ -85,6 +95,15 @@ class _Writer:
         self._lines: list[str] = []
         self._names: dict[Scalar, str] = {}
         self._left_at: dict[Scalar, int] = {}
+        self._results = [*program.changes, *(x for _, scalars in program.outputs for x in scalars)]
+        self._stage_of: dict[Scalar, int] = {}
+        """The first stage in which it can be known."""
+        for x in in_order(self._results):
+            before = max(map(self._stage_of.__getitem__, x.operands), default=0)
+            self._stage_of[x] = before + (x.operation == "any")
+        conditions = (x for x in self._stage_of if x.operation == "any")
+        self.flags = {x: number for number, x in enumerate(conditions)}
+        self.n_stages = 1 + max(self._stage_of.values())
 
     def module(self) -> Iterator[str]:
         for name, definition in DEFINITIONS.items():
@@ -94,33 +113,40 @@ class _Writer:
             double = self._type("double")
             yield f"define internal {double} @{name}.own({double} %x) #0 {{"
             yield from (*self._lines, f"ret {double} {self._names[result]}", "}")
-        n_parts = 0
-        for lines in self._parts():
-            yield from (
-                f"define internal void @part{n_parts}({_BASES}) #0 {{",
-                *lines,
-                "ret void }",
-            )
-            n_parts += 1
+        calls: list[list[str]] = [[] for _ in range(self.n_stages)]
+        for number, (stage, lines) in enumerate(self._parts()):
+            yield from (f"define internal void @part{number}({_BASES}) #0 {{", *lines, "ret void }")
+            calls[stage].append(f"call void @part{number}({_BASES})")
         for dtype in _STORED:
             yield from (_copier(dtype, taking) for taking in (True, False))
-        yield self._entry(n_parts)
+        yield self._entry(calls)
         yield 'attributes #0 = { noinline nounwind "min-legal-vector-width"="512" }'
 
-    def _parts(self) -> Iterator[list[str]]:
+    def _parts(self) -> Iterator[tuple[int, list[str]]]:
+        """Each with its stage."""
         program, stores = self._program, defaultdict[Scalar, list[tuple[str, int]]](list)
         for row, scalar in enumerate(program.changes):
             stores[scalar].append(("after", row))
         results = [scalar for _, scalars in program.outputs for scalar in scalars]
         for row, scalar in enumerate(results, self._first_rows[len(program.inputs)]):
             stores[scalar].append(("scratch", row))
-        ordered = [x for x in in_order(stores) if x.operands or x in stores]
-        last_use = {x: n // LONGEST_PART for n, user in enumerate(ordered) for x in user.operands}
+        raises = {x.operands[0]: number for x, number in self.flags.items()}
+        parts = [
+            (stage, scalars[start : start + LONGEST_PART])
+            for stage, each in enumerate(self._stages())
+            for scalars in [[x for x in each if x.operands or x in stores or x in raises]]
+            for start in range(0, len(scalars), LONGEST_PART)
+        ]
+        last_use = {
+            x: n for n, (_, part) in enumerate(parts) for user in part for x in user.operands
+        }
         free: list[int] = []
-        for number, start in enumerate(range(0, len(ordered), LONGEST_PART)):
+        for number, (stage, part) in enumerate(parts):
             self._lines, self._names = [], {}
-            for scalar in ordered[start : start + LONGEST_PART]:
+            for scalar in part:
                 name = self._name_of(scalar, compute=True)
+                if scalar in raises:
+                    self._raise_flag(raises[scalar], name)
                 for base, row in stores.get(scalar, ()):
                     self._store(self._cast(name, scalar.kind, "double"), "double", base, row)
                 if scalar.operands and last_use.get(scalar, 0) > number:
@@ -130,7 +156,39 @@ class _Writer:
                     self._left_at[scalar] = free.pop()
                     self._store(name, scalar.kind, "scratch", self._left_at[scalar])
             free += [self._left_at.pop(x) for x in list(self._left_at) if last_use[x] == number]
-            yield self._lines
+            yield stage, self._lines
+
+    def _stages(self) -> Iterator[list[Scalar]]:
+        """A stage works out only what the next one's flags need, so that little is left over."""
+        done: set[Scalar] = set()
+        for stage in range(1, self.n_stages + 1):
+            wanted = [x.operands[0] for x in self.flags if self._stage_of[x] == stage]
+            yield (scalars := in_order(wanted or self._results, done))
+            done.update(scalars)
+
+    def _raise_flag(self, number: int, condition: str) -> None:
+        """Without a branch: if no env meets the condition, a spare flag is raised instead."""
+        if not self._for_gpu:  # the last block has lanes that stand for no env
+            lanes = ", ".join(f"i64 {lane}" for lane in range(LANES))
+            exist = self._emit(f"icmp ult {self._type('i64')} <{lanes}>, {self._splat('%count')}")
+            met = self._emit(f"and {self._type('i1')} {condition}, {exist}")
+            condition = self._emit(f"call i1 @llvm.vector.reduce.or({self._type('i1')} {met})")
+        place = self._emit(f"select i1 {condition}, i64 {number}, i64 {len(self.flags)}")
+        address = self._emit(f"getelementptr i64, ptr %flags, i64 {place}")
+        self._lines.append(f"store i64 1, ptr {address}")
+
+    def _read_flag(self, number: int) -> str:
+        address = self._emit(f"getelementptr i64, ptr %flags, i64 {number}")
+        flag = self._splat(self._emit(f"load i64, ptr {address}"))
+        return self._emit(f"icmp ne {self._type('i64')} {flag}, zeroinitializer")
+
+    def _splat(self, integer: str) -> str:
+        if self._for_gpu:
+            return integer
+        vector = self._type("i64")
+        first = self._emit(f"insertelement {vector} poison, i64 {integer}, i64 0")
+        everywhere = f"{self._type('i32')} zeroinitializer"
+        return self._emit(f"shufflevector {vector} {first}, {vector} poison, {everywhere}")
 
     def _name_of(self, scalar: Scalar, compute: bool = False) -> str:
         if scalar.operation == "constant":
@@ -152,6 +210,8 @@ class _Writer:
 
     def _compute(self, scalar: Scalar) -> str:
         operation, own = scalar.operation, self._type(scalar.kind)
+        if operation == "any":
+            return self._read_flag(self.flags[scalar])
         names = [self._name_of(x) for x in scalar.operands]
         typed = [f"{self._type(x.kind)} {n}" for x, n in zip(scalar.operands, names, strict=True)]
         bits, magic = self._type("i64"), 2.0**52  # added to it, an integer is in the lowest bits
@@ -204,7 +264,7 @@ class _Writer:
         text = str(int(value)) if kind[0] == "i" else f"0x{struct.pack('>d', value).hex()}"
         return text if self._for_gpu else f"splat ({kind} {text})"
 
-    def _entry(self, n_parts: int) -> str:
+    def _entry(self, calls: list[list[str]]) -> str:
         program, copies = self._program, []
         for number, port in enumerate(self._ports):
             verb, width = "take" if number < len(program.inputs) else "give", math.prod(port.shape)
@@ -212,21 +272,26 @@ class _Writer:
                 f"call void @{verb}.{port.dtype}(ptr %port{number}, i64 {width}, i64 %env, "
                 f"i64 %count, ptr %scratch, i64 {self._first_rows[number]})" * bool(width)
             )
-        parts = [f"call void @part{number}({_BASES})" for number in range(n_parts)]
         sizes = {"state": program.n_state_rows, "after": len(program.changes)}
-        sizes["scratch"] = self.n_scratch_rows * self._for_gpu
+        sizes["scratch"] = self.n_scratch_rows * (self._for_gpu or self.n_stages > 1)
         bases = [
             f"%{name}.block = mul i64 %block, {n_rows * LANES}\n"
             f"%{name}.lane = add i64 %{name}.block, %lane\n"
             f"%{name} = getelementptr double, ptr %{name}.all, i64 %{name}.lane"
             for name, n_rows in sizes.items()
         ]
-        taking, giving = copies[: len(program.inputs)], copies[len(program.inputs) :]
+        calls[0][:0] = copies[: len(program.inputs)]
+        calls[-1] += copies[len(program.inputs) :]
+        cases = " ".join(f"i64 {n}, label %stage{n}" for n in range(self.n_stages))
+        stages = [x for n, own in enumerate(calls) for x in (f"stage{n}:", *own, "br label %done")]
         position = [f"%block = udiv i64 %env, {LANES}", f"%lane = urem i64 %env, {LANES}"]
-        pointers = [*(f"{name}.all" for name in sizes), *(f"port{n}" for n in range(len(copies)))]
+        ports = (f"port{n}" for n in range(len(copies)))
+        pointers = ", ".join(f"ptr %{x}" for x in [*(f"{x}.all" for x in sizes), "flags", *ports])
         return (_THREAD if self._for_gpu else _LOOP).format(
-            signature=f"@{ENTRY}(i64 %n, {', '.join(f'ptr %{name}' for name in pointers)})",
-            body="\n".join([*position, *bases, *taking, *parts, *giving]),
+            signature=f"@{ENTRY}(i64 %n, i64 %stage, {pointers})",
+            body="\n".join(
+                [*position, *bases, f"switch i64 %stage, label %done [{cases}]", *stages]
+            ),
             lanes=LANES,
         )
 
@@ -235,10 +300,11 @@ _LOOP = """define void {signature} #0 {{
 start:
   br label %envs
 envs:
-  %env = phi i64 [0, %start], [%next, %envs]
+  %env = phi i64 [0, %start], [%next, %done]
   %left = sub i64 %n, %env
   %count = call i64 @llvm.umin(i64 %left, i64 {lanes})
   {body}
+done:
   %next = add i64 %env, {lanes}
   %more = icmp ult i64 %next, %n
   br i1 %more, label %envs, label %end
@@ -254,11 +320,10 @@ _THREAD = """define ptx_kernel void {signature} {{
   %env = zext i32 %own to i64
   %count = zext i1 true to i64
   %exists = icmp ult i64 %env, %n
-  br i1 %exists, label %step, label %end
+  br i1 %exists, label %step, label %done
 step:
   {body}
-  br label %end
-end:
+done:
   ret void
 }}"""
 

@@ -1,9 +1,10 @@
-"""Why a scenario isn't compiled, with the line that stood in the way."""
+"""Why a scenario isn't compiled, and finding the line of it that a message should name."""
 
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -12,58 +13,90 @@ import torch
 import vmas
 
 import marltui
-from marltui.errors import place_of
+from marltui.errors import MarltuiError, place_of
 
-_BYSTANDERS = (*(str(Path(inspect.getfile(x)).parent) for x in (marltui, torch, traceback)), "<")
-_PACKAGES = str(Path(vmas.__file__).parents[1])
-_SIMULATOR = str(Path(vmas.__file__).parent / "simulator")
+_BYSTANDERS = (*(f"{Path(inspect.getfile(x)).parent}/" for x in (marltui, torch, traceback)), "<")
+_PACKAGES = f"{Path(torch.__file__).parents[1]}/"
+_SIMULATOR = f"{Path(vmas.__file__).parent / 'simulator'}/"
 
 
-class ObstacleError(Exception):
+class ObstacleError(MarltuiError):
     def __init__(self, cause: str, place: str | None = None) -> None:
         super().__init__(f"{cause} {present_place() if place is None else place}".strip())
 
 
+def callers(innermost: FrameType) -> Iterator[FrameType]:
+    """The frames that are the scenario's or VMAS's, from the innermost on."""
+    frames = []
+    for frame, _ in traceback.walk_stack(innermost):
+        if (file := frame.f_code.co_filename).endswith("envs/vmas.py"):  # which called VMAS
+            yield from frames
+            return
+        if is_the_scenarios(file) or is_the_simulators(file):
+            frames.append(frame)
+
+
 def present_place() -> str:
     """The scenario's own line, if it has one on the stack, and else VMAS's."""
-    frames = []
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_filename.endswith("envs/vmas.py"):  # which called the simulator
-            break
-        frames.append(traceback.FrameSummary(frame.f_code.co_filename, line, "", lookup_line=False))
-    else:
-        return ""
-    found = [x for x in frames if is_the_scenarios(x.filename)]
-    found += [x for x in frames if x.filename.startswith(_SIMULATOR)]
-    return place_of(found[0]) if found else ""
+    frames = sorted(callers(sys._getframe()), key=lambda x: is_the_simulators(x.f_code.co_filename))
+    return _place_of(frames[0]) if frames else ""
 
 
 def place_where(has_happened: Callable[[], bool], call: Callable[[], object]) -> str:
     """Makes the call, and looks after each of the scenario's lines."""
-    places = [""]
+    latest, found = [""], list[str]()
 
-    def watch(frame: FrameType, event: str, _: object) -> Any:
-        if not is_the_scenarios(name := frame.f_code.co_filename):
-            return None
-        if has_happened():
-            sys.settrace(None)
-            places.append(places[0])
+    def watch(frame: FrameType, event: str) -> None:
+        if not found and has_happened():
+            found.append(latest[0])
         elif event == "line":
-            places[0] = place_of(traceback.FrameSummary(name, frame.f_lineno, ""))
-        return watch
+            latest[0] = _place_of(frame)
 
-    earlier = sys.gettrace()
-    sys.settrace(watch)
-    try:
+    with _watching(watch):
         call()
-    finally:
-        sys.settrace(earlier)
-    return "".join(places[1:2])
+    return "".join(found)
+
+
+def place_of_return(method: str, call: Callable[[], object]) -> str:
+    """Makes the call. The line at which the scenario's method of this name last returned."""
+    found = [""]
+
+    def watch(frame: FrameType, event: str) -> None:
+        if event == "return" and frame.f_code.co_name == method:
+            found[0] = _place_of(frame)
+
+    with _watching(watch):
+        call()
+    return found[0]
 
 
 def is_the_scenarios(file: str) -> bool:
+    if is_the_simulators(file):
+        return False
     if file.startswith(_PACKAGES):
-        return not any(
-            f"/{name}/" in file for name in ("torch", "numpy", "marltui", "vmas/simulator")
-        )
+        return not any(f"/{name}/" in file for name in ("torch", "numpy", "marltui"))
     return not file.startswith(_BYSTANDERS)
+
+
+def is_the_simulators(file: str) -> bool:
+    return file.startswith(_SIMULATOR)
+
+
+@contextmanager
+def _watching(watch: Callable[[FrameType, str], None]) -> Iterator[None]:
+    def hear(frame: FrameType, event: str, _: object) -> Any:
+        if not is_the_scenarios(frame.f_code.co_filename):
+            return None
+        watch(frame, event)
+        return hear
+
+    earlier = sys.gettrace()
+    sys.settrace(hear)
+    try:
+        yield
+    finally:
+        sys.settrace(earlier)
+
+
+def _place_of(frame: FrameType) -> str:
+    return place_of(traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, ""))

@@ -1,18 +1,21 @@
-"""What each of torch's operations does to single numbers, by its name in ATen."""
+"""What each of torch's operations does to single numbers, by its name in ATen.
+
+A rule gives what torch gives, up to rounding, also for infinities and NaNs. One that does so only
+for some operands says which in `DOMAINS` or `needs_float32`.
+"""
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any
 
 import torch
-from torch import Tensor
 
+from marltui.learner.envs.compiled.obstacle import ObstacleError
 from marltui.learner.envs.compiled.scalars import Scalar, apply, where
 
 sqrt, floor, trunc = (partial(apply, name) for name in ("sqrt", "floor", "trunc"))
-_sin, _exp, _log, _atan = (partial(apply, name) for name in ("sin", "exp", "log", "atan"))
+_sin, _cos, _exp, _log, _atan = (partial(apply, x) for x in ("sin", "cos", "exp", "log", "atan"))
 
 
 def _precisely(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
@@ -36,19 +39,52 @@ def _sign(x: Scalar) -> Scalar:
 
 
 def _clamp(x: Scalar, low: Scalar | None = None, high: Scalar | None = None) -> Scalar:
-    x = x if low is None else where(x < low, low, x)
-    return x if high is None else where(x > high, high, x)
+    x = x if low is None else where((x < low) | isnan(low), low, x)
+    return x if high is None else where((x > high) | isnan(high), high, x)
 
 
 def _divide(x: Scalar, y: Scalar, rounding_mode: str | None = None) -> Scalar:
-    return apply(rounding_mode, x.to("double") / y).to(x.kind) if rounding_mode else x / y
+    if rounding_mode == "floor":
+        return _floor_divide(x, y)
+    return trunc(x / y) if rounding_mode else x / y
+
+
+def _fmod(x: Scalar, y: Scalar) -> Scalar:
+    rest = _precisely(lambda x, y: x - y * trunc(x / y))(x, y)
+    return where(abs(x) < abs(y), x, where(rest.equals(0), x * 0, rest))
+
+
+def _remainder(x: Scalar, y: Scalar) -> Scalar:
+    rest = _fmod(x, y)
+    return where(_differ_in_sign(rest, y), rest + y, rest)
+
+
+def _floor_divide(x: Scalar, y: Scalar) -> Scalar:
+    """From the remainder, as in Python. So 1.0 // 0.1 is 9, though 1.0 / 0.1 rounds to 10."""
+    rest = _fmod(x, y)
+    quotient = (x - rest) / y - _differ_in_sign(rest, y)
+    whole = floor(quotient) + (quotient - floor(quotient) > 0.5)
+    return where(y.equals(0), x / y, where(quotient.equals(0), x / y * 0, whole))
+
+
+def _differ_in_sign(rest: Scalar, y: Scalar) -> Scalar:
+    return ~rest.equals(0) & apply("xor", rest < 0, y < 0)
+
+
+def _has_small_quotient(x: Scalar, y: Scalar, rounding_mode: str | None = "floor") -> Scalar:
+    """A double then holds the product of the quotient and `y` exactly."""
+    if rounding_mode != "floor":
+        return x.like(1).to("i1")
+    return ~(abs(x / y) > 2**28) | y.equals(0) | abs(x).equals(math.inf)
+
+
+def _is_small_whole(y: Scalar) -> bool:
+    return y.operation == "constant" and y.detail in range(9)
 
 
 def _power(x: Scalar, y: Scalar) -> Scalar:
-    if y.operation == "constant" and y.detail in range(9):
-        return reduce(operator.mul, [x] * int(y.detail), x.like(1))
-    if y.is_(0.5):
-        return sqrt(x)
+    if _is_small_whole(y):
+        return _precisely(lambda x: reduce(operator.mul, [x] * int(y.detail), x.like(1)))(x)
     is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & ~isnan(y))
     size = where(is_one, 1, _precisely(lambda x, y: _exp(y * _log(abs(x))))(x, y))
     is_whole = floor(y).equals(y)
@@ -62,7 +98,8 @@ def _has_a_minus(x: Scalar) -> Scalar:
 
 def _atan2(y: Scalar, x: Scalar) -> Scalar:
     below, behind = _has_a_minus(y), _has_a_minus(x)
-    angle = _atan(where(abs(y).equals(abs(x)), _sign(y) * _sign(x), y / x))  # 0 / 0, and ∞ / ∞
+    level = where(y.equals(0), y, _sign(y) * _sign(x))
+    angle = _atan(where(abs(y).equals(abs(x)), level, y / x))  # 0 / 0, and ∞ / ∞
     return where(behind, angle + where(below, -math.pi, x.like(math.pi)), angle)
 
 
@@ -71,25 +108,52 @@ def _log1p(x: Scalar) -> Scalar:
 
 
 def _logaddexp(x: Scalar, y: Scalar) -> Scalar:
-    return maximum(x, y) + _precisely(lambda gap: _log1p(_exp(-gap)))(abs(x - y))
+    gap = where(x.equals(y), 0, abs(x - y))  # two infinities are no distance apart
+    return maximum(x, y) + _precisely(lambda gap: _log1p(_exp(-gap)))(gap)
+
+
+def _lerp(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
+    """From the nearer end."""
+    is_near = abs(weight) < 0.5
+    share, base = where(is_near, weight, weight - 1), where(is_near, start, end)
+    return apply("fma", share, end - start, base)
+
+
+def _hypot(x: Scalar, y: Scalar) -> Scalar:
+    return where(abs(x).equals(math.inf) | abs(y).equals(math.inf), math.inf, sqrt(x * x + y * y))
+
+
+def _round(x: Scalar, decimals: int = 0) -> Scalar:
+    scale = 10 ** abs(decimals)
+    return apply("rint", x / scale) * scale if decimals < 0 else apply("rint", x * scale) / scale
+
+
+def _add_multiple(x: Scalar, y: Scalar, times: "Scalar | float" = 1, alpha: float = 1) -> Scalar:
+    factor = x.like(times) * alpha
+    return x + y * factor if x.kind == "i1" or factor.is_(1) else apply("fma", y, factor, x)
+
+
+def _subtract(x: Scalar, y: Scalar, times: "Scalar | float" = 1, alpha: float = 1) -> Scalar:
+    factor = x.like(times) * alpha
+    return x - y if factor.is_(1) else apply("fma", y, -factor, x)
 
 
 def _nan_to_num(x: Scalar, *replacements: Scalar | None) -> Scalar:
     largest = torch.finfo(torch.float if x.kind == "float" else torch.double).max
     nan, high, low = (*replacements, None, None, None)[:3]
-    x = where(x.equals(math.inf), high or largest, where(x.equals(-math.inf), low or -largest, x))
-    return where(isnan(x), nan or 0, x)
+    own = where(x.equals(math.inf), high or largest, where(x.equals(-math.inf), low or -largest, x))
+    return where(isnan(x), nan or 0, own)
 
 
 POINTWISE: dict[str, Callable[..., Scalar]] = {
-    "add": lambda x, y, times=1, alpha=1: x + y * times * alpha,
-    "sub": lambda x, y, times=1, alpha=1: x - y * times * alpha,
-    "rsub": lambda x, y, times=1, alpha=1: y - x * times * alpha,
+    "add": _add_multiple,
+    "sub": _subtract,
+    "rsub": lambda x, y, *factor, **named: _subtract(y, x, *factor, **named),
     "mul": operator.mul,
     "div": _divide,
-    "floor_divide": partial(_divide, rounding_mode="floor"),
-    "remainder": _precisely(lambda x, y: x - y * floor(x / y)),
-    "fmod": _precisely(lambda x, y: x - y * trunc(x / y)),
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "fmod": _fmod,
     "neg": operator.neg,
     "abs": abs,
     "sign": _sign,
@@ -100,7 +164,7 @@ POINTWISE: dict[str, Callable[..., Scalar]] = {
     "floor": floor,
     "ceil": lambda x: -floor(-x),
     "trunc": trunc,
-    "round": lambda x, decimals=0: apply("rint", x * 10**decimals) / 10**decimals,
+    "round": _round,
     "maximum": maximum,
     "minimum": minimum,
     "clamp": _clamp,
@@ -110,22 +174,45 @@ POINTWISE: dict[str, Callable[..., Scalar]] = {
     "where": where,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
     "nan_to_num": _nan_to_num,
-    "lerp": lambda start, end, weight: start + weight * (end - start),
+    "lerp": _lerp,
     "sin": _precisely(_sin),
-    "cos": _precisely(lambda x: _sin(x + math.pi / 2)),
-    "tan": _precisely(lambda x: _sin(x) / _sin(x + math.pi / 2)),
+    "cos": _precisely(_cos),
+    "tan": _precisely(lambda x: _sin(x) / _cos(x)),
     "asin": _precisely(lambda x: _atan(x / sqrt(1 - x * x))),
     "acos": _precisely(lambda x: 2 * _atan(sqrt((1 - x) / (1 + x)))),
     "atan": _precisely(_atan),
     "atan2": _precisely(_atan2),
-    "hypot": _precisely(lambda x, y: sqrt(x * x + y * y)),
+    "hypot": _precisely(_hypot),
     "exp": _precisely(_exp),
     "log": _precisely(_log),
     "log1p": _precisely(_log1p),
     "logaddexp": _logaddexp,
-    "tanh": _precisely(lambda x: 1 - 2 / (_exp(2 * x) + 1)),
+    "tanh": _precisely(lambda x: where(abs(x) < 1e-4, x, 1 - 2 / (_exp(2 * x) + 1))),
     "sigmoid": _precisely(lambda x: 1 / (1 + _exp(-x))),
 }
+ON_INTEGERS: dict[str, Callable[..., Scalar]] = {
+    "div": lambda x, y, rounding_mode: apply(rounding_mode, x / y),
+    "floor_divide": lambda x, y: floor(x / y),
+    "remainder": lambda x, y: x - y * floor(x / y),
+    "fmod": lambda x, y: x - y * trunc(x / y),
+}
+"""They take the place of the rules above. A guard on every integer catches a division by 0."""
+DOMAINS: dict[str, Callable[..., Scalar]] = {
+    **dict.fromkeys(["floor_divide", "remainder", "fmod"], _has_small_quotient),
+    "div": partial(_has_small_quotient, rounding_mode=None),
+}
+"""The floats for which a rule is exact."""
+_SERIES = "sin cos tan asin acos atan atan2 exp log log1p logaddexp tanh sigmoid hypot pow"
+
+
+def needs_float32(name: str, operands: Sequence[object], options: Mapping[str, object]) -> bool:
+    """True for a rule that is exact only because it works in a wider type."""
+    if name == "pow" and isinstance(y := operands[1], Scalar) and _is_small_whole(y):
+        return False
+    rounds_down = name in ("floor_divide", "remainder", "fmod") or "floor" in options.values()
+    return rounds_down or name in _SERIES.split()
+
+
 TESTS: dict[str, Callable[..., Scalar]] = {
     "eq": Scalar.equals,
     "ne": lambda x, y: ~x.equals(y),
@@ -147,7 +234,7 @@ LOGICAL = {f"{kind}_{name}": x for kind in ("logical", "bitwise") for name, x in
 
 
 def _total(values: Sequence[Scalar]) -> Scalar:
-    return reduce(operator.add, values)
+    return reduce(operator.add, values, values[0].like(0))
 
 
 def _norm(values: Sequence[Scalar], ord: float | None = 2) -> Scalar:
@@ -158,6 +245,10 @@ def _norm(values: Sequence[Scalar], ord: float | None = 2) -> Scalar:
         return reduce(maximum if ord == math.inf else minimum, map(abs, values))
     if not ord:
         return _total([x.like(x.to("i1")) for x in values])
+    if ord == 1:
+        return _total([*map(abs, values)])
+    if values[0].kind != "float":
+        raise ObstacleError(f"a norm of order {ord} is supported only in float32")
     order = values[0].like(ord)
     return _power(_total([_power(abs(x), order) for x in values]), 1 / order)
 
@@ -191,71 +282,3 @@ SHAPE_ONLY = {
     *(f"{name}_like" for name in ("zeros", "ones", "full", "empty")),
     *(f"new_{name}" for name in ("zeros", "ones", "full", "empty", "empty_strided")),
 }
-
-
-def _extreme(name: str, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    values = getattr(x, f"a{name}")(() if dim is None else dim, keepdim)
-    return values if dim is None else (values, getattr(x, f"arg{name}")(dim, keepdim))
-
-
-def _product(x: Tensor, y: Tensor) -> Tensor:
-    return (x[..., None] * y[..., None, :, :]).sum(-2)
-
-
-def _distances(x: Tensor, y: Tensor, p: float = 2, _mode: int | None = None) -> Tensor:
-    return torch.linalg.vector_norm(x[..., None, :] - y[..., None, :, :], p, -1)  # type: ignore[no-any-return]
-
-
-def _sorted(x: Tensor, dim: int = -1, descending: bool = False, **_: Any) -> tuple[Tensor, Tensor]:
-    """Each number's rank is how many come before it."""
-    x = x.movedim(dim, -1)
-    one, other, places = x[..., None], x[..., None, :], torch.arange(x.shape[-1])
-    before = (other > one if descending else other < one) | (
-        (other == one) & (places < places[:, None])
-    )
-    order = ((before.sum(-1)[..., None] == places) * places[:, None]).sum(-2)
-    return x.gather(-1, order).movedim(-1, dim), order.movedim(-1, dim)
-
-
-def _top(x: Tensor, k: int, dim: int = -1, largest: bool = True, _sort: bool = True) -> Any:
-    return tuple(each.narrow(dim, 0, k) for each in _sorted(x, dim, largest))
-
-
-def _variance(
-    x: Tensor, dim: Any = None, correction: float | None = 1, keepdim: bool = False
-) -> Tensor:
-    mean = x.mean(dim, keepdim=True)
-    freedom = x.numel() // mean.numel() - (1 if correction is None else correction)
-    return (x - mean).square().sum(dim, keepdim=keepdim) / freedom
-
-
-def _softmax(x: Tensor, dim: int, _widen: bool) -> Tensor:
-    weights = (x - x.amax(dim, keepdim=True)).exp()
-    return weights / weights.sum(dim, keepdim=True)
-
-
-def _running_sums(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    sums = [x.narrow(dim, 0, n + 1).sum(dim, dtype=dtype) for n in range(x.shape[dim])]
-    return torch.stack(sums, dim)
-
-
-COMPOSITE: dict[str, Callable[..., Any]] = {
-    "max": partial(_extreme, "max"),
-    "min": partial(_extreme, "min"),
-    "mm": _product,
-    "bmm": _product,
-    "addmm": lambda bias, x, y, beta=1, alpha=1: beta * bias + alpha * _product(x, y),
-    "mv": lambda x, y: (x * y).sum(-1),
-    "dot": lambda x, y: (x * y).sum(),
-    "_cdist_forward": _distances,
-    "_euclidean_dist": _distances,
-    "sort": _sorted,
-    "topk": _top,
-    "var": _variance,
-    "std": lambda *arguments, **options: _variance(*arguments, **options).sqrt(),
-    "_softmax": _softmax,
-    "cumsum": _running_sums,
-    "_is_all_true": torch.all,
-    "_is_any_true": torch.any,
-}
-"""In terms of the others, on whole tensors."""

@@ -1,97 +1,87 @@
 """Whether an env that ends early can take its next start from a reset of all envs, made ahead.
 
-VMAS takes as long to reset one env as to reset all. The two are the same if a reset of one env
-sets some of its numbers afresh, and leaves every other number alone.
+VMAS takes as long to reset one env as to reset all. The two come to the same only if a reset of one
+env sets some of its numbers afresh, from its own random draws, and leaves all else alone.
 """
 
-import copy
-import random
+import sys
+from functools import partial
 from typing import Any
 
-import numpy as np
-import torch
+from torch import Tensor
 
-from marltui.learner.envs.compiled.obstacle import ObstacleError
-from marltui.learner.envs.compiled.scalars import given
-from marltui.learner.envs.compiled.shadows import N_ENVS
-from marltui.learner.envs.compiled.survey import read_state
-from marltui.learner.envs.compiled.tracer import Tracer
-from marltui.learner.envs.compiled.variant import Compiled, first_difference
+from marltui.learner.envs.compiled.draws import DrawRecorder
+from marltui.learner.envs.compiled.obstacle import ObstacleError, callers, is_the_simulators
+from marltui.learner.envs.compiled.program import TracedCall
+from marltui.learner.envs.compiled.scalars import Scalar, given, rows_read_by, with_state
+from marltui.learner.envs.compiled.state_scan import StateScan, first_difference, names_mentioned
+from marltui.learner.envs.compiled.tracer import BRANCHES, Tracer
+from marltui.learner.envs.compiled.variant import Compiled, random_actions
 from marltui.learner.envs.vmas import VmasEnvs
-from marltui.learner.tensors import DispatchMode
-
-RESETS_COMPARED = 6
 
 
-def drawn_in_python(vmas_state: list[Any] | None = None) -> Any:
-    """It changes with each draw from NumPy's generator or Python's."""
-    state: list[Any] = vmas_state or [None, np.random.get_state(), random.getstate()]
-    _, of_numpy, of_python = state
-    return of_numpy[1].tobytes(), of_numpy[2:], of_python
+class _ResetTracer(Tracer):
+    """The draws are for one env, and belong to no kernel."""
+
+    def take_draw(self, tensor: Tensor) -> None:
+        self.take(tensor, f"draw{len(self.draws)}", axis=None)
+
+    def require(self, holds: Scalar, cause: str) -> None:
+        """Only VMAS's own helpers may branch: they draw places until they find a free one."""
+        is_vmas = is_the_simulators(next(callers(sys._getframe())).f_code.co_filename)
+        if not holds.is_(1) and cause == BRANCHES and (not is_vmas or rows_read_by([holds])):
+            raise ObstacleError("a reset branches on a tensor's values")
 
 
-def rows_set_by_a_reset(
-    compiled: Compiled, pair: VmasEnvs, single: VmasEnvs
-) -> tuple[list[int], dict[int, str]]:
-    """On envs of their own: one with two envs, and one with a single env.
-
-    Also returns the rows that spare states would leave wrong but that no step reads, each with why.
-    """
-    drawn, before = drawn_in_python(pair.random_state), compiled.survey(pair).unread
-    with _DrawsForEachEnv():
-        pair.begin_episodes(None)
-    if drawn_in_python(pair.random_state) != drawn:
-        raise ObstacleError("a reset draws random numbers outside torch")
-    if path := first_difference(before, compiled.survey(pair).unread):
-        raise ObstacleError(f"a reset changes {path}, which isn't a tensor")
-    rows, stale = _traced_rows(compiled, pair)
-
-    slots = compiled.variants[0].slots
-    for _ in range(RESETS_COMPARED):
-        start, states = copy.deepcopy(single.random_state), []
-        for indices in (None, [0]):
-            single.random_state = copy.deepcopy(start)
-            single.begin_episodes(indices)
-            states.append(read_state(compiled.survey(single), slots, 1, single.device)[:, rows])
-        if not states[0].allclose(states[1], atol=1e-6, equal_nan=True):
-            raise ObstacleError("a reset of one env differs from a reset of all")
-    return rows, stale
-
-
-def _traced_rows(compiled: Compiled, env: VmasEnvs) -> tuple[list[int], dict[int, str]]:
-    [variant], tracer, rows = compiled.variants, Tracer(with_draws=False), []
-    before, stale = compiled.survey(env), dict[int, str]()
-    shared = {x.key[0]: before.tensors[x.key[0]].tensor for x in variant.slots if x.axis is None}
-    all_rows = tracer.take_state(before, variant.slots)
+def rows_set_by_a_reset(compiled: Compiled, step: TracedCall, env: VmasEnvs) -> list[int]:
+    """On envs of their own."""
+    [variant], reset_one = compiled.variants, partial(env.begin_episodes, [0])
+    _check_the_rest(compiled, env)
+    env.step(random_actions(env))
+    tracer = _ResetTracer(env.n_envs)
+    traced = TracedCall(tracer, compiled.scan(env), variant.slots, variant.memory.replaced, {})
     with tracer.listening():
-        env.begin_episodes([0])
-    if compiled.variant_for(after := compiled.survey(env)) is None or after.unread != before.unread:
-        raise ObstacleError("a reset of one env changes a value that isn't a tensor")
-    for slot, own_rows in zip(variant.slots, all_rows, strict=True):
-        tensor = after.tensors[name := slot.key[0]].tensor
-        if slot.axis is None:
-            if not tensor.equal(shared[name]) or set(own_rows) & {*variant.step.changed_rows}:
-                raise ObstacleError(f"all envs share {name}, which changes")
-            continue
-        own, other = map(tracer.shadows.elements, tracer.shadows[tensor].movedim(slot.axis, 0))
-        for row, element, bystander in zip(own_rows, own, other, strict=True):
-            unchanged = given("state", row, element.scalar.kind)
-            if bystander[:2] != (unchanged, 0b10):
-                stale[row] = f"a reset of one env changes {name} in the others"
-            elif not element.envs:
+        reset_one()
+    if isinstance(misfit := compiled.variant_for(after := compiled.scan(env)), str):
+        raise ObstacleError(f"after a reset of one env, {misfit}")
+    if misfit := variant.memory.model_copy(update={"written": traced.written}).misfit(after):
+        raise ObstacleError(misfit)
+
+    rows, shared = [], {n for x in variant.slots if x.axis is None for n in traced.rows[x.path]}
+    constants = shared - {*variant.step.changed_rows}
+    for slot in variant.slots:
+        shadow = tracer.shadows[after.tensors[name := slot.path].tensor]
+        by_env = [shadow, shadow] if slot.axis is None else shadow.movedim(slot.axis, 0)[:2]
+        for row, *elements in zip(
+            traced.rows[name], *map(tracer.shadows.elements, by_env), strict=True
+        ):
+            own, other = (x.scalar for x in elements)
+            # It may work out anew, for all envs, what the last step has left there anyway.
+            unchanged = given("state", traced.origins[row], other.kind)
+            if with_state(other, step.changes) is not with_state(unchanged, step.changes):
+                raise ObstacleError(f"a reset of one env changes {name} in the others")
+            if own is not unchanged:
+                if slot.axis is None:
+                    raise ObstacleError(f"all envs share {name}, which a reset changes")
+                if not rows_read_by([own]) <= constants:
+                    raise ObstacleError(f"after a reset, {name} depends on the episode before")
                 rows.append(row)
-            elif element[:2] != (unchanged, 0b01):
-                stale[row] = f"after a reset, {name} depends on the episode before"
-    overwritten = {*variant.step.changed_rows} - variant.step.read_rows
-    if lasting := stale.keys() - overwritten:
-        raise ObstacleError(stale[min(lasting)])
-    return rows, stale
+    return rows
 
 
-class _DrawsForEachEnv(DispatchMode):
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        is_for_all = "randperm" in str(func) or getattr(result, "shape", ())[:1] != (N_ENVS,)
-        if torch.Tag.nondeterministic_seeded in func.tags and is_for_all:
-            raise ObstacleError("a reset makes one random choice for all envs")
-        return result
+def _check_the_rest(compiled: Compiled, env: VmasEnvs) -> None:
+    """What only resets look at is no part of a kernel's state, so they may not change it."""
+    reset_one = partial(env.begin_episodes, [0])
+    names, known = names_mentioned(reset_one), compiled.scan(env).tensors
+
+    def state() -> dict[str, Any]:
+        scan = StateScan(env.simulator, names)
+        further = {k: x.tensor.tolist() for k, x in scan.tensors.items() if k not in known}
+        return scan.values | further | {"a generator outside torch": env.drawn_outside_torch()}
+
+    before = state()
+    reset_one()
+    with DrawRecorder(env.n_envs):
+        env.begin_episodes(None)
+    if path := first_difference(before, state()):
+        raise ObstacleError(f"a reset changes {path}")

@@ -6,69 +6,68 @@ import torch
 from torch import Tensor
 
 from marltui.learner.envs.compiled.kernel import LANES, Kernel
-from marltui.learner.envs.compiled.survey import Survey, read_state, write_state
+from marltui.learner.envs.compiled.shadows import LARGEST_INTEGER
+from marltui.learner.envs.compiled.state_scan import StateScan
+from marltui.learner.envs.compiled.state_table import (
+    Replacements,
+    read_state,
+    rows_of,
+    write_state,
+)
 from marltui.learner.envs.compiled.variant import Variant, by_env, in_blocks, nested
 from marltui.learner.tensors import Tensors
-
-MOST_SPARES = 4
-"""For each env. They are made for all envs at once, whenever one has run out."""
 
 
 class Runner:
     def __init__(self, variant: Variant, n_envs: int, device: torch.device) -> None:
         self.variant, self._n_envs, self._device = variant, n_envs, device
-        self._step = Kernel(variant.step, n_envs, device)
-        self._observe = Kernel(variant.observe, n_envs, device) if variant.observe else None
+        self.step = Kernel(variant.step, n_envs, device)
+        self.observe = Kernel(variant.observe, n_envs, device) if variant.observe else None
+        self.replacements: Replacements | None = None
+        """As VMAS made them, when it last replayed one of this kernel's steps."""
         self._inputs = [(*port.key, getattr(torch, port.dtype)) for port in variant.step.inputs]
-        self._reset_rows = torch.tensor(variant.reset_rows, dtype=torch.long, device=device)
-        n_blocks, n_rows = -(-n_envs // LANES), sum(slot.n_rows for slot in variant.slots)
-        self._state = torch.zeros(n_blocks, n_rows, LANES, dtype=torch.double, device=device)
-        self._spares = self._state.new_zeros(MOST_SPARES, n_blocks, len(self._reset_rows), LANES)
-        self._n_spares = torch.zeros(1, n_blocks, 1, LANES, dtype=torch.long, device=device)
-        self._resetting = torch.zeros_like(self._n_spares, dtype=torch.bool)
-        self.n_spares = self._n_spares.view(-1)[:n_envs]
+        rows = rows_of(variant.slots)
+        self._integers = [n for x in variant.slots if x.dtype == "int64" for n in rows[x.path]]
+        self._episode_steps = rows["env.steps"].start
+        shape = -(-n_envs // LANES), sum(map(len, rows.values())), LANES
+        self.state = torch.zeros(shape, dtype=torch.double, device=device)
 
-    def load(self, survey: Survey) -> None:
-        self._state.copy_(self._read(survey))
+    def load(self, scan: StateScan) -> bool:
+        """False if the simulator has an integer that a kernel can't hold."""
+        table = read_state(scan, self.variant.slots, self._n_envs, self._device)
+        self.state.copy_(in_blocks(table))
+        return not (table[:, self._integers].abs() > LARGEST_INTEGER[torch.int64]).any()
 
-    def unload(self, survey: Survey) -> None:
-        write_state(survey, self.variant.slots, by_env(self._state, self._n_envs))
+    def unload(self, scan: StateScan, has_moved_on: bool) -> None:
+        """`has_moved_on` is true if the kernel has done anything that the simulator hasn't."""
+        if has_moved_on and self.replacements is not None:
+            # A reset may have parted what a step leaves as views.
+            self.replacements.make(scan, with_views=bool(self.episode_steps().all()))
+        write_state(scan, self.variant.slots, by_env(self.state, self._n_envs))
+
+    def episode_steps(self) -> Tensor:
+        return self.state[:, self._episode_steps].flatten()[: self._n_envs]
+
+    def inputs(self, actions: dict[str, Tensors]) -> list[Tensor]:
+        return [actions[group][head].to(kind).contiguous() for group, head, kind in self._inputs]
 
     def try_step(
-        self,
-        actions: dict[str, Tensors],
-        generator: torch.Generator | None = None,
-        only_if: Tensor | None = None,
+        self, actions: dict[str, Tensors], only_if: Tensor | None = None
     ) -> dict[str, Any]:
         """The state moves on only with `commit`."""
-        inputs = [actions[group][head].to(kind).contiguous() for group, head, kind in self._inputs]
-        return nested(self.variant.step, self._step(self._state, inputs, generator, only_if))
+        return nested(self.variant.step, self.step(self.state, self.inputs(actions), only_if))
 
     def commit(self, only_if: Tensor | None = None) -> None:
-        self._step.commit(self._state, only_if)
+        self.step.commit(self.state, only_if)
 
-    def add_spares(self, survey: Survey) -> None:
-        """From a simulator whose envs have all been reset."""
-        fresh = self._read(survey).index_select(1, self._reset_rows)[None]
-        self._spares.scatter_(0, self._n_spares.clamp_max(MOST_SPARES - 1).expand_as(fresh), fresh)
-        self._n_spares.add_(1).clamp_max_(MOST_SPARES)
+    def can_look(self) -> bool:
+        assert self.observe is not None
+        return not (self.observe.code.guards and self.observe(self.state, [])[-1].any())
 
-    def reset(
-        self, which: Tensor, generator: torch.Generator | None = None, only_if: Tensor | None = None
-    ) -> dict[str, Tensors]:
-        """From their spares. Returns every env's observations."""
-        assert self._observe is not None
-        self._resetting.view(-1)[: self._n_envs] = which
-        self._n_spares.add_(self._resetting, alpha=-1)
-        spare = self._spares.gather(
-            0, self._n_spares.clamp_max(MOST_SPARES - 1).expand_as(self._spares[:1])
-        )
-        old = self._state.index_select(1, self._reset_rows)
-        self._state.index_copy_(1, self._reset_rows, spare.where(self._resetting, old)[0])
-        outputs = self._observe(self._state, [], generator, only_if)
-        self._observe.commit(self._state, only_if)
-        observations: dict[str, Tensors] = nested(self._observe.code, outputs)["observation"]
+    def look(self, only_if: Tensor | None = None) -> dict[str, Tensors]:
+        """Every env's observations, after a reset."""
+        assert self.observe is not None
+        outputs = self.observe(self.state, [], only_if)
+        self.observe.commit(self.state, only_if)
+        observations: dict[str, Tensors] = nested(self.observe.code, outputs)["observation"]
         return observations
-
-    def _read(self, survey: Survey) -> Tensor:
-        return in_blocks(read_state(survey, self.variant.slots, self._n_envs, self._device))

@@ -1,6 +1,6 @@
 """One env's arithmetic as a graph of single numbers. Equal expressions are the same object."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeAlias
@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 Kind = Literal["float", "double", "i1"]
-"""As LLVM calls them. Integers are doubles, which are exact up to 2⁵³."""
+"""As LLVM calls them. Integers are doubles, and guards keep them where those are exact."""
 Operand: TypeAlias = "Scalar | float"
 
 _NUMPY: dict[Kind, Any] = {"float": np.float32, "double": np.float64, "i1": np.bool_}
@@ -25,7 +25,8 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "cast": lambda x: x,
     "fma": lambda x, y, z: float(x) * float(y) + float(z),
     "atan": np.arctan,
-    **{x: getattr(np, x) for x in ("sqrt", "fabs", "floor", "trunc", "rint", "sin", "exp", "log")},
+    **{x: getattr(np, x) for x in ("sqrt", "fabs", "floor", "trunc", "rint")},
+    **{x: getattr(np, x) for x in ("sin", "cos", "exp", "log")},
 }
 
 
@@ -41,12 +42,14 @@ class Scalar:
         if self.kind == "i1":
             return self | other
         other = self.like(other)
-        if self.is_(0) or other.is_(0):
-            return self if other.is_(0) else other
+        nothing = self.like(-0.0)  # adding 0 would turn -0 into 0
+        if nothing in (self, other):
+            return self if other is nothing else other
         return apply("fadd", self, other)
 
     def __sub__(self, other: Operand) -> "Scalar":
-        return self if self.like(other).is_(0) else apply("fsub", self, self.like(other))
+        other = self.like(other)
+        return self if other is self.like(0) else apply("fsub", self, other)
 
     def __mul__(self, other: Operand) -> "Scalar":
         if self.kind == "i1":
@@ -80,6 +83,8 @@ class Scalar:
         return self if self is other else where(self, self.like(True), other)
 
     def __invert__(self) -> "Scalar":
+        if self.operation == "xor" and self.operands[1].is_(1):
+            return self.operands[0]
         return apply("xor", self, self.like(True))
 
     def __lt__(self, other: Operand) -> "Scalar":
@@ -131,9 +136,12 @@ def given(source: str, row: int, kind: Kind) -> Scalar:
     return Scalar("given", kind, detail=(source, row))
 
 
-@cache
 def apply(operation: str, *operands: Scalar, kind: Kind | None = None) -> Scalar:
-    kind = kind or operands[-1].kind
+    return _apply(operation, kind or operands[-1].kind, *operands)
+
+
+@cache
+def _apply(operation: str, kind: Kind, *operands: Scalar) -> Scalar:
     if operation in _ON_CONSTANTS and {x.operation for x in operands} == {"constant"}:
         with np.errstate(all="ignore"):
             values = (_NUMPY[x.kind](x.detail) for x in operands)
@@ -152,13 +160,18 @@ def where(condition: Scalar, one: Operand, other: Operand) -> Scalar:
     return apply("select", condition, one, other)
 
 
-def in_order(results: Iterable[Scalar]) -> list[Scalar]:
+def in_any_env(flag: Scalar) -> Scalar:
+    """The one operation that looks at other envs. Its result is the same in all of them."""
+    return apply("any", flag)
+
+
+def in_order(results: Iterable[Scalar], known: Container[Scalar] = ()) -> list[Scalar]:
     """All that the results need, each after its operands. Depth first, so few are live at once."""
     ordered: dict[Scalar, None] = {}
-    stack = list(results)[::-1]
+    stack = [x for x in results if x not in known][::-1]
     while stack:
         for operand in stack[-1].operands:
-            if operand not in ordered:
+            if operand not in ordered and operand not in known:
                 stack.append(operand)
                 break
         else:
@@ -166,9 +179,21 @@ def in_order(results: Iterable[Scalar]) -> list[Scalar]:
     return list(ordered)
 
 
-def forget_all() -> None:
-    for table in (apply, given, _constant):
-        table.cache_clear()
+def with_state(scalar: Scalar, rows: Mapping[int, Scalar]) -> Scalar:
+    """The same expression, with these in the place of some of the state's rows."""
+    new: dict[Scalar, Scalar] = {}
+    for x in in_order([scalar]):
+        if x.operation == "given" and x.detail[0] == "state":
+            new[x] = rows.get(x.detail[1], x)
+        else:
+            operands = map(new.__getitem__, x.operands)
+            new[x] = apply(x.operation, *operands, kind=x.kind) if x.operands else x
+    return new[scalar]
+
+
+def rows_read_by(results: Iterable[Scalar]) -> set[int]:
+    inputs = (x.detail for x in in_order(results) if x.operation == "given")
+    return {row for source, row in inputs if source == "state"}
 
 
 def _compare(how: str, one: Scalar, other: Scalar) -> Scalar:

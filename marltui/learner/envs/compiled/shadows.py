@@ -16,19 +16,19 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from marltui.learner.envs.compiled.obstacle import ObstacleError
-from marltui.learner.envs.compiled.scalars import Kind, Scalar, constant
+from marltui.learner.envs.compiled.scalars import Kind, Scalar, constant, where
 
-N_ENVS = 2
-"""Two are enough to see whether a step keeps its envs apart, and treats them alike."""
-BOTH = 0b11
-# About half as many operations. Beyond that, a launch would wait too long.
-MOST_ELEMENTS = 150_000
+# For each env that is traced. Beyond that, a launch would wait too long.
+MOST_ELEMENTS = 80_000
 
 _KINDS: dict[torch.dtype, Kind] = {
     torch.bool: "i1",
     torch.float32: "float",
     **dict.fromkeys([torch.float64, torch.int64, torch.int32], "double"),
 }
+# Up to here doubles hold integers exactly, and their quotients round to the right side.
+LARGEST_INTEGER = {torch.int64: 2**52, torch.int32: 2**31 - 1}
+TOO_LARGE = "an integer is too large for a kernel"
 
 
 class Element(NamedTuple):
@@ -45,12 +45,25 @@ def kind_of(dtype: torch.dtype) -> Kind:
     return _KINDS[dtype]
 
 
+def is_integer(dtype: torch.dtype) -> bool:
+    return dtype in LARGEST_INTEGER
+
+
+def check_integers(values: Sequence[float], dtype: torch.dtype) -> None:
+    if is_integer(dtype) and not all(abs(x) <= LARGEST_INTEGER[dtype] for x in values):
+        raise ObstacleError(TOO_LARGE)
+
+
 class Shadows:
-    def __init__(self) -> None:
+    def __init__(self, n_envs: int) -> None:
+        self._most = MOST_ELEMENTS * n_envs
         self._elements: list[Element] = []
         self._numbers: dict[Element, int] = {}
         self._storages: dict[StorageWeakRef, Tensor] = {}
         self._selections: set[StorageWeakRef] = set()
+
+    def __len__(self) -> int:
+        return len(self._elements)
 
     def __contains__(self, value: Any) -> bool:
         return (
@@ -81,8 +94,8 @@ class Shadows:
 
     def constants(self, tensor: Tensor) -> Tensor:
         kind, values = kind_of(tensor.dtype), tensor.flatten().tolist()
-        number = cache(lambda value: self._number(Element(constant(value, kind))))
-        return _tensor([*map(number, values)], tensor.shape)
+        check_integers(values, tensor.dtype)
+        return self.of([Element(constant(value, kind)) for value in values], tensor.shape)
 
     def of(self, elements: Sequence[Element], shape: Sequence[int]) -> Tensor:
         return _tensor([*map(self._number, elements)], shape)
@@ -91,17 +104,22 @@ class Shadows:
         return [self._elements[number] for number in shadow.flatten().tolist()]
 
     def combine(
-        self, function: Callable[..., Scalar], operands: Tensor, across_envs: bool = False
+        self,
+        function: Callable[..., Scalar],
+        operands: Tensor,
+        across_envs: Callable[[list[Element]], Scalar] | None = None,
     ) -> Tensor:
-        """Applies the function along the last dimension."""
-        function, rows = cache(function), operands.shape[:-1]  # both envs ask the same
+        """Applies the function along the last dimension, or `across_envs` where envs meet there."""
+        function, rows = cache(function), operands.shape[:-1]  # all envs ask the same
 
         @cache
         def result(*numbers: int) -> int:
             scalars, each_envs, masks = zip(*map(self._elements.__getitem__, numbers), strict=True)
-            scalar, envs, only_if = function(*scalars), reduce(or_, each_envs), None
-            if envs == BOTH and not across_envs:
-                raise ObstacleError("it mixes the numbers of different envs")
+            if (envs := reduce(or_, each_envs)).bit_count() > 1:
+                if across_envs is None or any(masks):
+                    raise ObstacleError("it mixes the numbers of different envs")
+                return self._number(Element(across_envs([self._elements[n] for n in numbers])))
+            scalar, only_if = function(*scalars), None
             if any(masks):
                 only_if, *others = {x for x, own in zip(masks, each_envs, strict=True) if x or own}
                 if others:
@@ -113,12 +131,15 @@ class Shadows:
         numbers = operands.reshape(rows.numel(), operands.shape[-1]).tolist()
         return _tensor([*starmap(result, numbers)], rows)
 
+    def where(self, flags: Tensor, one: Tensor, other: Tensor) -> Tensor:
+        return self.combine(where, torch.stack(torch.broadcast_tensors(flags, one, other), -1))
+
     def _number(self, element: Element) -> int:
         if (number := self._numbers.setdefault(element, len(self._elements))) == len(
             self._elements
         ):
             self._elements.append(element)
-            if number == MOST_ELEMENTS:
+            if number == self._most:
                 raise ObstacleError("a step has too much arithmetic to compile quickly")
         return number
 

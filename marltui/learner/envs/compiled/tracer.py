@@ -1,60 +1,65 @@
 """Listening to a real step, and writing each of its numbers as an expression of the inputs."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate, pairwise, product, starmap
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from marltui.learner.envs.compiled import operations
+from marltui.learner.envs.compiled import indexing, operations
+from marltui.learner.envs.compiled.composites import COMPOSITE
 from marltui.learner.envs.compiled.kernel import Draw
 from marltui.learner.envs.compiled.obstacle import ObstacleError, present_place
-from marltui.learner.envs.compiled.scalars import Scalar, apply, constant, given, where
-from marltui.learner.envs.compiled.shadows import BOTH, N_ENVS, Element, Shadows, kind_of
-from marltui.learner.envs.compiled.survey import Slot, Survey
-from marltui.learner.tensors import DispatchMode, leaves, map_tensors
+from marltui.learner.envs.compiled.scalars import Scalar, apply, constant, given, in_any_env
+from marltui.learner.envs.compiled.shadows import (
+    LARGEST_INTEGER,
+    TOO_LARGE,
+    Element,
+    Shadows,
+    check_integers,
+    is_integer,
+    kind_of,
+)
+from marltui.learner.tensors import DispatchMode, leaves
 
-# An index that isn't known beforehand costs a comparison for each place that it might name.
-MOST_PLACES = 256
+BRANCHES = "Python branches on a tensor's values"
 _BY_ELEMENT = operations.POINTWISE | operations.TESTS | operations.LOGICAL
+_ROOTS = {0.5: "sqrt", -0.5: "rsqrt"}  # torch takes these for a plain exponent, and -∞ can tell
+_FALSE = constant(0, "i1")
 _LEAVE_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "tensor", "as_tensor"}
 
 
 class Guard(NamedTuple):
-    """Python took a branch by a tensor's value. The trace holds while that comes out the same."""
+    """Something that the trace took for granted. VMAS takes any step on which it doesn't hold."""
 
-    holds: Scalar
+    cause: str
     place: str
 
 
 class Tracer(DispatchMode):
-    def __init__(self, with_draws: bool = True) -> None:
-        """Without draws as inputs, random numbers are taken as they came."""
+    def __init__(self, n_envs: int) -> None:
         super().__init__()
-        self.shadows, self._with_draws = Shadows(), with_draws
-        self.guards: list[Guard] = []
+        self.n_envs, self.shadows = n_envs, Shadows(n_envs)
+        self.guards: dict[Scalar, Guard] = {}
+        """By the flag that has to be true in every env."""
         self.draws: list[Draw] = []
-        self.changed_in_place: dict[int, str] = {}
-        """Where, by the address of an input's storage."""
-
-    def take_state(self, survey: Survey, slots: Sequence[Slot]) -> list[range]:
-        """Each becomes a tensor of its own. Returns each one's rows."""
-        rows = [*starmap(range, pairwise([0, *accumulate(slot.n_rows for slot in slots)]))]
-        for slot, own in zip(slots, rows, strict=True):
-            place = survey.tensors[slot.key[0]]
-            place.holder[place.key] = place.tensor.clone()
-            self.take(place.tensor, "state", own.start, slot.axis)
-        return rows
+        self.changed_in_place: set[int] = set()
+        """The addresses of those storages."""
+        self.conditions: list[Tensor] = []
+        """Flags. A write in place has an effect only where all of them are true."""
+        self.n_operations = 0
+        self._assumed: list[Tensor] | None = None
+        self._index = indexing.Indexing(self)
 
     def take(self, tensor: Tensor, source: str, first_row: int = 0, axis: int | None = 0) -> None:
         """Make it an input. `axis` runs over the envs, unless they share the tensor."""
         by_env = tensor[None] if axis is None else tensor.movedim(axis, 0)
         rows, kind = range(first_row, first_row + by_env[0].numel()), kind_of(tensor.dtype)
-        envs = [0] if axis is None else [1 << env for env in range(N_ENVS)]
+        envs = [0] if axis is None else [1 << env for env in range(self.n_envs)]
         elements = [Element(given(source, row, kind), env) for env in envs for row in rows]
         self.shadows[by_env] = self.shadows.of(elements, by_env.shape)
 
@@ -78,252 +83,204 @@ class Tracer(DispatchMode):
         with _Escapes(self.shadows), self:
             yield
 
+    @contextmanager
+    def unheard(self) -> Iterator[None]:
+        """For a look at the tensors in the midst of a call."""
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            yield
+
+    @contextmanager
+    def assuming(self) -> Iterator[list[Tensor]]:
+        """Meanwhile any flag that Python reads is true, with no guard. Yields those flags."""
+        self._assumed = []
+        try:
+            yield self._assumed
+        finally:
+            self._assumed = None
+
+    def shadow_as(self, dtype: torch.dtype, value: Tensor | float) -> Tensor:
+        if not isinstance(value, Tensor):
+            return self.shadows.constants(torch.full((), value, dtype=dtype))
+        if value.dtype == dtype:
+            return self.shadows[value]
+        kind, rounds = kind_of(dtype), value.is_floating_point() and is_integer(dtype)
+
+        def cast(x: Scalar) -> Scalar:
+            return self._checked(apply("trunc", x).to(kind) if rounds else x.to(kind), dtype)
+
+        return self.shadows.combine(cast, self.shadows[value][..., None])
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         if func._can_decompose():  # autograd does this, unless it is off altogether
             with self:
                 return func.decompose(*args, **kwargs)
-        if torch.Tag.nondeterministic_seeded in func.tags:
-            return self._draw(func, name, args, kwargs)
+        self.n_operations += 1
         is_view = (func.is_view and func is not torch.ops.aten.view.dtype) or (
             torch.Tag.inplace_view in func.tags
         )
         if is_view or name in operations.SHAPE_ONLY:
             return func(*args, **kwargs)
+        target = kwargs.get("out", args[0]) if func._schema.is_mutable else None
+        if target is not None:
+            self.changed_in_place.add(target.untyped_storage().data_ptr())
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            return self._draw(func, name, args, kwargs)
+        if target is None or not self.conditions:
+            return self._follow(func, name, args, kwargs)
+        before, result = self.shadows[target].clone(), self._follow(func, name, args, kwargs)
+        for flag in map(self.shadows.__getitem__, self.conditions):
+            self.shadows[target] = self.shadows.where(flag, self.shadows[target], before)
+        return result
+
+    def _follow(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         if not any(x in self.shadows for x in leaves((args, kwargs))):
             return func(*args, **kwargs)
         if name == "_local_scalar_dense":
-            return self._guard(args[0], func(*args))
-        if name in operations.COMPOSITE and "out" not in kwargs:
+            return self._branch(args[0], func(*args))
+        if name in COMPOSITE and "out" not in kwargs:
             with self:
-                return operations.COMPOSITE[name](*args, **kwargs)
-
-        if func._schema.is_mutable:
-            target = kwargs.get("out", args[0])
-            if (address := target.untyped_storage().data_ptr()) not in self.changed_in_place:
-                self.changed_in_place[address] = present_place()
-        name = name.removesuffix("_")
-        if name in ("index", "index_put", "gather", "scatter", "index_select"):
+                return COMPOSITE[name](*args, **kwargs)
+        name, options = name.removesuffix("_"), {k: x for k, x in kwargs.items() if k != "out"}
+        if name in indexing.NAMES:
             return self._index(func, name, args, kwargs)
-        # Constants' values are read now, since the operation may overwrite them.
-        shadows = map_tensors(lambda x: self.shadows[x] if isinstance(x, Tensor) else x, args)
-        result = func(*args, **kwargs)
-        options = {key: value for key, value in kwargs.items() if key != "out"}
         if name in operations.REARRANGING:
-            made = getattr(torch.ops.aten, name)(*shadows, **options)
-            for tensor, shadow in zip(leaves(result), leaves(made), strict=True):
-                is_mixed = any(
-                    getattr(x, "dtype", tensor.dtype) != tensor.dtype for x in leaves(args)
-                )
-                self.shadows[tensor] = self._cast(shadow, tensor.dtype) if is_mixed else shadow
-        elif name in operations.REDUCTIONS:
-            self.shadows[result] = self._reduce(func, name, args, options, result)
+            return self._rearrange(func, name, args, kwargs, options)
+        if func._schema.is_mutable:  # which overwrites values that may be read as constants
+            copies = [
+                x.clone() if isinstance(x, Tensor) and x not in self.shadows else x for x in args
+            ]
         else:
-            self.shadows[result] = self._pointwise(name, args, shadows, options, result)
+            copies = args
+        result = func(*args, **kwargs)
+        if name in operations.REDUCTIONS:
+            self.shadows[result] = self._reduce(func, name, copies, options, result)
+        else:
+            self.shadows[result] = self._pointwise(name, copies, options, result)
         return result
 
-    def _pointwise(self, name: str, args: Any, shadows: Any, options: Any, result: Any) -> Tensor:
+    def _rearrange(self, func: Any, name: str, args: Any, kwargs: Any, options: Any) -> Any:
+        results = leaves(result := func(*args, **kwargs))
+        shadow_of = partial(self.shadow_as, results[0].dtype)
+        first = shadow_of(args[0]) if isinstance(args[0], Tensor) else [*map(shadow_of, args[0])]
+        made = getattr(torch.ops.aten, name)(first, *args[1:], **options)
+        for tensor, shadow in zip(results, leaves(made), strict=True):
+            self.shadows[tensor] = shadow
+        return result
+
+    def _pointwise(self, name: str, args: Any, options: Any, result: Any) -> Tensor:
         if name in ("_to_copy", "copy", "fill", "zero"):
-            place = 0 if name == "_to_copy" else 1
-            source = args[place] if name != "zero" else 0
-            shadow = shadows[place] if isinstance(source, Tensor) else self._number(source)
-            return self._cast(shadow, result.dtype).expand(result.shape)
+            source = 0 if name == "zero" else args[name != "_to_copy"]
+            return self.shadow_as(result.dtype, source).expand(result.shape)
+        if name == "pow" and isinstance(args[1], float) and args[1] in _ROOTS:
+            name, args = _ROOTS[args[1]], args[:1]
         function = _BY_ELEMENT.get(name)
         if function is None or (name in operations.LOGICAL and result.dtype != torch.bool):
             raise ObstacleError(f"torch's {name} isn't supported")
         dtype = torch.result_type(args[0], args[-1]) if name in operations.TESTS else result.dtype
-        kind = kind_of(dtype)
+        kind, domain = kind_of(dtype), operations.DOMAINS.get(name)
+        check_integers([x for x in args if isinstance(x, int | float)], dtype)
+        number = int if is_integer(dtype) else float
+        operands = [constant(number(x), kind) if isinstance(x, int | float) else x for x in args]
+        if is_integer(dtype) and name in operations.ON_INTEGERS:
+            function, domain = operations.ON_INTEGERS[name], None
+        elif kind != "float" and operations.needs_float32(name, operands, options):
+            raise ObstacleError(f"torch's {name} is supported only in float32")
         places = [place for place, x in enumerate(args) if isinstance(x, Tensor)]
-        operands = [constant(x, kind) if isinstance(x, int | float) else x for x in args]
 
         def compute(*scalars: Scalar) -> Scalar:
             for place, scalar in zip(places, scalars, strict=True):
-                operands[place] = scalar.to(kind)
-            return function(*operands, **options).to(kind_of(result.dtype))
+                operands[place] = scalar
+            if domain is not None:
+                self.require(domain(*operands, **options), f"{name} is given too large a number")
+            return self._checked(function(*operands, **options), result.dtype)
 
-        stacked = torch.stack([shadows[place].expand(result.shape) for place in places], -1)
-        return self.shadows.combine(compute, stacked, across_envs=name.endswith("_not"))
+        each = [self.shadow_as(dtype, args[place]).expand(result.shape) for place in places]
+        return self.shadows.combine(compute, torch.stack(each, -1))
 
     def _reduce(self, func: Any, name: str, args: Any, options: Any, result: Tensor) -> Tensor:
         named = dict(zip((x.name for x in func._schema.arguments), args, strict=False)) | options
-        shadow, dims = torch.atleast_1d(self.shadows[args[0]]), named.get("dim")
+        dtype = torch.double if name.startswith("arg") else result.dtype
+        shadow, dims = torch.atleast_1d(self.shadow_as(dtype, args[0])), named.get("dim")
         dims = [dims] if isinstance(dims, int) else list(dims or range(shadow.ndim))
         lined_up = shadow.movedim(dims, list(range(-len(dims), 0))).flatten(-len(dims))
         if not lined_up.shape[-1]:
             return self.shadows.constants(result)
-        kind = kind_of(result.dtype)
+        function = operations.REDUCTIONS[name]
         order = {"ord": named["ord"]} if "ord" in named else {}
 
         def compute(*scalars: Scalar) -> Scalar:
-            return operations.REDUCTIONS[name]([x.to(kind) for x in scalars], **order)
+            if name == "sum" and is_integer(args[0].dtype):  # which bounds each partial sum too
+                self._checked(function([*map(abs, scalars)]), dtype)
+            return self._checked(function(scalars, **order), dtype)
 
-        if name in ("any", "all"):  # each env's by itself, so that both come to one expression
-            lined_up = self._by_env(compute, lined_up)
-        reduced = self.shadows.combine(compute, lined_up, across_envs=name in ("any", "all"))
-        return reduced.view(result.shape)
+        across_envs = partial(self._across_envs, name == "any") if name in ("any", "all") else None
+        return self.shadows.combine(compute, lined_up, across_envs).view(result.shape)
 
-    def _by_env(self, compute: Callable[..., Scalar], flags: Tensor) -> Tensor:
-        elements = self.shadows.elements(flags)
-        if any(x.envs == BOTH for x in elements) and flags.shape[-1] > 1:
-            raise ObstacleError("it mixes the numbers of different envs")
-        if flags.shape[:-1].numel() > 1:
-            return flags
-        parts = [[x for x in elements if x.envs == envs] for envs in range(BOTH + 1)]
-        parts = [part for part in parts if part]
-        each = [self.shadows.combine(compute, self.shadows.of(x, [len(x)]), True) for x in parts]
-        return torch.stack(each)
-
-    def _index(self, func: Any, name: str, args: Any, kwargs: Any) -> Tensor:
-        """Every way of indexing, as reading or writing `x[indices]`."""
-        if kwargs or (name == "index_put" and args[3:] and args[3]):
-            raise ObstacleError(f"torch's {name} isn't supported with those options")
-        x, writes = args[0], name in ("index_put", "scatter")
-        if name in ("index", "index_put"):
-            indices, values = list(args[1]), args[2:3]
-        else:
-            dim, index = args[1] % x.ndim, args[2]
-            grids = torch.meshgrid(*map(torch.arange, index.shape), indexing="ij")
-            indices = [None] * dim + [index] if name == "index_select" else list(grids)
-            indices[dim] = index
-            part = tuple(map(slice, index.shape))
-            values = [each[part] if isinstance(each, Tensor) else each for each in args[3:4]]
-        before = self.shadows[x].clone()
-        written = [self.shadows[v] if isinstance(v, Tensor) else self._number(v) for v in values]
-        if masks := [i for i in indices if self._varies(i) and i.dtype == torch.bool]:
-            return self._masked(func, args, indices, masks, written)
-        choices = list(self._choices(x, indices))
-        result: Tensor = func(*args)
-
-        if writes:
-            for places, is_chosen in choices:
-                own = self._cast(written[0], x.dtype)
-                if is_chosen is not None:
-                    if not _are_distinct(before, places):
-                        raise ObstacleError("it may write to one place twice")
-                    own = self._where(is_chosen, own, _read(before, places))
-                torch.ops.aten.index_put_(before, places, own)
-            self.shadows[result] = before
-            return result
-        shadow = _read(before, choices[0][0])
-        for places, is_chosen in choices[1:]:
-            assert is_chosen is not None
-            shadow = self._where(is_chosen, _read(before, places), shadow)
-        self.shadows[result] = shadow.view(result.shape)
-        return result
-
-    def _choices(self, x: Tensor, indices: list[Any]) -> Iterator[tuple[list[Any], Tensor | None]]:
-        """Each value that the traced indices might have, with flags for where they have it."""
-        traced = [n for n, i in enumerate(indices) if self._varies(i)]
-        if not traced:
-            yield indices, None
-            return
-        if any(i is not None and i.dtype == torch.bool for i in indices):
-            raise ObstacleError("it indexes by a mask and by computed places at once")
-        if math.prod(x.shape[n] for n in traced) > MOST_PLACES:
-            raise ObstacleError(f"it looks up a computed place among more than {MOST_PLACES}")
-        wrapped = {}
-        for n in traced:
-            with self:
-                bool(((indices[n] >= -x.shape[n]) & (indices[n] < x.shape[n])).all())  # a guard
-                wrapped[n] = indices[n] % x.shape[n]
-        for chosen in product(*(range(x.shape[n]) for n in traced)):
-            places, flags = list(indices), []
-            for n, place in zip(traced, chosen, strict=True):
-                places[n] = torch.full(indices[n].shape, place)
-                with self:
-                    flags.append(wrapped[n] == place)
-            with self:
-                is_chosen = torch.stack(torch.broadcast_tensors(*flags)).all(0)
-            yield places, _spread(self.shadows[is_chosen], x, indices)
-
-    def _masked(self, func: Any, args: Any, indices: Any, masks: Any, written: Any) -> Tensor:
-        """`x[mask]` is traced as if the mask were all true, and each number notes its flag."""
-        x, mask = args[0], masks[0]
-        if sum(i is not None for i in indices) > 1:
-            raise ObstacleError("it indexes by a mask and by something else at once")
-        flags, everywhere = self.shadows[mask], torch.ones_like(mask)
-        places = [None if i is None else everywhere for i in indices]
-        spread = _spread(flags.flatten(), x, places)
-        shadow = _read(self.shadows[x], places)
-        flags_each = self.shadows.elements(spread.expand(shadow.shape))
-        if any(flag.only_if or flag.envs == BOTH for flag in flags_each):
-            raise ObstacleError("it selects by a mask within a mask")
-        if not written:
-            result = _read(x, places)
-            selected = [
-                Element(each.scalar, each.envs | flag.envs, flag.scalar)
-                for each, flag in zip(self.shadows.elements(shadow), flags_each, strict=True)
-            ]
-            self.shadows[result] = self.shadows.of(selected, result.shape)
-            return result
-        values = self.shadows.elements(self._cast(written[0], x.dtype).expand(shadow.shape))
-        for value, flag in zip(values, flags_each, strict=True):
-            if (value.envs or value.only_if) and value.only_if is not flag.scalar:
-                raise ObstacleError("it writes through a mask what another mask selected")
-        plain = self.shadows.of([each._replace(only_if=None) for each in values], shadow.shape)
-        after = torch.ops.aten.index_put(
-            self.shadows[x], places, self._where(spread, plain, shadow)
+    def _across_envs(self, is_any: bool, flags: list[Element]) -> Scalar:
+        """All flags are true if none is false."""
+        scalars = [(x.envs, x.scalar if is_any else ~x.scalar) for x in flags]
+        first, *others = (
+            reduce(operator.or_, [x for envs, x in scalars if envs in (0, 1 << env)], _FALSE)
+            for env in range(self.n_envs)
         )
-        chosen = _spread(mask.flatten(), x, places)
-        changed: Tensor = func(x, places, args[2].to(x.dtype).where(chosen, _read(x, places)))
-        self.shadows[changed] = after
-        return changed
+        if any(other is not first for other in others):
+            raise ObstacleError("it mixes the numbers of different envs")
+        return in_any_env(first) if is_any else ~in_any_env(first)
 
-    def _guard(self, tensor: Tensor, value: Any) -> Any:
+    def _checked(self, x: Scalar, dtype: torch.dtype) -> Scalar:
+        """A result as one of this type. An integer has a range, and no -0."""
+        x = x.to(kind_of(dtype))
+        is_a_flag = x.operation == "cast" and x.operands[0].kind == "i1"
+        if not is_integer(dtype) or is_a_flag:
+            return x
+        self.require(abs(x) <= LARGEST_INTEGER[dtype], TOO_LARGE)
+        return x if x.operation in ("given", "select", "fadd", "fsub") else x + 0
+
+    def _branch(self, tensor: Tensor, value: Any) -> Any:
         [element] = self.shadows.elements(self.shadows[tensor])
-        if element.envs not in (0, BOTH) or element.only_if:
+        if element.envs or element.only_if:
             raise ObstacleError("Python reads one env's value")
-        if not (holds := element.scalar.equals(value)).is_(1):
-            self.guards.append(Guard(holds, present_place()))
+        if tensor.dtype != torch.bool:
+            self.require(element.scalar.equals(value), BRANCHES)
+        elif self._assumed is not None and element.scalar.operation != "constant":
+            self._assumed.append(tensor)
+            return True
+        elif element.scalar.operation == "constant":
+            return bool(element.scalar.detail)
+        else:
+            self.require(element.scalar if value else ~element.scalar, BRANCHES)
         return value
 
+    def require(self, holds: Scalar, cause: str) -> None:
+        if (~holds).operation == "any":  # each env can check its own part, with no further stage
+            holds = ~(~holds).operands[0]
+        if holds.is_(0):
+            raise ObstacleError(cause)
+        if not holds.is_(1) and holds not in self.guards:
+            self.guards[holds] = Guard(cause, present_place())
+
     def _draw(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
-        result = func(*args, **kwargs)
-        if not self._with_draws:
-            if any(x in self.shadows for x in leaves((args[1:], kwargs))) or (
-                args[0] in self.shadows and not name.endswith(("_", "_like"))
-            ):
-                raise ObstacleError("it draws from a computed distribution")
-            self.shadows[result] = self.shadows.constants(result)
-            return result
-        if kwargs.get("generator") is not None or result.shape[:1] != (N_ENVS,):
-            raise ObstacleError("it draws random numbers other than one set for each env")
-        numbers = [x for x in args if isinstance(x, int | float)]
+        operands = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
         method = {"rand": "uniform_", "randn": "normal_", "randint": "random_"}.get(
             name.removesuffix("_like"), name.removesuffix("_") + "_"
         )
-        operands = [x for x in args if isinstance(x, Tensor)]
         if not hasattr(Tensor, method) or len(operands) > name.endswith(("_", "_like")):
             raise ObstacleError(f"torch's {name} isn't supported with a computed distribution")
-        self.take(result, f"draw{len(self.draws)}")
+        if kwargs.get("generator") is not None:
+            raise ObstacleError("it draws from a generator of its own")
+        if self.conditions:
+            raise ObstacleError("it draws random numbers only if two bodies are near")
+        result, numbers = func(*args, **kwargs), [x for x in args if isinstance(x, int | float)]
+        check_integers(numbers or [float("inf")], result.dtype)
+        self.take_draw(result)
         self.draws.append(Draw.of(result, method=method, numbers=numbers))
         return result
 
-    def _varies(self, index: Tensor | None) -> bool:
-        if index is None or index not in self.shadows:
-            return False
-        elements = self.shadows.elements(self.shadows[index])
-        return any(x.scalar.operation != "constant" or x.only_if for x in elements)
-
-    def _number(self, value: float) -> Tensor:
-        return self.shadows.of([Element(constant(value, "double"))], [])
-
-    def _cast(self, shadow: Tensor, dtype: torch.dtype) -> Tensor:
-        kind = kind_of(dtype)
-        rounds = kind == "double" and not dtype.is_floating_point
-
-        def cast(x: Scalar) -> Scalar:
-            is_whole = (
-                x.kind == "i1"
-                or x.operation == "trunc"
-                or (x.operation == "constant" and x.detail.is_integer())
-            )
-            return (apply("trunc", x) if rounds and not is_whole else x).to(kind)
-
-        return self.shadows.combine(cast, shadow[..., None], across_envs=True)
-
-    def _where(self, *shadows: Tensor) -> Tensor:
-        return self.shadows.combine(where, torch.stack(torch.broadcast_tensors(*shadows), -1))
+    def take_draw(self, tensor: Tensor) -> None:
+        if tensor.shape[:1] != (self.n_envs,):
+            raise ObstacleError("it draws random numbers other than one set for each env")
+        self.take(tensor, f"draw{len(self.draws)}")
 
 
 class _Escapes(TorchFunctionMode):
@@ -338,7 +295,8 @@ class _Escapes(TorchFunctionMode):
         name = name if name == "shape" else getattr(func, "__name__", "")
         if name == "one_hot" and (count := [*args[1:], *(kwargs or {}).values(), -1][0]) > 0:
             # Torch's own asks for the least and the most of all envs.
-            return torch.eye(count, dtype=torch.long)[args[0]]
+            rows = torch.eye(count, dtype=torch.long).index_select(0, args[0].flatten())
+            return rows.view(*args[0].shape, count)
         copies_a_tensor = name.endswith("tensor") and isinstance(args[0], Tensor)
         if name in _LEAVE_TORCH and not copies_a_tensor:
             if any(x in self._shadows for x in leaves(args)):
@@ -346,20 +304,3 @@ class _Escapes(TorchFunctionMode):
         elif name in ("shape", "size", "numel", "__len__") and self._shadows.is_selection(args[0]):
             raise ObstacleError("Python reads how many numbers a mask selects")
         return func(*args, **(kwargs or {}))
-
-
-def _read(x: Tensor, places: Sequence[Any]) -> Tensor:
-    return torch.ops.aten.index(x, list(places))  # type: ignore[no-any-return]
-
-
-def _are_distinct(x: Tensor, places: Sequence[Any]) -> bool:
-    chosen = _read(torch.arange(x.numel()).view(x.shape), places)
-    return len(chosen.unique()) == chosen.numel()
-
-
-def _spread(by_index: Tensor, x: Tensor, indices: Sequence[Any]) -> Tensor:
-    """From the shape of the indices to one that broadcasts with `x[indices]`."""
-    used = [n for n, index in enumerate(indices) if index is not None]
-    n_used = sum(indices[n].ndim if indices[n].dtype == torch.bool else 1 for n in used)
-    leading = used[0] if used == list(range(used[0], used[-1] + 1)) else 0
-    return by_index.reshape(*by_index.shape, *[1] * (x.ndim - n_used - leading))

@@ -1,31 +1,69 @@
-"""A scenario as compiled, in the form that the cache stores."""
+"""A scenario as compiled, and whether a simulator is in a state that its kernels cover."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from pydantic import BaseModel
 from torch import Tensor
 
-from marltui.learner.envs.compiled.kernel import LANES, Code, Stored
-from marltui.learner.envs.compiled.survey import Slot, Survey
+from marltui.learner.envs.actions import ActionSpace
+from marltui.learner.envs.compiled.kernel import LANES, Code
+from marltui.learner.envs.compiled.state_scan import StateScan, first_difference
+from marltui.learner.envs.compiled.state_table import Slot
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.vmas import VmasEnvs
+from marltui.learner.tensors import Tensors
 
 Flat = dict[tuple[str, ...], Tensor]
 
 
-class Variant(Stored):
+class Memory(BaseModel):
+    """What a step does to tensors, as far as it matters for those that share their memory."""
+
+    replaced: set[str]
+    """These were traced as tensors of their own. The others stay, with all of their views."""
+    views: list[list[str]]
+    """The groups of those that stay and share their memory."""
+    written: set[str] = set()
+    """In place."""
+    read: set[str] = set()
+
+    @classmethod
+    def of(cls, scan: StateScan, replaced: set[str]) -> "Memory":
+        return cls(replaced=replaced, views=_without(replaced, scan.sharing()))
+
+    def misfit(self, scan: StateScan) -> str | None:
+        """Why the step would go otherwise with the memory as this simulator shares it."""
+        groups = scan.sharing()
+        if (views := _without(self.replaced, groups)) != self.views:
+            odd = min(x for x in views + self.views if x not in views or x not in self.views)
+            return f"{odd[0]} and {odd[1]} share their memory only at times"
+        for group in groups:
+            for one in self.written.intersection(group):
+                for other in sorted(self.read.intersection(group) - {one}):
+                    if self.replaced & {one, other}:
+                        return f"{one} and {other} are one tensor, which a step changes in place"
+        return None
+
+
+class Variant(BaseModel):
     """The kernels for one set of Python's values. A reset may choose another, such as a goal."""
 
     values: dict[str, str]
     slots: list[Slot]
+    memory: Memory
     step: Code
+    n_operations: int
+    """Of torch's, in a step of VMAS."""
+    n_numbers: int
+    """That such a step works out for each env."""
     observe: Code | None = None
-    """What follows a reset. None if envs can't be reset from spare states."""
+    """What follows a reset. None if envs can't take their starts from a pool."""
     reset_rows: list[int] = []
 
 
-class Compiled(Stored):
+class Compiled(BaseModel):
     axes: dict[str, int] = {}
     """For each tensor that has an axis over the envs."""
     counts: set[str] = set()
@@ -37,23 +75,35 @@ class Compiled(Stored):
     slow_resets: str | None = None
     """Why envs that end early are reset by the scenario, one at a time."""
 
-    def survey(self, env: VmasEnvs) -> Survey:
-        return Survey(env.simulator, self.names)
+    def scan(self, env: VmasEnvs) -> StateScan:
+        return StateScan(env.simulator, self.names)
 
-    def values_of(self, survey: Survey) -> dict[str, str]:
-        values = {path: x for path, x in survey.values.items() if path not in self.counts}
-        for path, place in survey.tensors.items():
+    def values_of(self, scan: StateScan) -> dict[str, str]:
+        values = {path: x for path, x in scan.values.items() if path not in self.counts}
+        for path, place in scan.tensors.items():
             tensor, axis = place.tensor, self.axes.get(path)
             values[path] = f"{tensor.dtype}{[x for n, x in enumerate(tensor.shape) if n != axis]}"
         return values
 
-    def variant_for(self, survey: Survey) -> Variant | None:
-        values = self.values_of(survey)
-        return next((each for each in self.variants if each.values == values), None)
+    def variant_for(self, scan: StateScan) -> Variant | str:
+        """Or why there is none."""
+        values = self.values_of(scan)
+        for variant in self.variants:
+            if variant.values == values:
+                return variant.memory.misfit(scan) or variant
+        return f"{first_difference(self.variants[0].values, values)} isn't as it was compiled"
 
 
-def first_difference(one: Mapping[str, str], other: Mapping[str, str]) -> str | None:
-    return next((path for path in {**one, **other} if one.get(path) != other.get(path)), None)
+def _without(paths: set[str], groups: list[list[str]]) -> list[list[str]]:
+    rest = ([path for path in group if path not in paths] for group in groups)
+    return sorted(group for group in rest if group[1:])
+
+
+def random_actions(env: VmasEnvs) -> dict[str, Tensors]:
+    def for_group(name: str) -> Tensors:
+        return ActionSpace(env.groups[name], env.device).random(env.blank_view(name).action_mask)
+
+    return {name: for_group(name) for name in env.groups}
 
 
 def flat_actions(actions: Mapping[str, Mapping[str, Tensor]]) -> Flat:

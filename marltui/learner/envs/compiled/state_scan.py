@@ -1,13 +1,14 @@
 """All that a simulator's step could depend on: its tensors, and every other value within reach.
 
-A kernel holds Python's values as they were traced. So it is used only while they are the same.
+A kernel holds Python's values as they were traced. So it is used only while they are the same. What
+a scan can't reach is left to the audit.
 """
 
 import hashlib
 import inspect
 import re
 import sys
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from enum import Enum
 from functools import cache
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -18,12 +19,14 @@ import torch
 from torch import Tensor
 from vmas.simulator.environment import Environment
 
-from marltui.learner.envs.compiled.kernel import Port
-from marltui.learner.envs.compiled.obstacle import is_the_scenarios
+from marltui.learner.envs.compiled.obstacle import ObstacleError, is_the_scenarios
 from marltui.learner.tensors import leaves
 
 _SPELL_NAMES = {"getattr", "setattr", "vars", "__dict__", "__getattribute__", "eval", "exec"}
 _KEEP_STATE_IN_C = {"random", "functools", "collections"}
+_LIBRARIES = {"", "marltui", "numpy", "torch", "vmas", *sys.stdlib_module_names}
+"""VMAS loads its own scenarios as modules with no name."""
+MOST_VALUES = 50_000
 _PLAIN = frozenset([bool, int, float, str, bytes, type(None)])
 
 
@@ -36,34 +39,32 @@ class Place(NamedTuple):
         return self.holder[self.key]  # type: ignore[no-any-return]
 
 
-class Survey:
+class StateScan:
     def __init__(self, simulator: Environment, names: Container[str] | None = None) -> None:
         """`names` are the attributes that a step's code mentions. None stands for all."""
         self.tensors: dict[str, Place] = {}
         self.values: dict[str, str] = {}
-        self.unread: dict[str, str] = {}
-        """The values that are only under other attributes."""
-        self.files: set[str] = set()
-        """Of the user's code."""
-        self._package = type(simulator.scenario).__module__.partition(".")[0]
+        self._names, self._package = names, type(simulator.scenario).__module__.partition(".")[0]
         roots = {"env": simulator, "scenario": simulator.scenario, "world": simulator.world}
         for entity in simulator.world.entities:
             roots[f"{entity.name}{'_' * len(roots) * (entity.name in roots)}"] = entity
         # The objects are kept, since one that went could hand its id on.
         self._seen = {id(root): (name, root) for name, root in roots.items()}
-        self._names, self._put_off = names, list[tuple[Any, str]]()
         for name, root in roots.items():
             self._enter(root, name)
-        read, self.values, self._names = self.values, self.unread, None
-        for value, path in self._put_off:
-            self._visit(value, path)
-        self.values = read
+
+    def sharing(self) -> list[list[str]]:
+        """The tensors that share their memory with another, in groups."""
+        groups: dict[int, list[str]] = {}
+        for path, place in self.tensors.items():
+            groups.setdefault(place.tensor.untyped_storage().data_ptr(), []).append(path)
+        return sorted(sorted(paths) for address, paths in groups.items() if address and paths[1:])
 
     def _visit(self, value: Any, path: str) -> None:
         if type(value) in _PLAIN:
             self.values[path] = repr(value)
         elif isinstance(value, Tensor | np.ndarray):  # out of a kernel's reach, so a constant
-            array = value.detach().cpu().numpy() if isinstance(value, Tensor) else value
+            array = value.numpy(force=True) if isinstance(value, Tensor) else value
             self.values[path] = hashlib.sha256(array.tobytes()).hexdigest()[:16]
         elif isinstance(value, Enum | np.generic | torch.dtype | range):
             self.values[path] = repr(value)
@@ -76,6 +77,8 @@ class Survey:
         elif isinstance(value, type | ModuleType) and not self._is_users(value):
             self.values[path] = value.__name__
         elif not (isinstance(value, torch.device) or type(value).__module__.startswith("gym")):
+            if len(self.values) > MOST_VALUES:
+                raise ObstacleError(f"a step can reach over {MOST_VALUES:,} of Python's values")
             self._seen[id(value)] = path, value
             self._enter(value, path)
 
@@ -91,17 +94,19 @@ class Survey:
             own = (
                 (k, x)
                 for k, x in vars(value).items()
-                if not re.match("__.*__$|_abc_", k) or callable(x)
+                if (not re.match("__.*__$|_abc_", k) and self._is_read(k)) or k == "__call__"
             )
             self._fill(value, own, value.__name__ + ".{}", can_be_set=False)
+        elif isinstance(value, ModuleType):
+            own = ((k, x) for k, x in vars(value).items() if k[:2] != "__" and self._is_read(k))
+            self._fill(value, own, value.__name__.rpartition(".")[2] + ".{}", can_be_set=False)
         elif isinstance(value, property | staticmethod | classmethod):
             self._visit(value.fget if isinstance(value, property) else value.__func__, path)
         elif inspect.isgenerator(value):
             frame = value.gi_frame
             self._visit(frame and (frame.f_lasti, *frame.f_locals.values()), path)
         elif hasattr(value, "__dict__") and type(value).__module__ not in _KEEP_STATE_IN_C:
-            if not isinstance(value, ModuleType):  # a function says which names it needs
-                self._fill(vars(value), vars(value).items(), path + ".{}", can_be_set=True)
+            self._fill(vars(value), vars(value).items(), path + ".{}", can_be_set=True)
             for kind in filter(self._is_users, type(value).__mro__):
                 self._visit(kind, f"{path}.{kind.__name__}")
         else:
@@ -114,31 +119,26 @@ class Survey:
             path = f"{before}{key if type(key) in _PLAIN else self._label(key)}{after}"
             if can_be_set and isinstance(item, Tensor):
                 self.tensors[path] = Place(holder, key)
-            elif are_attributes and self._names is not None and key not in self._names:
-                self._put_off.append((item, path))
-            else:
+            elif not are_attributes or self._is_read(key):
                 self._visit(item, path)
 
     def _function(self, function: FunctionType, path: str) -> None:
         self.values[path] = function.__qualname__
         if not self._is_users(function):
             return
-        self.files.add(function.__code__.co_filename)
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         own = {name: cell.cell_contents for name, cell in cells} | vars(function)
         own |= {"defaults": (function.__defaults__, function.__kwdefaults__)}
         self._fill(function, own.items(), path + ".{}", can_be_set=False)
-        names = _names_in(function.__code__)
-        # `sys.modules` stands for imports within the function.
-        spaces, looked_in = [function.__globals__, sys.modules], set()
-        while spaces:
-            space = spaces.pop()
-            for name in (name for name in names if name in space):
-                if not isinstance(found := space[name], ModuleType):
-                    self._visit(found, f"{str(space['__name__']).rpartition('.')[2]}.{name}")
-                elif self._is_users(found) and found not in looked_in:
-                    looked_in.add(found)
-                    spaces.append(vars(found))
+        module = str(function.__module__).rpartition(".")[2]
+        for name in filter(self._is_read, _names_in(function.__code__)):
+            if name in function.__globals__:
+                self._visit(function.__globals__[name], f"{module}.{name}")
+            elif name in sys.modules and self._is_users(sys.modules[name]):  # imported within it
+                self._visit(sys.modules[name], name)
+
+    def _is_read(self, name: str) -> bool:
+        return self._names is None or name in self._names
 
     def _label(self, key: Any) -> str:
         if isinstance(key, tuple | set | frozenset):
@@ -151,9 +151,14 @@ class Survey:
     def _is_users(self, code: Any) -> bool:
         module = code.__name__ if isinstance(code, ModuleType) else code.__module__ or ""
         package = module.partition(".")[0]
-        if package in ("vmas", ""):  # VMAS loads its own scenarios as modules with no name
+        if package in _LIBRARIES:
             return False
-        return package == self._package or not _is_installed(package)
+        # Without names to go by, an installed package would be scanned whole.
+        return self._names is not None or package == self._package or not _is_installed(package)
+
+
+def first_difference(one: Mapping[str, str], other: Mapping[str, str]) -> str | None:
+    return next((path for path in {**one, **other} if one.get(path) != other.get(path)), None)
 
 
 def names_mentioned(call: Callable[[], object]) -> set[str] | None:
@@ -169,58 +174,12 @@ def names_mentioned(call: Callable[[], object]) -> set[str] | None:
         return None
     constants = leaves([code.co_consts for code in ran])
     texts = {x for x in constants if isinstance(x, str) and x.isidentifier()}
-    return texts.union(*(code.co_names for code in ran))
-
-
-class Slot(Port):
-    """One of a simulator's tensors, as rows of a kernel's state."""
-
-    axis: int | None
-    """Which one runs over the envs, unless they share the tensor. `shape` is without it."""
-
-    @property
-    def n_rows(self) -> int:
-        return int(np.prod(self.shape))
-
-
-def slots_of(survey: Survey, axes: Mapping[str, int]) -> list[Slot]:
-    return [
-        Slot(
-            key=(path,),
-            shape=[size for n, size in enumerate(place.tensor.shape) if n != axes.get(path)],
-            dtype=str(place.tensor.dtype).removeprefix("torch."),
-            axis=axes.get(path),
-        )
-        for path, place in sorted(survey.tensors.items())
-    ]
-
-
-def read_state(survey: Survey, slots: Sequence[Slot], n_envs: int, device: torch.device) -> Tensor:
-    """`[envs, rows]`"""
-    columns = []
-    for slot in slots:
-        tensor = survey.tensors[slot.key[0]].tensor.to(device)
-        if slot.axis is None:
-            columns.append(tensor.reshape(1, -1).expand(n_envs, -1))
-        else:
-            columns.append(tensor.movedim(slot.axis, 0).reshape(n_envs, tensor.numel() // n_envs))
-    return torch.cat([columns[0].double(), *columns[1:]], 1)
-
-
-def write_state(survey: Survey, slots: Sequence[Slot], table: Tensor) -> None:
-    for slot, columns in zip(slots, table.split([x.n_rows for x in slots], 1), strict=True):
-        place, values = survey.tensors[slot.key[0]], columns.view(len(table), *slot.shape)
-        values = values[0] if slot.axis is None else values.movedim(0, slot.axis)
-        like = place.tensor
-        place.holder[place.key] = values.to(
-            like.device, like.dtype, copy=True, memory_format=torch.contiguous_format
-        )
+    return texts.union(*((code.co_name, *code.co_names) for code in ran))
 
 
 @cache
 def _is_installed(package: str) -> bool:
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package in (*sys.stdlib_module_names, "marltui") or "-packages" in file
+    return "-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
 
 
 @cache
@@ -233,7 +192,7 @@ def _pickled_state(value: Any) -> Any:
     """What pickle would store of a counter, a deque or a random generator. None for a file."""
     try:
         parts = value.__reduce_ex__(4)
-    except TypeError:
+    except Exception:  # each type refuses in its own way
         return None
     if isinstance(parts, str):
         return parts
