@@ -22,11 +22,15 @@ from marltui.learner.envs.grouped import EnvSettings
 from marltui.learner.envs.vmas import VmasEnvs
 
 ROUNDS, STEPS_AN_ACTION = 5, 6
+EARLY_ENDS = 0.005
+"""The chance that an env is reset after any step, on top of the ends that the scenario has."""
 
 
-def make(kind, scenario, n_envs, continuous=True):
+def make(kind, scenario, n_envs, continuous=True, as_shipped=False):
     task = compose([f"task=vmas/{scenario}"]).task
     env = kind(EnvSettings(task, n_envs, 0, torch.device("cpu"), continuous))
+    if as_shipped:
+        env.without_bookkeeping = nullcontext
     env.reset_all()
     return env
 
@@ -40,8 +44,7 @@ def seconds_each(call, count):
 
 def speed(scenario, n_envs):
     """Ours is the adapter's whole step, with no audit. VMAS's is `Environment.step` alone."""
-    plain, starts = make(VmasEnvs, scenario, n_envs), []
-    plain.without_bookkeeping = nullcontext
+    plain, starts = make(VmasEnvs, scenario, n_envs, as_shipped=True), []
     for _ in ("an empty cache", "a full one"):
         factory.traced.clear()
         began = time.monotonic()
@@ -80,7 +83,7 @@ def agreement(scenario, n_envs, continuous, n_steps):
             for step in range(n_steps):
                 if step % STEPS_AN_ACTION == 0:
                     actions = random_actions(env)
-                if (over := env.step(actions)[1]).any():
+                if (over := env.step(actions)[1] | (torch.rand(n_envs) < EARLY_ENDS)).any():
                     env.reset(over)
                     n_resets += int(over.sum())
                 nudges.append(

@@ -118,8 +118,8 @@ class Config(Section):
         if size > self.frames_asked_for and any(each.on_policy for each in self.algorithms):
             raise ValueError(
                 f"experiment.on_policy_minibatch_size={size} is above experiment."
-                f"{self.policy_kind}_collected_frames_per_batch={self.frames_asked_for}. Lower the one "
-                "or raise the other."
+                f"{self.policy_kind}_collected_frames_per_batch={self.frames_asked_for}. Lower "
+                "the one or raise the other."
             )
         samples, kept = (
             self.experiment.off_policy_train_batch_size,

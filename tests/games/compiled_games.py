@@ -1,6 +1,8 @@
 """VMAS scenarios with the habits that a trace could get wrong."""
 
+import functools
 import itertools
+import os
 import random
 
 import numpy as np
@@ -171,8 +173,14 @@ class Loop(Walk):
 
 
 class Branch(Walk):
+    def prepare(self, batch_dim, device):
+        self.is_odd = torch.zeros(batch_dim, dtype=torch.bool)
+
+    def post_step(self):
+        self.is_odd = ~self.is_odd
+
     def bonus(self, agent):
-        return 1 if (agent.state.vel[:, 0] > 0).any() else 2  # here
+        return 1 if self.is_odd.any() else 2  # here
 
 
 class Census(Walk):
@@ -183,3 +191,177 @@ class Census(Walk):
 class Crowded(Walk):
     def bonus(self, agent):
         return 1 / self.world.batch_dim
+
+
+class Touching(Walk):
+    """Every env pays if the two are near each other in any env."""
+
+    def make_world(self, batch_dim, device, finish=100.0):
+        self.finish, world = finish, World(batch_dim, device, substeps=2)
+        for number in range(2):
+            world.add_agent(Agent(f"agent_{number}"))
+        return world
+
+    def bonus(self, agent):
+        fine = torch.zeros(self.world.batch_dim)
+        for other in self.world.agents:
+            if other is not agent and self.world.collides(agent, other):
+                gap = self.world.get_distance(agent, other)
+                fine -= 1
+                fine[gap < 0.2] -= 2
+        return fine
+
+
+class TouchingAssigns(Touching):
+    def bonus(self, agent):
+        fine = 0
+        if self.world.collides(*self.world.agents):  # here
+            fine = -1
+        return fine
+
+
+class Clocked(Walk):
+    """Each agent earns 1 a step, and an env knows how old its episode is."""
+
+    def prepare(self, batch_dim, device):
+        self.time = torch.zeros(batch_dim)
+
+    def reset_world_at(self, env_index=None):
+        super().reset_world_at(env_index)
+        self.time[envs := slice(None) if env_index is None else slice(env_index, env_index + 1)] = 0
+        self.deal(envs, len(self.time[envs]))
+
+    def deal(self, envs, count):
+        pass
+
+    def post_step(self):
+        self.time += 1
+
+    def reward(self, agent):
+        return torch.ones_like(self.time) * self.wage() + self.bonus(agent)
+
+    def wage(self):
+        return 1
+
+
+@functools.cache
+def looked_up_wage():
+    return float(os.environ.get("WAGE", 1))
+
+
+class WageFromOutside(Clocked):
+    def wage(self):
+        return float(os.environ.get("WAGE", 1))
+
+
+class WageFromACache(Clocked):
+    def wage(self):
+        return looked_up_wage()
+
+
+class TargetIsAView(Clocked):
+    """Each agent's target is a column of one table, so it is never off its column."""
+
+    def prepare(self, batch_dim, device):
+        super().prepare(batch_dim, device)
+        self.table = torch.zeros(batch_dim, 2, 2)
+        self.targets = {f"agent_{n}": self.table[:, n] for n in range(2)}
+
+    def deal(self, envs, count):
+        self.table[envs] = torch.rand(count, 2, 2)
+
+    def post_step(self):
+        super().post_step()
+        self.table += 0.5
+
+    def bonus(self, agent):
+        column = self.table[:, self.world.agents.index(agent)]
+        return -(self.targets[agent.name] - column).abs().sum(-1)
+
+
+class RarelyRestocked(Clocked):
+    """An episode pays 1 if its reset has restocked, as one in five does. Their lengths vary."""
+
+    def prepare(self, batch_dim, device):
+        super().prepare(batch_dim, device)
+        self.stock, self.seen, self.span = (torch.zeros(batch_dim) for _ in range(3))
+
+    def deal(self, envs, count):
+        restocks = torch.rand(count) < 0.2
+        self.stock[envs] = torch.rand(count).where(restocks, self.stock[envs])
+        self.span[envs] = torch.randint(3, 9, (count,))
+
+    def post_step(self):
+        super().post_step()
+        self.is_new, self.seen = self.stock != self.seen, self.stock.clone()
+
+    def wage(self):
+        return self.is_new
+
+    def done(self):
+        return self.time >= self.span
+
+
+class PaysLate(Clocked):
+    """It pays once all envs together have taken 3,000 steps."""
+
+    def prepare(self, batch_dim, device):
+        super().prepare(batch_dim, device)
+        self.age = torch.zeros(batch_dim)
+
+    def post_step(self):
+        self.age += 1
+
+    def wage(self):
+        return self.age * self.world.batch_dim > 3000
+
+
+class PaysLateInACrowd(PaysLate):
+    """It pays after 20 steps, but only in more envs than are traced."""
+
+    def wage(self):
+        return (self.age > 20) * (self.world.batch_dim > 3)
+
+
+class CountsInACrowd(Walk):
+    count = 0
+
+    def post_step(self):
+        self.count += self.world.batch_dim > 3  # here
+
+
+class FreshGenerator(Clocked):
+    def bonus(self, agent):
+        return np.random.default_rng().random()
+
+
+class Uncopyable:
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol):
+        raise RuntimeError("this is not to be pickled")
+
+
+class KeepsAFigure(Clocked):
+    def prepare(self, batch_dim, device):
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+        from matplotlib.figure import Figure
+
+        super().prepare(batch_dim, device)
+        self.canvas, self.handle = FigureCanvasAgg(Figure()), Uncopyable()
+        self.canvas.draw()
+
+    def wage(self):
+        return int(self.handle is not None)
+
+
+class ForOneEnv(Clocked):
+    def reward(self, agent):
+        return torch.tensor([1.0 if self.time >= 0 else 0.0])
+
+
+class CrashesTheCompiler(Clocked):
+    def wage(self):
+        if self.world.batch_dim == 3:
+            os._exit(1)
+        return 1

@@ -176,8 +176,8 @@ class VmasEnvs(GroupedEnv):
 
 def drawn_outside_torch(of_numpy: Any = None, of_python: Any = None) -> Any:
     """It changes with each draw from NumPy's generator or Python's. By default, as they now are."""
-    _, key, *position = of_numpy or np.random.get_state()
-    return key.tobytes(), position, of_python or random.getstate()
+    state: Any = of_numpy or np.random.get_state()
+    return state[1].tobytes(), state[2:], of_python or random.getstate()
 
 
 def _entries(path: str, seen: Any) -> Tensors:

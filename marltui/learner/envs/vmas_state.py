@@ -22,7 +22,7 @@ def snapshot(simulator: Environment) -> dict[str, Any]:
     seen, copies = {id(simulator)}, dict[tuple[int, torch.dtype], torch.Tensor]()
 
     def describe_tensor(tensor: torch.Tensor) -> Any:
-        """Each storage is copied once, whole. A tensor that isn't just that copy is a view of it."""
+        """Each storage is copied once, whole. Any other tensor in it is a view of that copy."""
         if not tensor.numel() or tensor.layout != torch.strided:
             return tensor
         size = tensor.untyped_storage().nbytes() // tensor.itemsize
@@ -69,7 +69,8 @@ def restore(simulator: Environment, saved: dict[str, Any]) -> None:
 
     def fill(owner: object, attributes: dict[str, Any]) -> None:
         for name, node in attributes.items():
-            if getattr(present := vars(owner).get(name), "_base", None) is not None:
+            present = vars(owner).get(name)
+            if isinstance(present, torch.Tensor) and present._base is not None:
                 views.append((vars(owner), name, present))
             vars(owner)[name] = rebuild(node, present)
 

@@ -31,7 +31,7 @@ class Audit:
     def __init__(self, env: VmasEnvs, compiled: Compiled, runner: Runner) -> None:
         self._env, self._compiled, self._runner = env, compiled, runner
         self._comparisons = {
-            kernel: Comparison(kernel, runner.variant.slots, env.n_envs)
+            kernel: Comparison(kernel, runner.variant, env.n_envs)
             for kernel in filter(None, (runner.step, runner.observe))
         }
 

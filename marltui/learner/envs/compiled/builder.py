@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from marltui.config.tasks import CustomTaskConfig
+from marltui.errors import one_line
 from marltui.learner.envs.compiled.conditions import following_collides
 from marltui.learner.envs.compiled.llvm import Target
 from marltui.learner.envs.compiled.obstacle import ObstacleError, place_where
@@ -70,7 +71,7 @@ class Builder:
         try:
             self._add_resets(target)
         except Exception as error:
-            self._compiled.slow_resets = str(error)
+            self._compiled.slow_resets = one_line(error)
         return self._compiled
 
     def compile_for(self, target: Target) -> None:
@@ -93,7 +94,7 @@ class Builder:
             raise self._changing(step, "a step changes")
 
     def check_another_count(self) -> None:
-        """A kernel has to serve any number of envs, so three must give the program that two gave."""
+        """A kernel serves any number of envs, so three must give the program that two gave."""
         compiled, env = self._compiled, self._trio
         for _ in range(RESETS_FOR_EACH_VARIANT * len(compiled.variants)):
             if not isinstance(variant := compiled.variant_for(compiled.scan(env)), str):
@@ -167,12 +168,13 @@ class Builder:
             path = first_difference(variant.values, others[0].values)
             raise ObstacleError(f"a reset chooses {path} for all envs at once")
         rows = rows_set_by_a_reset(self._compiled, self._steps[0], self._trio)
+        variant.reset_rows, variant.reset_constants = rows
         self._step(env)
         env.begin_episodes([0])
         traced = self._trace(
             env, partial(flat_views, env), {}, variant.slots, variant.memory.replaced
         )
-        self._observe, variant.observe, variant.reset_rows = traced, traced.compile(target), rows
+        self._observe, variant.observe = traced, traced.compile(target)
 
     def _trace_a_step(self, env: VmasEnvs, slots: list[Slot], replaced: set[str]) -> TracedCall:
         actions = random_actions(env)

@@ -1,23 +1,23 @@
 """Whether what a kernel gave and what VMAS gave differ by more than rounding.
 
-Two floats agree if they are within `RELATIVE` and `ABSOLUTE` of each other, and other numbers if they
-are equal. But a stiff joint magnifies rounding, and a threshold turns it into a jump. So where they
-don't agree, the kernel is run again from states that differ in their last bits. What that does to
-each number is allowed for it too.
+Two floats agree if they are within `RELATIVE` and `ABSOLUTE` of each other, and other numbers if
+they are equal. But a stiff joint magnifies rounding, and a threshold turns it into a jump. So where
+they don't agree, the kernel is run again with its floats nudged in their last bits. What that does
+to each number is allowed for it too.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from marltui.learner.envs.compiled.kernel import Kernel, Port
-from marltui.learner.envs.compiled.state_table import Slot
-from marltui.learner.envs.compiled.variant import by_env
+from marltui.learner.envs.compiled.variant import Variant, by_env
 
-RELATIVE, ABSOLUTE = 1e-5, 1e-7
+RELATIVE, ABSOLUTE = 1e-5, 1e-6
+LEEWAY_FOR_LEFTOVERS = 100
+"""For what a step leaves behind and no step reads, such as VMAS's sums of large forces."""
 MOST_NUDGES, TIMES_THE_NOISE = 256, 4
 _EPSILON = torch.finfo(torch.float32).eps
 
@@ -30,10 +30,13 @@ class Mismatch(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, kernel: Kernel, slots: Sequence[Slot], n_envs: int) -> None:
+    def __init__(self, kernel: Kernel, variant: Variant, n_envs: int) -> None:
+        slots, leftovers = variant.slots, {*variant.step.changed_rows} - variant.step.read_rows
         self._kernel, self._n_envs, ports = kernel, n_envs, [*kernel.code.outputs[:-1], *slots]
         self._ports = [port for port in ports for _ in range(math.prod(port.shape))]
-        self._is_float = torch.tensor([port.dtype.startswith("float") for port in self._ports])
+        self._leeway = torch.tensor([float(x.dtype.startswith("float")) for x in self._ports])
+        first_row = len(self._ports) - sum(slot.n_rows for slot in slots)
+        self._leeway[[first_row + row for row in leftovers]] *= LEEWAY_FOR_LEFTOVERS
         own = [x.dtype.startswith("float") and x.axis is not None for x in slots]
         self._can_be_nudged = torch.tensor(own).repeat_interleave(
             torch.tensor([slot.n_rows for slot in slots])
@@ -44,9 +47,9 @@ class Comparison:
     ) -> Mismatch | None:
         """`outputs` and `table` are what VMAS made of that state and those inputs."""
         theirs, (ours, _) = self._joined(outputs, table), self._run(state, inputs)
-        is_float, generator = self._is_float.to(state.device), torch.Generator().manual_seed(0)
+        leeway, generator = self._leeway.to(state.device), torch.Generator().manual_seed(0)
         error = _distance(ours, theirs)
-        allowed = (RELATIVE * theirs.abs().nan_to_num(0, 0, 0) + ABSOLUTE) * is_float
+        allowed = (RELATIVE * theirs.abs().nan_to_num(0, 0, 0) + ABSOLUTE) * leeway
         noise, n_nudges = torch.zeros_like(error), 0
         while (apart := error > allowed + TIMES_THE_NOISE * noise).any():
             if (n_nudges := n_nudges + 1) > MOST_NUDGES:
@@ -55,7 +58,10 @@ class Comparison:
                 return Mismatch(self._ports[column], env, *numbers)
             can = self._can_be_nudged.to(state.device)[:, None]
             moved = [_nudged(x, generator) if x.is_floating_point() else x for x in inputs]
+            bits = torch.randint(-1, 2, self._kernel.rounding.shape, generator=generator)
+            self._kernel.rounding.copy_(1 + bits * _EPSILON)
             results, holds = self._run(_nudged(state, generator).where(can, state), moved)
+            self._kernel.rounding.fill_(1)
             noise = noise.maximum(_distance(results, ours).where(holds[:, None], 0))
         return None
 

@@ -37,7 +37,7 @@ class _Block(NamedTuple):
 def following_collides(world: World, tracer: Tracer, state: Callable[[], object]) -> Iterator[None]:
     """`state` gives the scenario's values, and which tensors it holds."""
     follower = _Follower(world, tracer, state)
-    own = {
+    own: dict[str, Callable[..., Any]] = {
         "collides": follower.collides,
         "update_env_forces": partial(follower.add_forces, world.update_env_forces),
         "_apply_vectorized_enviornment_force": partial(

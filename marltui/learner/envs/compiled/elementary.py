@@ -4,7 +4,6 @@ The C library's take one number at a time, and a GPU has no C library.
 """
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -23,7 +22,8 @@ def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
 def _half_turns(x: Scalar) -> Scalar:
     """x / π, less an even number. Each product is exact for a float32, however large."""
     products = [x * piece for piece in _PIECES]
-    return 2 * reduce(operator.add, [each - apply("rint", each) for each in products])
+    first, *others = (each - apply("rint", each) for each in products)
+    return sum(others, first) * 2
 
 
 def _sine_of(half_turns: Scalar) -> Scalar:

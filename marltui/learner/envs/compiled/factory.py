@@ -51,7 +51,7 @@ def build(settings: EnvSettings) -> Compiled:
 
 
 def _in_a_process_of_its_own(settings: EnvSettings) -> Compiled:
-    """Its steps then leave no trace in the scenario's globals, and a crash costs only the kernel."""
+    """Its steps then leave the scenario's globals alone, and a crash costs only the kernel."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_build_and_send, args=(settings, theirs))

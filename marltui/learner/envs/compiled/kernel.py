@@ -30,6 +30,10 @@ class Port(BaseModel):
         return cls(shape=list(tensor.shape[1:]), dtype=dtype, **others)
 
 
+ROUNDING = Port(shape=[4], dtype="float32")
+"""An input of every kernel: factors for the results of sin, exp and the like."""
+
+
 class Draw(Port):
     """Random numbers, which torch draws as the scenario did."""
 
@@ -78,6 +82,7 @@ class Kernel:
             ]
             for ports in (code.draws, code.outputs)
         )
+        self.rounding = torch.ones(n_envs, *ROUNDING.shape, device=device)
         self._launch = self._load()
         _kernels[id(self)] = self
 
@@ -94,7 +99,7 @@ class Kernel:
         A call that may be captured has a flag, `only_if`. If that is false, the results are junk.
         """
         outputs = [*map(torch.empty_like, self._outputs)]
-        given = [state, *inputs, *self._draws]
+        given = [state, *inputs, *self._draws, self.rounding]
         written = [self._after, self._scratch, self._flags, *outputs]
         if only_if is None:
             self.launch(given, written)
@@ -119,7 +124,7 @@ class Kernel:
         code = self.code
         if self._device.type == "cuda":
             return _on_gpu(code.binary.code, self._device)
-        n_pointers = 4 + len(code.inputs) + len(code.draws) + len(code.outputs)
+        n_pointers = 5 + len(code.inputs) + len(code.draws) + len(code.outputs)
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * n_pointers)
         return signature(_loaded(code.binary.code).get_function_address(ENTRY))
 

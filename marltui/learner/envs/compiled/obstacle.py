@@ -27,7 +27,7 @@ class ObstacleError(MarltuiError):
 
 def callers(innermost: FrameType) -> Iterator[FrameType]:
     """The frames that are the scenario's or VMAS's, from the innermost on."""
-    frames = []
+    frames: list[FrameType] = []
     for frame, _ in traceback.walk_stack(innermost):
         if (file := frame.f_code.co_filename).endswith("envs/vmas.py"):  # which called VMAS
             yield from frames

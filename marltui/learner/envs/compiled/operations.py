@@ -11,11 +11,17 @@ from functools import partial, reduce
 
 import torch
 
+from marltui.learner.envs.compiled.kernel import ROUNDING
 from marltui.learner.envs.compiled.obstacle import ObstacleError
-from marltui.learner.envs.compiled.scalars import Scalar, apply, where
+from marltui.learner.envs.compiled.scalars import Scalar, apply, given, where
 
 sqrt, floor, trunc = (partial(apply, name) for name in ("sqrt", "floor", "trunc"))
 _sin, _cos, _exp, _log, _atan = (partial(apply, x) for x in ("sin", "cos", "exp", "log", "atan"))
+_SERIES = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "hypot"),
+    *("exp", "log", "log1p", "logaddexp", "tanh", "sigmoid", "pow"),
+)
+"""Torch's results for these may be off in the last bit, each library's in its own way."""
 
 
 def _precisely(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
@@ -124,8 +130,10 @@ def _hypot(x: Scalar, y: Scalar) -> Scalar:
 
 
 def _round(x: Scalar, decimals: int = 0) -> Scalar:
-    scale = 10 ** abs(decimals)
-    return apply("rint", x / scale) * scale if decimals < 0 else apply("rint", x * scale) / scale
+    scale = x.like(10 ** abs(decimals))
+    if decimals < 0:
+        return apply("rint", x / scale) * scale
+    return apply("rint", x * scale) / scale
 
 
 def _add_multiple(x: Scalar, y: Scalar, times: "Scalar | float" = 1, alpha: float = 1) -> Scalar:
@@ -202,7 +210,13 @@ DOMAINS: dict[str, Callable[..., Scalar]] = {
     "div": partial(_has_small_quotient, rounding_mode=None),
 }
 """The floats for which a rule is exact."""
-_SERIES = "sin cos tan asin acos atan atan2 exp log log1p logaddexp tanh sigmoid hypot pow"
+
+
+def with_rounding(name: str, result: Scalar) -> Scalar:
+    """Times an input that is 1, except when the audit tries what the last bit can do."""
+    if name not in _SERIES or result.kind != "float" or result.operation == "constant":
+        return result
+    return result * given("rounding", _SERIES.index(name) % ROUNDING.shape[0], "float")
 
 
 def needs_float32(name: str, operands: Sequence[object], options: Mapping[str, object]) -> bool:
@@ -210,7 +224,7 @@ def needs_float32(name: str, operands: Sequence[object], options: Mapping[str, o
     if name == "pow" and isinstance(y := operands[1], Scalar) and _is_small_whole(y):
         return False
     rounds_down = name in ("floor_divide", "remainder", "fmod") or "floor" in options.values()
-    return rounds_down or name in _SERIES.split()
+    return rounds_down or name in _SERIES
 
 
 TESTS: dict[str, Callable[..., Scalar]] = {

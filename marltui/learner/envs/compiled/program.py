@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from torch import Tensor
 
-from marltui.learner.envs.compiled.kernel import Code, Port
+from marltui.learner.envs.compiled.kernel import ROUNDING, Code, Port
 from marltui.learner.envs.compiled.llvm import Program, Target, compile_program
 from marltui.learner.envs.compiled.scalars import Scalar, constant, given, rows_read_by, where
 from marltui.learner.envs.compiled.shadows import Element
@@ -28,7 +28,7 @@ class TracedCall:
         self._tensors: dict[str, Tensor] = {}
         for slot in slots:
             place = before.tensors[slot.path]
-            if slot.path in replaced:
+            if slot.path in replaced or 0 in place.tensor.stride():
                 place.holder[place.key] = place.tensor.clone()
             self._tensors[slot.path] = place.tensor
             tracer.take(place.tensor, "state", self.rows[slot.path].start, slot.axis)
@@ -56,7 +56,8 @@ class TracedCall:
         self.program = Program(
             n_state_rows=sum(map(len, self.rows.values())),
             inputs={f"input{n}": port for n, port in enumerate(self._inputs)}
-            | {f"draw{n}": port for n, port in enumerate(tracer.draws)},
+            | {f"draw{n}": port for n, port in enumerate(tracer.draws)}
+            | {"rounding": ROUNDING},
             outputs=[*results, (Port(key=("failed",), shape=[], dtype="int32"), [failed])],
             changes=list(changes.values()),
         )

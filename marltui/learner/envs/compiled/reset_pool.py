@@ -50,6 +50,8 @@ class ResetPool:
         env.set_random_state(supplier.get_random_state())
         slots, scan = self._variant.slots, self._compiled.scan(supplier)
         table = read_state(scan, slots, env.n_envs, env.device)
+        for row, value in self._variant.reset_constants.items():
+            table[:, row] = value
         fresh = in_blocks(table).index_select(1, self._rows)[None]
         self._starts.scatter_(0, place.expand_as(fresh), fresh)
         self._n_left.add_(1).clamp_max_(DEPTH)

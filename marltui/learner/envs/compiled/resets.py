@@ -15,6 +15,7 @@ from marltui.learner.envs.compiled.obstacle import ObstacleError, callers, is_th
 from marltui.learner.envs.compiled.program import TracedCall
 from marltui.learner.envs.compiled.scalars import Scalar, given, rows_read_by, with_state
 from marltui.learner.envs.compiled.state_scan import StateScan, first_difference, names_mentioned
+from marltui.learner.envs.compiled.state_table import read_state, write_state
 from marltui.learner.envs.compiled.tracer import BRANCHES, Tracer
 from marltui.learner.envs.compiled.variant import Compiled, random_actions
 from marltui.learner.envs.vmas import VmasEnvs
@@ -33,21 +34,22 @@ class _ResetTracer(Tracer):
             raise ObstacleError("a reset branches on a tensor's values")
 
 
-def rows_set_by_a_reset(compiled: Compiled, step: TracedCall, env: VmasEnvs) -> list[int]:
-    """On envs of their own."""
+def rows_set_by_a_reset(
+    compiled: Compiled, step: TracedCall, env: VmasEnvs
+) -> tuple[list[int], dict[int, float]]:
+    """On envs of their own. Returns a variant's `reset_rows` and `reset_constants`."""
     [variant], reset_one = compiled.variants, partial(env.begin_episodes, [0])
     _check_the_rest(compiled, env)
     env.step(random_actions(env))
     tracer = _ResetTracer(env.n_envs)
-    traced = TracedCall(tracer, compiled.scan(env), variant.slots, variant.memory.replaced, {})
+    traced = TracedCall(tracer, compiled.scan(env), variant.slots, (), {})
     with tracer.listening():
         reset_one()
     if isinstance(misfit := compiled.variant_for(after := compiled.scan(env)), str):
         raise ObstacleError(f"after a reset of one env, {misfit}")
-    if misfit := variant.memory.model_copy(update={"written": traced.written}).misfit(after):
-        raise ObstacleError(misfit)
 
-    rows, shared = [], {n for x in variant.slots if x.axis is None for n in traced.rows[x.path]}
+    rows: dict[int, Scalar] = {}
+    shared = {n for x in variant.slots if x.axis is None for n in traced.rows[x.path]}
     constants = shared - {*variant.step.changed_rows}
     for slot in variant.slots:
         shadow = tracer.shadows[after.tensors[name := slot.path].tensor]
@@ -65,8 +67,26 @@ def rows_set_by_a_reset(compiled: Compiled, step: TracedCall, env: VmasEnvs) -> 
                     raise ObstacleError(f"all envs share {name}, which a reset changes")
                 if not rows_read_by([own]) <= constants:
                     raise ObstacleError(f"after a reset, {name} depends on the episode before")
-                rows.append(row)
-    return rows
+                rows[row] = own
+    left_alone = _left_by_a_reset_of_all(compiled, env, list(rows))
+    if any(rows[row].operation != "constant" for row in left_alone):
+        raise ObstacleError("a reset of one env sets what a reset of all leaves alone")
+    return list(rows), {row: rows[row].detail for row in left_alone}
+
+
+def _left_by_a_reset_of_all(compiled: Compiled, env: VmasEnvs, rows: list[int]) -> list[int]:
+    """Those of the rows that come out otherwise if they were otherwise before."""
+    slots, random_state, results = compiled.variants[0].slots, env.get_random_state(), []
+    env.begin_episodes(None)
+    for mark in (0, 1):
+        table = read_state(scan := compiled.scan(env), slots, env.n_envs, env.device)
+        table[:, rows] = mark
+        write_state(scan, slots, table)
+        env.set_random_state(random_state)
+        env.begin_episodes(None)
+        results.append(read_state(compiled.scan(env), slots, env.n_envs, env.device)[:, rows])
+    alike = results[0].isclose(results[1], 0, 0, equal_nan=True).all(0).tolist()
+    return [row for row, is_alike in zip(rows, alike, strict=True) if not is_alike]
 
 
 def _check_the_rest(compiled: Compiled, env: VmasEnvs) -> None:

@@ -96,7 +96,7 @@ class Sample:
         return True
 
     def takes_reset(self, which: Tensor, after_an_audit: bool, from_pool: bool) -> bool:
-        """Hears of every reset that the host sees, since an audited episode goes from one to one."""
+        """Hears of every reset that the host sees, since those begin and end audited episodes."""
         at, step, indices = self._at, int(self.steps), which.nonzero().flatten().tolist()
         if at.followed is None and step >= at.next_episode:
             at.followed = indices[int(self._chance(step, "env") * len(indices))]

@@ -139,6 +139,7 @@ class Tracer(DispatchMode):
         if name == "_local_scalar_dense":
             return self._branch(args[0], func(*args))
         if name in COMPOSITE and "out" not in kwargs:
+            func(*args, **kwargs)  # for torch to refuse what it would
             with self:
                 return COMPOSITE[name](*args, **kwargs)
         name, options = name.removesuffix("_"), {k: x for k, x in kwargs.items() if k != "out"}
@@ -193,7 +194,8 @@ class Tracer(DispatchMode):
                 operands[place] = scalar
             if domain is not None:
                 self.require(domain(*operands, **options), f"{name} is given too large a number")
-            return self._checked(function(*operands, **options), result.dtype)
+            scalar = operations.with_rounding(name, function(*operands, **options))
+            return self._checked(scalar, result.dtype)
 
         each = [self.shadow_as(dtype, args[place]).expand(result.shape) for place in places]
         return self.shadows.combine(compute, torch.stack(each, -1))

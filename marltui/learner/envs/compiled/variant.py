@@ -61,6 +61,9 @@ class Variant(BaseModel):
     observe: Code | None = None
     """What follows a reset. None if envs can't take their starts from a pool."""
     reset_rows: list[int] = []
+    """Those that a reset of one env sets."""
+    reset_constants: dict[int, float] = {}
+    """Its values for the rows among them that a reset of all envs leaves alone."""
 
 
 class Compiled(BaseModel):

@@ -7,12 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.nn import functional
 
 from marltui.learner.envs.compiled.kernel import Kernel
 from marltui.learner.envs.compiled.llvm import target_for
 from marltui.learner.envs.compiled.obstacle import ObstacleError
 from marltui.learner.envs.compiled.program import TracedCall
+from marltui.learner.envs.compiled.tracer import Tracer
 
 NO_STATE = SimpleNamespace(tensors={})
 ODD = torch.tensor(
@@ -80,13 +83,15 @@ WHOLE = {
 }
 
 
-def compiled(function, device="cpu"):
+def compiled(function, device="cpu", dtypes=(torch.float, torch.float)):
     """A function of two tensors of `[envs, 4]`, which gives a dict."""
-    inputs = {("x",): torch.randn(2, 4), ("y",): torch.randn(2, 4)}
-    traced = TracedCall(NO_STATE, [], inputs)
+    x, y = (1 + 3 * torch.randperm(8).view(2, 4).to(dtype) for dtype in dtypes)
+    inputs = {("x",): x.to(dtypes[0]), ("y",): y.to(dtypes[1])}
+    traced = TracedCall(Tracer(2), NO_STATE, [], (), inputs)
     with traced.tracer.listening():
         outputs = {(name,): x for name, x in function(*inputs.values()).items()}
-    return traced.compile(outputs, NO_STATE, target_for(torch.device(device)))
+    traced.finish(outputs, NO_STATE)
+    return traced.compile(target_for(torch.device(device)))
 
 
 def assert_as_torch(function, x, y, device):
@@ -130,7 +135,10 @@ def test_whole_tensors_are_as_torch_has_them(device):
     [
         (lambda x, y: x - x.mean(0), "mixes the numbers of different envs"),
         (lambda x, y: x.roll(1, 0), "one env's numbers reach another's"),
-        (lambda x, y: x * (y > 0).any(), "mixes the numbers of different envs"),
+        (lambda x, y: x * (y[0] > 0).any(), "mixes the numbers of different envs"),
+        (lambda x, y: x.double().exp(), "only in float32"),
+        (lambda x, y: 2 ** x.long(), "only in float32"),
+        (lambda x, y: x.long() % (2**61 - 1), "too large"),
         (lambda x, y: x + torch.arange(len(x))[:, None], "isn't worked out alike in every env"),
         (lambda x, y: x[y[:, 0] > 0], "depends on a mask"),
         (lambda x, y: x[y[:, 0] > 0] + x, "what a mask selects"),
@@ -146,17 +154,150 @@ def test_what_a_kernel_could_get_wrong_is_refused(function, cause):
         compiled(lambda x, y: {"result": function(x, y)})
 
 
+def over_all_envs(x, y):
+    moved = x + (y[:, :1] == 0).any() * y
+    return {"first": moved, "second": moved * (moved > 50).any(0) + (y < 50).all()}
+
+
+@pytest.mark.parametrize("n_envs", [1, 16, 37])
+@pytest.mark.parametrize("is_met", [False, True])
+def test_conditions_over_all_envs_are_as_torch_has_them(device, n_envs, is_met):
+    x, y = torch.randn(2, n_envs, 4)
+    if is_met:  # the first, by the last env; and the second only if the first env knows of that
+        y[-1, 0], y[0, 1] = 0, 100
+    assert_as_torch(over_all_envs, x, y, device)
+
+
+FLOATS = [
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    0.1,
+    -0.1,
+    0.3,
+    0.5,
+    -0.5,
+    2.0,
+    2.5,
+    -3.0,
+    7.0,
+    math.pi,
+    1e-20,
+    1e-6,
+]
+FLOATS += [90.0, -120.0, 1e6, 3e9, -1e18, 3e38, math.inf, -math.inf, math.nan]
+INTEGERS = [0, 1, -1, 2, 3, -3, 7, -8, 10, 46341, 2**24 + 1, 2**31 - 1, -(2**31)]
+EDGES = {
+    torch.float32: FLOATS,
+    torch.float64: FLOATS,
+    torch.int32: INTEGERS,
+    torch.int64: [*INTEGERS, 2**31, 94906267, 2**52, 1 - 2**52],
+    torch.bool: [False, True],
+}
+ON_EDGES = {
+    **{name: lambda x, y, name=name: getattr(torch, name)(x) for name in UNARY},
+    **{name: getattr(torch, name) for name in [*BINARY, *ON_FINITE_NUMBERS, "bitwise_xor"]},
+    **{str(dtype): lambda x, y, dtype=dtype: x.to(dtype) for dtype in EDGES},
+    **{
+        name: lambda x, y, name=name: getattr(x, name)(1)
+        for name in (
+            "sum",
+            "prod",
+            "mean",
+            "amax",
+            "argmax",
+            "argmin",
+            "std",
+            "cumsum",
+            "softmax",
+            "any",
+            "all",
+        )
+    },
+    "trunc_divide": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
+    "floor_mode": lambda x, y: torch.div(x, y, rounding_mode="floor"),
+    "from_a_number": lambda x, y: y - x,
+    "add_twice": lambda x, y: torch.add(x, y, alpha=2),
+    "clamp_low": lambda x, y: x.clamp(min=y),
+    "clamp_high": lambda x, y: x.clamp(max=y),
+    "lerp": lambda x, y: torch.lerp(x, x.flip(1), y),
+    "where": lambda x, y: torch.where(x > 0, x, y),
+    "filled": lambda x, y: x.masked_fill(x > 1, y),
+    "joined": lambda x, y: torch.cat([x, y], 1),
+    "rounded": lambda x, y: torch.cat([x.round(decimals=1), x.round(decimals=-1)], 1),
+    "norm": lambda x, y: torch.stack(
+        [torch.linalg.vector_norm(x, p, 1) for p in (0, 1, math.inf)], 1
+    ),
+    "sort": lambda x, y: torch.cat([x.argsort(1), x.argsort(1, True)], 1),
+    "topk": lambda x, y: x.topk(2).indices,
+    "sign_of_zero": lambda x, y: 1 / (x * y + 0 * x),
+}
+MAY_ROUND = {*UNARY, "pow", "atan2", "hypot", "logaddexp", "lerp", "add_twice", "softmax", "std"}
+MAY_ROUND |= {"sum", "prod", "mean", "norm"}
+
+
+def assert_exact_or_left_to_vmas(name, dtypes, number):
+    """`number` takes the place of the second tensor. Returns the envs that the kernel covers."""
+
+    def function(x, y):
+        return {name: ON_EDGES[name](x, y if number is None else number)}
+
+    torch.manual_seed(0)
+    one, other = (torch.tensor(EDGES[dtype], dtype=dtype) for dtype in dtypes)
+    pairs = torch.cartesian_prod(torch.arange(len(one)), torch.arange(len(other)))
+    x, y = one[pairs[:, :1]].repeat(1, 4), other[pairs[:, 1:]].repeat(1, 4)
+    if not isinstance(ON_EDGES[name], type(torch.add)) and name not in UNARY:
+        x[:, 1], x[:, 2], x[:, 3] = one[pairs[:, 1] % len(one)], one[1], one[3 % len(one)]
+    try:
+        kernel = Kernel(compiled(function, dtypes=dtypes), len(x), torch.device("cpu"))
+    except (ObstacleError, RuntimeError, TypeError):  # the last two are torch's own refusals
+        return torch.zeros(len(x), dtype=torch.bool)
+    actual, failed = kernel(torch.zeros(0), [x, y])
+    if (covered := failed == 0).any():
+        expected = function(x[covered], y[covered])[name]
+        rounding = 1e-6 * (name in MAY_ROUND and expected.is_floating_point())
+        torch.testing.assert_close(
+            actual[covered], expected, rtol=rounding, atol=rounding * 1e-30, equal_nan=True
+        )
+    return covered
+
+
+@pytest.mark.parametrize("name", sorted(ON_EDGES.keys() - {"bitwise_xor", "filled"}))
+def test_each_operation_is_exact_at_the_edges_of_float32_and_covers_ordinary_numbers(name):
+    covered = assert_exact_or_left_to_vmas(name, (torch.float32, torch.float32), None)
+    assert covered.float().mean() > 0.4
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(
+    name=st.sampled_from(sorted(ON_EDGES)),
+    dtypes=st.tuples(*[st.sampled_from(list(EDGES))] * 2),
+    number=st.none() | st.sampled_from([*FLOATS, *INTEGERS, 2**53 + 1]),
+)
+def test_any_operation_on_any_types_is_exact_or_left_to_vmas(name, dtypes, number):
+    assert_exact_or_left_to_vmas(name, dtypes, number)
+
+
+def test_integers_are_exact_and_a_guard_fails_where_they_would_overflow():
+    code = compiled(lambda x, y: {"x": x * x // y}, dtypes=(torch.long, torch.long))
+    x, y = torch.tensor([[-(2**26) + 1, 2**27 + 1, 5], [-7, 1, 0]])[..., None].repeat(1, 1, 4)
+    result, failed = Kernel(code, 3, torch.device("cpu"))(torch.zeros(0), [x, y])
+    assert result[0, 0] == (2**26 - 1) ** 2 // -7
+    assert failed.bool().tolist() == [False, True, True]
+
+
 def test_a_guard_fails_in_the_envs_that_would_take_the_other_branch():
     kernel = Kernel(
-        compiled(lambda x, y: {"x": -x if (x > 9).any() else x}), 3, torch.device("cpu")
+        compiled(lambda x, y: {"x": -x if (x > 99).any() else x}), 3, torch.device("cpu")
     )
     x = torch.zeros(3, 4)
-    x[1, 2] = 10
+    x[1, 2] = 100
     assert kernel(torch.zeros(0), [x, x])[-1].tolist() == [0, 1, 0]
 
 
 def test_the_code_for_a_gpu_needs_no_library(tmp_path):
-    ptx = compiled(by_element, "cuda").binary
+    ptx = compiled(lambda x, y: by_element(x, y) | over_all_envs(x, y), "cuda").binary.code
     assert b".entry kernel(" in ptx
     assert b".extern" not in ptx
     if assembler := shutil.which("ptxas"):

@@ -1,6 +1,7 @@
 """Training on compiled envs: captures, resumes, the cache and what the user is told."""
 
 import shutil
+from statistics import fmean
 
 import pytest
 import torch
@@ -9,11 +10,12 @@ import marltui
 from marltui.config.compose import compose
 from marltui.config.validation import validate
 from marltui.learner.acceleration import rollout
+from marltui.learner.envs.compiled import sampling
 from marltui.learner.envs.compiled.env import CompiledVmasEnvs
 from marltui.learner.optim.non_finite import NonFiniteError
-from tests.learner.envs.compiled.test_scenarios import GAMES, own
+from tests.learner.envs.compiled.support import GAMES, own
 from tests.learner.support import collect, iterate, make_trainer, saved_and_loaded
-from tests.support import TINY
+from tests.support import TINY, marltui_json
 from tests.support import marltui as command_line
 
 LONG = [
@@ -21,6 +23,12 @@ LONG = [
     "experiment.on_policy_minibatch_size=80",
 ]
 ENDS_EARLY = [*own("Veteran"), "task.kwargs.finish=0.08", *LONG]
+
+
+@pytest.fixture(autouse=True)
+def short_opening(monkeypatch):
+    """Or every step of these small runs would be audited, and none captured."""
+    monkeypatch.setattr(sampling, "OPENING_SECONDS", (0.01, 0.01))
 
 
 def trainer_on(*overrides):
@@ -77,26 +85,38 @@ def test_a_nan_in_a_captured_rollout_is_named():
 
 
 @pytest.mark.parametrize(
-    "overrides", [ENDS_EARLY, [*own("Noisy"), "task.kwargs.finish=0.08", *LONG]]
+    "overrides",
+    [
+        ENDS_EARLY,
+        [*own("Noisy"), "task.kwargs.finish=0.08", *LONG],
+        [*own("TargetIsAView"), "task.kwargs.finish=0.08", *LONG],
+        [*own("TargetIsAView"), "experiment.compile_env=false", *LONG],
+    ],
+    ids=["early", "noisy", "views", "views in VMAS"],
 )
 def test_a_resumed_run_is_the_unbroken_one(overrides, tmp_path):
     iterate(unbroken := trainer_on(*overrides), 2)
     state = saved_and_loaded(unbroken, tmp_path)
-    expected = iterate(unbroken, 2)
+    expected = iterate(unbroken, 4)
     (resumed := trainer_on(*overrides)).load_state_dict(state)
-    assert iterate(resumed, 2) == expected
+    assert iterate(resumed, 4) == expected
+    assert resumed.simulator == unbroken.simulator
 
 
 @pytest.mark.parametrize(
-    ("overrides", "is_compiled"),
+    ("overrides", "reason"),
     [
-        ([], True),
-        (["experiment.compile_env=false"], False),
-        (["experiment.collect_with_grad=true"], False),
+        ([], None),
+        (["experiment.compile_env=false"], "experiment.compile_env is false"),
+        (["experiment.collect_with_grad=true"], "needs gradients"),
+        (own("Numpy"), "leave torch"),
+        (["task=lbf/foraging"], "only VMAS"),
     ],
 )
-def test_which_runs_are_compiled(overrides, is_compiled):
-    assert isinstance(make_trainer(*overrides).collector.env, CompiledVmasEnvs) == is_compiled
+def test_which_runs_are_compiled(overrides, reason):
+    simulator = (trainer := make_trainer(*overrides)).simulator
+    assert isinstance(trainer.collector.env, CompiledVmasEnvs) == simulator.compiled == (not reason)
+    assert reason in simulator.reason if reason else simulator.reason is None
 
 
 def test_a_run_from_before_kernels_goes_on_without_one():
@@ -111,9 +131,80 @@ def test_a_sweep_compiles_once_and_an_edit_compiles_anew(tmp_path, monkeypatch):
     common = [*TINY, "task=vmas/custom", f"task.env={file}:Walk", "experiment.max_n_iters=2"]
     for run in marltui.sweep(*common, "seed=1,2", "experiment.lr=0.01"):
         assert run.wait()["state"] == "finished"
-    assert len(list(tmp_path.glob("cache/kernels/*.json"))) == 1
+    assert len(list(tmp_path.glob("cache/kernels/*.bin"))) == 2  # a step, and what follows a reset
 
     file.write_text(file.read_text().replace("* WAGE +", "* 0 + 2 +"))
     done = command_line("launch", *common, "--name", "edited", "--wait")
-    assert "edited is compiling the simulator." in done.stderr
+    assert "The simulator is compiled." in done.stderr
     assert marltui.Run("edited").metrics()[-1]["return/agents"] == 8
+
+
+def returns_of(name, *overrides, iterations):
+    """With episodes of 10 steps."""
+    trainer = make_trainer(*own(name), *LONG, *overrides)
+    trainer.collector.env.max_steps = 10
+    return [row["return/agents"] for row in iterate(trainer, iterations)], trainer.simulator
+
+
+def test_a_view_follows_the_tensor_that_it_is_a_view_of():
+    returns, simulator = returns_of("TargetIsAView", iterations=3)
+    assert (returns, simulator.compiled) == ([10, 10, 10], True)
+
+
+def test_what_a_reset_only_sometimes_redraws_is_sometimes_redrawn():
+    returns, simulator = returns_of("RarelyRestocked", iterations=20)
+    assert (fmean(returns), simulator.compiled) == (pytest.approx(0.2, abs=0.05), True)
+
+
+def test_a_bonus_that_depends_on_the_number_of_envs_comes_in_time():
+    batch = ["on_policy_n_envs_per_worker=10", "on_policy_collected_frames_per_batch=600"]
+    returns, _ = returns_of("PaysLate", *(f"experiment.{x}" for x in batch), iterations=7)
+    assert returns == [0, 0, 0, 0, 0, 10, 10]
+
+
+def test_navigation_gives_the_rewards_that_vmas_gives_from_the_same_seed():
+    given = ["task=vmas/navigation", "task.n_agents=4", "experiment.on_policy_n_envs_per_worker=10"]
+    rewards = []
+    for compiles in ("auto", "false"):
+        trainer = make_trainer(*given, f"experiment.compile_env={compiles}")
+        trainer.collector.env.max_steps = 100
+        rewards.append(collect(trainer, 500).experience["agents"].rows.reward)
+    assert (rewards[1] < -0.5).sum() > 10  # collisions
+    torch.testing.assert_close(*rewards, rtol=0, atol=1e-4)
+
+
+def launched(name, *overrides, expect=0):
+    given = [*TINY, *own(name), "experiment.max_n_iters=2", *overrides]
+    return command_line("launch", *given, "--name", name, "--wait", expect=expect)
+
+
+def test_a_scenario_that_keeps_what_cannot_be_copied_trains_and_resumes():
+    launched("KeepsAFigure")
+    (run := marltui.Run("KeepsAFigure")).resume("experiment.max_n_iters=3")
+    assert run.wait()["simulator"]["compiled"]
+    assert [row["return/agents"] for row in run.metrics()] == [4, 4, 4]
+
+
+def test_a_scenario_for_one_env_works_with_one_and_is_refused_with_more(tmp_path):
+    single = "experiment.on_policy_n_envs_per_worker=1"
+    assert single in launched("ForOneEnv", expect=2).stderr
+    done = launched("ForOneEnv", single, "experiment.evaluation_interval=16")
+    assert done.stderr.count("The simulator isn't compiled") == 1
+    assert marltui.Run("ForOneEnv").metrics()[-1]["eval_return/agents"] == 4
+    assert marltui_json("eval", "ForOneEnv")["groups"]["agents"]["return"] == 4
+    command_line("export", "ForOneEnv", "--out", tmp_path / "policy.pt2")
+
+
+def test_an_edit_to_a_module_that_the_scenario_keeps_is_trained_on(tmp_path):
+    shutil.copy(GAMES, tmp_path / "walks.py")
+    (tmp_path / "shop.py").write_text(
+        "import rates, walks\n"
+        "class Shop(walks.Clocked):\n"
+        "    def __init__(self): super().__init__(); self.rates = rates\n"
+        "    def wage(self): return self.rates.WAGE\n"
+    )
+    for wage in (1, 50):
+        (tmp_path / "rates.py").write_text(f"WAGE = {wage}")
+        run = marltui.launch(*TINY, *own("Shop", tmp_path / "shop.py"), "experiment.max_n_iters=2")
+        assert run.wait()["simulator"] == {"compiled": True, "reason": None, "audited_steps": 7}
+        assert run.metrics()[-1]["return/agents"] == 4 * wage
