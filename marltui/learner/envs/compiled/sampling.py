@@ -15,7 +15,7 @@ from torch import Tensor
 from marltui.learner.envs.compiled.variant import Variant
 from marltui.learner.envs.grouped import EnvSettings
 
-SHARE_OF_TIME = 0.035
+SHARE_OF_TIME = 0.03
 """For single steps, and as much again for whole episodes."""
 OPENING_SECONDS = 1.5, 4.0
 """At first every step is audited, for as long as one episode takes but within these bounds."""
