@@ -28,8 +28,10 @@ class Audit(Record):
     going_back: bool = False
     abandoned_up_to: str | None = None
     """The last checkpoint that came from the other game."""
+    at_once: list[Change] = []
+    """Of the user's changes on the abandoned stretch, those that only a starting learner can make."""
     postponed: list[Change] = []
-    """The user's changes on the abandoned stretch, to be made again at their iterations."""
+    """The others, which are made again at their iterations."""
     skipped: list[int] = []
     """The entries of the schedule that were refused or undone there."""
 

@@ -127,8 +127,7 @@ class VmasEnvs(GroupedEnv):
         return {"simulator": snapshot(self.simulator), "random": list(self.random_state)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        with self.without_bookkeeping():
-            restore(self.simulator, state["simulator"])
+        restore(self.simulator, state["simulator"])
         self.random_state = copy.deepcopy(state["random"])
 
     def detach(self) -> None:

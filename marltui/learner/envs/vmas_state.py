@@ -5,6 +5,7 @@ number that can be reached from the simulator, and `restore` puts them into a ne
 Tensors that are views of one another stay so.
 """
 
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
@@ -64,34 +65,22 @@ def snapshot(simulator: Environment) -> dict[str, Any]:
 def restore(simulator: Environment, saved: dict[str, Any]) -> None:
     entities = simulator.world.entities
     moved: dict[int, torch.Tensor] = {}
-    filled: set[int] = set()
-    views: list[tuple[dict[str, Any], str, torch.Tensor]] = []
+    if "has_views" not in saved:
+        _find_views(saved, snapshot(simulator))
 
     def fill(owner: object, attributes: dict[str, Any]) -> None:
         for name, node in attributes.items():
-            present = vars(owner).get(name)
-            if isinstance(present, torch.Tensor) and present._base is not None:
-                views.append((vars(owner), name, present))
-            vars(owner)[name] = rebuild(node, present)
-
-    def take(saved: torch.Tensor, present: Any) -> torch.Tensor:
-        """Into the present tensor where that can be, since a closure may hold it too."""
-        if id(saved) not in moved:
-            is_tensor = isinstance(present, torch.Tensor)
-            if is_tensor and _can_hold(present, saved) and present.data_ptr() not in filled:
-                moved[id(saved)] = present.copy_(saved)
-            else:
-                device = present.device if is_tensor else simulator.device
-                moved[id(saved)] = saved.detach().to(device, copy=True)
-            filled.add(moved[id(saved)].data_ptr())
-        return moved[id(saved)]
+            vars(owner)[name] = rebuild(node, vars(owner).get(name))
 
     def rebuild(node: Any, present: Any) -> Any:
         match node:
             case torch.Tensor():
-                return take(node, present)
+                if id(node) not in moved:
+                    like = present if isinstance(present, torch.Tensor) else simulator
+                    moved[id(node)] = node.detach().to(like.device, copy=True)
+                return moved[id(node)]
             case {"view": whole, "as": layout}:
-                return take(whole, getattr(present, "_base", None)).as_strided(*layout)
+                return rebuild(whole, present).as_strided(*layout)
             case list() | tuple():
                 known = list(present) if isinstance(present, list | tuple) else []
                 known += [None] * len(node)
@@ -108,16 +97,33 @@ def restore(simulator: Environment, saved: dict[str, Any]) -> None:
     for entity, attributes in zip(entities, saved["entities"], strict=True):
         fill(entity, attributes)
     fill(simulator, saved["attributes"])
-    for holder, name, view in () if "has_views" in saved else views:  # an older one lost them
-        if isinstance(holder[name], torch.Tensor) and view.equal(holder[name]):
-            holder[name] = view
 
 
-def _can_hold(present: torch.Tensor, saved: torch.Tensor) -> bool:
-    is_whole = present.is_contiguous() and present.nbytes == present.untyped_storage().nbytes()
-    is_alike = (present.shape, present.dtype) == (saved.shape, saved.dtype)
-    is_writable = torch.is_inference_mode_enabled() or not present.is_inference()
-    return is_whole and is_alike and is_writable and not present.requires_grad
+def _find_views(saved: dict[str, Any], fresh: dict[str, Any]) -> None:
+    """Older snapshots hold views as tensors of their own. A new simulator shows which they were."""
+    places = list(_tensors_beside(saved, fresh))
+    wholes = {
+        id(x): holder[key] for holder, key, x, _ in places if holder[key].numel() == x.numel()
+    }
+    for holder, key, storage, layout in places:
+        whole = wholes.get(id(storage))
+        if layout and whole is not None and whole.as_strided(*layout).equal(holder[key]):
+            holder[key] = {"view": whole, "as": layout}
+
+
+def _tensors_beside(saved: Any, fresh: Any) -> Iterator[tuple[Any, Any, torch.Tensor, Any]]:
+    """Each saved tensor's holder and key, with the storage and layout that the other has there."""
+    if type(saved) is not type(fresh) or not isinstance(saved, dict | list):
+        return
+    others = fresh if isinstance(fresh, dict) else dict(enumerate(fresh))
+    for key, node in saved.items() if isinstance(saved, dict) else enumerate(saved):
+        match node, others.get(key):
+            case torch.Tensor(), torch.Tensor() as storage:
+                yield saved, key, storage, None
+            case torch.Tensor(), {"view": storage, "as": layout}:
+                yield saved, key, storage, layout
+            case _, other:
+                yield from _tensors_beside(node, other)
 
 
 def _is_key(key: object) -> bool:

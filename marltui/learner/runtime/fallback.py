@@ -5,8 +5,11 @@ therefore goes back to that point.
 """
 
 from contextlib import suppress
+from typing import Any
 
 from marltui.config.commands import Resume
+from marltui.config.dotted import key_of
+from marltui.config.live import is_live
 from marltui.errors import MarltuiError
 from marltui.learner.envs.auditing import DifferenceError
 from marltui.learner.runtime.recorder import Recorder
@@ -14,7 +17,6 @@ from marltui.learner.runtime.reporter import Reporter
 from marltui.runs.audit import Audit
 from marltui.runs.changes import Change
 from marltui.runs.checkpoints import SavedCheckpoint, number_of
-from marltui.runs.records import Progress
 from marltui.runs.run import Run
 
 
@@ -27,9 +29,9 @@ def begin_audit(recorder: Recorder, reporter: Reporter, origin: SavedCheckpoint 
 
 def abandon(error: DifferenceError, iteration: int, recorder: Recorder, reporter: Reporter) -> None:
     """Once this is on the disk, any learner that starts goes back."""
-    origin = _origin(recorder.run, audit := reporter.progress.audit or Audit())
-    later = _changes_after(origin, reporter.progress)
-    own = [x for x in later if x.scheduled is None and x.callback is None]
+    origin = origin_of(recorder.run, audit := reporter.progress.audit or Audit())
+    later = recorder.changes[len(origin.steering().changes) if origin else 0 :]
+    at_once, postponed = _divided(later, origin.iteration if origin else 0, recorder.run.config())
     newest = recorder.run.checkpoints.newest()
     reporter.publish(
         audit=audit.model_copy(
@@ -37,7 +39,8 @@ def abandon(error: DifferenceError, iteration: int, recorder: Recorder, reporter
                 "difference": f"in iteration {iteration}, {error}",
                 "going_back": True,
                 "abandoned_up_to": newest and newest.id,
-                "postponed": [x for x in own if not isinstance(x.command, Resume)],
+                "postponed": postponed,
+                "at_once": at_once,
                 "skipped": recorder.skipped,
             }
         )
@@ -53,12 +56,6 @@ def abandon(error: DifferenceError, iteration: int, recorder: Recorder, reporter
         reporter.update_audit(abandoned_up_to=left)
 
 
-def way_back(run: Run, progress: Progress) -> tuple[SavedCheckpoint | None, list[Change]]:
-    """The checkpoint, and what later resumes have set, which holds from there on."""
-    origin = _origin(run, progress.audit or Audit())
-    return origin, [x for x in _changes_after(origin, progress) if isinstance(x.command, Resume)]
-
-
 def arrive(recorder: Recorder, reporter: Reporter) -> None:
     """Or a resume would go on from the abandoned stretch."""
     recorder.skipped = list((reporter.progress.audit or Audit()).skipped)
@@ -66,8 +63,8 @@ def arrive(recorder: Recorder, reporter: Reporter) -> None:
     reporter.update_audit(going_back=False)
 
 
-def _origin(run: Run, audit: Audit) -> SavedCheckpoint | None:
-    """If that checkpoint has been deleted or damaged, the nearest one before it, or the start."""
+def origin_of(run: Run, audit: Audit) -> SavedCheckpoint | None:
+    """Where the audit began. If that checkpoint is lost, the nearest before it, or the start."""
     last = number_of(audit.began_at) if audit.began_at else 0
     for saved in reversed(run.checkpoints.saved()):
         if number_of(saved.id) == last or (number_of(saved.id) < last and not saved.abandoned):
@@ -77,5 +74,21 @@ def _origin(run: Run, audit: Audit) -> SavedCheckpoint | None:
     return None
 
 
-def _changes_after(origin: SavedCheckpoint | None, progress: Progress) -> list[Change]:
-    return progress.changes[len(origin.steering().changes) if origin else 0 :]
+def _divided(
+    changes: list[Change], start: int, config: dict[str, Any]
+) -> tuple[list[Change], list[Change]]:
+    """Into `at_once` and `postponed`. The schedule and the callbacks make their own again."""
+    at_once, postponed = [], []
+    for change in (x for x in changes if x.scheduled is None and x.callback is None):
+        if not isinstance(command := change.command, Resume):
+            postponed.append(change)
+            continue
+        live = [
+            x for x in command.overrides if change.iteration > start and is_live(key_of(x), config)
+        ]
+        rest = Resume(overrides=[x for x in command.overrides if x not in live], code=command.code)
+        if live:
+            postponed.append(change.model_copy(update={"command": Resume(overrides=live)}))
+        if rest != Resume():
+            at_once.append(change.model_copy(update={"command": rest}))
+    return at_once, postponed

@@ -69,7 +69,7 @@ class _Learner:
         since = reporter.progress.changes_since(origin)
         self._going_back = (audit := reporter.progress.audit or Audit()).going_back
         if self._going_back:
-            origin, since = fallback.way_back(run, reporter.progress)
+            origin, since = fallback.origin_of(run, audit), list(audit.at_once)
         # One that only applies changes leaves a resume to the learner that comes after it.
         resumes = reporter.progress.attempt > 1 and not isinstance(run.lifecycle().phase, ApplyOnly)
         requests = run.mailbox.pending() if resumes else []

@@ -3,6 +3,9 @@ import torch
 
 from marltui.config import catalog
 from marltui.errors import UsageError
+from marltui.learner.checkpoints.serialization import load_state, save_state
+from marltui.learner.envs.vmas import VmasEnvs
+from tests.learner.envs.compiled.support import make, own, rightwards
 from tests.learner.support import collect, iterate, make_trainer, saved_and_loaded
 
 SCENARIOS = [
@@ -54,3 +57,21 @@ def test_a_group_map_regroups_the_agents():
 def test_a_task_that_cannot_be_built_says_why(override, message):
     with pytest.raises(UsageError, match=message):
         make_trainer(override)
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_views_are_views_again_after_a_checkpoint(is_older, tmp_path):
+    def without_views(node):
+        if isinstance(node, dict) and "view" in node:
+            return node["view"].as_strided(*node["as"]).clone()
+        if isinstance(node, dict):
+            return {key: without_views(x) for key, x in node.items() if key != "has_views"}
+        return [*map(without_views, node)] if isinstance(node, list) else node
+
+    saved, resumed = (make(VmasEnvs, own("TargetIsAView")) for _ in range(2))
+    saved.step(rightwards(saved))
+    state = saved.state_dict()
+    save_state(without_views(state) if is_older else state, tmp_path)
+    resumed.load_state_dict(load_state(tmp_path))
+    assert resumed.simulator.scenario.table.equal(saved.simulator.scenario.table)
+    assert resumed.step(rightwards(resumed))[0]["agents"].reward.unique().tolist() == [1]

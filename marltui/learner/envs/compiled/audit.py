@@ -5,6 +5,7 @@ values that were copied into its tensors.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from marltui.errors import one_line
 from marltui.learner.envs.auditing import DifferenceError
 from marltui.learner.envs.compiled.comparison import Comparison, Mismatch
 from marltui.learner.envs.compiled.kernel import Kernel
-from marltui.learner.envs.compiled.obstacle import place_of_return, place_where
+from marltui.learner.envs.compiled.obstacle import ObstacleError, place_of_return, place_where
 from marltui.learner.envs.compiled.reset_pool import ResetPool
 from marltui.learner.envs.compiled.runner import Runner
 from marltui.learner.envs.compiled.state_scan import StateScan, first_difference
@@ -71,15 +72,18 @@ class Audit:
             return DifferenceError(f"{when}, {words} {place}".strip())
 
         def again() -> None:
-            with env.without_bookkeeping():
-                runner.unload(self._compiled.scan(env), has_moved_on=False)
-            env.set_random_state(start)
-            call()
+            with suppress(Exception):  # it is only to find a line
+                with env.without_bookkeeping():
+                    runner.unload(self._compiled.scan(env), has_moved_on=False)
+                env.set_random_state(start)
+                call()
 
         env.set_random_state(start)
         outside = env.drawn_outside_torch()
         try:
             outputs, scan = call(), self._compiled.scan(env)
+        except ObstacleError as error:
+            raise difference(str(error)) from error
         except Exception as error:
             raise difference(f"VMAS gave {one_line(error, with_place=True)}") from error
         if path := first_difference(

@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import signal
 import warnings
 from multiprocessing.connection import Connection
 
@@ -75,6 +76,8 @@ def _in_a_process_of_its_own(settings: EnvSettings) -> Compiled:
 
 def _build_and_send(settings: EnvSettings, pipe: Connection) -> None:
     torch.set_num_threads(1)  # the parent's pool of threads isn't here
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(2 * MOST_SECONDS)  # in case the parent is killed while the scenario hangs
     gc.disable()  # it would go over the growing graph again and again
     try:
         pipe.send(build(settings))

@@ -4,7 +4,6 @@ import sys
 from itertools import pairwise
 
 import pytest
-import torch
 
 import marltui
 from marltui.learner.envs.auditing import DifferenceError
@@ -194,11 +193,14 @@ def test_the_users_changes_are_made_again_at_their_iterations():
     for run in runs:
         run.wait()
         run.set("experiment.lr=0.1")
-        run.resume("experiment.max_n_iters=7")
+        run.resume("experiment.max_n_iters=4")
+    for run in runs:
+        run.wait()
+        run.resume("experiment.max_n_iters=7", "experiment.lr=0.02")
     status = [run.wait() for run in runs][0]
     assert status["simulator"]["compiled"] is False
     assert rows_of(runs[0]) == rows_of(runs[1])
-    assert [x["iteration"] for x in status["changes"] if x["undo"]] == [2]
+    assert [x["iteration"] for x in status["changes"]] == [2, 2, 4]
 
 
 def test_history_from_before_the_audit_is_left_as_it_is(home):
