@@ -47,8 +47,7 @@ ABLATIONS = {
 }
 # QMIX's seeds vary too much for five to tell.
 SEEDS = dict.fromkeys(["qmix", *ABLATIONS], 10)
-# The compiled navigation counts a few more collisions than the one that BenchMARL plays.
-SAME_GAME = ["experiment=base_experiment", "experiment.compile_env=false"]
+UNCOMPILED = ["experiment=base_experiment", "experiment.compile_env=false"]
 
 
 def returns(row, side, peer_folder):
@@ -57,7 +56,7 @@ def returns(row, side, peer_folder):
         if side == "benchmarl":
             each = [x["return"] for x in peer_rows(install_peer(peer_folder), 1, given)]
         else:
-            run = stored.finished(key, *SAME_GAME, *given)
+            run = stored.finished(key, *UNCOMPILED, *given)
             each = [x["return/agents"] for x in run.metrics()]
         return float(f"{fmean(each[-5:]):.3g}")
 

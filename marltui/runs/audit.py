@@ -29,7 +29,7 @@ class Audit(Record):
     abandoned_up_to: str | None = None
     """The last checkpoint that came from the other game."""
     at_once: list[Change] = []
-    """Of the user's changes on the abandoned stretch, those that only a starting learner can make."""
+    """The user's changes on the abandoned stretch that only a starting learner can make."""
     postponed: list[Change] = []
     """The others, which are made again at their iterations."""
     skipped: list[int] = []

@@ -83,9 +83,8 @@ def _divided(
         if not isinstance(command := change.command, Resume):
             postponed.append(change)
             continue
-        live = [
-            x for x in command.overrides if change.iteration > start and is_live(key_of(x), config)
-        ]
+        can_wait = command.overrides if change.iteration > start else []
+        live = [text for text in can_wait if is_live(key_of(text), config)]
         rest = Resume(overrides=[x for x in command.overrides if x not in live], code=command.code)
         if live:
             postponed.append(change.model_copy(update={"command": Resume(overrides=live)}))

@@ -21,9 +21,9 @@ def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
 
 def _half_turns(x: Scalar) -> Scalar:
     """x / π, less an even number. Each product is exact for a float32, however large."""
-    products = [x * piece for piece in _PIECES]
+    products: list[Scalar] = [x * piece for piece in _PIECES]
     first, *others = (each - apply("rint", each) for each in products)
-    return sum(others, first) * 2
+    return reduce(Scalar.__add__, others, first) * 2
 
 
 def _sine_of(half_turns: Scalar) -> Scalar:

@@ -75,7 +75,7 @@ def test_the_audit_names_the_line_that_changes_a_python_value(unchecked):
     play(env, 1)
     env.simulator.scenario.count = 0
     with pytest.raises(
-        DifferenceError, match="changed scenario.count, which a kernel holds"
+        DifferenceError, match=r"changed scenario\.count, which a kernel holds"
     ) as caught:
         play(env, 1)
     assert str(caught.value).endswith(marked_line("CountsInACrowd"))
@@ -197,7 +197,7 @@ def test_the_users_changes_are_made_again_at_their_iterations():
     for run in runs:
         run.wait()
         run.resume("experiment.max_n_iters=7", "experiment.lr=0.02")
-    status = [run.wait() for run in runs][0]
+    status, _ = (run.wait() for run in runs)
     assert status["simulator"]["compiled"] is False
     assert rows_of(runs[0]) == rows_of(runs[1])
     assert [x["iteration"] for x in status["changes"]] == [2, 2, 4]

@@ -1,4 +1,4 @@
-"""Scenarios that are drawn from people's habits play as in VMAS, or say that they aren't compiled."""
+"""Scenarios drawn from people's habits play as in VMAS, or say that they aren't compiled."""
 
 import itertools
 import os
