@@ -64,6 +64,7 @@ def assert_goes_on_as_released(run, released):
     [
         *(f"80ac300/{x}" for x in ("off_policy", "recurrent", "steered", "dico", "own_env")),
         *(f"7eb8ce9/{x}" for x in ("compiled", "two_groups", "own_code", "opponents", "steered")),
+        "7eb8ce9/unequal",
     ],
 )
 def test_a_stored_run_opens_and_goes_on_as_it_would_have(unpack, case):

@@ -25,7 +25,6 @@ from marltui.learner.data.replay import Replay
 from marltui.learner.envs.auditing import Auditing
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import GroupedEnv, Lineage, View
-from marltui.learner.envs.spec import GroupMap
 from marltui.learner.envs.succession import fit_for
 from marltui.learner.machine import gpus_of, memory_metrics, place
 from marltui.learner.memory.forecaster import Forecaster, held_now, require_room_for_weights
@@ -58,11 +57,11 @@ class Trainer:
         config: Config,
         machine: Machine,
         scratch: Path,
-        agents: GroupMap | None = None,
+        lineage: Lineage | None = None,
         announce: Callable[[str | None], None] = lambda activity: None,
         difference: str | None = None,
     ) -> None:
-        """`scratch` is the run's folder, and `agents` the order that its groups have had.
+        """`scratch` is the run's folder, and `lineage` what its envs have had so far.
 
         `difference` is one that the audit has found in this run's compiled simulator.
         """
@@ -87,7 +86,7 @@ class Trainer:
 
         self.randomness = Randomness(gpus_of(machine))
         self.randomness.seed(derive_seed(config.seed, "training"))
-        env = self._make_env(config.task, Lineage(agents or {}))
+        env = self._make_env(config.task, lineage or Lineage())
         base = held_now()
         require_room_for_weights(config, env.groups)
         storage = (
@@ -369,7 +368,7 @@ class Trainer:
                 self.play_in(env, self.collector.carried)
             self.collector.load_state_dict(state["collector"])
         else:  # new episodes, which aren't the run's first ones over again
-            lineage = Lineage(self.collector.env.agents, **state.get("env", {}))
+            lineage = self.collector.env.lineage()._replace(**state.get("env", {}))
             self.close()
             self.play_in(self._make_env(self.config.task, lineage))
         self.callbacks.load_state_dict(state.get("callbacks", {}))

@@ -28,3 +28,8 @@ class Steering(Record):
     """Entries of the schedule that were refused or undone."""
     agents: dict[str, list[str]] = {}
     """Each group's, in the order of its tensors. An env may list them in another the next time."""
+    action_copies: int | None = None
+    """Up to 0.2.0, unequal VMAS agents had their actions once for each env, and used the first.
+
+    Such a run's networks keep that width. None in a checkpoint of that time.
+    """

@@ -1,6 +1,7 @@
 """A VMAS scenario that is put together from habits, each of which adds to its reward."""
 
 import os
+from collections import deque
 
 import torch
 from vmas.simulator.core import Agent, Landmark, World
@@ -85,6 +86,30 @@ class TwoNamesThatAResetClears(Habit):
         return self.one
 
 
+class Delay(Habit):
+    def begin(self):
+        self.past = deque([torch.zeros(self.n) for _ in range(3)], maxlen=3)
+
+    def reset(self, envs, count):
+        for each in self.past:
+            each[envs] = 0
+
+    def earned(self):
+        self.past.append(self.agent.state.pos[:, 0].clone())
+        return self.past[0]
+
+
+class LevelFromATable(Habit):
+    def begin(self):
+        self.levels, self.level = torch.tensor([1.0, 2, 4]), torch.zeros(self.n)
+
+    def reset(self, envs, count):
+        self.level[envs] = self.levels[torch.randint(3, (count,))]
+
+    def earned(self):
+        return self.level
+
+
 class Counter(Habit):
     def begin(self):
         self.count = torch.zeros(self.n, dtype=torch.int32)
@@ -161,6 +186,26 @@ class LateBranch(Counter):
     def earned(self):
         super().earned()
         return torch.full([self.n], 2.0 if (self.count % 29 > 25).any() else 0.0)
+
+
+class PromotedByABranch(Counter):
+    """Only resets read the stage."""
+
+    def begin(self):
+        super().begin()
+        self.stage, self.level = 0, torch.zeros(self.n)
+
+    def reset(self, envs, count):
+        self.level[envs] = self.stage
+
+    def earned(self):
+        super().earned()
+        if (self.count % 17 == 0).any():
+            self.promote()
+        return self.level
+
+    def promote(self):
+        self.stage += 1
 
 
 class AnyEnv(Habit):

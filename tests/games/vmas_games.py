@@ -41,3 +41,23 @@ class Crowd(Scenario):
     def reward(self, agent):
         partner = self.world.agents[int(agent.name[-1]) ^ 1]
         return -self._wage * (agent.action.u * partner.action.u).sum(-1)
+
+
+class Unequal(BaseScenario):
+    """The second agent is weaker, and may see more. Each earns its push to the right."""
+
+    def make_world(self, batch_dim, device, extra=0):
+        self.extra, world = extra, World(batch_dim, device)
+        for number, strength in enumerate([1.0, 0.5]):
+            world.add_agent(Agent(f"agent_{number}", u_range=strength, collide=False))
+        return world
+
+    def reset_world_at(self, env_index=None):
+        pass
+
+    def observation(self, agent):
+        more = [agent.state.rot] * self.extra * self.world.agents.index(agent)
+        return torch.cat([agent.state.pos, *more], -1)
+
+    def reward(self, agent):
+        return agent.action.u[:, 0]

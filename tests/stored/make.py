@@ -129,6 +129,11 @@ def two_groups():
     launch("mappo", "algorithm=mappo", "task.max_steps=3")
 
 
+def unequal():
+    own = ["task=vmas/custom", f"task.env={copied('games/vmas_games.py')}:Unequal"]
+    launch("unequal", *own, "task.max_steps=3")
+
+
 def own_code():
     algorithm = f"algorithm={copied('../examples/smooth_mappo.py')}:SmoothMappo"
     callback = f"callbacks=[{copied('../examples/plateau.py')}:Plateau]"
@@ -169,7 +174,17 @@ def copied(file):
 
 CASES = {
     "80ac300": [off_policy, recurrent, steered, dico, own_env, imported, sweep, slurm],
-    "7eb8ce9": [compiled, two_groups, own_code, opponents, search, trial, external, steered],
+    "7eb8ce9": [
+        compiled,
+        two_groups,
+        unequal,
+        own_code,
+        opponents,
+        search,
+        trial,
+        external,
+        steered,
+    ],
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from marltui.config.schema import Config
+from marltui.config.validation import validate
 from marltui.errors import UsageError
 from marltui.learner.algorithms.base import Algorithm, Setup
 from marltui.learner.algorithms.factory import make_group, make_groups
@@ -35,6 +36,10 @@ class Loaded(NamedTuple):
 def use_threads_of(run: Run) -> None:
     machine = run.progress().machine
     torch.set_num_threads(machine.threads if machine else 1)
+
+
+def action_copies_in(steering: Steering) -> int:
+    return steering.action_copies or validate(steering.config).n_envs
 
 
 def code_of(run: Run, changes: Sequence[Change]) -> AbstractContextManager[Any]:
@@ -65,7 +70,8 @@ def opened_folder(run: Run, folder: Path, elsewhere: Config | None = None) -> It
     config = elsewhere or saved.config
     same_task = config.task == saved.config.task
     agents = {each.name: list(each.agents) for each in saved.groups} if same_task else {}
-    lineage = Lineage(agents, **state.get("env", {}))
+    copies = action_copies_in(steering) if same_task else 1
+    lineage = Lineage(agents, **state.get("env", {}), action_copies=copies)
     with code_of(run, steering.changes):
         with (
             Randomness([]).set_aside(0),

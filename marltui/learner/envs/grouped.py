@@ -59,6 +59,8 @@ class Lineage(NamedTuple):
     """The groups whose actions the env has been seen to mask."""
     transforms: Any = None
     """Their state, such as running statistics."""
+    action_copies: int = 1
+    """As in a checkpoint's `Steering`."""
     auditing: Auditing | None = None
     """None unless the envs are to be compiled. Those of `eval` and playback never are."""
 
@@ -106,7 +108,7 @@ class GroupedEnv(ABC):
         return {"masking": sorted(self.masking)}
 
     def lineage(self) -> Lineage:
-        return Lineage(self.agents, **self.learned(), auditing=self.settings.lineage.auditing)
+        return self.settings.lineage._replace(agents=self.agents, **self.learned())
 
     @property
     def agents(self) -> GroupMap:

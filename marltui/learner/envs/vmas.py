@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import vmas
 from torch import Tensor
-from torchrl.data import MultiCategorical, TensorSpec
+from torchrl.data import MultiCategorical, StackedComposite, TensorSpec
 from torchrl.envs import VmasWrapper
 from vmas.simulator.environment import Environment
 
@@ -155,9 +155,15 @@ class VmasEnvs(GroupedEnv):
         self.random_state = list(Environment.vmas_random_state)
 
     def _agent_spec(self, agent: str, group: str, position: int) -> AgentSpec:
-        observation = self._env.full_observation_spec_unbatched[group][position]
-        action = self._env.full_action_spec_unbatched[group][position]["action"]
-        self._action_specs[agent] = action
+        # TorchRL's `unbatched` specs keep the envs' dimension if a group's agents differ.
+        observation, acted = (
+            specs[group].unbind(1)[position][0]
+            for specs in (self._env.full_observation_spec, self._env.full_action_spec)
+        )
+        self._action_specs[agent] = action = acted["action"]
+        copies = self.settings.lineage.action_copies
+        if copies > 1 and isinstance(self._env.full_action_spec[group], StackedComposite):
+            action = action.expand(copies, *action.shape)
         return agent_spec(_observed(observation), {"action": action})
 
     def _action_of(self, agent: str, heads: Tensors) -> Tensor:

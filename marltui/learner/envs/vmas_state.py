@@ -5,6 +5,7 @@ number that can be reached from the simulator, and `restore` puts them into a ne
 Tensors that are views of one another stay so.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from enum import Enum
 from typing import Any
@@ -51,6 +52,8 @@ def snapshot(simulator: Environment) -> dict[str, Any]:
             return value
         if type(value) in (list, tuple):
             return type(value)(map(describe, value))
+        if type(value) is deque:
+            return {"deque": [*map(describe, value)], "maxlen": value.maxlen}
         if type(value) is dict and all(_is_key(key) for key in value):
             return {"items": [[describe(key), describe(item)] for key, item in value.items()]}
         if _has_state(value) and id(value) not in seen:
@@ -85,6 +88,8 @@ def restore(simulator: Environment, saved: dict[str, Any]) -> None:
                 known = list(present) if isinstance(present, list | tuple) else []
                 known += [None] * len(node)
                 return type(node)(map(rebuild, node, known))
+            case {"deque": items, "maxlen": maxlen}:
+                return deque(rebuild(items, list(present or ())), maxlen)
             case {"entity": place}:
                 return entities[place]
             case {"items": items}:

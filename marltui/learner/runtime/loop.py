@@ -9,10 +9,11 @@ from marltui.config.compose import amend
 from marltui.config.notices import notices
 from marltui.config.validation import validate
 from marltui.learner.callbacks import CallbackError
-from marltui.learner.checkpoints.loader import code_of
+from marltui.learner.checkpoints.loader import action_copies_in, code_of
 from marltui.learner.checkpoints.transfer import Saved, initialise
 from marltui.learner.data.rehearsal import try_out
 from marltui.learner.envs.auditing import DifferenceError
+from marltui.learner.envs.grouped import Lineage
 from marltui.learner.machine import choose_machine, configure_torch, machine_notices
 from marltui.learner.optim.non_finite import KeptComingError
 from marltui.learner.runtime import fallback
@@ -93,12 +94,15 @@ class _Learner:
         ):
             self._notices = try_out(config)
             supervisor.beat()
-        agents = saved.agents or reporter.progress.agents
+        lineage = Lineage(
+            saved.agents or reporter.progress.agents,
+            action_copies=action_copies_in(saved) if origin else 1,
+        )
         self.trainer = Trainer(
             config,
             self._machine,
             run.path,
-            agents,
+            lineage,
             announce=lambda activity: reporter.publish(activity=activity),
             difference=audit.difference,
         )

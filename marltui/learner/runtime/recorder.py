@@ -17,6 +17,7 @@ from marltui.learner.runtime.mishaps import Mishaps
 from marltui.learner.runtime.monitor import Monitor
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.trainer import Trainer
+from marltui.runs.audit import Simulator
 from marltui.runs.changes import Change, Steering
 from marltui.runs.checkpoints import Reason, SavedCheckpoint
 from marltui.runs.code import CodeCopy
@@ -103,7 +104,7 @@ class Recorder:
             score_trend=self._monitor.trend(score.key) if score else [],
             changes=list(self.changes),
             findings=self._monitor.findings,
-            simulator=trainer.simulator,
+            simulator=self._simulator(),
             **more,
         )
 
@@ -112,8 +113,14 @@ class Recorder:
         return [each for each in self._monitor.findings if each.sharing is not None]
 
     def steering(self) -> Steering:
-        config, agents = self._trainer.config.plain(), self._trainer.collector.env.agents
-        return Steering(config=config, changes=self.changes, skipped=self.skipped, agents=agents)
+        env = self._trainer.collector.env
+        return Steering(
+            config=self._trainer.config.plain(),
+            changes=self.changes,
+            skipped=self.skipped,
+            agents=env.agents,
+            action_copies=env.settings.lineage.action_copies,
+        )
 
     def checkpoint(
         self, reason: Reason, command_id: str | None = None, *, patient: bool = True
@@ -154,6 +161,13 @@ class Recorder:
     @property
     def _scoring(self) -> tuple[str | None, ScoreMode]:
         return self._trainer.experiment.score, self._trainer.experiment.score_mode
+
+    def _simulator(self) -> Simulator:
+        """After a difference it keeps its count, though those steps were abandoned."""
+        simulator, progress = self._trainer.simulator, self._reporter.progress
+        if progress.audit is not None and progress.audit.difference is not None:
+            simulator.audited_steps = max(simulator.audited_steps, progress.simulator.audited_steps)
+        return simulator
 
     def _spares(self, checkpoint: str) -> bool:
         return (audit := self._reporter.progress.audit) is not None and audit.spares(checkpoint)

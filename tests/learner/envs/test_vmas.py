@@ -4,9 +4,11 @@ import torch
 from marltui.config import catalog
 from marltui.errors import UsageError
 from marltui.learner.checkpoints.serialization import load_state, save_state
+from marltui.learner.envs.compiled.factory import make_compiled
 from marltui.learner.envs.vmas import VmasEnvs
 from tests.learner.envs.compiled.support import make, own, rightwards
 from tests.learner.support import collect, iterate, make_trainer, saved_and_loaded
+from tests.support import game
 
 SCENARIOS = [
     task for task in catalog.options("task") if task.startswith("vmas/") and "custom" not in task
@@ -75,3 +77,14 @@ def test_views_are_views_again_after_a_checkpoint(is_older, tmp_path):
     resumed.load_state_dict(load_state(tmp_path))
     assert resumed.simulator.scenario.table.equal(saved.simulator.scenario.table)
     assert resumed.step(rightwards(resumed))[0]["agents"].reward.unique().tolist() == [1]
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_unequal_agents_have_their_own_spaces_whatever_the_number_of_envs(n_envs):
+    env = make(make_compiled, [*game("Unequal", "vmas"), "task.kwargs.extra=1"], n_envs=n_envs)
+    group = env.groups["agents"]
+    assert group.action["action"].high.tolist() == [[1, 1], [0.5, 0.5]]
+    assert [own.observation["observation"] for own in group.own.values()] == [(2,), (3,)]
+    for _ in range(3):
+        assert env.step(rightwards(env))[0]["agents"].reward.tolist() == [[1, 0.5]] * n_envs
+    assert env.uncompiled_because is None

@@ -102,13 +102,13 @@ class Builder:
             env.begin_episodes(None)
             self._step(env)
         else:
-            raise ObstacleError(f"with another number of envs, {variant}")
+            raise ObstacleError(f"in a second scenario object, with more envs, {variant}")
         ours = self._steps[[*map(id, compiled.variants)].index(id(variant))]
         other = self._trace_a_step(env, variant.slots, variant.memory.replaced)
         if name := ours.first_difference(other):
             for holds, guard in ours.tracer.guards.items():
                 if guard.cause == BRANCHES and holds not in other.tracer.guards:
-                    raise ObstacleError(*guard)
+                    raise ObstacleError(f"too often, {guard.cause}", guard.place)
             raise ObstacleError(f"{name} depends on the number of envs")
 
     def _add_variants(self, target: Target) -> None:

@@ -108,8 +108,6 @@ class CompiledVmasEnvs(VmasEnvs):
 
     def end_batch(self) -> None:
         self._hand_back()
-        if self._pool is not None:
-            self._pool.empty()  # so that checkpoints needn't hold it
 
     def render(self) -> Picture:
         self._hand_back()
@@ -171,6 +169,8 @@ class CompiledVmasEnvs(VmasEnvs):
         if self._runner is not None:
             self._update_simulator(self._runner)
             self._runner = None
+        if self._pool is not None:  # what runs next may change what a reset does
+            self._pool.empty()
 
     def _miss(self, cause: str) -> None:
         self.latest_miss = cause

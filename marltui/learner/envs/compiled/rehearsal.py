@@ -33,5 +33,5 @@ def rehearse(compiled: Compiled, settings: EnvSettings) -> None:
                 compiled.slow_resets, compiled.variants[0].observe = str(error), None
                 return rehearse(compiled, settings)
     if len(misses) >= MOST_MISSES:
-        raise ObstacleError(str(misses[-1]))
+        raise ObstacleError(f"too often, {misses[-1]}")
     return None

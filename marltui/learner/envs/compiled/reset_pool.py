@@ -39,7 +39,7 @@ class ResetPool:
 
     def fill(self) -> None:
         env, supplier = self._env, self._supplier
-        if not self._random_states:  # a callback may have changed a setting since the last batch
+        if not self._random_states:  # the scenario's settings may have changed meanwhile
             restore(supplier.simulator, snapshot(env.simulator))
         place = self._n_left.clamp_max(DEPTH - 1)
         self._fillings.scatter_(0, place.view(1, -1)[:, : env.n_envs], len(self._random_states))

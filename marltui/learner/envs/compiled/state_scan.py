@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Container, Iterator, Mapping
 from enum import Enum
 from functools import cache
@@ -83,7 +84,7 @@ class StateScan:
             self._enter(value, path)
 
     def _enter(self, value: Any, path: str) -> None:
-        if isinstance(value, dict | list):
+        if isinstance(value, dict | list | deque):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             self._fill(value, items, path + "[{}]", can_be_set=True)
         elif isinstance(value, MethodType):
@@ -109,8 +110,15 @@ class StateScan:
             self._fill(vars(value), vars(value).items(), path + ".{}", can_be_set=True)
             for kind in filter(self._is_users, type(value).__mro__):
                 self._visit(kind, f"{path}.{kind.__name__}")
-        else:
+        else:  # its parts have no names that a user knows, and a kernel can't set them
+            known = self.values, self.tensors
+            self.values, self.tensors = {}, {}
             self._visit(_pickled_state(value), path)
+            for place in self.tensors.values():
+                self._visit(place.tensor, f"{path}{len(self.values)}")
+            digest = hashlib.sha256(repr(self.values).encode()).hexdigest()[:16]
+            self.values, self.tensors = known
+            self.values[path] = digest
 
     def _fill(self, holder: Any, items: Any, pattern: str, can_be_set: bool) -> None:
         before, after = pattern.rsplit("{}", 1)
@@ -189,7 +197,7 @@ def _names_in(code: CodeType) -> list[str]:
 
 
 def _pickled_state(value: Any) -> Any:
-    """What pickle would store of a counter, a deque or a random generator. None for a file."""
+    """What pickle would store of a counter or a random generator. None for a file."""
     try:
         parts = value.__reduce_ex__(4)
     except Exception:  # each type refuses in its own way

@@ -53,6 +53,7 @@ class Tracer(DispatchMode):
         """Flags. A write in place has an effect only where all of them are true."""
         self.n_operations = 0
         self._assumed: list[Tensor] | None = None
+        self._cause = BRANCHES
         self._index = indexing.Indexing(self)
 
     def take(self, tensor: Tensor, source: str, first_row: int = 0, axis: int | None = 0) -> None:
@@ -140,11 +141,12 @@ class Tracer(DispatchMode):
             return self._branch(args[0], func(*args))
         if name in COMPOSITE and "out" not in kwargs:
             func(*args, **kwargs)  # for torch to refuse what it would
-            with self:
+            with self, self._guarding(f"{name} meets equal, huge or infinite numbers"):
                 return COMPOSITE[name](*args, **kwargs)
         name, options = name.removesuffix("_"), {k: x for k, x in kwargs.items() if k != "out"}
         if name in indexing.NAMES:
-            return self._index(func, name, args, kwargs)
+            with self._guarding("an index is out of range"):
+                return self._index(func, name, args, kwargs)
         if name in operations.REARRANGING:
             return self._rearrange(func, name, args, kwargs, options)
         if func._schema.is_mutable:  # which overwrites values that may be read as constants
@@ -159,6 +161,15 @@ class Tracer(DispatchMode):
         else:
             self.shadows[result] = self._pointwise(name, copies, options, result)
         return result
+
+    @contextmanager
+    def _guarding(self, cause: str) -> Iterator[None]:
+        """Meanwhile it is a rule that branches, and not the scenario."""
+        earlier, self._cause = self._cause, cause
+        try:
+            yield
+        finally:
+            self._cause = earlier
 
     def _rearrange(self, func: Any, name: str, args: Any, kwargs: Any, options: Any) -> Any:
         results = leaves(result := func(*args, **kwargs))
@@ -244,14 +255,14 @@ class Tracer(DispatchMode):
         if element.envs or element.only_if:
             raise ObstacleError("Python reads one env's value")
         if tensor.dtype != torch.bool:
-            self.require(element.scalar.equals(value), BRANCHES)
+            self.require(element.scalar.equals(value), self._cause)
         elif self._assumed is not None and element.scalar.operation != "constant":
             self._assumed.append(tensor)
             return True
         elif element.scalar.operation == "constant":
             return bool(element.scalar.detail)
         else:
-            self.require(element.scalar if value else ~element.scalar, BRANCHES)
+            self.require(element.scalar if value else ~element.scalar, self._cause)
         return value
 
     def require(self, holds: Scalar, cause: str) -> None:
@@ -268,7 +279,7 @@ class Tracer(DispatchMode):
             name.removesuffix("_like"), name.removesuffix("_") + "_"
         )
         if not hasattr(Tensor, method) or len(operands) > name.endswith(("_", "_like")):
-            raise ObstacleError(f"torch's {name} isn't supported with a computed distribution")
+            raise ObstacleError(f"torch's {name} isn't supported with a tensor as its parameter")
         if kwargs.get("generator") is not None:
             raise ObstacleError("it draws from a generator of its own")
         if self.conditions:
