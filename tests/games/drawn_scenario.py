@@ -110,6 +110,17 @@ class LevelFromATable(Habit):
         return self.level
 
 
+class LatestDraw(Habit):
+    """A reset of one env leaves it with one number, until the next step."""
+
+    def reset(self, envs, count):
+        self.latest = torch.rand(count)
+
+    def earned(self):
+        self.latest = self.latest + torch.zeros(self.n)
+        return self.latest
+
+
 class Counter(Habit):
     def begin(self):
         self.count = torch.zeros(self.n, dtype=torch.int32)

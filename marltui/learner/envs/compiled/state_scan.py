@@ -43,6 +43,7 @@ class Place(NamedTuple):
 class StateScan:
     def __init__(self, simulator: Environment, names: Container[str] | None = None) -> None:
         """`names` are the attributes that a step's code mentions. None stands for all."""
+        self.n_envs: int = simulator.num_envs
         self.tensors: dict[str, Place] = {}
         self.values: dict[str, str] = {}
         self._names, self._package = names, type(simulator.scenario).__module__.partition(".")[0]

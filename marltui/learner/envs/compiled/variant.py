@@ -84,8 +84,8 @@ class Compiled(BaseModel):
     def values_of(self, scan: StateScan) -> dict[str, str]:
         values = {path: x for path, x in scan.values.items() if path not in self.counts}
         for path, place in scan.tensors.items():
-            tensor, axis = place.tensor, self.axes.get(path)
-            values[path] = f"{tensor.dtype}{[x for n, x in enumerate(tensor.shape) if n != axis]}"
+            envs, sizes = (self.axes.get(path), scan.n_envs), enumerate(place.tensor.shape)
+            values[path] = f"{place.tensor.dtype}{[-1 if x == envs else x[1] for x in sizes]}"
         return values
 
     def variant_for(self, scan: StateScan) -> Variant | str:
