@@ -23,6 +23,8 @@ from marltui.learner.machine import choose_machine
 from marltui.learner.trainer import Trainer
 
 PEER = "BenchMARL"
+OPENING = 2
+"""Further iterations that aren't timed, since the audit takes every step at first."""
 ON_POLICY = "experiment.on_policy_n_envs_per_worker=60"
 OFF_POLICY = [
     "task=vmas/navigation",
@@ -151,7 +153,9 @@ def compare(name, python, arguments):
         if side == PEER:
             rows = list(peer_rows(python, arguments.threads, given))
         else:
-            rows = our_rows(arguments.threads, [*given, f"experiment.precision={side}"])
+            longer = f"experiment.max_n_iters={arguments.iterations + OPENING}"
+            own = [*given, longer, f"experiment.precision={side}"]
+            rows = our_rows(arguments.threads, own)[OPENING:]
         runs[side][sampling].append(rows)
 
     for side, sampling in product(runs, runs[PEER]):
