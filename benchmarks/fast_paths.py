@@ -35,6 +35,8 @@ SHORTER = {
     ],
 }
 # Each with the overrides and the replacements in `install` that switch it off, and its workloads.
+WARM_UP = 3
+"""Iterations. The audit takes every step at first."""
 PATHS = {
     "kernel": (["experiment.compile_env=false"], {}, ["W6"]),
     "tape": (["experiment.capture=false"], {}, ["W4", "W6"]),
@@ -77,10 +79,10 @@ def gain(workload, path):
             context.Process(target=serve, args=(far_end, workload, path, is_on)).start()
         far_end.close()
         pipes.append(pipe)
-    rounds = [[pipe.send(True) or pipe.recv() for pipe in pipes] for _ in range(ROUNDS + 1)]
+    rounds = [[pipe.send(True) or pipe.recv() for pipe in pipes] for _ in range(WARM_UP + ROUNDS)]
     for pipe in pipes:
         pipe.send(False)
-    ratio = median(off[0] / on[0] for off, on in rounds[1:])
+    ratio = median(off[0] / on[0] for off, on in rounds[WARM_UP:])
     peaks = " and ".join(f"{peak / 2**20:.0f}" for _, peak in rounds[-1])
     return f"{ratio:.2f}×; {peaks} MiB without and with"
 

@@ -222,7 +222,8 @@ class RunScreen(Screen):
         status = self._shown.status
         device = status.machine.train_devices if status.machine else ""
         host = f"on {status.host}" if is_elsewhere(status) else ""
-        compiled = "compiled" if status.simulator.compiled else ""
+        compiled = {True: "compiled", False: "not compiled", None: ""}[status.simulator.compiled]
+        compiled = compiled if status.task.startswith("vmas/") else ""
         parts = status.algorithm, status.task, device, host, *labels_of(status)
         about = " · ".join(filter(None, (*parts, compiled)))
         state, role = marks.state_label(status.state)

@@ -1,4 +1,4 @@
-"""The machine that the run is on, its memory by part, where its time goes, and its simulator."""
+"""The machine that the run is on, its simulator, its memory by part, and where its time goes."""
 
 import math
 import time
@@ -33,7 +33,7 @@ class SystemTab(Tab):
         return [self._scroll]
 
     def draw(self, width: int, height: int) -> Block:
-        sections = self._machine, self._memory, self._time, self._simulator
+        sections = self._machine, self._simulator, self._memory, self._time
         parts = [lines for section in sections if (lines := section(width))]
         spaced = [line for part in parts for line in [*part, []]][:-1]
         shown = self._scroll.lines(
