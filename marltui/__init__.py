@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from marltui.api import Run, launch, list_runs, sweep
     from marltui.errors import MarltuiError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["MarltuiError", "Run", "__version__", "launch", "list_runs", "sweep"]
 
 
