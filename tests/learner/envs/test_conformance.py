@@ -12,6 +12,7 @@ from marltui.config.compose import compose
 from marltui.errors import MarltuiError, one_line
 from marltui.learner.data.rehearsal import try_out
 from marltui.learner.envs.factory import make_env
+from marltui.learner.envs.grouped import Lineage
 from marltui.learner.jobs.plan import plan
 from marltui.learner.trainer import Trainer
 from tests.learner.algorithms.test_games import BRISK
@@ -68,7 +69,7 @@ def test_a_resume_finds_each_agents_weights_by_its_name(tmp_path):
     iterate(first)
     order = first.collector.env.agents
     for _ in range(3):
-        resumed = Trainer(first.config, first.machine, tmp_path, order)
+        resumed = Trainer(first.config, first.machine, tmp_path, Lineage(order))
         resumed.load_state_dict(saved_and_loaded(first, tmp_path))
         assert resumed.collector.env.agents == order
         assert returns(resumed) == WAGES
