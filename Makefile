@@ -12,17 +12,18 @@ QUICK := $(addprefix tests/,config runs hardware reports health/test_rules.py tu
 run: $(BIN)/marltui
 	$(BIN)/marltui launch $(ARGS)
 
+# Three workers for two cores, since many tests wait for other processes.
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 test-quick: install
 	$(BIN)/pytest -n 2 --dist worksteal $(QUICK)
 
+# With JAXMARL=a clone and JAXMARL_PYTHON=the Python that has it, W7 is also set beside JaxMARL.
 test-gpu: install
-	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/speed.py --gpu --precision auto W1 W2 W3 W4 W6
-	$(BIN)/python benchmarks/devices.py
-	$(BIN)/python benchmarks/memory.py
+	$(BIN)/pytest -m gpu -n 4
+	$(BIN)/python -m benchmarks speed devices --gpu default W7 W6-4096
+	$(if $(JAXMARL),$(BIN)/python -m benchmarks speed jaxmarl W7 --gpu --rounds 1 --jaxmarl $(JAXMARL) --jaxmarl-python $(JAXMARL_PYTHON))
 
 # Each trains a run, and tests the fast paths, in an environment of its own.
 test-lowest: VERSIONS = --resolution lowest-direct

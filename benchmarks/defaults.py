@@ -1,121 +1,110 @@
-"""How soon each side's own defaults learn, and how far each algorithm's get on six tasks."""
+"""How far the default settings get on tasks of many kinds."""
 
-import argparse
-import time
 from contextlib import closing
-from pathlib import Path
-from statistics import median
+from statistics import fmean
 
-import stored
-from common import describe_machine, scratch_home
-from peer_side import DEFAULT_FOLDER, install_peer, peer_rows
+import torch
 
-import marltui
-from marltui.config.algorithms import ALGORITHMS
+from benchmarks.support.runner import judged, options, part, sized
+from benchmarks.support.stored import finished, remembered
+from benchmarks.support.tasks import HELD_OUT, TASKS, TUNING
+from benchmarks.support.training import make_trainer
+from marltui.config.sections.algorithms import ALGORITHMS
+from marltui.learner.data.evaluation import evaluate
+from marltui.learner.opponents.actors import RandomPlayer
 
-OWN, GOOD_RETURN = "return/agents", 0.8
-MOST_FRAMES = 300_000
-NAVIGATION = ["algorithm=mappo", "task=vmas/navigation"]
-# These were named before any default was tuned, and the second three are never tuned on.
-TASKS = {
-    "balance": ["task=vmas/balance"],
-    "foraging": ["task=lbf/foraging"],
-    "spread": ["task=pettingzoo/simple_spread", "task.max_cycles=25"],
-    "flocking": ["task=vmas/flocking"],
-    "foraging-10x10": ["task=lbf/foraging", "task.id=Foraging-10x10-3p-3f-v3"],
-    "reference": ["task=pettingzoo/simple_reference", "task.max_cycles=25"],
-}
-OTHER_TASKS = {name: [f"task=vmas/{name}"] for name in ("navigation", "dispersion")}
-SHARE_OF_THE_GAP = 0.7
-AT_RANDOM = [
-    "algorithm=iddpg",
-    "experiment.off_policy_init_random_frames=1e9",
-    "experiment.off_policy_n_optimizer_steps=1",
-    "experiment.max_n_frames=30000",
-]
+TUNED = ["mappo", "masac", "matd3", "pqn"]
+FRAMES, EPISODES, SHARE_OF_THE_GAP, MOST_LOST = 500_000, 200, 0.7, 0.1
+STRETCHES = 10
 
 
-def our_race(seed):
-    """Seconds until two iterations, which are a whole episode, average a good return."""
-    began, seconds = time.monotonic(), float("inf")
-    run = marltui.launch(
-        *NAVIGATION,
-        f"seed={seed}",
-        "experiment.threads=1",
-        f"experiment.max_n_frames={MOST_FRAMES}",
-    )
-    iteration = 1
-    while seconds == float("inf") and run.status()["state"] != "finished":
-        run.wait(iteration=(iteration := iteration + 1))
-        if stored.mean_return(run.metrics()[iteration - 2 : iteration], OWN) >= GOOD_RETURN:
-            seconds = time.monotonic() - began
-    run.wait()
-    return seconds, stored.mean_return(run.metrics()[-10:], OWN)
+class Scripted(RandomPlayer):
+    def __init__(self, algorithm, policy):
+        super().__init__(algorithm)
+        self._policy = policy
+
+    def _choose(self, view):
+        return {"action": self._policy(self.spec.name, view.observation["observation"])}
 
 
-def peer_race(python, seed):
-    began = time.monotonic()
-    given = [*NAVIGATION, f"seed={seed}", f"experiment.max_n_frames={MOST_FRAMES}"]
-    with closing(peer_rows(python, 1, given)) as rows:
-        good = any(row["return"] >= GOOD_RETURN for row in rows)
-        return time.monotonic() - began if good else float("inf")
+def episodes_of(task):
+    return sized(20 if "mamujoco" in TASKS[task].overrides[0] else EPISODES, 2)
 
 
-def race(arguments):
-    python, theirs, ours = install_peer(arguments.peer), [], []
-    for seed in arguments.seeds:
-        theirs.append(peer_race(python, seed))
-        seconds, final = our_race(seed)
-        ours.append(seconds)
-        print(
-            f"seed {seed}: BenchMARL {theirs[-1]:.0f} s; marltui {seconds:.1f} s, and {final:.2f} "
-            f"after {MOST_FRAMES} frames",
-            flush=True,
-        )
-    print(f"{median(theirs) / median(ours):.1f}× sooner, by the medians")
+def played(name, task, player):
+    """The team's return under the task's scripted policy, or at random with one kind of action."""
+    kind = f"experiment.prefer_continuous_actions={player != 'discrete'}"
+    with closing(make_trainer(*TASKS[task].overrides, "algorithm=ippo", kind)) as trainer:
+        actors = {
+            group: Scripted(x, TASKS[task].yardstick) if player == "scripted" else RandomPlayer(x)
+            for group, x in trainer.algorithms.items()
+        }
+        result = evaluate(trainer.config, actors, 5 * episodes_of(task), 0, torch.device("cpu"))
+    return float(f"{result.metrics()['team_return']:.4g}")
 
 
-def final_return(task, algorithm):
-    """The team's, over the last tenth of the run's episodes. `random` never learns."""
-    if (key := f"{task}.{algorithm}") not in stored.read("defaults"):
-        given = [f"algorithm={algorithm}", f"experiment.max_n_frames={MOST_FRAMES}"]
-        given = AT_RANDOM if algorithm == "random" else given
-        given = [*(TASKS | OTHER_TASKS)[task], "experiment.evaluation=false", *given]
-        rows = stored.finished(key, *given).metrics()
-        counted = rows if algorithm == "random" else rows[-len(rows) // 10 :]
-        stored.store("defaults", key, float(f"{stored.mean_return(counted):.4g}"))
-    return stored.read("defaults")[key]
+def gap_of(task, continuous):
+    """From a random policy's return to the yardstick."""
+    kind = "continuous" if continuous and TASKS[task].continuous else "discrete"
+    if callable(yardstick := TASKS[task].yardstick):
+        yardstick = remembered("yardsticks", played, task, "scripted")
+    return remembered("yardsticks", played, task, kind), yardstick
 
 
-def table(arguments):
-    """How much of the gap from a random policy to the best of them each algorithm closes."""
-    missed = []
-    for name in arguments.tasks:
-        floor = final_return(name, "random")
-        returns = {algorithm: final_return(name, algorithm) for algorithm in arguments.algorithms}
-        print(f"{name}: random {floor:.3g}")
-        for algorithm, value in returns.items():
-            share = (value - floor) / (max(returns.values()) - floor)
-            print(f"  {algorithm}: {value:.3g}, {share:.0%}", flush=True)
-            missed += [f"{algorithm} on {name}"] * (share < SHARE_OF_THE_GAP)
-    if missed:
-        raise SystemExit(f"Under {SHARE_OF_THE_GAP:.0%} of the gap: {', '.join(missed)}")
+@part(TASKS, keeps_runs=True)
+def yardsticks(tasks):
+    """The team's returns that a task's gap lies between."""
+    for task in tasks:
+        kinds = [
+            x for x in (True, False) if (TASKS[task].continuous if x else TASKS[task].discrete)
+        ]
+        floors, (yardstick, *_) = zip(*(gap_of(task, x) for x in kinds), strict=True)
+        yield {
+            "Task": task,
+            "Random": "; ".join(f"{x:.3g}" for x in floors),
+            "Yardstick": f"{yardstick:.4g}",
+            "From": TASKS[task].source,
+        }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["race", "table"])
-    parser.add_argument("--peer", type=Path, default=DEFAULT_FOLDER)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--algorithms", nargs="+", choices=ALGORITHMS, default=list(ALGORITHMS))
-    arguments = parser.parse_args()
-    print(describe_machine())
-    if arguments.part == "table":
-        return table(arguments)
-    with scratch_home():
-        return race(arguments)
+def returns_of(name, task, algorithm, seed):
+    """The final evaluation's, and the training's in its best and its last tenth."""
+    given = [f"algorithm={algorithm}", f"seed={seed}", f"experiment.max_n_frames={FRAMES}"]
+    run = finished(name, *TASKS[task].overrides, *given, "experiment.evaluation_interval=1e9")
+    rows, frames = run.metrics(), run.status()["frames"]
+    stretches = [[] for _ in range(STRETCHES)]
+    for row in (x for x in rows if "team_return" in x):
+        stretches[int((row["frames"] - 1) * STRETCHES // frames)].append(row["team_return"])
+    means = [fmean(x) for x in stretches if x] or [0]
+    final = run.evaluate(episodes=episodes_of(task))["metrics"]["team_return"]
+    found = {"final": final, "best": max(means), "last": means[-1]}
+    return {key: float(f"{x:.4g}") for key, x in found.items()}
 
 
-if __name__ == "__main__":
-    main()
+def table(tasks, n_seeds):
+    for task in tasks:
+        row = {"Task": task}
+        for algorithm in options.algorithms or sized(TUNED, ["mappo"]):
+            continuous = ALGORITHMS[algorithm].takes_continuous
+            if not (continuous or TASKS[task].discrete):
+                continue
+            floor, yardstick = gap_of(task, continuous)
+            seeds = range(sized(n_seeds, 1))
+            runs = [remembered("defaults", returns_of, task, algorithm, seed) for seed in seeds]
+            share = (fmean(x["final"] for x in runs) - floor) / (yardstick - floor)
+            lost = max(x["best"] - x["last"] for x in runs) / (yardstick - floor)
+            row[algorithm] = judged(f"{share:.0%}", share >= SHARE_OF_THE_GAP)
+            row[f"{algorithm} lost"] = judged(f"{lost:.0%}", lost <= MOST_LOST)
+        yield row
+
+
+@part(TUNING, keeps_runs=True)
+def tuning(tasks):
+    """On one seed, the share of the gap that a run closes, and that it loses again."""
+    yield from table(tasks, 1)
+
+
+@part(HELD_OUT, keeps_runs=True)
+def held_out(tasks):
+    """The same over two seeds, on tasks that no default was chosen by."""
+    yield from table(tasks, 2)

@@ -1,149 +1,145 @@
-"""Time and memory at a usual size and at ten times it, for all that a run has many of."""
+"""Time and memory at a usual size and at ten times it, for all that marltui has many of."""
 
-import argparse
 import os
+import shutil
 import subprocess
-import sys
-import time
-from pathlib import Path
+from functools import partial
 from statistics import median
+from time import perf_counter
 
-from common import describe_machine, scratch_home
-from gymnasium import spaces
-from numpy import float32, full
-from pettingzoo import ParallelEnv
+import psutil
 
 import marltui
+from benchmarks.support.runner import (
+    GAMES,
+    MARLTUI,
+    MIB,
+    command,
+    home,
+    launched,
+    part,
+    seconds_each,
+    sized,
+    trained,
+)
+from benchmarks.support.workloads import NARROW, NO_EVALUATION, UNSHARED, on_policy, own_env
 
-ITERATIONS = 6
-COMMON = [
+CROWD = [
     "algorithm=ippo",
-    "task=pettingzoo/custom",
-    f"task.env={__file__}:Crowd",
+    *own_env(f"{GAMES / 'crowd.py'}:Crowd"),
     "task.max_steps=25",
-    "model.num_cells=[64,64]",
-    "critic_model.num_cells=[64,64]",
-    "experiment.on_policy_collected_frames_per_batch=200",
-    "experiment.on_policy_n_envs_per_worker=4",
-    "experiment.on_policy_minibatch_size=100",
-    "experiment.on_policy_n_minibatch_iters=4",
-    "experiment.evaluation=false",
+    *NARROW,
+    *on_policy(frames=200, envs=4, epochs=4, minibatch=100),
+    NO_EVALUATION,
     "experiment.threads=1",
 ]
-
-
-class Crowd(ParallelEnv):
-    def __init__(self, n_agents=2, n_groups=1, n_keys=0):
-        self.possible_agents = [f"team{n % n_groups}_{n}" for n in range(n_agents)]
-        self.info = {f"key{n}": float(n) for n in range(n_keys)}
-        self.sees, self.does = spaces.Box(0, 2, (8,), float32), spaces.Discrete(3)
-
-    def observation_space(self, agent):
-        return self.sees
-
-    def action_space(self, agent):
-        return self.does
-
-    def reset(self, seed=None, options=None):
-        self.agents = list(self.possible_agents)
-        return {agent: full(8, 1, float32) for agent in self.agents}, {}
-
-    def step(self, actions):
-        seen = {agent: full(8, action, float32) for agent, action in actions.items()}
-        no, infos = dict.fromkeys(actions, False), dict.fromkeys(actions, self.info)
-        return seen, {agent: float(action) for agent, action in actions.items()}, no, no, infos
-
-
-def summary(run):
-    rows = run.metrics()
-    seconds = median(200 / row["fps"] for row in rows[1:])
-    diversity = median(row["time/diversity"] for row in rows[1:]) / seconds
-    folder = sum(file.stat().st_size for file in run.path.rglob("*") if file.is_file())
-    return (
-        f"{seconds:.3f} s an iteration, {diversity:.0%} of it for diversity; "
-        f"{rows[-1]['memory/rss_peak'] / 2**20:.0f} MiB; folder {folder / 2**20:.1f} MiB; "
-        f"{len(rows[-1])} keys"
-    )
-
-
-def trained(*overrides, iterations=ITERATIONS):
-    began = time.monotonic()
-    run = marltui.launch(*COMMON, f"experiment.max_n_iters={iterations}", *overrides)
-    launching = time.monotonic() - began
-    run.wait()
-    return f"{summary(run)}; launched in {launching:.1f} s"
-
-
-def agents(count):
-    return trained(f"task.kwargs.n_agents={count}", "experiment.share_policy_params=false")
-
-
-def groups(count):
-    return trained(f"task.kwargs.n_agents={2 * count}", f"task.kwargs.n_groups={count}")
-
-
-def metric_keys(count):
-    return trained(f"task.kwargs.n_keys={count}")
-
-
-def schedule_entries(count):
-    """One in each of the first iterations, of 300."""
-    entries = (
-        f"- {{iteration: {n}, set: {{experiment.lr: {1e-3 / (n + 1):.9f}}}}}" for n in range(count)
-    )
-    file = Path(os.environ["MARLTUI_HOME"]) / "schedule.yaml"
-    file.write_text("\n".join(["schedule:" if count else "schedule: []", *entries]))
-    began = time.monotonic()
-    run = marltui.launch(*COMMON, "experiment.max_n_iters=300", config=file)
-    launched = time.monotonic()
-    run.wait()
-    took = f"launched in {launched - began:.1f} s, ran for {time.monotonic() - launched:.1f} s"
-    return f"{summary(run)}; {took}"
-
-
-def changes(count):
-    run, seconds = marltui.launch(*COMMON, "experiment.max_n_frames=1e9"), []
-    run.wait(iteration=3)
-    run.pause()
-    for number in range(count):
-        began = time.monotonic()
-        run.set(f"experiment.lr={1e-3 / (number + 1):.9f}")
-        seconds.append(time.monotonic() - began)
-    run.stop()
-    return f"{median(seconds[-5:]):.2f} s for each of the last changes; {summary(run)}"
-
-
-def log_mebibytes(count):
-    """Written behind the supervisor's back, since it would have cut the log at its cap."""
-    run = marltui.launch(*COMMON, "experiment.max_n_iters=1")
-    run.wait()
-    with (run.path / "log.txt").open("ab") as log:
-        log.writelines((b"x" * 127 + b"\n") * 8192 for _ in range(count))
-    began, command = time.monotonic(), [sys.executable, "-m", "marltui", "logs", run.id]
-    *_, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    return f"`logs` takes {time.monotonic() - began:.1f} s and {usage.ru_maxrss / 1024:.0f} MiB"
-
-
+# The sizes of each thing that an env has many of, and the settings for a size.
 SIZES = {
-    agents: (4, 40, 400),
-    groups: (2, 20),
-    changes: (10, 100),
-    schedule_entries: (0, 30, 100, 300),
-    metric_keys: (6, 60),
-    log_mebibytes: (80, 800),
+    "agents": ((40, 400), lambda n: [f"task.kwargs.n_agents={n}", UNSHARED]),
+    "groups": ((2, 20), lambda n: [f"task.kwargs.n_agents={2 * n}", f"task.kwargs.n_groups={n}"]),
+    "keys": ((6, 60), lambda n: [f"task.kwargs.n_keys={n}"]),
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help=", ".join(each.__name__ for each in SIZES))
-    only = parser.parse_args().only
-    print(describe_machine())
-    for measure, sizes in SIZES.items():
-        for size in sizes if measure.__name__ in only or not only else ():
-            with scratch_home():
-                print(f"{size} {measure.__name__}: {measure(size)}", flush=True)
+def footprint(run):
+    folder = sum(file.stat().st_size for file in run.path.rglob("*") if file.is_file())
+    peak = run.metrics("memory/rss_peak")[-1]["memory/rss_peak"]
+    return {"Memory, MiB": f"{peak / MIB:.0f}", "Run folder, MiB": f"{folder / MIB:.1f}"}
 
 
-if __name__ == "__main__":
-    main()
+def seconds_for(*arguments):
+    words = [*MARLTUI, *arguments]
+    return seconds_each(partial(subprocess.run, words, stdout=subprocess.DEVNULL, check=True))
+
+
+@part(SIZES)
+def env(things):
+    """An iteration, with more unshared agents, more groups, or more keys in `info`."""
+    for thing in things:
+        sizes, settings = SIZES[thing]
+        for size in sized(sizes, [2]):
+            run = trained(*CROWD, "experiment.max_n_iters=6", *settings(size))
+            first, *rows = run.metrics()
+            seconds = median(first["frames"] / row["fps"] for row in rows)
+            diversity = median(row["time/diversity"] for row in rows) / seconds
+            time = f"{seconds:.2f} s, {diversity:.0%} of it for diversity"
+            yield {"With": f"{size} {thing}", "An iteration": time} | footprint(run)
+
+
+@part()
+def changes():
+    """The last five of many live changes."""
+    for count in sized((10, 100), [2]):
+        with launched(*CROWD, "experiment.max_n_frames=1e9") as run:
+            run.wait(iteration=3)
+            run.pause()
+            rates = (f"experiment.lr={1e-3 / (n + 1):.9f}" for n in range(count))
+            seconds = [seconds_each(partial(run.set, rate)) for rate in rates]
+            run.stop()
+        yield {"Changes": count, "A change": f"{median(seconds[-5:]):.2f} s"} | footprint(run)
+
+
+@part()
+def schedule():
+    """A run of 300 iterations, with an entry of a schedule in each of the first."""
+    for count in sized((0, 30, 300), [2]):
+        rates = (f"{{experiment.lr: {1e-3 / (n + 1):.9f}}}" for n in range(count))
+        entries = (f"{{iteration: {n}, set: {rate}}}" for n, rate in enumerate(rates))
+        (file := home() / "schedule.yaml").write_text(f"schedule: [{', '.join(entries)}]")
+        with launched(*CROWD, "--config", file, f"experiment.max_n_iters={sized(300, 4)}") as run:
+            seconds = seconds_each(run.wait)
+        yield {"Entries": count, "A run": f"{seconds:.0f} s"} | footprint(run)
+
+
+@part()
+def log():
+    """`marltui logs` on a log that is written behind the supervisor's back, and so isn't cut."""
+    for mebibytes in sized((80, 800), [1]):
+        run = trained(*CROWD, "experiment.max_n_iters=1")
+        with (run.path / "log.txt").open("ab") as file:
+            file.writelines((b"x" * 127 + b"\n") * 8192 for _ in range(mebibytes))
+        began = perf_counter()
+        process = subprocess.Popen([*MARLTUI, "logs", run.id], stdout=subprocess.DEVNULL)
+        *_, usage = os.wait4(process.pid, 0)
+        seconds, peak = perf_counter() - began, usage.ru_maxrss / 1024
+        yield {"Log, MiB": mebibytes, "Time": f"{seconds:.1f} s", "Memory, MiB": f"{peak:.0f}"}
+
+
+SMALL = [*on_policy(frames=16, envs=4, minibatch=8), "experiment.threads=1"]
+
+
+@part()
+def listing():
+    """`marltui ls` over many ended runs, as the median of five."""
+    first = trained(*SMALL, "experiment.max_n_iters=3", "--name", "run0").path
+    for count in sized((500, 5000), [5]):
+        for number in range(len(list(home().iterdir())), count):
+            (folder := home() / f"run{number}").mkdir()
+            for record in first.glob("*.json"):  # all that `ls` reads
+                shutil.copy(record, folder)
+        seconds = median(seconds_for("ls") for _ in range(sized(5, 1)))
+        yield {"Runs": f"{count:,}", "ls": f"{seconds:.2f} s"}
+
+
+@part()
+def sweep():
+    """What the largest sweep costs to launch, and to keep waiting."""
+    given = [*SMALL, f"seed=range({sized(1000, 2)})", "launcher.max_parallel=1"]
+    launching = seconds_for("launch", "-m", *given, "--name", "many", "--detach")
+    try:
+        first = min(marltui.list_runs("many"), key=lambda run: run.id)
+        first.wait(iteration=1)
+        first.pause()
+        *_, dispatcher = [  # the child of the process that would replace it
+            each
+            for each in psutil.process_iter(["cmdline"])
+            if {"marltui.studies", str(home())} < set(each.info["cmdline"] or ())
+        ]
+        share, held = dispatcher.cpu_percent(sized(20, 1)), dispatcher.memory_info().rss
+        yield {
+            "Launching": f"{launching:.0f} s",
+            "Its status": f"{seconds_for('status', 'many'):.1f} s",
+            "Its dispatcher": f"{held / MIB:.0f} MiB, {share:.1f}% of a core",
+        }
+    finally:
+        command("kill", "many")

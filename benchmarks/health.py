@@ -1,168 +1,199 @@
-"""The doctor on planted faults, on healthy runs, and on the orchard's unguarded encoder."""
+"""The doctor on planted faults, on healthy runs, on the orchard, and on stored histories."""
 
-import argparse
 import shlex
-from itertools import product
-from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 
-from common import describe_machine, marltui, scratch_home
-from faults import FAULTS, HOMING
+import marltui
+from benchmarks.support import histories
+from benchmarks.support.runner import ANY, UnavailableError, judged, options, part, sized, trained
+from benchmarks.support.workloads import (
+    DISCRETE,
+    HOMING,
+    HOMING_FILE,
+    NARROW,
+    NO_EVALUATION,
+    UNSHARED,
+    both_models,
+    example,
+    off_policy,
+    on_policy,
+    vmas,
+)
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
-SMALL = ["model.num_cells=[64,64]", "critic_model.num_cells=[64,64]"]
-OFF_POLICY = [*SMALL, "experiment.lr=1e-3", "experiment.off_policy_n_optimizer_steps=150"]
-UNSHARED = "experiment.share_policy_params=false"
-DISCRETE = "experiment.prefer_continuous_actions=false"
-CONTINUOUS = "task.kwargs.continuous=true"
-RELU = [f"{model}.activation_class=torch.nn.ReLU" for model in ("model", "critic_model")]
-FEW_ENVS = [
-    "experiment.on_policy_collected_frames_per_batch=1000",
-    "experiment.on_policy_n_envs_per_worker=10",
-    "experiment.on_policy_minibatch_size=100",
+RELU = "torch.nn.ReLU"
+RED_CNN = [
+    "task.kwargs.fault=pixels",
+    "groups.red.model=cnn",
+    "groups.red.model.cnn_num_cells=[8,8]",
+    "groups.red.model.cnn_strides=[2,1]",
+    "groups.red.critic_model=cnn",
+    "groups.red.critic_model.cnn_num_cells=[2]",
+    "groups.red.critic_model.cnn_strides=3",
 ]
 
-
-def vmas(algorithm, task, *overrides):
-    return [f"algorithm={algorithm}", f"task=vmas/{task}", "experiment.max_n_iters=14", *overrides]
-
-
-def homing(algorithm, *overrides):
-    """Solved within its first third."""
-    return [*HOMING, f"algorithm={algorithm}", "experiment.max_n_iters=30", *overrides]
-
-
-def example(name, n_iterations, *overrides):
-    file = EXAMPLES / f"{name}.yaml"
-    return ["--config", file, f"experiment.max_n_iters={n_iterations}", *overrides]
-
-
-# The thresholds were chosen on these.
-CALIBRATION = [
-    vmas("mappo", "simple_tag", "seed=100"),
-    vmas("ippo", "navigation", UNSHARED, *RELU, "seed=101"),
-    vmas("mappo", "transport", *SMALL, "seed=102"),
-    vmas("iddpg", "navigation", *OFF_POLICY, "seed=103"),
-    vmas("qmix", "balance", *OFF_POLICY, "seed=104"),
-    vmas("isac", "wheel", *OFF_POLICY, "seed=105"),
-    homing("ippo", "seed=106"),
-    homing("mappo", CONTINUOUS, *RELU, "seed=107"),
-    homing("iddpg", CONTINUOUS, "seed=108"),
-    example("five_heads", 20, "seed=109"),
-    example("diversity", 6, "seed=110"),
-]
-
-# And never on these.
-HEALTHY = [
-    vmas("mappo", "navigation", "seed=0"),
-    vmas("ippo", "balance", "seed=1"),
-    vmas("ippo", "simple_tag", UNSHARED, DISCRETE, *SMALL, "seed=2"),
-    vmas("mappo", "simple_spread", *SMALL, *RELU, "seed=3"),
-    vmas("ippo", "sampling", *SMALL, "seed=4"),
-    vmas("mappo", "navigation", "model=gru", "model.hidden_size=32", "seed=5"),
-    vmas("masac", "balance", *OFF_POLICY, "seed=6"),
-    vmas("maddpg", "navigation", *OFF_POLICY, "seed=7"),
-    vmas("qmix", "navigation", *OFF_POLICY, "seed=8"),
-    vmas("vdn", "simple_spread", *OFF_POLICY, "seed=9"),
-    ["task=pettingzoo/simple_spread", *FEW_ENVS, *SMALL, "experiment.max_n_iters=14", "seed=10"],
-    homing("mappo", UNSHARED, "seed=11"),
-    homing("ippo", CONTINUOUS, "seed=12"),
-    homing("isac", CONTINUOUS, "seed=13"),
-    homing("masac", "seed=14"),
-    homing("iql", *RELU, "seed=15"),
-    homing("vdn", UNSHARED, "seed=16"),
-    homing("maddpg", CONTINUOUS, "seed=17"),
-    example("five_heads", 20, "seed=18"),
-    example("qmix_own_model", 12, "seed=19"),
-]
-
-ORCHARD = [
-    *example("orchard", 4),
-    "experiment.loggers=[]",
-    "experiment.share_policy_params=true",
-    "experiment.train_device=cpu",
-    "experiment.evaluation=false",
-    "experiment.on_policy_collected_frames_per_batch=24",
-    "experiment.on_policy_n_envs_per_worker=2",
-    "experiment.on_policy_minibatch_size=2",
-    "experiment.on_policy_n_minibatch_iters=1",
-]
-
-
-def warnings_of(*arguments):
-    """A whole run's id, and each warning that it raised on the way, with its iteration."""
-    run = marltui("launch", "--wait", *arguments)["id"]
-    events = [event for event in marltui("events", run) if event["kind"] == "finding"]
-    return run, [event["details"] | {"iteration": event["iteration"]} for event in events]
-
-
-def faults(chosen):
-    missed = []
-    for rule in chosen or FAULTS:
-        _, raised = warnings_of(*HOMING, "experiment.max_n_iters=10", *FAULTS[rule])
-        right_group = {"memory_growth": None}.get(rule, "red")
-        named = [each for each in raised if (each["rule"], each["group"]) == (rule, right_group)]
-        # No episode ends for either group.
-        blamed_blue = rule != "no_episodes" and any(each["group"] == "blue" for each in raised)
-        others = sorted({each["rule"] for each in raised} - {rule})
-        when = f"iteration {named[0]['iteration']}" if named else "MISSED"
-        print(f"{rule}: {when}; also {others}; blamed blue: {blamed_blue}", flush=True)
-        missed += [rule] * (not named or blamed_blue)
-    return missed
-
-
-def healthy(runs, chosen):
-    alarms, shares = [], []
-    for number in map(int, chosen or range(len(runs))):
-        run, raised = warnings_of(*runs[number], "experiment.evaluation=false")
-        rows, status = marltui("metrics", run), marltui("status", run)
-        group = next(iter(status["groups"]))
-        returns = [row[f"return/{group}"] for row in rows if f"return/{group}" in row]
-        shares.append(median(r["time/probes"] * r["fps"] for r in rows) / rows[0]["frames"])
-        print(
-            f"{number} {status['algorithm']} {status['task']}: return {returns[0]:.2f} to "
-            f"{fmean(returns[-3:]):.2f}, probes {shares[-1]:.1%}, warnings {raised}",
-            flush=True,
-        )
-        alarms += [each["rule"] for each in raised]
-    print(f"Probes: median {median(shares):.1%} of an iteration, at most {max(shares):.1%}")
-    return alarms
-
-
-def orchard(_):
-    """The run with the suggested fix is launched from the very words that the doctor prints."""
-    guards = product(("model", "critic_model"), ("guard_encoder", "scale_pixels"))
-    run, raised = warnings_of(*ORCHARD, *(f"{model}.{guard}=false" for model, guard in guards))
-    saturated = [each for each in raised if each["rule"] == "saturated"]
-    for each in saturated:
-        print(f"iteration {each['iteration']}, {each['group']}: {each['message']}\n  {each['fix']}")
-    if len({each["group"] for each in saturated}) < 2:
-        return ["the unguarded encoder went unflagged"]
-    fixed, raised = warnings_of(*shlex.split(saturated[0]["fix"].partition("marltui launch")[2]))
-    for name, each in (("unguarded", run), ("fixed", fixed)):
-        last = marltui("metrics", each, "--key", "layer/*.head.0/saturated")[-1]
-        print(name, {key: round(value, 4) for key, value in last.items()})
-    return [each["rule"] for each in raised if each["rule"] == "saturated"]
-
-
-PARTS = {
-    "faults": faults,
-    "healthy": lambda chosen: healthy(HEALTHY, chosen),
-    "calibration": lambda chosen: healthy(CALIBRATION, chosen),
-    "orchard": orchard,
+# Each fault, by the rule that should name it.
+FAULTS = {
+    "cut_off": [f"groups.red.model={HOMING_FILE}:Detached"],
+    "not_optimized": [f"groups.red.model={HOMING_FILE}:InAPlainList"],
+    "saturated": [*RED_CNN, "groups.red.model.guard_encoder=false", "groups.red.lr=0.02"],
+    "dead_units": [
+        *RED_CNN,
+        "groups.red.model.cnn_num_cells=[16]",
+        "groups.red.model.cnn_strides=2",
+        f"groups.red.model.cnn_activation_class={RELU}",
+        "groups.red.model.guard_encoder=false",
+        "groups.red.lr=0.01",
+        "experiment.on_policy_output_init_scale=1",  # small first outputs spare the ReLUs
+    ],
+    "still_weights": ["groups.red.lr=3e-9"],
+    "log_probs": [f"groups.red.model={HOMING_FILE}:WithDropout"],
+    "large_steps": ["groups.red.lr=0.3"],
+    "entropy_collapse": [
+        "task.kwargs.fault=lottery",
+        "groups.red.lr=0.1",
+        "groups.red.algorithm.clip_epsilon=5",
+    ],
+    "blind_critic": ["task.kwargs.fault=blind"],
+    "runaway_q": [
+        "task.kwargs.continuous=true",
+        "groups.red.algorithm=maddpg",
+        "groups.red.algorithm.delay_value=false",
+        f"groups.red.critic_model.activation_class={RELU}",
+        "groups.red.lr=0.3",
+        "experiment.gamma=0.9",
+    ],
+    "constant_reward": ["task.kwargs.fault=unpaid"],
+    "no_episodes": ["task.kwargs.fault=endless", "experiment.on_policy_n_envs_per_worker=1"],
+    "unscaled_input": ["task.kwargs.fault=millimetres"],
+    "agent_behind": ["task.kwargs.fault=stuck"],
+    "memory_growth": ["task.kwargs.fault=leak"],
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=PARTS)
-    parser.add_argument("only", nargs="*", help="rules, or numbers of runs")
-    arguments = parser.parse_args()
-    print(describe_machine())
-    with scratch_home():
-        if wrong := PARTS[arguments.part](arguments.only):
-            raise SystemExit(f"Wrong: {wrong}")
+def warnings_of(run):
+    """Each warning that a run raised on its way, with its iteration."""
+    events = [event for event in run.events() if event["kind"] == "finding"]
+    return [event["details"] | {"iteration": event["iteration"]} for event in events]
 
 
-if __name__ == "__main__":
-    main()
+@part(FAULTS)
+def faults(rules):
+    """Whether each planted fault is named with its own group, and not with the other."""
+    for rule in rules:
+        raised = warnings_of(trained(*HOMING, "experiment.max_n_iters=10", *FAULTS[rule]))
+        group = None if rule == "memory_growth" else "red"
+        named = [x["iteration"] for x in raised if (x["rule"], x["group"]) == (rule, group)]
+        # In the endless env, no episode ends for either group.
+        blames_blue = rule != "no_episodes" and any(each["group"] == "blue" for each in raised)
+        yield {
+            "Fault": rule,
+            "Named in iteration": judged(named[0] if named else "never", bool(named)),
+            "Blames blue": judged(blames_blue, not blames_blue),
+            "Other warnings": ", ".join(sorted({each["rule"] for each in raised} - {rule})),
+        }
+
+
+OFF_POLICY = [*NARROW, "experiment.lr=1e-3", *off_policy(steps=150)]
+CONTINUOUS = "task.kwargs.continuous=true"
+RELUS = both_models(f"activation_class={RELU}")
+
+
+def homing(algorithm, *overrides):
+    """A run that solves its task within its first third."""
+    return [*HOMING, f"algorithm={algorithm}", "experiment.max_n_iters=30", *overrides]
+
+
+# A run's place here is its seed. No threshold was chosen on these runs.
+HEALTHY = [
+    vmas("mappo", "navigation"),
+    vmas("ippo", "balance"),
+    vmas("ippo", "simple_tag", UNSHARED, DISCRETE, *NARROW),
+    vmas("mappo", "simple_spread", *NARROW, *RELUS),
+    vmas("ippo", "sampling", *NARROW),
+    vmas("mappo", "navigation", "model=gru", "model.hidden_size=32"),
+    vmas("masac", "balance", *OFF_POLICY),
+    vmas("maddpg", "navigation", *OFF_POLICY),
+    vmas("qmix", "navigation", *OFF_POLICY),
+    vmas("vdn", "simple_spread", *OFF_POLICY),
+    ["task=pettingzoo/simple_spread", *on_policy(frames=1000, envs=10, minibatch=100), *NARROW],
+    homing("mappo", UNSHARED),
+    homing("ippo", CONTINUOUS),
+    homing("isac", CONTINUOUS),
+    homing("masac"),
+    homing("iql", *RELUS),
+    homing("vdn", UNSHARED),
+    homing("maddpg", CONTINUOUS),
+    example("five_heads", "experiment.max_n_iters=20"),
+    example("qmix_own_model", "experiment.max_n_iters=12"),
+]
+
+
+@part([str(seed) for seed in range(len(HEALTHY))])
+def healthy(seeds):
+    """Whether runs with nothing wrong stay free of warnings, and what the probes cost."""
+    for seed in map(int, seeds):
+        run = trained("experiment.max_n_iters=14", NO_EVALUATION, *HEALTHY[seed], f"seed={seed}")
+        rows, status = run.metrics(), run.status()
+        rules = [each["rule"] for each in warnings_of(run)]
+        probes = median(row["time/probes"] * row["fps"] for row in rows) / rows[0]["frames"]
+        yield {
+            "Run": f"{seed}: {status['algorithm']}, {status['task']}",
+            "Warnings": judged(", ".join(rules) or "none", not rules),
+            "Probes' share of an iteration": f"{probes:.1%}",
+        }
+
+
+UNGUARDED = [
+    *example("orchard", "experiment.max_n_iters=4", "experiment.loggers=[]", NO_EVALUATION),
+    "experiment.train_device=cpu",
+    "experiment.share_policy_params=true",
+    *on_policy(frames=24, envs=2, epochs=1, minibatch=2),
+    *both_models("guard_encoder=false"),
+    *both_models("scale_pixels=false"),
+]
+
+
+def saturation_of(run):
+    warnings = [each for each in warnings_of(run) if each["rule"] == "saturated"]
+    return warnings, sorted({each["group"] for each in warnings})
+
+
+@part()
+def orchard():
+    """Whether the orchard's unguarded encoder is flagged, and the doctor's own words cure it."""
+    warnings, groups = saturation_of(trained(*UNGUARDED))
+    yield {"Run": "unguarded", "Saturated groups": judged(groups, len(groups) == 2)}
+    if warnings:
+        fix = shlex.split(warnings[0]["fix"].partition("marltui launch")[2])
+        _, groups = saturation_of(trained(*fix))
+        yield {"Run": "with the fix", "Saturated groups": judged(groups, not groups)}
+
+
+@part(["calibration", "held-out"])
+def real_runs(halves):
+    """The doctor on stored histories, which their final return alone has labelled."""
+    for half in halves:
+        failed, succeeded = (sized(runs, runs[:2]) for runs in histories.labelled(half))
+        missed = [run.name for run in failed if not run.has_warning(len(run.rows) // 2)]
+        false = [run.name for run in succeeded if run.has_warning(len(run.rows))]
+        named = len(failed) - len(missed)
+        yield {
+            "Half": half,
+            "Failures named": judged(f"{named} of {len(failed)}", named >= 0.9 * len(failed)),
+            "Successes warned of": judged(
+                f"{len(false)} of {len(succeeded)}", len(false) <= 0.05 * len(succeeded)
+            ),
+            "Missed": ", ".join(missed),
+            "False alarms": ", ".join(false),
+        }
+
+
+@part(ANY, keeps_runs=True)
+def keep(words):
+    """Given TASK RUN..., stores the histories of those finished runs for `real-runs`."""
+    tasks = list(histories.random_returns())
+    if options.quick or len(words) < 2 or words[0] not in tasks:
+        raise UnavailableError(f"Name one of {', '.join(tasks)}, and then runs of your own.")
+    task, *names = words
+    for name in names:
+        yield {"Stored": histories.keep(task, marltui.Run(name))}

@@ -1,87 +1,124 @@
-"""Mean training return over the last 5 of 20 iterations, beside BenchMARL 1.5.2's."""
+"""The returns that marltui reaches."""
 
-import argparse
-from pathlib import Path
 from statistics import fmean, stdev
 
-import stored
-from common import describe_machine
-from peer_side import DEFAULT_FOLDER, install_peer, peer_rows
+from benchmarks.support import peer
+from benchmarks.support.runner import GAMES, judged, mean_return, part, sized
+from benchmarks.support.stored import finished, remembered
+from benchmarks.support.workloads import (
+    BASE,
+    LEARNERS,
+    NO_EVALUATION,
+    OFF_POLICY,
+    example,
+    vmas,
+)
 
-COMMON = [
-    "experiment.gamma=0.9",
-    "experiment.max_n_iters=20",
-    "experiment.evaluation=false",
-]
-ON_POLICY = [
-    "experiment.on_policy_n_envs_per_worker=60",
-    "experiment.lr=3e-4",
-    "experiment.on_policy_n_minibatch_iters=8",
-]
-OFF_POLICY = [
-    "experiment.off_policy_n_envs_per_worker=60",
-    "experiment.lr=1e-3",
-    "experiment.off_policy_n_optimizer_steps=600",
-    "model.num_cells=[64,64]",
-    "critic_model.num_cells=[64,64]",
-]
-UNSHARED = "experiment.share_policy_params=false"
-
-ROWS = {
-    "mappo": ["algorithm=mappo", "task=vmas/navigation", *ON_POLICY],
-    "ippo": ["algorithm=ippo", "task=vmas/navigation", UNSHARED, *ON_POLICY],
-    "iddpg": ["algorithm=iddpg", "task=vmas/navigation", *OFF_POLICY],
-    "qmix": ["algorithm=qmix", "task=vmas/navigation", *OFF_POLICY],
-    "masac": ["algorithm=masac", "task=vmas/balance", *OFF_POLICY],
+# Each recipe's target for the team's return, its seeds, and the episodes that score a seed.
+RECIPES = {
+    "lbf_coop_mappo": (0.99, 3, 500),
+    "lbf_coop_qmix": (0.96, 3, 500),
+    "lbf_2s_coop_qmix": (0.99, 3, 500),
+    "spread_matd3": (-32.5, 3, 500),
+    "spread_mappo": (-25, 2, 500),
+    "half_cheetah_happo": (2 * 4400, 3, 20),  # both of its agents get the whole reward
 }
-# Each is run by marltui alone, beside the row that it changes.
+
+
+def recipe_result(name, recipe, seed):
+    run = finished(name, f"recipe={recipe}", f"seed={seed}")
+    score = run.evaluate(episodes=sized(RECIPES[recipe][2], 2))["metrics"]["team_return"]
+    return {"score": round(score, 3), "minutes": round(run.metrics("time")[-1]["time"] / 60)}
+
+
+@part(RECIPES, keeps_runs=True)
+def recipes(names):
+    """Each recipe's last checkpoint, beside its target."""
+    for recipe in names:
+        target, n_seeds, _ = RECIPES[recipe]
+        seeds = range(sized(n_seeds, 1))
+        results = [remembered("recipes", recipe_result, recipe, seed) for seed in seeds]
+        scores = [each["score"] for each in results]
+        yield {
+            "Recipe": recipe,
+            "Minutes": round(fmean(each["minutes"] for each in results)),
+            "Return, by seed": judged(", ".join(map(str, scores)), fmean(scores) >= target),
+            "Target": target,
+        }
+
+
+# marltui alone runs these, beside the row for QMIX.
 ABLATIONS = {
-    "qmix-compiled": [*ROWS["qmix"], "experiment.compile_env=true"],
     "qmix-ending": [
-        "algorithm=qmix",
-        "task=vmas/custom",
-        f"task.env={Path(__file__).with_name('ending_navigation.py')}",
+        *vmas("qmix", "custom", *OFF_POLICY),
+        f"task.env={GAMES / 'ending_navigation.py'}",
         "task.kwargs={n_agents:3,shared_rew:false}",
-        *OFF_POLICY,
     ],
+    "qmix-compiled": [*LEARNERS["qmix"], "experiment.compile_env=true"],
 }
-# QMIX's seeds vary too much for five to tell.
-SEEDS = dict.fromkeys(["qmix", *ABLATIONS], 10)
-UNCOMPILED = ["experiment=base_experiment", "experiment.compile_env=false"]
 
 
-def returns(row, side, peer_folder):
-    def measure(key):
-        given = [*COMMON, *(ROWS | ABLATIONS)[row], f"seed={key.rpartition('.')[2]}"]
-        if side == "benchmarl":
-            each = [x["return"] for x in peer_rows(install_peer(peer_folder), 1, given)]
-        else:
-            run = stored.finished(key, *UNCOMPILED, *given)
-            each = [x["return/agents"] for x in run.metrics()]
-        return float(f"{fmean(each[-5:]):.3g}")
-
-    keys = (f"{row}.{side}.{seed}" for seed in range(SEEDS.get(row, 5)))
-    values = [stored.remembered("learning", key, measure) for key in keys]
-    error = stdev(values) / len(values) ** 0.5
-    print(f"{row}, {side}: {values}, mean {fmean(values):.3g} ± {error:.2g}", flush=True)
-    return values
+def late_return(name, row, side, seed):
+    given = [*(LEARNERS | ABLATIONS)[row], f"seed={seed}"]
+    if side == "benchmarl":
+        returns = [each["return"] for each in peer.metrics(*given)]
+    else:
+        run = finished(name, BASE, "experiment.compile_env=false", *given)
+        returns = [each["return/agents"] for each in run.metrics()]
+    return float(f"{fmean(returns[-5:]):.3g}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    rows = [*ROWS, *ABLATIONS]
-    parser.add_argument("rows", nargs="*", default=rows, help=", ".join(rows))
-    parser.add_argument("--peer", type=Path, default=DEFAULT_FOLDER)
-    arguments, missed = parser.parse_args(), []
-    print(describe_machine())
-    for row in arguments.rows:
-        ours = returns(row, "marltui", arguments.peer)
-        if row in ROWS:
-            peer = returns(row, "benchmarl", arguments.peer)
-            missed += [row] * (fmean(ours) < fmean(peer) - (max(peer) - min(peer)))
-    if missed:
-        raise SystemExit(f"Below the peer by more than the range of its seeds: {', '.join(missed)}")
+def late_returns(row, side, seeds):
+    return [remembered("learning", late_return, row, side, seed) for seed in seeds]
 
 
-if __name__ == "__main__":
-    main()
+def with_error(values):
+    return f"{fmean(values):.3g} ± {stdev(values) / len(values) ** 0.5:.2g}"
+
+
+@part(LEARNERS | ABLATIONS, keeps_runs=True)
+def benchmarl(rows):
+    """The training return over the last 5 of 20 iterations, beside BenchMARL's."""
+    for row in rows:
+        seeds = range(sized(10 if row.startswith("qmix") else 5, 2))  # QMIX's seeds vary more
+        theirs = late_returns(row, "benchmarl", seeds) if row in LEARNERS else []
+        ours = late_returns(row, "marltui", seeds)
+        level = not theirs or fmean(ours) >= fmean(theirs) - (max(theirs) - min(theirs))
+        yield {
+            "Run": row,
+            "Seeds": len(seeds),
+            "marltui": judged(with_error(ours), level),
+            "BenchMARL": with_error(theirs) if theirs else "",
+        }
+
+
+@part(keeps_runs=True)
+def self_play():
+    """How often Connect Four's policy beats a random player, after training against its past."""
+    run = finished("connect-four", *example("connect_four"))
+    for seat, other in (("player_0", "player_1"), ("player_1", "player_0")):
+        seats = f"task.group_map={{own:[{seat}],other:[{other}]}}"
+        given = [seats, "groups.other.plays=random", "groups.player.plays=null"]
+        games = run.evaluate(overrides=given, episodes=sized(1000, 2), per_episode=True)
+        wins = fmean(each["return/own"] > 0 for each in games["per_episode"])
+        yield {"Seat": seat, "Wins": f"{wins:.1%}"}
+
+
+def frames_to_learn(run):
+    """The frames until two iterations, which are a whole episode, average a return of 0.5."""
+    rows = run.metrics()
+    pairs = (rows[start : start + 2] for start in range(0, len(rows), 2))
+    good = (pair for pair in pairs if mean_return(pair, "return/agents") >= 0.5)
+    return next((f"{pair[-1]['frames']:,.0f}" for pair in good), "never")
+
+
+@part(keeps_runs=True)
+def transfer():
+    """How soon eight agents learn navigation, afresh and from the weights of three."""
+    for seed in range(sized(3, 1)):
+        given = vmas("mappo", "navigation", NO_EVALUATION, "experiment.max_n_frames=90000")
+        source = finished(f"three.{seed}", *given, f"seed={seed}")
+        eight = [*given, f"seed={seed}", "task.n_agents=8"]
+        fresh = finished(f"fresh.{seed}", *eight)
+        warm = finished(f"transferred.{seed}", *eight, f"init_from={source.id}")
+        yield {"Seed": seed, "Fresh": frames_to_learn(fresh), "Transferred": frames_to_learn(warm)}

@@ -1,134 +1,128 @@
-"""Each VMAS scenario's kernel beside VMAS: the time to compile, a step's time, and agreement."""
+"""The compiled simulator beside VMAS: its speed, its agreement, and what its audit costs."""
 
-import argparse
 import os
-import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
+from itertools import product
 from statistics import median
 from unittest.mock import patch
 
 import torch
-from common import describe_machine
 
-from marltui.config.catalog import options
-from marltui.config.compose import compose
+from benchmarks.support.runner import Meter, home, judged, part, seconds_each, shrunk, sized
+from benchmarks.support.training import iterate, make_trainer
+from benchmarks.support.workloads import AUDITED, SCENARIOS
+from marltui.config.composing.compose import compose
 from marltui.learner.envs.auditing import DifferenceError
 from marltui.learner.envs.compiled import comparison, factory
+from marltui.learner.envs.compiled.audit import Audit
+from marltui.learner.envs.compiled.env import CompiledVmasEnvs
 from marltui.learner.envs.compiled.sampling import Sample
 from marltui.learner.envs.compiled.variant import random_actions
 from marltui.learner.envs.grouped import EnvSettings
 from marltui.learner.envs.vmas import VmasEnvs
 
-ROUNDS, STEPS_AN_ACTION = 5, 6
+N_ENVS, ROUNDS, STEPS_AN_ACTION = 60, 5, 6
 EARLY_ENDS = 0.005
 """The chance that an env is reset after any step, on top of the ends that the scenario has."""
+RUNS = AUDITED | {name: [f"task=vmas/{name}"] for name in ("balance", "simple_spread")}
+OPENING = 10
+
+torch.set_num_threads(1)
+torch.manual_seed(0)
 
 
-def make(kind, scenario, n_envs, continuous=True, as_shipped=False):
+def make(kind, scenario, continuous=True):
     task = compose([f"task=vmas/{scenario}"]).task
-    env = kind(EnvSettings(task, n_envs, 0, torch.device("cpu"), continuous))
-    if as_shipped:
-        env.without_bookkeeping = nullcontext
+    env = kind(EnvSettings(task, N_ENVS, 0, torch.device("cpu"), continuous))
+    if kind is VmasEnvs:
+        env.without_bookkeeping = nullcontext  # so that VMAS runs as it is shipped
     env.reset_all()
     return env
 
 
-def seconds_each(call, count):
-    began = time.process_time()
-    for _ in range(count):
-        call()
-    return (time.process_time() - began) / count
-
-
-def speed(scenario, n_envs):
-    """Ours is the adapter's whole step, with no audit. VMAS's is `Environment.step` alone."""
-    plain, starts = make(VmasEnvs, scenario, n_envs, as_shipped=True), []
-    for _ in ("an empty cache", "a full one"):
-        factory.traced.clear()
-        began = time.monotonic()
-        env = make(factory.make_compiled, scenario, n_envs)
-        starts.append(time.monotonic() - began)
-    words = f"{scenario}: {starts[0]:.1f} s to compile, then {starts[1]:.1f} s"
-    if env.uncompiled_because:
-        print(f"{words}; not compiled: {env.uncompiled_because}", flush=True)
-        return None
+def step_seconds(plain, env):
+    """The times of VMAS's `Environment.step` alone, and of our adapter's whole step, unaudited."""
     rounds = []
     with patch.object(Sample, "takes_step", return_value=False):
         for _ in range(ROUNDS + 1):
             actions = random_actions(plain)
             plain.step(actions), env.step(actions)
             listed = plain.simulator.get_random_actions()
-            theirs = seconds_each(partial(plain.simulator.step, listed), 6)
-            rounds.append((theirs, seconds_each(partial(env.step, actions), 16)))
-    theirs, ours = map(median, zip(*rounds[1:], strict=True))
-    audited = seconds_each(partial(env.step, actions), 8)
-    times = f"{theirs * 1e3:.2f} ms beside {ours * 1e3:.3f}, {theirs / ours:.0f}×"
-    times += f"; {audited * 1e3:.1f} ms when audited, as one step in {env.sample.gap / 2:.0f} is"
-    print(f"{words}; {times}; resets: {env.compiled.slow_resets or 'from a pool'}", flush=True)
-    return theirs / ours
+            theirs = seconds_each(partial(plain.simulator.step, listed), 6, time.process_time)
+            rounds.append((theirs, seconds_each(partial(env.step, actions), 16, time.process_time)))
+    return map(median, zip(*rounds[1:], strict=True))
 
 
-def agreement(scenario, n_envs, continuous, n_steps):
-    """The audit takes every step and reset. Returns whether it found nothing."""
-    if (env := make(factory.make_compiled, scenario, n_envs, continuous)).uncompiled_because:
-        return True
-    nudges, n_resets, words = [], 0, "no difference"
+@part(SCENARIOS)
+def speed(scenarios):
+    """The time to compile each scenario, and that of a step beside VMAS's."""
+    os.environ["MARLTUI_CACHE"], ratios = str(home()), []
+    for scenario in scenarios:
+        plain, starts = make(VmasEnvs, scenario), []
+        for _ in ("an empty cache", "a full one"):
+            factory.traced.clear()
+            began = time.monotonic()
+            env = make(factory.make_compiled, scenario)
+            starts.append(f"{time.monotonic() - began:.1f} s")
+        step = f"not compiled: {env.uncompiled_because}"
+        if not env.uncompiled_because:
+            theirs, ours = step_seconds(plain, env)
+            ratios.append(theirs / ours)
+            step = f"{ours * 1e3:.3f} ms beside {theirs * 1e3:.2f}, {ratios[-1]:.0f}×"
+        yield {"Scenario": scenario, "First start; later": "; ".join(starts), "A step": step}
+    if ratios:
+        spread = f"{min(ratios):.0f}×; {median(ratios):.0f}×; {max(ratios):.0f}×"
+        yield {"Compiled": len(ratios), "Least; median; most": spread}
+
+
+def nudges_by_step(env):
+    """Plays at random, with every step and reset audited. A difference raises."""
     with (
         patch.object(Sample, "takes_all", True),
         patch.object(comparison, "_nudged", wraps=comparison._nudged) as nudged,
     ):
+        for step in range(sized(500, 10)):
+            if step % STEPS_AN_ACTION == 0:
+                actions = random_actions(env)
+            if (over := env.step(actions)[1] | (torch.rand(N_ENVS) < EARLY_ENDS)).any():
+                env.reset(over)
+            tensors = (call.args[0] for call in nudged.mock_calls)
+            yield sum(x.ndim == 3 and x.dtype == torch.double for x in tensors)
+            nudged.reset_mock()
+
+
+@part(SCENARIOS)
+def agreement(scenarios):
+    """Whether the audit finds a difference from VMAS, when it takes every step."""
+    for scenario, actions in product(scenarios, ("continuous", "discrete")):
+        env = make(factory.make_compiled, scenario, actions == "continuous")
+        if env.uncompiled_because:
+            continue
         try:
-            for step in range(n_steps):
-                if step % STEPS_AN_ACTION == 0:
-                    actions = random_actions(env)
-                if (over := env.step(actions)[1] | (torch.rand(n_envs) < EARLY_ENDS)).any():
-                    env.reset(over)
-                    n_resets += int(over.sum())
-                nudges.append(
-                    sum(
-                        x.args[0].ndim == 3 and x.args[0].dtype == torch.double
-                        for x in nudged.mock_calls
-                    )
-                )
-                nudged.reset_mock()
+            nudges = list(nudges_by_step(env))
+            found = f"nothing; {sum(map(bool, nudges))} steps needed nudges, {max(nudges)} at most"
         except DifferenceError as error:
-            words = str(error)
-    print(
-        f"{scenario}, {'continuous' if continuous else 'discrete'}: {env.auditing.steps} steps, "
-        f"{n_resets} resets; {sum(map(bool, nudges))} steps needed nudges, {max(nudges)} at most; "
-        f"{words}",
-        flush=True,
-    )
-    return words == "no difference"
+            found = judged(str(error), met=False)
+        yield {"Run": f"{scenario}, {actions}", "Steps": env.auditing.steps, "Found": found}
 
 
-def main():
-    scenarios = [x[5:] for x in options("task") if x.startswith("vmas/") and x != "vmas/custom"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["speed", "agreement"])
-    parser.add_argument("scenarios", nargs="*", default=scenarios)
-    parser.add_argument("--steps", type=int, default=500)
-    parser.add_argument("--envs", type=int, default=60)
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    print(describe_machine())
-    if arguments.what == "agreement":
-        agreed = [
-            agreement(scenario, arguments.envs, continuous, arguments.steps)
-            for scenario in arguments.scenarios
-            for continuous in (True, False)
-        ]
-        raise SystemExit(None if all(agreed) else "The audit found a difference.")
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["MARLTUI_CACHE"] = folder  # so that each is compiled
-        ratios = [x for name in arguments.scenarios if (x := speed(name, arguments.envs))]
-    print(
-        f"{len(ratios)} compiled; the median is {median(ratios):.0f}×, the least {min(ratios):.0f}×"
-    )
-
-
-if __name__ == "__main__":
-    main()
+@part(RUNS)
+def audit(names):
+    """The audit's share of a run's time, with that of handing the state to VMAS."""
+    methods = [(Audit, "step"), (Audit, "reset"), (CompiledVmasEnvs, "_update_simulator")]
+    for name in names:
+        trainer, auditing = make_trainer(*RUNS[name], *shrunk()), Meter()
+        with ExitStack() as stack:
+            for owner, method in methods:
+                timed = auditing.wrap(getattr(owner, method))
+                stack.enter_context(patch.object(owner, method, timed))
+            totals = [(iterate(trainer)["time"], auditing.seconds) for _ in range(sized(110, 12))]
+        (began, at_first), (ended, in_all) = totals[OPENING - 1], totals[-1]
+        share = (in_all - at_first) / (ended - began)
+        yield {
+            "Run": name,
+            "In the first ten iterations": f"{at_first:.1f} s",
+            "Share of the time after that": judged(f"{share:.1%}", share <= 0.1),
+        }

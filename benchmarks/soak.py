@@ -1,11 +1,10 @@
-"""SIGKILLs at random moments. Each run must still end with the unbroken run's weights and history.
+"""Whether a run that is killed or resumed ends as the unbroken run does.
 
-Between kills it takes checkpoints, and switches sharing and rolls that back. A command that took
-effect twice, or half, would leave the run on another path. Meanwhile a second sender takes
+Between kills, the soak takes checkpoints, and switches sharing and rolls that back. A command that
+took effect twice, or half, would leave the run on another path. Meanwhile a second sender takes
 checkpoints, pauses and resumes.
 """
 
-import argparse
 import math
 import random
 import threading
@@ -13,29 +12,49 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
 import safetensors.numpy
+import torch
 
+from benchmarks.support.runner import (
+    GAMES,
+    NO_FINAL_EVALUATION,
+    home,
+    judged,
+    options,
+    part,
+    scratch_home,
+    sized,
+)
+from benchmarks.support.training import iterate, make_trainer
+from benchmarks.support.workloads import (
+    NO_EVALUATION,
+    SCENARIOS,
+    both_models,
+    off_policy,
+    on_policy,
+    own_env,
+    vmas,
+)
 from marltui.client.commands import submit
 from marltui.client.launch import await_start, launch
 from marltui.config.commands import Checkpoint, Pause, Resume, Rollback, Share
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
+from marltui.config.sections.algorithms import ALGORITHMS
 from marltui.errors import MarltuiError
-from marltui.runs.metrics import MetricReader
-from marltui.runs.records import State
+from marltui.learner.runtime.checkpointer import Checkpointer
+from marltui.learner.tensors import leaves
+from marltui.runs.history.metrics import MetricReader
+from marltui.runs.state.changes import Steering
+from marltui.runs.state.checkpoints import CheckpointStore
+from marltui.runs.state.records import State
 
 SMALL = [
     "task.max_steps=6",
-    "model.num_cells=[16]",
-    "critic_model.num_cells=[16]",
-    *(f"experiment.{kind}_policy_collected_frames_per_batch=16" for kind in ("on", "off")),
-    *(f"experiment.{kind}_policy_n_envs_per_worker=4" for kind in ("on", "off")),
-    "experiment.on_policy_minibatch_size=8",
-    "experiment.off_policy_train_batch_size=8",
-    "experiment.off_policy_n_optimizer_steps=2",
-    "experiment.off_policy_memory_size=200",
+    *both_models("num_cells=[16]"),
+    *on_policy(frames=16, envs=4, minibatch=8),
+    *off_policy(frames=16, envs=4, steps=2, batch=8, memory=200),
     "experiment.off_policy_use_prioritized_replay_buffer=true",
     "experiment.distill_steps=20",
     "experiment.keep_undo_num=null",
@@ -44,16 +63,16 @@ SMALL = [
     "experiment.checkpoint_interval=32",
     "experiment.evaluation_interval=160",
     "experiment.evaluation_episodes=2",
+    NO_FINAL_EVALUATION,
 ]
-PARTS = Path(__file__).with_name("soak_parts.py")
+CHASE = GAMES / "chase.py"
 RUNS = {
     **{name: [f"algorithm={name}"] for name in ("masac", "mappo", "qmix", "maddpg")},
     "pettingzoo": [
         "algorithm=ippo",
-        "task=pettingzoo/custom",
-        f"task.env={PARTS}:Chase",
+        *own_env(f"{CHASE}:Chase"),
         "experiment.parallel_collection=true",
-        f"callbacks=[{PARTS}:Decay]",
+        f"callbacks=[{CHASE}:Decay]",
     ],
 }
 PATIENCE_SECONDS = 180
@@ -69,24 +88,30 @@ def config_of(kind, n_iterations):
     return compose([*RUNS[kind], *SMALL, length, schedule])
 
 
+def repeatable(row):
+    return {key: x for key, x in row.items() if not key.startswith(("time", "fps", "memory/"))}
+
+
 def outcome(run):
     """The last checkpoint's networks, optimizers and replay, and all that the run measured."""
-    tensors = safetensors.numpy.load_file(run.checkpoints.newest().path / "tensors.safetensors")
+    folder = run.checkpoints.newest().path
+    tensors = safetensors.numpy.load_file(folder / "tensors.safetensors")
     state = {name: x.tobytes() for name, x in tensors.items() if name.startswith("groups/")}
-    history = [
-        {key: x for key, x in row.items() if not key.startswith(("time", "fps", "memory/"))}
-        for row in MetricReader(run.metrics_path).rows()
-    ]
-    return state, history
+    state |= {path.name: path.read_bytes() for path in folder.glob("replay-*")}
+    return state, [repeatable(row) for row in MetricReader(run.metrics_path).rows()]
 
 
 def is_starting(status):
     return status.state is State.STARTING and status.pid
 
 
+def is_training(status):
+    return status.state is State.RUNNING and status.pid and psutil.pid_exists(status.pid)
+
+
 @contextmanager
 def second_sender(run, seed, tally):
-    """Its commands change nothing, and each must get an answer."""
+    """Sends commands that change nothing, each of which must get an answer."""
     chance, done = random.Random(seed), threading.Event()
 
     def send():
@@ -130,7 +155,7 @@ class Tormentor:
         while time.monotonic() < deadline:
             status = self.run.status()
             self.collect_answer()
-            if status.state is State.RUNNING and status.pid and psutil.pid_exists(status.pid):
+            if is_training(status):
                 return True
             if status.state.ended and self.pending is None:
                 if status.state is State.FINISHED and not self.detour:
@@ -164,7 +189,7 @@ class Tormentor:
 
     def kill_while_starting(self):
         while not (status := self.run.status()).state.ended and not is_starting(status):
-            if status.state is State.RUNNING and status.pid and psutil.pid_exists(status.pid):
+            if is_training(status):
                 return
             time.sleep(0.05)
         self.collect_answer()
@@ -212,23 +237,40 @@ def soak(n_kills, n_iterations, seed, kinds=tuple(RUNS)):
         assert len(unbroken[kind][1]) == n_iterations
         assert outcome(run) == unbroken[kind], f"{run.path} went another way"
         tally += tormentor.tally + Counter(runs=1)
-        print(kind, dict(tally), flush=True)
     return tally
 
 
-def main():
-    from common import describe_machine, scratch_home
+@part(RUNS)
+def kills(kinds):
+    """SIGKILLs at random moments. It raises if a run's weights or history end up different."""
+    tally = soak(sized(200, 1), sized(30, 12), options.seed, kinds)
+    for what, count in sorted(tally.items()):
+        yield {"What": what, "Count": count}
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--iterations", type=int, default=30, help="of each run")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("kinds", nargs="*", default=list(RUNS), help=", ".join(RUNS))
-    arguments = parser.parse_args()
-    print(describe_machine())
+
+def next_iteration(trainer):
+    """The metrics of an iteration that ends one episode and begins another, and the state after."""
+    row, state = repeatable(iterate(trainer)), leaves(trainer.state_dict()["groups"])
+    return row, [x.numpy().tobytes() for x in state if isinstance(x, torch.Tensor)]
+
+
+def resumes_exactly(algorithm, scenario):
+    given = vmas(algorithm, scenario, *SMALL, "task.max_steps=3", NO_EVALUATION)
+    given += [*on_policy(frames=8), *off_policy(frames=8)]
     with scratch_home():
-        soak(arguments.kills, arguments.iterations, arguments.seed, arguments.kinds)
+        store, unbroken = CheckpointStore(home()), make_trainer(*given)
+        iterate(unbroken)
+        steering = Steering(config={}, changes=[])
+        Checkpointer(store, unbroken).save(steering, reason="manual", metrics_segment=0)
+        expected, resumed = next_iteration(unbroken), make_trainer(*given)
+        Checkpointer(store, resumed).load(store.newest_whole()[0], same_episodes=True)
+        return next_iteration(resumed) == expected
 
 
-if __name__ == "__main__":
-    main()
+@part(SCENARIOS)
+def resume(scenarios):
+    """Whether each algorithm goes on from a checkpoint bit for bit, on each VMAS scenario."""
+    for scenario in scenarios:
+        algorithms = options.algorithms or sized(ALGORITHMS, ["masac"])
+        wrong = [each for each in algorithms if not resumes_exactly(each, scenario)]
+        yield {"Scenario": scenario, "Not exact": judged(", ".join(wrong) or "none", not wrong)}

@@ -1,15 +1,13 @@
-defaults:
-  - experiment: default
-  - algorithm: mappo
-  - task: vmas/simple_tag
-  - model: layers/mlp
-  - model@critic_model: layers/mlp
-  - launcher: local
-  - _self_
+experiment: default
+algorithm: mappo
+task: vmas/simple_tag
+model: layers/mlp
+critic_model: layers/mlp
+launcher: local
 
 seed: 0
 
-# Under experiment=default, take the settings that tuned.yaml has for the algorithm and the task
+# Under experiment=default, take the algorithm's own defaults from algorithms.yaml
 tuned: true
 
 # RUN or RUN@CHECKPOINT, whose weights the networks start from

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any, Concatenate
@@ -12,37 +13,59 @@ from marltui.client.jobs import score
 from marltui.client.launch import await_start
 from marltui.client.launch import launch as launch_run
 from marltui.client.preview import preview
-from marltui.client.replay import replay_config
+from marltui.client.replay import shown_config
+from marltui.client.stored_config import as_it_was, compose_stored, origin_of
 from marltui.client.studies import remove_with_studies
 from marltui.client.sweep import launch_sweep
 from marltui.config import commands
-from marltui.config.compose import compose
-from marltui.config.sharing import Sharing
-from marltui.config.sweep import expand
+from marltui.config.composing.sweep import expand
+from marltui.config.sections.sharing import Sharing
 from marltui.config.verbs import Command, Typed, Verb
-from marltui.errors import MarltuiError, TimedOutError
+from marltui.errors import MarltuiError, TimedOutError, UsageError
 from marltui.runs import home
-from marltui.runs.metrics import MetricReader
+from marltui.runs.history.metrics import MetricReader
+from marltui.runs.run import Run as RunFolder
+from marltui.runs.state.identity import folders_of, identity_in
+from marltui.runs.trust import trust
 
 
-def launch(*overrides: str, config: str | Path | None = None, name: str | None = None) -> "Run":
+def launch(
+    *overrides: str,
+    config: str | Path | None = None,
+    name: str | None = None,
+    new_code: bool = False,
+) -> "Run":
     """Start a run, and return once it trains. It outlives this process."""
-    run = launch_run(compose(overrides, Path(config) if config else None), name)
+    composed, origin = compose_stored(overrides, Path(config) if config else None, new_code)
+    run = launch_run(composed, name, origin)
     await_start(run)
     return Run(run.path)
 
 
 def sweep(
-    *overrides: str, config: str | Path | None = None, name: str | None = None
+    *overrides: str,
+    config: str | Path | None = None,
+    name: str | None = None,
+    new_code: bool = False,
 ) -> list["Run"]:
     """Queue a run for each combination, as `launch -m` does, and return them."""
-    _, runs = launch_sweep(expand(overrides, Path(config) if config else None), name)
+    file = Path(config) if config else None
+    with as_it_was(origin := origin_of(file, new_code)):
+        variants = expand(overrides, file)
+    _, runs = launch_sweep(variants, name, origin)
     return [Run(run.path) for run in runs]
 
 
 def list_runs(*names: str) -> list["Run"]:
     """All, or those of the runs and sweeps that are named."""
-    return [Run(run.path) for run in (home.find_runs(names) if names else home.all_runs())]
+    if not names:
+        return [Run(run.path) for run in home.all_runs()]
+    found = {run.path: Run(run.path) for run in home.find_runs(names)}
+    whole = {x.path for x in home.find_runs([x for x in names if not home.is_prefix(x)])}
+    for name in filter(home.is_prefix, names):
+        for path in {run.path for run in home.find_runs([name])} - whole:
+            found[path]._prefix = name
+    return list(found.values())
 
 
 def _method(verb: Verb[Typed]) -> Callable[Concatenate["Run", Typed], dict[str, Any]]:
@@ -62,9 +85,37 @@ class Run:
     """
 
     def __init__(self, reference: str | Path) -> None:
-        self._run = home.find_run(str(reference))
-        self.id: str = self._run.id
-        self.path: Path = self._run.path
+        self._found = home.find_run(str(reference))
+        self._identity = identity_in(self._found.path)
+        self._prefix = str(reference) if home.is_prefix(str(reference)) else None
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def path(self) -> Path:
+        with suppress(MarltuiError):
+            return self._run.path
+        return self._found.path
+
+    @property
+    def _run(self) -> RunFolder:
+        """The handle follows a run that is renamed, and never takes another with its old name."""
+        path = self._found.path
+        if self._identity and identity_in(path) != self._identity:
+            if len(found := folders_of(self._identity, path, path.parent)) == 1:
+                self._found = RunFolder(found[0])
+            elif identity_in(path):
+                raise MarltuiError(f"{path.name} has been removed, and another run has its name.")
+        return self._found
+
+    def _by_whole_name(self) -> RunFolder:
+        if self._prefix is not None:
+            raise UsageError(
+                f"This takes a whole name, and {self._prefix!r} only begins {self.id}."
+            )
+        return self._run
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -73,7 +124,7 @@ class Run:
         return self._run.report()
 
     def config(self, *, replay: bool = False) -> dict[str, Any]:
-        return replay_config(self._run)[0] if replay else self._run.config()
+        return shown_config(self._run, replay)[0]
 
     def events(self) -> list[dict[str, Any]]:
         return [event.model_dump() for event in self._run.events.read()]
@@ -146,10 +197,14 @@ class Run:
         return score(self._run, checkpoint, episodes, seed, per_episode, overrides)
 
     def remove(self) -> None:
-        remove_with_studies([self._run])
+        remove_with_studies([self._by_whole_name()])
+
+    def trust(self) -> None:
+        """Allow another user's run to run its code with your rights, now and later."""
+        trust(self._run)
 
     def _send(self, command: Command) -> dict[str, Any]:
-        answer = carry_out(self._run, command)
+        answer = carry_out(self._by_whole_name() if command.is_destructive else self._run, command)
         if answer.kind == "refused":
             raise MarltuiError(f"{self.id} refused {answer.message}")
         return answer.model_dump()

@@ -23,7 +23,7 @@ class UsageError(MarltuiError):
 
 
 class PassingError(MarltuiError):
-    """The next learner may well not meet it, so the run is restarted."""
+    """A fault that the next learner may not meet, so the run is restarted."""
 
 
 class TimedOutError(MarltuiError):
@@ -45,7 +45,7 @@ def suggest(wrong: object, choices: Iterable[str]) -> str:
 
 
 def one_line(error: BaseException, with_place: bool = False) -> str:
-    """An exception's cause, short enough for a status line. marltui's own need no place."""
+    """An exception's cause, short enough for a status line. marltui's own errors name no place."""
     if isinstance(error, MarltuiError):
         return " ".join(str(error).split()) + (_place_in_users_code(error) if with_place else "")
     if isinstance(error, SystemExit):
@@ -62,7 +62,7 @@ def place_of(frame: traceback.FrameSummary) -> str:
 
 
 def _place_in_users_code(error: BaseException, or_a_package: bool = False) -> str:
-    """A fault at launch leaves no run, and so no log with the traceback."""
+    """The file and line of the error. A fault at launch leaves no log with the traceback."""
     ours, installed = (str(Path(__file__).parent), "<"), tuple(sysconfig.get_paths().values())
     frames = [
         x for x in traceback.extract_tb(error.__traceback__) if not x.filename.startswith(ours)

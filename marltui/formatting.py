@@ -3,10 +3,14 @@
 import math
 import re
 import time
+from collections.abc import Sequence
 
 _ESCAPES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 )
+_BREAKS = re.compile(r"\r\n|[\t-\r\x1c-\x1e\x85\u2028\u2029]")
+# These characters reverse the rest of a line, or can't be encoded.
+_UNRULY = re.compile(r"[\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def number(value: float) -> str:
@@ -52,6 +56,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def some(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if names[most:] else ""
+    return ", ".join(names[:most]) + more
+
+
 def sharing(setting: bool | str | list[list[str]]) -> str:
     if isinstance(setting, str):
         return setting
@@ -63,3 +72,10 @@ def sharing(setting: bool | str | list[list[str]]) -> str:
 def printable(text: str) -> str:
     """Text from a log or an error, without the codes that a terminal would act on."""
     return _ESCAPES.sub("", text)
+
+
+def single_line(text: str) -> str:
+    """Any text, made safe for a row. A space takes the place of each break or tab."""
+    if text.isprintable():
+        return text
+    return _UNRULY.sub("", printable(_BREAKS.sub(" ", text)))

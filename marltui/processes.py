@@ -1,12 +1,18 @@
 """Starting marltui's other processes."""
 
 import atexit
+import fcntl
 import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +22,7 @@ ENV_WORKER = "env worker"
 
 
 def leave_deleted_directory() -> bool:
-    """Libraries fail on it without saying why. Returns whether it was."""
+    """Returns whether the working directory was gone, which makes libraries fail obscurely."""
     try:
         Path.cwd()
     except FileNotFoundError:
@@ -31,17 +37,19 @@ def spawn(
     module: str,
     descriptors: Sequence[int],
     *arguments: object,
-    **variables: str,
+    variables: dict[str, str] | None = None,
+    directory: Path | None = None,
 ) -> subprocess.Popen[bytes]:
     """Run a module in a session of its own.
 
-    Its arguments are the folder, the descriptors that it inherits, and these. `variables` are added
-    to its environment.
+    The module's arguments are the folder, the descriptors that it inherits, and `arguments`. Its
+    whole environment and its working directory are this process's, unless they are given.
     """
     with log_path.open("ab") as log:
         return subprocess.Popen(
             python(module, located(folder), *descriptors, *arguments),
-            env=os.environ | variables,
+            env=variables,
+            cwd=directory,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -51,10 +59,64 @@ def spawn(
         )
 
 
+def detach(role: str, *arguments: Any, **options: Any) -> None:
+    """`spawn` a module that forks at once, so that it ends up in no viewer's process tree."""
+    if status := spawn(*arguments, **options).wait():
+        raise MarltuiError(f"The {role} couldn't start: Python exited with status {status}.")
+
+
+@contextmanager
+def exclusively(folder: Path) -> Iterator[None]:
+    """Hold a lock on a folder, against other processes of this host."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some cluster file systems are mounted without locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@cache
+def scratch_folder() -> Path:
+    """A private folder that lasts as long as this process. Killed ones' are cleared away.
+
+    The folder's lock also keeps systemd-tmpfiles from emptying it during a long run.
+    """
+    prefix = f"marltui@{socket.gethostname()}@"  # another host's locks may not show here
+    for other in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        with suppress(OSError), ExitStack() as stack:
+            if other.stat().st_uid == os.getuid() and time.time() - other.stat().st_mtime > 60:
+                stack.callback(os.close, _locked(other))
+                shutil.rmtree(other)
+    folder, owner = Path(tempfile.mkdtemp(prefix=prefix)), os.getpid()
+    with suppress(OSError):  # some cluster file systems are mounted without locks
+        _locked(folder)
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # and not in a fork
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder.resolve()
+
+
+def _locked(folder: Path) -> int:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
 def anchored(folder: Path) -> Path:
-    """A path to it that holds for this process's life, however it is renamed. Linux only."""
-    link = Path(f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}")
-    return link if link.is_dir() else folder
+    """On Linux, a path to the folder that holds for this process's life, however it is renamed."""
+    with suppress(OSError):
+        if (link := Path(f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}")).is_dir():
+            return link
+    return folder
 
 
 def located(path: Path) -> Path:
@@ -68,12 +130,12 @@ def python(module: str, *arguments: object) -> list[str]:
 
 
 def umask_for(folder: Path) -> int:
-    """Its files are as open as it is."""
+    """The umask that makes files as open as their folder."""
     return 0o777 & ~folder.stat().st_mode
 
 
 def close_in_forks(*descriptors: int) -> None:
-    """A process that the user's code forks would hold them for as long as it lives."""
+    """A process that the user's code forks would hold these for as long as it lives."""
 
     def replace() -> None:  # rather than close, so that the numbers aren't given out again
         nothing = os.open(os.devnull, os.O_RDWR)
@@ -85,7 +147,7 @@ def close_in_forks(*descriptors: int) -> None:
 
 
 def end_children() -> None:
-    """Before exiting, or Python would wait for those that an env has left running."""
+    """Call this before exiting, or Python would wait for what an env has left running."""
     import multiprocessing
 
     for child in multiprocessing.active_children():
@@ -96,7 +158,7 @@ class Job:
     """A function in `learner/jobs`, in a process of its own, so the caller loads no torch."""
 
     def __init__(self, name: str, *, quiet: bool = True, **arguments: Any) -> None:
-        """Starts at once. Unless it is `quiet`, its tracebacks go where the caller's would."""
+        """Start the job. Unless it is `quiet`, its tracebacks go where the caller's would."""
         self.progress = 0
         with tempfile.TemporaryFile("w+") as given:  # a pipe would block until the job reads it
             json.dump(arguments, given, default=str)
@@ -109,7 +171,7 @@ class Job:
             )
 
     def result(self) -> Any:
-        """Waits for it. Meanwhile `progress` counts up."""
+        """Wait for the job. Meanwhile `progress` counts up."""
         said: dict[str, Any] = {}
         with self._process as process:
             for line in process.stdout or ():

@@ -1,13 +1,15 @@
 """Lets a trainer of your own report to `marltui exec`, and be steered by it.
 
-It needs only the standard library, and Python 3.8 or later. Outside `exec` its calls do nothing.
+This module needs only the standard library of Python 3.8. Outside `exec` its calls do nothing.
 """
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import socket
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -31,7 +33,7 @@ _connected_pid = 0
 
 
 def log(metrics: Mapping[str, Any], frames: int | None = None) -> None:
-    """End an iteration. It holds here while the run is paused, and exits if the run is stopped.
+    """End an iteration. The call holds while the run is paused, and exits if the run is stopped.
 
     `frames` is the total so far. Values that aren't single numbers are left out.
     """
@@ -44,8 +46,13 @@ def log(metrics: Mapping[str, Any], frames: int | None = None) -> None:
 
 
 def on_checkpoint(save: Callable[[Path], object]) -> None:
-    """`save(folder)` is called within `log` whenever a checkpoint is due. The folder is empty."""
+    """`save(folder)` is called within `log` whenever a checkpoint is due, and at a clean exit.
+
+    The folder is empty.
+    """
     global _save
+    if _save is None:
+        atexit.register(_save_at_exit)
     _save = save
     _tell(saves=True)
 
@@ -53,7 +60,7 @@ def on_checkpoint(save: Callable[[Path], object]) -> None:
 def setting(name: str, value: T, apply: Callable[[T], object]) -> None:
     """Let `marltui set RUN NAME=VALUE` call `apply(VALUE)`, within `log`. `value` is the first.
 
-    If it was set before the run was restarted, `apply` is called at once.
+    If the setting was changed before the run was restarted, `apply` is called at once.
     """
     _appliers[name] = apply
     _tell(settings={name: value})
@@ -66,14 +73,21 @@ def describe(
     seed: int | None = None,
     iterations: int | None = None,
 ) -> None:
-    """For the list of runs. `compare` ranks runs of the same task, and pools their seeds."""
+    """Name the run for the list. `compare` ranks runs of the same task, and pools their seeds."""
     _tell(about={"task": task, "algorithm": algorithm, "seed": seed, "iterations": iterations})
 
 
+def _save_at_exit() -> None:
+    if not hasattr(sys, "last_value"):  # which an uncaught exception sets
+        _tell(exits=True)
+
+
 def _tell(**message: Any) -> None:
-    """Then do what is asked, until told to go on."""
+    """Send a message to marltui, and then do what it asks until it says to go on."""
+    global _address
     while (order := _exchange(message)) and "go" not in order:
         if "stop" in order:
+            _address = None
             raise SystemExit(0)
         try:
             if "checkpoint" in order and _save is not None:
@@ -87,7 +101,7 @@ def _tell(**message: Any) -> None:
 
 
 def _exchange(message: dict[str, Any]) -> dict[str, Any] | None:
-    """None outside `exec`, and in any process but the first that has called."""
+    """Returns marltui's reply. That is None outside `exec`, and in all but the first process."""
     global _address, _stream, _connected_pid
     if _address is None or _connected_pid not in (0, os.getpid()):
         return None

@@ -18,7 +18,7 @@ _FILE = "experiment.pt"
 
 
 class Track(Callback):  # type: ignore[misc]
-    """Its checkpoints have the optimizers, which BenchMARL's own leave out."""
+    """This callback's checkpoints have the optimizers, which BenchMARL's own leave out."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class Track(Callback):  # type: ignore[misc]
         over = batch.get(("next", "done")).squeeze(-1)
         totals = []
         for group, agents in self.experiment.group_map.items() if over.any() else ():
-            returns = batch.get(("next", group, "episode_reward"))[over].squeeze(-1)
+            returns = _by_agent(batch, group, "episode_reward", len(agents))[over]
             self._note_returns("return", group, agents, returns)
             self._row[f"return_std/{group}"].append(returns.std(0, unbiased=False).mean().item())
             totals.append(returns.sum(-1).mean().item())
@@ -79,11 +79,10 @@ class Track(Callback):  # type: ignore[misc]
             self._row[own].append(values.float().mean().item())
 
     def on_evaluation_end(self, rollouts: list[Any]) -> None:
-        for group, agents in self.experiment.group_map.items():
-            rewards = [each.get(("next", group, "reward"), None) for each in rollouts]
-            if all(each is not None for each in rewards):
-                returns = torch.stack([each.sum(0).squeeze(-1) for each in rewards])
-                self._note_returns("eval_return", group, agents, returns)
+        for group, agents in self.experiment.group_map.items() if rollouts else ():
+            rewards = (_by_agent(x, group, "reward", len(agents)) for x in rollouts)
+            returns = torch.stack([each.sum(0) for each in rewards])
+            self._note_returns("eval_return", group, agents, returns)
 
     def _note_returns(self, family: str, group: str, agents: list[str], returns: Any) -> None:
         self._row[f"{family}/{group}"].append(returns.mean().item())
@@ -105,11 +104,19 @@ class Track(Callback):  # type: ignore[misc]
         torch.save(state, folder / _FILE)
 
     def _load(self, folder: Path) -> None:
-        """It is a pickle, as BenchMARL's are, and one that this same command wrote."""
+        """The checkpoint is a pickle, as BenchMARL's are, and one that this same command wrote."""
         state = torch.load(folder / _FILE, weights_only=False)
         self.experiment.load_state_dict(state["experiment"])
         for name, optimizer in self._optimizers().items():
             optimizer.load_state_dict(state["optimizers"][name])
+
+
+def _by_agent(steps: Any, group: str, key: str, n_agents: int) -> Any:
+    """Returns `[..., agents]`. What is at the root, as in SMACv2, counts for each agent."""
+    if (own := steps.get(("next", group, key), None)) is not None:
+        return own.squeeze(-1)
+    shared = steps.get(("next", key))
+    return shared.expand(*shared.shape[:-1], n_agents)
 
 
 def main() -> None:

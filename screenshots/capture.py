@@ -15,8 +15,8 @@ from marltui.client.launch import launch
 from marltui.client.studies import watch
 from marltui.client.sweep import launch_sweep
 from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Share
-from marltui.config.compose import compose
-from marltui.config.sweep import expand
+from marltui.config.composing.compose import compose
+from marltui.config.composing.sweep import expand
 from marltui.runs.home import all_runs, find_run, home
 from marltui.studies.start_search import start_search
 from marltui.tui.app import Dashboard

@@ -7,19 +7,19 @@ import sys
 import time
 from pathlib import Path
 
-from marltui.config.compose import compose
-from marltui.runs.home import make_run_folder
-from marltui.runs.lifecycle import (
+from marltui.config.composing.compose import compose
+from marltui.runs.control.lifecycle import (
     Ended,
     Lifecycle,
 )
-from marltui.runs.metrics import MetricWriter
-from marltui.runs.records import FORMAT_VERSION, Ending, GroupProgress, Manifest, Progress, State
+from marltui.runs.history.metrics import MetricWriter
+from marltui.runs.home import make_run_folder
+from marltui.runs.state.identity import new_identity
+from marltui.runs.state.records import Ending, GroupProgress, Manifest, Progress, State
 
 PATIENCE_SECONDS = 120
 
 SMALL_BATCHES = [
-    "tuned=false",
     "experiment.on_policy_collected_frames_per_batch=16",
     "experiment.on_policy_n_envs_per_worker=4",
     "experiment.on_policy_minibatch_size=8",
@@ -33,6 +33,7 @@ SMALL_BATCHES = [
     "experiment.threads=1",
     "experiment.train_device=cpu",
     "experiment.precision=fp32",
+    "experiment.final_episodes=10",
 ]
 # Two groups, and an episode in each iteration of about a fifth of a second.
 TINY = ["task.max_steps=4", "model.num_cells=[16]", "critic_model.num_cells=[16]", *SMALL_BATCHES]
@@ -44,6 +45,9 @@ def game(name, family="pettingzoo"):
     """The overrides for an env in `tests/games`."""
     file = Path(__file__).parent / "games" / f"{family}_games.py"
     return [f"task={family}/custom", f"task.env={file}:{name}"]
+
+
+DUEL = [*game("Duel"), "task.group_map={red:[agent_0],blue:[agent_1]}"]
 
 
 def wait_for(condition):
@@ -100,12 +104,12 @@ def stored_run(name, rows=(), state=State.FINISHED, error=None, created=1.0, gro
     run.write_progress(Progress(attempt=1, ready=True, iteration=len(rows), groups=progress))
     run.write_manifest(
         Manifest(
-            format_version=FORMAT_VERSION,
+            identity=new_identity(),
             created=created,
             task="vmas/simple_tag",
             algorithm="mappo",
             command_line=[],
-            working_directory=".",
+            working_directory=str(run.path),
         )
     )
     return run

@@ -51,10 +51,10 @@ def test_a_run_steered_through_five_changes_and_its_replay_have_the_same_metrics
 
 
 def test_rollback_undoes_changes_one_by_one_and_keeps_the_abandoned_stretch():
-    schedule = "schedule=[{iteration:2,share:off,group:adversary}]"
-    run = marltui.launch(*TINY, schedule, "experiment.keep_undo_num=null")
-    run.wait(4)
+    run = marltui.launch(*TINY)
     run.pause()
+    split_at = run.share("off", group="adversary")["iteration"]
+    step(run)
     changed_at = run.set("experiment.lr=0.1")["iteration"]
     step(run)
     tip = run.checkpoint()["iteration"]
@@ -63,15 +63,16 @@ def test_rollback_undoes_changes_one_by_one_and_keeps_the_abandoned_stretch():
     first = run.rollback()
     assert first["iteration"] == changed_at
     assert (run.config()["experiment"]["lr"], sharing(run)) == (1e-3, False)
-    assert run.rollback()["iteration"] == 2
-    assert (history(run), sharing(run), run.status()["state"]) == (abandoned[:2], True, "paused")
+    assert run.rollback()["iteration"] == split_at
+    assert history(run) == abandoned[:split_at]
+    assert (sharing(run), run.status()["state"]) == (True, "paused")
     with pytest.raises(marltui.MarltuiError, match="no live change to undo"):
         run.rollback()
     cut = marltui_json("metrics", run.id, "--abandoned")
-    assert [row["iteration"] for row in cut] == list(range(3, tip + 1))
+    assert [row["iteration"] for row in cut] == list(range(split_at + 1, tip + 1))
 
     step(run)
-    assert sharing(run) is True  # the schedule doesn't redo what was undone
+    assert sharing(run) is True
     run.rollback(first["details"]["undo"])
     assert (history(run), run.config()["experiment"]["lr"]) == (abandoned, 0.1)
 

@@ -23,10 +23,10 @@ import marltui
 from marltui.cli.app import app
 from marltui.client.commands import carry_out
 from marltui.config.commands import Pause
-from marltui.config.compose import compose
-from marltui.config.sweep import expand
+from marltui.config.composing.compose import compose
+from marltui.config.composing.sweep import expand
 from marltui.runs.home import all_runs
-from marltui.runs.records import State
+from marltui.runs.state.records import State
 from tests.support import EXAMPLES, SMALL_BATCHES, TINY, game
 
 ROOT = EXAMPLES.parent
@@ -99,6 +99,7 @@ def desk(tmp_path, monkeypatch):
     """A reader's folder and home, with the files that the commands name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("WANDB_API_KEY", "made-up")  # a page exports it
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     Path("examples").symlink_to(EXAMPLES)

@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from marltui.config.compose import compose
-from marltui.config.validation import validate
+from marltui.config.composing.compose import compose
+from marltui.config.composing.validation import validate
 from tests.learner.support import collect, iterate, steps_of, trainer_for
 from tests.support import EXAMPLES, SMALL_BATCHES
 
@@ -44,19 +44,24 @@ def test_on_the_orchard_masac_with_a_cnn_and_an_lstm_has_finite_logits():
 CNN = {"name": "cnn", "cnn_num_cells": [8], "cnn_strides": 3}
 LSTM = {"name": "lstm", "hidden_size": 16, "mlp_num_cells": []}
 CNN_THEN_LSTM = {"name": "sequence", "intermediate_sizes": [16], "layers": {"l1": CNN, "l2": LSTM}}
+TWO_GROUPS = {"a": ["agent_0"], "b": ["agent_1", "agent_2"]}
 
 
-@pytest.mark.parametrize("groups", [None, {"a": ["agent_0"], "b": ["agent_1", "agent_2"]}])
 @pytest.mark.parametrize(
-    ("algorithm", "model"),
-    [({"name": "ippo"}, CNN), ({"name": "masac", "alpha_init": 0.05}, CNN_THEN_LSTM)],
-    ids=["ippo", "masac"],
+    ("algorithm", "model", "groups"),
+    [
+        ({"name": "ippo"}, CNN, None),
+        ({"name": "ippo"}, CNN, TWO_GROUPS),
+        ({"name": "masac", "alpha_init": 0.05}, CNN_THEN_LSTM, TWO_GROUPS),
+    ],
+    ids=["ippo in one group", "ippo in two", "masac in two"],
 )
 def test_from_pixels_grouped_agents_learn_as_well_as_ungrouped(algorithm, model, groups):
     on_policy = ["n_envs_per_worker=4", "collected_frames_per_batch=200", "minibatch_size=50"]
     overrides = [*CPU, *(f"experiment.on_policy_{setting}" for setting in on_policy)]
     overrides += ["task.kwargs.n_agents=3", "experiment.off_policy_sequence_length=3"]
     overrides += ["experiment.share_policy_params=true", "experiment.evaluation_interval=2400"]
+    overrides += ["experiment.evaluation_deterministic_actions=true"]
     values = compose(overrides, EXAMPLES / "qmix_own_model.yaml").model_dump(mode="json")
     values |= {"algorithm": algorithm, "model": model, "critic_model": model}
     values["task"]["group_map"] = groups

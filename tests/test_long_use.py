@@ -9,35 +9,18 @@ import pytest
 import marltui
 from marltui.cli.inspection import logs
 from marltui.client.commands import carry_out
+from marltui.config.checks.notices import notices
 from marltui.config.commands import Checkpoint, Rollback, Set, Stop, share
-from marltui.config.compose import amend, compose
-from marltui.config.notices import notices
-from marltui.config.validation import validate
+from marltui.config.composing.compose import amend, compose
 from marltui.errors import UsageError
-from marltui.learner.runtime.loop import train
-from marltui.learner.runtime.reporter import Reporter
-from marltui.runs import log
-from marltui.runs.metrics import MetricReader
-from marltui.runs.records import Progress
-from tests.learner.support import change, iterate, make_trainer
+from marltui.runs.history import log
+from marltui.runs.history.metrics import MetricReader
+from marltui.runs.state.records import Progress
+from tests.learner.support import change, iterate, make_trainer, train_in_process
 from tests.support import TINY, game, learning_only, stored_run, wait_for
 from tests.support import marltui as command_line
 
 QUICK = [*TINY[1:], *game("Game")]
-
-
-class Script:
-    """Stands where the supervisor would, and sends each command at its iteration."""
-
-    def __init__(self, run, steps):
-        self.run, self.steps = run, list(steps)
-
-    def beat(self):
-        pass
-
-    def reason_to_stop(self):
-        if self.steps and self.run.progress().iteration >= self.steps[0][0]:
-            self.run.mailbox.send(self.steps.pop(0)[1])
 
 
 @pytest.fixture
@@ -49,7 +32,7 @@ def trained(monkeypatch):
         run = stored_run(name)
         run.write_progress(Progress())
         run.write_launch_config(compose([*QUICK, *overrides]).plain())
-        train(run, Reporter(run), Script(run, steps))
+        train_in_process(run, *steps)
         return run
 
     return trained
@@ -85,12 +68,6 @@ def test_only_so_many_undos_are_kept_and_a_rollback_says_when_one_is_gone(traine
     [refusal] = [event.message for event in run.events.read() if event.kind == "refused"]
     assert "0004-i4, the checkpoint from before the last change, is gone" in refusal
     assert run.config()["experiment"]["lr"] == 0.03
-
-
-def test_a_stored_run_keeps_every_undo_as_it_began():
-    stored = compose().plain()
-    del stored["experiment"]["keep_undo_num"]
-    assert validate(stored).experiment.keep_undo_num is None
 
 
 def test_a_schedule_needs_no_checkpoints_and_is_followed_again_after_a_rollback(trained):
@@ -153,7 +130,7 @@ def test_a_log_keeps_its_start_and_its_end_and_is_printed_in_little_memory(capfd
         writer.write(b"first\n" + (b"x" * 1023 + b"\n") * (log.MOST_BYTES // 1024) + b"last\n")
         log.trim_log(run.log_path)
         writer.write(b"later\n")
-    assert run.log_path.stat().st_size < log.KEPT_START + log.KEPT_END + 100
+    assert run.log_path.stat().st_size < log.KEPT_START + log.KEPT_END + 200
 
     tracemalloc.start()
     logs("a")
@@ -162,7 +139,7 @@ def test_a_log_keeps_its_start_and_its_end_and_is_printed_in_little_memory(capfd
     lines = [line for line in capfd.readouterr().out.splitlines() if line != "x" * 1023]
     assert lines == [
         "first",
-        "[The log passed 64 MiB, so its middle was cut out here.]",
+        "[The log passed 64 MiB, so its middle is in log.0001.txt.gz, beside it.]",
         "last",
         "later",
     ]

@@ -1,12 +1,18 @@
 """Being told, through a program and through a server of the test's own."""
 
 import json
+import os
+import signal
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from marltui.notifications import misconfiguration, notify
+from marltui.runs.home import find_run, runs_of
+from marltui.runs.studies import StudyFolder
 from tests.support import marltui, marltui_json, wait_for
 
 
@@ -26,7 +32,7 @@ def posted(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
+            self.send_response(403 if "expired" in self.path else 200)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -38,7 +44,7 @@ def posted(monkeypatch):
 
 
 def execute(*options, code="pass", expect=0):
-    marltui("exec", *options, "--", sys.executable, "-c", code, expect=expect)
+    return marltui("exec", *options, "--", sys.executable, "-c", code, expect=expect)
 
 
 def test_a_failure_reaches_both_and_no_secret_reaches_the_run(home, told, posted):
@@ -78,3 +84,61 @@ def test_a_notifier_that_hangs_holds_up_nothing(tmp_path, monkeypatch):
     execute("--name", "done")
     assert marltui_json("rm", "done", "--yes") == {"id": "done", "removed": True}
     gate.touch()
+
+
+def undelivered(*runs):
+    messages = (event.message for run in runs for event in run.events.read())
+    return sorted(x.partition("delivered to ")[2] for x in messages if "delivered" in x)
+
+
+@pytest.mark.parametrize(
+    ("urls", "wrong"),
+    [
+        ("{0} jsno://127.0.0.1/s3cret", ["2 of MARLTUI_NOTIFY_URLS (jsno://)"]),
+        ("{0},json:// {0}", ["2 of MARLTUI_NOTIFY_URLS (json://)"]),
+        ("{0} json:/127.0.0.1/s3cret", ["2 of MARLTUI_NOTIFY_URLS"]),
+        ("s3cret {0} json//s3cret", ["1 of MARLTUI_NOTIFY_URLS", "3 of MARLTUI_NOTIFY_URLS"]),
+        (" {0}?:name=two words, {0}\n", []),
+    ],
+)
+def test_a_mistyped_url_is_named_by_position_and_scheme(monkeypatch, posted, urls, wrong):
+    monkeypatch.setenv("MARLTUI_NOTIFY_URLS", urls.format(os.environ["MARLTUI_NOTIFY_URLS"]))
+    expected = [f"Apprise doesn't understand URL {x}, so it will get no notices." for x in wrong]
+    assert misconfiguration() == expected
+
+
+def test_each_failed_delivery_is_in_the_events_without_its_secret(home, monkeypatch, posted):
+    good = os.environ["MARLTUI_NOTIFY_URLS"]
+    monkeypatch.setenv("MARLTUI_NOTIFY_URLS", f"jsno://127.0.0.1/s3cret {good}-expired {good}")
+    monkeypatch.setenv("MARLTUI_NOTIFY", "sh -c 'echo s3cret >&2; exit 3'")
+    said = execute("--name", "a").stderr
+    assert "doesn't understand URL 1 of MARLTUI_NOTIFY_URLS (jsno://)" in said
+    wait_for(lambda: len(posted) == 2 and len(undelivered(find_run("a"))) == 3)
+    assert undelivered(find_run("a")) == [
+        "MARLTUI_NOTIFY: it exited with status 3.",
+        "URL 1 of MARLTUI_NOTIFY_URLS (jsno://): Apprise doesn't understand it.",
+        "URL 2 of MARLTUI_NOTIFY_URLS (json://): the service refused it, or couldn't be reached.",
+    ]
+    files = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
+    assert b"s3cret" not in files + said.encode()
+
+
+def test_a_sweep_and_a_study_are_told_of_a_failed_delivery(monkeypatch):
+    monkeypatch.setenv("MARLTUI_NOTIFY", "no-such-program")
+    words = "MARLTUI_NOTIFY: it couldn't be started."
+    execute("--queue", "all", "--detach")
+    assert wait_for(lambda: undelivered(*runs_of("all"))) == [words]
+    (study := StudyFolder("study")).path.mkdir(parents=True)
+    study.log_path.touch()
+    notify("study", "finished", "It is over.")
+    assert wait_for(study.log_path.read_text).endswith(f"wasn't delivered to {words}\n")
+
+
+def test_a_notifier_that_runs_out_of_time_is_named_and_ended(monkeypatch):
+    monkeypatch.setenv("MARLTUI_NOTIFY", "sleep 1000")
+    code = "from marltui.notifications import _deliver; _deliver('{}', print, seconds=0.2)"
+    done = subprocess.run(
+        [sys.executable, "-uc", code], capture_output=True, text=True, start_new_session=True
+    )
+    assert done.stdout == "A notice wasn't delivered to MARLTUI_NOTIFY: it took more than 0.2 s.\n"
+    assert done.returncode == -signal.SIGKILL

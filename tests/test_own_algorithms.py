@@ -42,7 +42,7 @@ def test_a_run_that_switches_sharing_and_is_killed_has_the_unbroken_history(code
 def test_plan_the_doctor_eval_and_export_need_no_more_code(tmp_path):
     overrides = [*game("Halves"), *TINY[1:], f"algorithm={OWN}:Warming", "experiment.max_n_iters=6"]
     planned = marltui_json("plan", *overrides)["groups"]["agent"]
-    assert (planned["algorithm"], planned["parameters"]) == ("Warming", {"policy": 66})
+    assert (planned["algorithm"], planned["parameters"]) == ("Warming", {"policy": 98 + 8 * 16})
 
     run = marltui.launch(*overrides)
     run.wait()

@@ -54,7 +54,9 @@ def test_an_installed_copy_trains(package, tmp_path):
     shutil.rmtree(source)
 
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": ""}}
-    conf = run(python, "-c", "from marltui.config.catalog import CONF; print(CONF)", **away)
+    conf = run(
+        python, "-c", "from marltui.config.sections.catalog import CONF; print(CONF)", **away
+    )
     assert Path(conf.strip()) == (site_packages / "marltui" / "conf").resolve()
     launch = [environment / "bin" / "marltui", "launch", *TINY, "experiment.max_n_iters=2"]
     status = json.loads(run(*launch, "--wait", "--json", **away))

@@ -13,15 +13,15 @@ from hypothesis import strategies as st
 
 from marltui.client.commands import carry_out
 from marltui.config.commands import Checkpoint, Freeze, Pause, Resume, Rollback, Set, Share, Stop
-from marltui.config.compose import compose
-from marltui.config.sharing import block_of_each
-from marltui.config.validation import validate
+from marltui.config.composing.compose import compose
+from marltui.config.composing.validation import validate
+from marltui.config.sections.sharing import block_of_each
 from marltui.errors import MarltuiError, UsageError
 from marltui.learner.runtime.checkpointer import Checkpointer
 from marltui.learner.runtime.loop import train
 from marltui.learner.runtime.reporter import Reporter
-from marltui.runs.metrics import MetricReader
-from marltui.runs.records import Progress, State
+from marltui.runs.history.metrics import MetricReader
+from marltui.runs.state.records import Progress, State
 from tests.learner.support import iterate, trainer_for
 from tests.support import TINY, game, stored_run
 

@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import pytest
 import safetensors.torch
 import torch
 from hypothesis import HealthCheck, given, settings
@@ -14,9 +13,9 @@ import marltui
 from marltui.errors import MarltuiError
 from marltui.health.doctor import examine
 from marltui.policy import load_policy
+from marltui.runs.history.metrics import MetricReader
 from marltui.runs.home import all_runs
-from marltui.runs.metrics import MetricReader
-from marltui.runs.records import FORMAT_VERSION
+from marltui.runs.migrations.folder import FORMAT_VERSION
 from marltui.runs.run import Run
 from tests import support
 
@@ -28,13 +27,12 @@ FILES = sorted(
 )
 
 
-def copy_of(home, version=1, name="old"):
-    return Run(shutil.copytree(STORED / f"format-{version}", home / name, dirs_exist_ok=True))
+def copy_of(home, name="old"):
+    return Run(shutil.copytree(STORED / "format-1", home / name, dirs_exist_ok=True))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_run_opens_whole_and_resumes(home, version):
-    run = marltui.Run(copy_of(home, version).path)
+def test_a_stored_run_opens_whole_and_resumes(home):
+    run = marltui.Run(copy_of(home).path)
     status, before = run.status(), run.metrics()
     assert (status["state"], status["iteration"], len(before)) == ("finished", 4, 4)
     assert status["groups"]["agents"]["share_policy_params"] is False
@@ -52,6 +50,8 @@ def test_a_stored_run_opens_whole_and_resumes(home, version):
     assert "afresh" not in run.resume("experiment.max_n_iters=6")["message"]
     assert run.wait()["iteration"] == 6
     assert run.metrics()[:4] == before
+    assert json.loads((run.path / "run.json").read_text())["format_version"] == FORMAT_VERSION
+    assert run.status()["identity"] == status["identity"]
     notices = [event["message"] for event in run.events() if event["kind"] == "notice"]
     assert any(f"torch from 2.0 to {torch.__version__}" in notice for notice in notices)
 

@@ -1,13 +1,13 @@
 # Every experiment key, with the hyperparameter values of BenchMARL 1.5.2.
 
-# Machine. A device is auto, cpu, cuda or cuda:N; auto takes a GPU where there is one.
+# Machine. A device is auto, cpu, cuda or cuda:N; auto takes what is quickest.
 sampling_device: auto
 train_device: auto
 buffer_device: auto  # for replay, which can also be on disk
 precision: auto  # auto, fp32 or bf16
 kernels: auto  # auto, blas, onednn, or plain for none of the fast paths
 capture: auto  # replay steps as CUDA graphs or CPU tapes; auto leaves out your own modules
-compile_env: auto  # step a VMAS scenario as one kernel; auto does so on the CPU alone
+compile_env: auto  # step a VMAS scenario as one kernel, on the sampling device
 threads: auto  # CPU threads
 
 # Agents
@@ -18,10 +18,12 @@ pool_size: 10  # earlier selves, for a group with plays=past
 pool_interval: 30_000  # frames between two of them
 
 # What the networks take
-observe_agent_id: false  # the agent's place in its group, as one-hot
+observe_agent_id: false  # the agent's place in its group, as one-hot; auto: one of 8, for any size of group
 observe_last_action: false
 frame_stack: 1  # the latest observations, this one included
-normalize_observations: false  # by a running mean and variance; pixels are left as they are
+normalize_observations: false  # by a running mean and variance; auto leaves out your own models
+critics_see_all_groups: false  # a centralised critic takes other groups' agents too
+agent_specific_critics: false  # a centralised critic runs once for each agent, with its inputs first; auto: up to 8 agents
 
 # What they learn from. Returns are always reported as the env gave them.
 team_reward: false  # each agent trains on the sum of its group's rewards
@@ -29,8 +31,7 @@ normalize_rewards: false  # divide them by their running root mean square
 
 # Optimisation
 orthogonal_init: false
-per_agent_values: false  # a centralised critic has outputs for each agent, even if it is shared
-gamma: 0.99
+gamma: 0.99  # auto goes from 0.9 to 0.99 with the length of the episodes
 lr: 5.0e-5
 critic_lr: null  # null is lr
 adam_eps: 1.0e-6
@@ -64,7 +65,6 @@ off_policy_n_steps: 1  # rewards in a target, before it bootstraps
 off_policy_lambda: 1.0  # below 1, a λ-return over those steps
 off_policy_sequence_length: 16  # steps in each sample, for a recurrent model
 off_policy_burn_in: 0  # steps before those, which only fill its memory
-off_policy_replayed_history: false  # a recurrent critic remembers the actions taken, not the policy's new ones
 off_policy_memory_size: 1_000_000
 off_policy_init_random_frames: 0
 off_policy_use_prioritized_replay_buffer: false
@@ -85,8 +85,9 @@ score_mode: max  # or min
 evaluation: true
 evaluation_interval: 120_000  # frames
 evaluation_episodes: 10
-evaluation_deterministic_actions: true
+evaluation_deterministic_actions: true  # auto samples where all actions are discrete
 evaluation_static: false  # true plays the same episodes each time
+final_episodes: auto  # once it has finished: 200, unless those would take long; 0 for none
 render: true
 
 # Output for other tools. The run folder's own metrics are always written.
@@ -99,9 +100,6 @@ save_folder: null  # for the loggers' files; null is the run folder
 # Checkpoints
 checkpoint_interval: 0  # frames; 0 takes none by frames
 checkpoint_seconds: 600  # the longest time between two; 0 takes none by time
-checkpoint_at_end: false  # either value works: a finished run always ends with one
 keep_checkpoints_num: 3  # null keeps all; manual ones and the best are always kept
-keep_undo_num: 5  # checkpoints from before live changes; null keeps all, and takes them for the schedule too
+keep_undo_num: 5  # checkpoints from before live changes; null keeps all
 exclude_buffer_from_checkpoint: false
-restore_file: null
-restore_map_location: null

@@ -1,7 +1,7 @@
 # Tuned for time to a good return. Iterations are short, so the charts move within seconds.
-defaults:
-  - base_experiment
-  - _self_
+# These go on top of base_experiment.yaml.
+
+critics_see_all_groups: true  # as in the papers
 
 gamma: 0.9
 lr: 1.0e-3
@@ -24,7 +24,6 @@ exploration_anneal_frames: 60_000
 parallel_collection: auto
 
 checkpoint_interval: 120_000
-checkpoint_at_end: true
 
 render: false
 loggers: []

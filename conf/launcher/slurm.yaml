@@ -1,7 +1,4 @@
-defaults:
-  - local
-  - _self_
-
+# These go on top of local.yaml.
 name: slurm
 
 # For each run, under submitit's names. null leaves the choice to the cluster.

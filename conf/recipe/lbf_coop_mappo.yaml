@@ -3,13 +3,24 @@ defaults:
   - algorithm: mappo
   - task: lbf/foraging
 
+tuned: false
+
 task:
   id: Foraging-8x8-2p-2f-coop-v3
 
 algorithm:
   entropy_coef: 0.01
+  normalize_advantage: true
+
+model: {num_cells: [128, 128]}
+critic_model: {num_cells: [128, 128]}
 
 experiment:
+  observe_agent_id: true
+  normalize_observations: true
+  team_reward: true
+  orthogonal_init: true
+  evaluation_deterministic_actions: false
   gamma: 0.9
   max_n_frames: 750_000
   score: team_return

@@ -3,24 +3,32 @@ defaults:
   - algorithm: qmix
   - task: lbf/foraging
 
+tuned: false
+
 task:
   id: Foraging-8x8-2p-2f-coop-v3
 
 algorithm:
-  boltzmann: false
+  double_q: true
+  hypernet_embed_dim: 64
 
 model:
+  num_cells: [128, 128]
   activation_class: torch.nn.ReLU
 
 experiment:
-  evaluation_deterministic_actions: true
+  observe_agent_id: true
+  normalize_observations: true
+  team_reward: true
+  normalize_rewards: true
   observe_last_action: true  # or greedy agents walk into one another for good
   gamma: 0.9
   off_policy_n_steps: 5
   off_policy_lambda: 0.7
   off_policy_n_optimizer_steps: 50
   off_policy_train_batch_size: 512
-  off_policy_memory_size: 1_000_000  # rewards are rare
+  polyak_tau: 0.05
+  exploration_eps_init: 1.0
   exploration_eps_end: 0.1
   exploration_anneal_frames: 400_000
   max_n_frames: 1_200_000

@@ -3,22 +3,24 @@ defaults:
   - algorithm: mappo
   - task: pettingzoo/simple_spread
 
+tuned: false
+
 task:
   max_cycles: 25
 
 algorithm:
   lmbda: 0.7
-  clip_epsilon: 0.2
+  normalize_advantage: true
   entropy_coef: 0.01
 
-model: {activation_class: torch.nn.ReLU}
-critic_model: {activation_class: torch.nn.ReLU}
+model: {num_cells: [128, 128], activation_class: torch.nn.ReLU}
+critic_model: {num_cells: [128, 128], activation_class: torch.nn.ReLU}
 
 experiment:
   prefer_continuous_actions: false
   team_reward: true
   gamma: 0.9
-  critic_lr: null
+  normalize_observations: true
   orthogonal_init: true
   on_policy_collected_frames_per_batch: 3000
   on_policy_n_minibatch_iters: 8

@@ -3,10 +3,18 @@ defaults:
   - algorithm: matd3
   - task: pettingzoo/simple_spread
 
+tuned: false
+
 task:
   max_cycles: 25
 
+model: {num_cells: [128, 128], activation_class: torch.nn.ReLU}
+critic_model: {num_cells: [128, 128], activation_class: torch.nn.ReLU}
+
 experiment:
+  normalize_observations: true
+  normalize_rewards: true
+  off_policy_n_steps: 3
   team_reward: true
   observe_agent_id: true
   off_policy_actor_lr_scale: 0.5

@@ -1,5 +1,6 @@
 """The command table, and the place where an error becomes a few lines and an exit code."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -19,12 +20,14 @@ from marltui.cli import (
     housekeeping,
     inspection,
     launch,
+    packs,
     progress,
     studies,
     tasks,
 )
 from marltui.config.commands import VERBS
 from marltui.errors import MarltuiError
+from marltui.formatting import printable
 
 _HELP = """Launch, watch and steer multi-agent reinforcement learning runs.
 
@@ -36,7 +39,7 @@ Examples:
   marltui compare SWEEP                     settings over seeds, with error bars
   marltui COMMAND --help                    a command's own examples
 """
-# Python has these names for itself.
+# Python reserves these commands' names.
 _RENAMED = {"evaluate": "eval", "import_runs": "import", "try_change": "try", "execute": "exec"}
 
 app = typer.Typer(
@@ -73,6 +76,8 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     evaluation.gif,
     comparison.compare,
     comparison.crossplay,
+    packs.pack,
+    packs.rerun,
     exchange.import_runs,
     exchange.export,
     tasks.tasks,
@@ -80,9 +85,10 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     completion.completion,
 )
 for command in _COMMANDS:
-    # Left to itself, the list of commands would cut a summary off rather than wrap it.
-    summary = (command.__doc__ or "").partition("\n")[0]
-    app.command(_RENAMED.get(command.__name__), short_help=summary)(command)
+    # Typer would otherwise rewrap the examples, and cut a long summary off in the list of commands.
+    text = (inspect.getdoc(command) or "").replace("\n\nExample", "\n\n\b\nExample")
+    summary = text.partition("\n")[0]
+    app.command(_RENAMED.get(command.__name__), help=text, short_help=summary)(command)
 
 
 @app.callback(invoke_without_command=True)
@@ -104,5 +110,5 @@ def run_cli() -> None:
     try:
         app(prog_name="marltui")
     except (MarltuiError, OSError) as error:
-        print(f"marltui: {error}", file=sys.stderr)
+        print(printable(f"marltui: {error}"), file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, MarltuiError) else 1)

@@ -10,20 +10,28 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import SWEEP_HELP, EpisodesOption, JsonOption, RunsArgument, SeedOption
-from marltui.cli.output import as_text, check_destination, print_json, print_table, say
+from marltui.cli.arguments import (
+    SWEEP_HELP,
+    EpisodesOption,
+    JsonOption,
+    RunsArgument,
+    SeedOption,
+    TrustOption,
+)
+from marltui.cli.output import check_destination, csv_cell, print_json, print_table, say, show
+from marltui.client import crossplay as games
+from marltui.config.checks import extras
+from marltui.config.sections.experiment import ScoreMode
 from marltui.errors import UsageError
 from marltui.runs.home import find_runs
-from marltui.runs.run import Run
 from marltui.runs.sources import split_reference
 
 if TYPE_CHECKING:
-    from marltui.config.experiment import ScoreMode
     from marltui.reports.comparison import Report
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 WIDTHS = {"column": 3.25, "page": 6.75}
-"""In inches, as in ICML's style."""
+"""A figure's widths in inches, as in ICML's style."""
 CHECKPOINTS_OF_A_LONE_RUN = 5
 
 
@@ -45,10 +53,28 @@ def compare(
     ] = None,
     frames: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="Where to score. Default: the shortest run's end."),
+        typer.Option(metavar="N", min=1, help="Score by the training, at these frames."),
     ] = None,
+    evaluations: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--eval",
+            metavar="NAME",
+            help="Score by a stored evaluation, `final` or `training`. Default: final, if all "
+            "runs have one. Repeatable.",
+        ),
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="KEY", help="A column and a panel for each of its values.")
+    ] = None,
+    smooth: Annotated[
+        float,
+        typer.Option(
+            metavar="SHARE", min=0, max=1, help="Average curves over this share of a run."
+        ),
+    ] = 0.0,
     output_format: Annotated[
-        Literal["table", "csv", "latex", "markdown"], typer.Option("--format")
+        Literal["table", "csv", "latex", "markdown", "html"], typer.Option("--format")
     ] = "table",
     figure: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also draw it, as PNG, PDF or SVG.")
@@ -64,29 +90,42 @@ def compare(
     labels: Annotated[
         list[str] | None,
         typer.Option(
-            "--label", metavar="OLD=NEW", help="Rename a variant, task or metric, like A=Ours."
+            "--label",
+            metavar="OLD=NEW",
+            help="Rename a variant, value, task, evaluation or metric: mappo=MAPPO.",
         ),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compare settings over their seeds, with error bars.
 
-    \b
     Examples:
       marltui compare study
       marltui compare study baseline --metric eval_return --figure tag.pdf
       marltui compare study --metric episode_length --lower-is-better
-      marltui compare study --format latex --label A=MAPPO --label B=IPPO
+      marltui compare study --format latex --label mappo=MAPPO --label ippo=IPPO
+      marltui compare study --by experiment.lr --format html
     """
-    from marltui.reports import comparison, paper  # brings NumPy, which `ls` can do without
+    from marltui.reports import comparison  # brings NumPy, which `ls` can do without
 
     if figure is not None:
-        _check_figure(figure)
+        if figure.suffix.lower() not in FIGURE_SUFFIXES:
+            raise UsageError(f"--figure needs a name that ends in {', '.join(FIGURE_SUFFIXES)}.")
+        check_destination(figure, "--figure")
+        extras.FIGURES.require("--figure")
+    if output_format == "html":
+        extras.FIGURES.require("--format html")
     inches = _inches(width)
     mode: ScoreMode | None = None if lower is None else "min" if lower else "max"
-    report = comparison.compare(find_runs(references), metric, frames, mode).with_names(
-        labels or []
-    )
+    report = comparison.compare(
+        find_runs(references),
+        metric,
+        frames,
+        mode,
+        evaluations=evaluations or [],
+        by=by,
+        smoothing=smooth,
+    ).with_names(labels or [])
     if figure is not None:
         from marltui.reports.figure import save
 
@@ -95,22 +134,10 @@ def compare(
     if as_json:
         print_json(asdict(report))
         return
-    if output_format in ("latex", "markdown"):
-        print(formatting.printable(getattr(paper, output_format)(report, title)))
-    else:
-        _print_csv(report) if output_format == "csv" else _print_summary(report)
+    _print_report(report, output_format, title)
     sys.stdout.flush()  # so that the notes come last, in a pipe too
     for note in report.notes:
-        say(formatting.printable(note))
-
-
-def _check_figure(path: Path) -> None:
-    from marltui.config import extras
-
-    if path.suffix.lower() not in FIGURE_SUFFIXES:
-        raise UsageError(f"--figure needs a name that ends in {', '.join(FIGURE_SUFFIXES)}.")
-    check_destination(path, "--figure")
-    extras.FIGURES.require("--figure")
+        say(note)
 
 
 def _inches(width: str) -> float:
@@ -120,22 +147,25 @@ def _inches(width: str) -> float:
     raise UsageError(f"--width is column, page, or from 2 to 40 inches; not {width}.")
 
 
-def _print_summary(report: "Report") -> None:
-    from marltui.reports import tables
+def _print_report(report: "Report", output_format: str, title: str | None) -> None:
+    from marltui.reports import paper, tables
 
-    for result in report.results:
-        print(formatting.printable(tables.heading(report, result)))
-        print_table(tables.summary(report, result, rival=result.standings[0].variant), "  ")
-        print()
+    if output_format == "html":
+        from marltui.reports.page import html  # brings Matplotlib, which is optional
 
-
-def _print_csv(report: "Report") -> None:
-    from marltui.reports import tables
-
-    writer = csv.DictWriter(sys.stdout, tables.COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    for record in tables.records(report):
-        writer.writerow({k: as_text(x) if isinstance(x, str) else x for k, x in record.items()})
+        print(html(report, title).encode("ascii", "xmlcharrefreplace").decode())
+    elif output_format in ("latex", "markdown"):
+        print(getattr(paper, output_format)(report, title))
+    elif output_format == "csv":
+        writer = csv.DictWriter(sys.stdout, tables.COLUMNS, lineterminator="\n")
+        writer.writeheader()
+        for row in tables.records(report):
+            writer.writerow({k: csv_cell(x) if isinstance(x, str) else x for k, x in row.items()})
+    else:
+        for result in report.results:
+            show(tables.heading(report, result))
+            print_table(tables.summary(report, result, rival=result.standings[0].variant), "  ")
+            print()
 
 
 def crossplay(
@@ -148,19 +178,18 @@ def crossplay(
     ] = None,
     episodes: EpisodesOption = None,
     seed: SeedOption = 0,
+    _trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Play each run's groups against each other run's, or against its own past.
 
-    \b
     Examples:
       marltui crossplay shared unshared --episodes 200
       marltui crossplay last
       marltui crossplay tag@10 tag@100
     """
-    from marltui.client import crossplay as games
-
-    entries = [entry for reference in references for entry in _entries(reference)]
+    named = map(split_reference, references)
+    entries = [(run, at) for name, at in named for run in find_runs([name])]
     # A sweep's runs may be queued yet, or have failed at the start.
     unsaved = [run for run, _ in entries if run.sweep() and not run.checkpoints.newest()]
     entries = [(run, at) for run, at in entries if run not in unsaved] or entries
@@ -180,23 +209,18 @@ def crossplay(
         _print_games(result, [player.name for player in players])
 
 
-def _entries(reference: str) -> list[tuple[Run, str | None]]:
-    name, at = split_reference(reference)
-    return [(run, at) for run in find_runs([name])]
-
-
 def _print_games(result: dict[str, Any], names: list[str]) -> None:
     numbers = [str(number) for number in range(1, len(names) + 1)]
     for group, table in result["groups"].items():
         others = " and ".join(name for name in result["groups"] if name != group)
-        print(formatting.printable(f"Return of each row's {group}, with each column's {others}"))
+        show(f"Return of each row's {group}, with each column's {others}")
         rows = [["", "", *numbers]]
         for number, name, *cells in zip(numbers, names, *table.values(), strict=True):
             rows.append([number, name, *map(_with_error, *cells)])
         print_table(rows, "  ")
         print()
     episodes = formatting.counted(result["episodes"], "episode")
-    print(f"Each is the mean of {episodes}, ± its standard error.", *result["notes"])
+    show(" ".join([f"Each is the mean of {episodes}, ± its standard error.", *result["notes"]]))
 
 
 def _with_error(mean: float, error: float | None) -> str:

@@ -15,7 +15,7 @@ from marltui.errors import MarltuiError
 from marltui.runs.home import all_runs, find_runs, sweep_names
 from marltui.runs.run import Run
 
-# Each hands over the line up to the cursor. Given no answer, the shell completes file names.
+# Each script passes the line up to the cursor. Given no answer, the shell completes file names.
 _SCRIPTS = {
     "bash": r"""
 _marltui() {
@@ -61,7 +61,6 @@ def completion(
 ) -> None:
     """Print the script that completes commands, runs and config keys.
 
-    \b
     Examples:
       marltui completion bash >> ~/.bashrc
       marltui completion zsh >> ~/.zshrc
@@ -71,7 +70,7 @@ def completion(
 
 
 def complete(app: typer.Typer, line: str) -> list[str]:
-    """What the line's last word may become."""
+    """The words that the line's last word may become."""
     root: Any = typer.main.get_command(app)
     found: Iterable[str] = []
     with suppress(MarltuiError, OSError, ValueError):  # a line half typed can be wrong in any way
@@ -104,7 +103,7 @@ def _within(command: Any, words: Sequence[str], typed: str) -> Iterable[str]:
     usage = parameter.metavar or parameter.get_help_record(typer.Context(command))[0]
     several = usage.startswith("RUN... ")  # the runs, and then the command's own words
     placeholder = "RUN" if several and not given else usage.rpartition(" ")[2].strip("[<>].")
-    if placeholder == "RUN":
+    if placeholder in ("RUN", "RUN|FILE"):
         sweeps = sweep_names() if SWEEP_HELP in parameter.help else ()
         return ["last", *(run.id for run in all_runs()), *sweeps]
     # A sweep's first run stands for the others.
@@ -116,7 +115,7 @@ def _values(
     placeholder: str, command: str, run: Run | None, given: Sequence[str], typed: str
 ) -> Iterable[str]:
     if placeholder in ("OVERRIDE", "KEY=VALUE"):
-        from marltui.config.completion import overrides
+        from marltui.config.composing.completion import overrides
 
         return overrides(typed, given, command, run.config() if run else None)
     if run and placeholder == "CHECKPOINT":

@@ -1,4 +1,4 @@
-"""Opening the dashboard. It needs no Typer, so a bare `marltui` doesn't wait for that."""
+"""Opening the dashboard. This module avoids Typer, so a bare `marltui` doesn't wait for it."""
 
 import sys
 import tempfile
@@ -7,9 +7,9 @@ from typing import NoReturn
 
 from marltui.cli.output import has_terminal, say
 from marltui.errors import UsageError, one_line
+from marltui.runs.control.status import tally
 from marltui.runs.home import runs_of
 from marltui.runs.run import Run
-from marltui.runs.status import tally
 from marltui.startup import without_collections
 
 

@@ -2,20 +2,27 @@
 
 import shutil
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from marltui import formatting
-from marltui.cli.arguments import ConfigOption, JsonOption, OverridesArgument, RunArgument
-from marltui.cli.output import print_json, print_table
-from marltui.runs.findings import Finding
-from marltui.runs.forecast import PARTS, Plan
+from marltui.cli.arguments import (
+    ConfigOption,
+    JsonOption,
+    NewCodeOption,
+    OverridesArgument,
+    RunArgument,
+    TrustOption,
+)
+from marltui.cli.output import print_json, print_table, show
+from marltui.client import jobs
 from marltui.runs.home import find_run
+from marltui.runs.state.findings import Finding
+from marltui.runs.state.forecast import PARTS, Plan
 
 
 def doctor(reference: RunArgument, as_json: JsonOption = False) -> None:
     """Say why a run isn't learning, and what to do about it.
 
-    \b
     Example:
       marltui doctor last
     """
@@ -27,9 +34,10 @@ def doctor(reference: RunArgument, as_json: JsonOption = False) -> None:
         listed = [finding.model_dump() for finding in findings]
         print_json({"id": run.id, "iteration": status.iteration, "findings": listed})
     elif findings:
-        print(describe(findings))
+        for line in describe(findings):
+            show(line)
     elif status.state.ended_badly:
-        print(
+        show(
             f"No rule finds fault with its metrics, but {run.id} is {status.state}. {status.error}"
         )
     else:
@@ -37,38 +45,38 @@ def doctor(reference: RunArgument, as_json: JsonOption = False) -> None:
         print(f"No findings in {run.id} after iteration {status.iteration}.{early}")
 
 
-def describe(findings: Sequence[Finding]) -> str:
+def describe(findings: Sequence[Finding]) -> Iterator[str]:
     width = min(shutil.get_terminal_size().columns, 100)
-    blocks = [
-        f"{each.severity}: {each.rule}, {each.place}\n"
-        + textwrap.fill(each.message, width, initial_indent="  ", subsequent_indent="  ")
-        + f"\n  Fix: {each.fix}"  # on one line, so that a command can be copied
-        for each in findings
-    ]
-    return formatting.printable("\n".join(blocks))
+    for each in findings:
+        yield f"{each.severity}: {each.rule}, {each.place}"
+        message = formatting.single_line(each.message)
+        yield from textwrap.wrap(message, width, initial_indent="  ", subsequent_indent="  ")
+        yield f"  Fix: {each.fix}"  # on one line, so that a command can be copied
 
 
 def plan(
     overrides: OverridesArgument = None,
     config: ConfigOption = None,
+    new_code: NewCodeOption = False,
+    _trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show a config's groups, shapes, parameters and memory, without training.
 
-    \b
     Example:
       marltui plan task=vmas/navigation experiment.share_policy_params=false
     """
-    from marltui.client import jobs
-    from marltui.config.compose import compose
+    from marltui.client.stored_config import as_it_was, compose_stored  # brings Hydra
 
-    made = jobs.plan(compose(overrides or [], config))
+    composed, origin = compose_stored(overrides or [], config, new_code)
+    with as_it_was(origin):
+        made = jobs.plan(composed)
     if as_json:
         print_json(made.model_dump())
         return
     for name, group in made.groups.items():
         sharing = formatting.sharing(group.share_policy_params)
-        print(formatting.printable(f"{name}: {group.algorithm}, {sharing}"))
+        show(f"{name}: {group.algorithm}, {sharing}")
         shapes = (f"{key} {'×'.join(map(str, x))}" for key, x in group.observation.items())
         rows = [
             ("agents", ", ".join(group.agents)),
@@ -81,7 +89,8 @@ def plan(
         print()
         print_table(_memory_table(made, device))
     for warning in made.warnings:
-        print(f"\n{warning}")
+        print()
+        show(warning)
 
 
 def _memory_table(made: Plan, device: str) -> list[tuple[str, ...]]:

@@ -1,47 +1,117 @@
 """`marltui eval` and `marltui gif`"""
 
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from marltui import formatting
-from marltui.cli.arguments import AtOption, EpisodesOption, JsonOption, RunArgument, SeedOption
-from marltui.cli.output import check_destination, print_json, print_table
-from marltui.client.jobs import score
+from marltui.cli.arguments import (
+    RUN_HELP,
+    SWEEP_HELP,
+    AtOption,
+    JsonOption,
+    RunArgument,
+    SeedOption,
+    TrustOption,
+)
+from marltui.cli.output import check_destination, print_json, print_table, say, show
+from marltui.errors import MarltuiError
 from marltui.runs.episodes import Recording, playable
-from marltui.runs.home import find_run
+from marltui.runs.home import find_run, find_runs, find_sweep
+from marltui.runs.run import Run
+from marltui.runs.state.evaluations import FINAL_EPISODES, check_evaluation_name
 
 
 def evaluate(
-    reference: RunArgument,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[OVERRIDE]...", help="task.KEY=VALUE, or groups.G.plays=PLAYER."),
-    ] = None,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN... [OVERRIDE]...",
+            help=f"{RUN_HELP} {SWEEP_HELP} Then task.KEY=VALUE, or groups.G.plays=PLAYER.",
+        ),
+    ],
     at: AtOption = None,
-    episodes: EpisodesOption = None,
+    episodes: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            help=f"Default: experiment.evaluation_episodes, or {FINAL_EPISODES} with --as.",
+        ),
+    ] = None,
     seed: SeedOption = 0,
+    name: Annotated[
+        str | None,
+        typer.Option("--as", metavar="NAME", help="Store each result, for `compare --eval NAME`."),
+    ] = None,
     per_episode: Annotated[
         bool, typer.Option("--per-episode", help="Also give each episode's.")
     ] = False,
+    _trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a checkpoint, on the CPU and without disturbing the run.
+    """Score a checkpoint of each run, on the CPU and without disturbing the run.
+
+    One run is scored here and now. Several take their turn in the local queue, or on Slurm,
+    and get a line each.
 
     \b
     Examples:
       marltui eval last
       marltui eval tag --at 20 --episodes 200 --json
       marltui eval tag groups.agent.plays=random
+      marltui eval study task.n_agents=8 --episodes 200 --as eight
     """
-    run = find_run(reference)
-    result = score(run, at, episodes, seed, per_episode, overrides or [])
-    if as_json:
-        print_json(result)
+    from marltui.client.evaluations import EvaluationRequest, evaluate_in_turn, evaluate_now
+
+    count = next((n for n, word in enumerate(words) if n and "=" in word), len(words))
+    runs = find_runs(words[:count], whole=name is not None)
+    if name is not None:
+        check_evaluation_name(name)
+        episodes = episodes or FINAL_EPISODES
+    overrides = words[count:]
+    request = EvaluationRequest(
+        name=name, at=at, overrides=overrides, episodes=episodes, seed=seed, per_episode=per_episode
+    )
+    if count == 1 and find_sweep(words[0]) is None:
+        result = evaluate_now(runs[0], request)
+        print_json(result) if as_json else _print_scores(runs[0], result, per_episode)
         return
+    results, faults = [], 0
+    with closing(evaluate_in_turn(runs, request, say)) as outcomes:
+        for run, outcome in zip(runs, outcomes, strict=True):
+            if isinstance(outcome, MarltuiError):
+                faults += 1
+                say(str(outcome))
+            elif as_json:
+                results.append({"id": run.id} | outcome)
+            elif per_episode:
+                _print_scores(run, outcome, per_episode)
+            else:
+                _print_returns(run, outcome)
+    if as_json:
+        print_json(results)
+    if faults:
+        raise MarltuiError(f"{faults} of {len(runs)} runs couldn't be evaluated.")
+
+
+def _heading(run: Run, result: dict[str, Any]) -> str:
     count = formatting.counted(result["episodes"], "episode")
-    print(f"{run.id} at {result['checkpoint']}, over {count}:")
+    return f"{run.id} at {result['checkpoint']}, over {count}:"
+
+
+def _print_returns(run: Run, result: dict[str, Any]) -> None:
+    returns = []
+    for key in (f"return/{group}" for group in result["groups"]):
+        spread = f" (std {std})" if (std := _cell(result["std"], key)) else ""
+        returns.append(f"{key} {_cell(result['metrics'], key)}{spread}")
+    show(f"{_heading(run, result)} {', '.join(returns)}")
+
+
+def _print_scores(run: Run, result: dict[str, Any], per_episode: bool) -> None:
+    show(_heading(run, result))
     metrics = result["metrics"]
     rows = [[key, _cell(metrics, key), _cell(result["std"], key)] for key in metrics]
     print_table([["", "mean", "std"], *rows])
@@ -65,6 +135,7 @@ def gif(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: RUN-CHECKPOINT-seedS.gif, here.")
     ] = None,
+    _trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Save an episode of a checkpoint as a GIF. It needs no display.
@@ -82,4 +153,4 @@ def gif(
         print_json(episode | {"checkpoint": saved.id, "seed": seed, "path": str(out.absolute())})
     else:
         returns = ", ".join(f"{k} {formatting.number(x)}" for k, x in episode["returns"].items())
-        print(f"Saved {out}: {formatting.counted(episode['steps'], 'step')}, return {returns}.")
+        show(f"Saved {out}: {formatting.counted(episode['steps'], 'step')}, return {returns}.")

@@ -1,28 +1,40 @@
 """The commands that only read a run."""
 
 import csv
-import json
 import sys
 import textwrap
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 import typer
+import yaml
 
 from marltui import formatting
 from marltui.cli.arguments import JsonOption, RunArgument, RunOrSweepArgument
 from marltui.cli.dashboard import open_dashboard, open_sweep
-from marltui.cli.output import as_text, print_json, print_table, say
+from marltui.cli.output import (
+    csv_cell,
+    print_json,
+    print_json_list,
+    print_rows,
+    print_table,
+    say,
+    show,
+    widths_of,
+)
 from marltui.cli.studies import print_search
-from marltui.client.replay import replay_config
+from marltui.client.replay import later_code, shown_config
 from marltui.errors import suggest
-from marltui.runs.files import LineTail, bytes_in
+from marltui.runs.control.status import Status, ranked_together, tally
 from marltui.runs.filtering import needs_settings, run_matches, searchable_settings, words_of
+from marltui.runs.history.events import Event
 from marltui.runs.home import all_runs, find_run, find_sweep, home, runs_of
 from marltui.runs.run import Run
-from marltui.runs.status import Status, tally
+from marltui.runs.state.records import GroupProgress
+from marltui.runs.storage.files import LineTail, bytes_in
 from marltui.runs.studies import Search, StudyFolder
 
 _WHOLE = ("segment", "iteration", "frames")
@@ -38,27 +50,24 @@ def ls(
 ) -> None:
     """List the runs that have all of these words, oldest first.
 
-    \b
     Examples:
       marltui ls --json
       marltui ls paper lr=3e-4
     """
     words = words_of(" ".join(typed or []))
-    runs = [
-        (status, run)
-        for run in all_runs()
-        if run_matches(
-            status := run.status(), searchable_settings(run) if needs_settings(words) else {}, words
-        )
-    ]
+    runs = []
+    for run in all_runs():
+        settings = searchable_settings(run) if needs_settings(words) else {}
+        if run_matches(status := run.status(), settings, words):
+            runs.append((status, run))
     runs.sort(key=lambda pair: pair[0].created)
     if as_json:
-        print_json([run.report(status) for status, run in runs])
+        print_json_list(run.report(status) for status, run in runs)
     elif not runs:
         start = f"There are no runs in {home()}. Start one with `marltui launch`."
         say("No run matches." if words else start)
     else:
-        score = _score_title(status for status, _ in runs)
+        score = _score_title([status for status, _ in runs])
         titles = ("ID", "STATE", "ITERATION", "TASK", "ALGORITHM", score, "STARTED", "SIZE", "")
         print_table([titles, *(_listed(status) for status, _ in runs)])
 
@@ -73,14 +82,14 @@ def _listed(status: Status) -> tuple[str, ...]:
     )
 
 
-def _score_title(statuses: Iterable[Status]) -> str:
-    return "SCORE" if any(each.score for each in statuses) else "RETURNS"
+def _score_title(statuses: list[Status]) -> str:
+    title = "SCORE" if any(each.score for each in statuses) else "RETURNS"
+    return f"FINAL {title}" if any(each.by_final for each in statuses) else title
 
 
 def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
     """Show a run's state, groups and checkpoints, or the runs of a sweep.
 
-    \b
     Examples:
       marltui status last
       marltui status study --json
@@ -90,81 +99,84 @@ def status(reference: RunOrSweepArgument, as_json: JsonOption = False) -> None:
         return
     run = find_run(reference)
     now = run.status()
+    report = run.report(now)
     if as_json:
-        print_json(run.report(now))
+        print_json(report)
         return
     device = f" on {now.machine.train_devices}" if now.machine else ""
-    rows = [(now.id, now.state + (f", pid {now.pid} on {now.host}" if now.pid else ""))]
-    rows += [("error", now.error)] if now.error else []
-    rows += [("started", formatting.date(now.created))] if now.created else []
-    labels = {"tags": " ".join(now.tags), "note": now.note, "forked from": now.parent}
-    rows += [(title, text) for title, text in labels.items() if text]
-    rows += [("queue", now.activity)] if now.in_queue and now.activity else []
-    rows += [("Slurm job", now.job)] if now.job else []
-    rows += [("sweep", " ".join([now.sweep, *now.swept]))] if now.sweep else []
-    rows += [("training", f"{now.algorithm}, {now.task}{device}"), ("progress", now.progress_text)]
-    rows += [("simulator", str(now.simulator))] * (now.simulator.compiled is not None)
-    rows += [("score", f"{now.score} ({now.score.mode} is best)")] if now.score else []
-    for name, group in now.groups.items():
-        last = group.last_return
-        details = [
-            formatting.sharing(group.share_policy_params),
-            *(["on auto"] if group.auto else []),
-            *(["frozen"] if group.frozen else []),
-            f"plays {group.plays}" if group.plays else f"{group.policy_parameters:,} parameters",
-            "no episode has ended" if last is None else f"return {formatting.number(last)}",
-        ]
-        details = details if group.policy_parameters else details[-1:]
-        rows.append(("group", f"{name} ({', '.join(group.agents)}): {', '.join(details)}"))
-    rows += [("finding", str(each)) for each in now.findings if each.severity != "info"]
-    for saved in (report := run.report(now))["checkpoints"]:
-        best = [f"best for {name}" for name in saved["best_for"]] + ["abandoned"] * saved[
-            "abandoned"
-        ]
-        rows.append(("checkpoint", f"{saved['id']} ({', '.join([saved['reason'], *best])})"))
-    print_table([*rows, ("folder", f"{run.path} ({formatting.memory(report['disk_bytes'])})")])
+    rows = [
+        (now.id, now.state + (f", pid {now.pid} on {now.host}" if now.pid else "")),
+        ("error", now.error),
+        ("started", formatting.date(now.created)),
+        ("tags", " ".join(now.tags)),
+        ("note", now.note),
+        ("forked from", now.parent),
+        ("queue", now.in_queue and now.activity),
+        ("Slurm job", now.job),
+        ("sweep", now.sweep and " ".join([now.sweep, *now.swept])),
+        ("training", f"{now.algorithm}, {now.task}{device}"),
+        ("progress", now.progress_text),
+        ("simulator", now.simulator.compiled is not None and now.simulator),
+        ("score", now.score and f"{now.score} ({now.score.mode} is best)"),
+        ("final evaluation", now.final_text),
+        *(("group", _group_text(name, group)) for name, group in now.groups.items()),
+        *(("finding", each) for each in now.findings if each.severity != "info"),
+        *(("checkpoint", _checkpoint_text(saved)) for saved in report["checkpoints"]),
+        ("folder", f"{run.path} ({formatting.memory(report['disk_bytes'])})"),
+    ]
+    print_table([(title, str(value)) for title, value in rows if value])
+
+
+def _group_text(name: str, group: GroupProgress) -> str:
+    last = group.last_return
+    policy = [
+        formatting.sharing(group.share_policy_params),
+        *(["on auto"] if group.auto else []),
+        *(["frozen"] if group.frozen else []),
+        f"plays {group.plays}" if group.plays else f"{group.policy_parameters:,} parameters",
+    ]
+    outcome = "no episode has ended" if last is None else f"return {formatting.number(last)}"
+    details = [*policy, outcome] if group.policy_parameters else [outcome]
+    return f"{name} ({', '.join(group.agents)}): {', '.join(details)}"
+
+
+def _checkpoint_text(saved: dict[str, Any]) -> str:
+    details = [saved["reason"], *(f"best for {name}" for name in saved["best_for"])]
+    return f"{saved['id']} ({', '.join(details)}{', abandoned' if saved['abandoned'] else ''})"
 
 
 def _sweep_status(name: str, as_json: bool) -> None:
     if as_json:
-        print_json([run.report() for run in runs_of(name)])
+        print_json_list(run.report() for run in runs_of(name))
         return
-    if isinstance(study := (folder := StudyFolder(name)).read(), Search):
+    if isinstance(study := (folder := StudyFolder(name)).read_current(), Search):
         print_search(folder, study)
         return
-    statuses = [run.status() for run in runs_of(name)]
-    rows = [
-        (
-            x.id,
-            x.state,
-            x.iterations_text,
-            " ".join(x.swept),
-            x.score_text,
-            x.error or x.activity or "",
-        )
-        for x in statuses
-    ]
-    print(formatting.printable(f"{name}: {study or tally(statuses)}"))
+    statuses = ranked_together([run.status() for run in runs_of(name)])
+    rows = []
+    for x in statuses:
+        remark = x.error or x.activity or ""
+        rows.append((x.id, x.state, x.iterations_text, " ".join(x.swept), x.score_text, remark))
+    show(f"{name}: {study or tally(statuses)}")
     print_table([("ID", "STATE", "ITERATION", "OVERRIDES", _score_title(statuses), ""), *rows])
 
 
 def events(reference: RunArgument, as_json: JsonOption = False) -> None:
     """Show what has happened to a run, with the answer to each command.
 
-    \b
     Example:
       marltui events last
     """
-    logged = find_run(reference).events.read()
+    log = find_run(reference).events
     if as_json:
-        print_json([event.model_dump() for event in logged])
-        return
-    print_table(
-        [
-            (time.strftime("%F %T", time.localtime(e.time)), f"i{e.iteration}", e.kind, e.message)
-            for e in logged
-        ]
-    )
+        print_json_list(event.model_dump() for event in log)
+    elif widths := widths_of(map(_event_row, log)):  # read twice, so that none has to be held
+        print_rows(map(_event_row, log), widths)
+
+
+def _event_row(event: Event) -> tuple[str, ...]:
+    when = time.strftime("%F %T", time.localtime(event.time))
+    return when, f"i{event.iteration}", event.kind, event.message
 
 
 def logs(
@@ -176,19 +188,15 @@ def logs(
 ) -> None:
     """Show the learner's output, tracebacks included.
 
-    \b
     Example:
       marltui logs last -f
     """
     chunks = _log_chunks(find_run(reference), follow)
-    if not as_json:
+    if as_json:
+        print_json_list(chain.from_iterable(chunks))
+    else:
         for lines in chunks:
             print(formatting.printable("\n".join(lines)), flush=True)
-        return
-    sys.stdout.write("[")
-    for number, lines in enumerate(chunks):
-        sys.stdout.write(", " * bool(number) + json.dumps(lines)[1:-1])
-    print("]")
 
 
 def _log_chunks(run: Run, follow: bool) -> Iterator[list[str]]:
@@ -214,11 +222,10 @@ def metrics(
 ) -> None:
     """Print a run's history, each iteration once.
 
-    \b
     Example:
       marltui metrics last --format csv --key 'return/*'
     """
-    from marltui.runs.metrics import MetricReader  # brings NumPy, which `ls` can do without
+    from marltui.runs.history.metrics import MetricReader  # brings NumPy, which `ls` can do without
 
     run = find_run(reference)
     run.manifest()  # refuses a newer format
@@ -230,7 +237,7 @@ def metrics(
 
     rows = map(_printed, reader.abandoned_rows() if abandoned else reader.rows())
     if as_json:
-        print_json(list(rows))
+        print_json_list(rows)
     elif output_format == "jsonl":
         for row in rows:
             print_json(row)
@@ -238,7 +245,7 @@ def metrics(
         keys = set().union(*reader.abandoned_rows()) if abandoned else reader.read()
         columns = sorted({"iteration", *keys}, key=_column_order)
         writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
-        writer.writerow({key: as_text(key) for key in columns})
+        writer.writerow({key: csv_cell(key) for key in columns})
         writer.writerows(rows)
 
 
@@ -261,7 +268,6 @@ def attach(
 ) -> None:
     """Open the dashboard on one run, live or ended, or on a sweep.
 
-    \b
     Examples:
       marltui attach last
       marltui attach /shared/ada/runs/calm-otter --read-only
@@ -282,14 +288,18 @@ def config(
 ) -> None:
     """Print a run's present config, or the one that replays it.
 
-    \b
     Example:
       marltui config last --replay > again.yaml
     """
-    import yaml
+    from marltui.client.stored_config import heading_for  # brings Hydra
 
     run = find_run(reference)
-    values, left_out = replay_config(run) if replay else (run.config(), [])
+    values, left_out = shown_config(run, replay)
     if left_out:
         say(f"A schedule can't set {', '.join(left_out)}, as a resume or fork did here.")
-    print_json(values) if as_json else print(yaml.safe_dump(values, sort_keys=False), end="")
+    if replay and (later := later_code(run)):
+        say(f"A replay keeps to the first code, and the run took other at iteration {later[0]}.")
+    if as_json:
+        print_json(values)
+    else:
+        print(heading_for(run, replay) + yaml.safe_dump(values, sort_keys=False), end="")

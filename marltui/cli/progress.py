@@ -1,22 +1,25 @@
 """`marltui wait`, and progress as plain lines for `--wait`."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from marltui import formatting
+from marltui.cli import output
 from marltui.cli.arguments import JsonOption, RunsArgument
 from marltui.cli.diagnosis import describe
 from marltui.cli.output import print_json, say
 from marltui.client.studies import watch
 from marltui.errors import MarltuiError, TimedOutError
+from marltui.runs.control.status import Status, tally
 from marltui.runs.home import find_runs, find_sweep
-from marltui.runs.records import State
 from marltui.runs.run import Run
-from marltui.runs.status import Status, tally
+from marltui.runs.state.records import State
 from marltui.runs.studies import StudyFolder
+
+POLL_SECONDS = 0.5
 
 
 def wait(
@@ -31,7 +34,6 @@ def wait(
 ) -> None:
     """Block until the runs end, or reach an iteration.
 
-    \b
     Examples:
       marltui wait last --iteration 20 --timeout 600
       marltui wait study
@@ -39,7 +41,7 @@ def wait(
     deadline = None if timeout is None else time.monotonic() + timeout
     folders = [StudyFolder(name) for name in filter(None, map(find_sweep, references))]
     studies = [folder for folder in folders if iteration is None and folder.read()]
-    for folder in studies:  # whose later runs aren't there yet
+    for folder in studies:  # a study's later runs aren't there yet
         for study in watch(folder):
             if deadline is not None and time.monotonic() >= deadline and not study.ended:
                 raise TimedOutError(f"After {timeout:g} s, {study.name} is still {study.state}.")
@@ -68,7 +70,7 @@ def wait(
                 f"After {timeout:g} s, {status.id} is still {status.state}, at iteration "
                 f"{status.iteration}."
             )
-    fail_if_ended_badly(*(x for x in short if x.sweep not in [each.name for each in studies]))
+    _fail_if_ended_badly(*(x for x in short if x.sweep not in [each.name for each in studies]))
     if short and iteration is not None:
         status = short[0]
         raise MarltuiError(
@@ -76,24 +78,21 @@ def wait(
         )
 
 
-def fail_if_ended_badly(*statuses: Status) -> None:
+def _fail_if_ended_badly(*statuses: Status) -> None:
     if broken := [each for each in statuses if each.state.ended_badly]:
         status, others = broken[0], formatting.counted(len(broken) - 1, "other run")
+        more = f" {others} ended badly too." if len(broken) > 1 else ""
+        cause = formatting.single_line(str(status.error))
         raise MarltuiError(
-            f"{status.id} {'is lost' if status.state is State.LOST else 'failed'}. {status.error}\n"
-            f"See `marltui logs {status.id}`, and go on with `marltui resume {status.id}`."
-            + f" {others} ended badly too."
-            * (len(broken) > 1)
+            f"{status.id} {'is lost' if status.state is State.LOST else 'failed'}. {cause}\n"
+            f"See `marltui logs {status.id}`, and go on with `marltui resume {status.id}`.{more}"
         )
 
 
-POLL_SECONDS = 0.5
-
-
 def follow_run(run: Run, as_json: bool) -> None:
-    from marltui.runs.metrics import MetricReader
+    from marltui.runs.history.metrics import MetricReader
 
-    show = _shower(as_json)
+    show = say if as_json else output.show
     show(run.id)
     score = run.config()["experiment"].get("score")
     reader = MetricReader(
@@ -104,7 +103,7 @@ def follow_run(run: Run, as_json: bool) -> None:
     reason, gone_back = None, _has_gone_back(run)
     for status in run.watch():
         if status.in_queue and status.activity not in (None, reason):
-            say(formatting.printable(f"queued: {(reason := status.activity)}"))
+            say(f"queued: {(reason := status.activity)}")
         if not gone_back and (gone_back := _has_gone_back(run)):
             shown = first
         for row in reader.rows(first=shown + 1):
@@ -114,17 +113,18 @@ def follow_run(run: Run, as_json: bool) -> None:
                 f"{formatting.number(row['frames'])} frames",
                 formatting.speed(row["fps"]),
             ]
-            keys = dict.fromkeys([*(f"return/{group}" for group in status.groups), score])
+            returns = [key for key in row if key.startswith("return/") and key.count("/") == 1]
+            keys = dict.fromkeys([*returns, score])
             parts += [f"{key} {formatting.number(row[key])}" for key in keys if key in row]
-            show(formatting.printable("  ".join(parts)))
+            show("  ".join(parts))
         for event in events.read():
             if event.kind in ("notice", "finding", "cleared"):
-                say(formatting.printable(f"{event.kind}: {event.message}"))
-    if status.findings:
-        show(describe(status.findings))
+                say(f"{event.kind}: {event.message}")
+    for line in describe(status.findings):
+        show(line)
     if as_json:
         print_json(run.report(status))
-    fail_if_ended_badly(status)
+    _fail_if_ended_badly(status)
     show(f"{run.id} {status.state} after iteration {status.iteration}")
 
 
@@ -135,11 +135,12 @@ def _has_gone_back(run: Run) -> bool:
 
 
 def follow_sweep(name: str, runs: Sequence[Run], as_json: bool) -> None:
-    """A line for each run that starts or ends."""
-    show = _shower(as_json)
+    """Print a line for each run that starts or ends."""
+    show = say if as_json else output.show
     latest = {run.id: run.status() for run in runs}
     shown = dict.fromkeys(latest, State.QUEUED)
-    show("\n".join(latest))
+    for run in runs:
+        show(run.id)
     while True:
         began = time.process_time()
         latest |= {run.id: run.status() for run in runs if not shown[run.id].ended}
@@ -147,15 +148,11 @@ def follow_sweep(name: str, runs: Sequence[Run], as_json: bool) -> None:
             if each.state not in (shown[each.id], State.STARTING):
                 shown[each.id] = each.state
                 about = (each.id, *each.swept, each.state, each.score_text, each.error)
-                show(formatting.printable("  ".join(filter(None, about))))
+                show("  ".join(filter(None, about)))
         if all(state.ended for state in shown.values()):
             break
         time.sleep(POLL_SECONDS + 20 * (time.process_time() - began))  # a large one is slow to read
     show(f"{name}: {tally(latest.values())}")
     if as_json:
         print_json([run.report(latest[run.id]) for run in runs])
-    fail_if_ended_badly(*latest.values())
-
-
-def _shower(as_json: bool) -> Callable[[str], None]:
-    return say if as_json else lambda line: print(line, flush=True)
+    _fail_if_ended_badly(*latest.values())

@@ -6,10 +6,17 @@ import typer
 import yaml
 
 from marltui import formatting
-from marltui.cli.arguments import ConfigOption, JsonOption, OverridesArgument, RunArgument
+from marltui.cli.arguments import (
+    ConfigOption,
+    JsonOption,
+    NewCodeOption,
+    OverridesArgument,
+    RunArgument,
+    TrustOption,
+)
 from marltui.cli.dashboard import open_sweep
 from marltui.cli.launch import DetachOption, WaitOption, manner_of
-from marltui.cli.output import print_json, print_table, say
+from marltui.cli.output import print_json, print_table, say, show
 from marltui.client.studies import cancel, watch
 from marltui.errors import MarltuiError
 from marltui.runs.home import find_run
@@ -26,7 +33,7 @@ from marltui.runs.studies import (
 
 
 def _option(name: str, about: str, **checks: Any) -> Any:
-    """Its default is None, so that a search which goes on can tell that it wasn't given."""
+    """An option that defaults to None, so that a search which goes on can tell if it was given."""
     return typer.Option(help=f"{about} Default: {SEARCH_OPTIONS[name]}.", **checks)
 
 
@@ -34,7 +41,7 @@ def try_change(
     reference: RunArgument,
     overrides: OverridesArgument = None,
     iterations: Annotated[
-        int, typer.Option(metavar="N", min=1, help="For each fork.")
+        int, typer.Option(metavar="N", min=1, help="For each fork, in the run's batches.")
     ] = TRIAL_ITERATIONS,
     seeds: Annotated[int, typer.Option(metavar="K", min=2, help="Pairs of forks.")] = TRIAL_SEEDS,
     score: Annotated[
@@ -44,6 +51,7 @@ def try_change(
     keep: Annotated[bool, typer.Option("--keep", help="Keep the forks, whole.")] = False,
     cancelling: Annotated[bool, typer.Option("--cancel", help="End the run's trials.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Print its name and return.")] = False,
+    _trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Find out whether a change helps, on forks, while the run trains on.
@@ -55,7 +63,7 @@ def try_change(
     """
     from marltui.studies.start_trial import start_trial  # brings Hydra and NumPy
 
-    run = find_run(reference)
+    run = find_run(reference, whole=cancelling or adopt)
     if cancelling:
         if not (going := [folder for folder, trial in trials_of(run) if not trial.ended]):
             raise MarltuiError(f"{run.id} has no trial going.")
@@ -66,6 +74,8 @@ def try_change(
         return
     options: dict[str, Any] = {"score": score, "adopt": adopt, "keep": keep, "say": say}
     folder = start_trial(run, overrides or [], iterations, seeds, **options)
+    if isinstance(queued := folder.read(), Trial):  # a change of the batch size may take more
+        iterations = queued.iterations
     say(f"Queued {2 * seeds} forks of {iterations} iterations as the trial {folder.name}.")
     try:
         *_, trial = [folder.read()] if detach else watch(folder)
@@ -79,9 +89,9 @@ def try_change(
     if as_json:
         print_json(trial.model_dump(mode="json"))
     else:
-        print(trial.name if detach else formatting.printable(str(trial)))
+        show(trial.name if detach else str(trial))
     for note in trial.notes:
-        say(formatting.printable(note))
+        say(note)
     if trial.verdict == "unclear" and not trial.notes:
         say("More --seeds narrow the interval, and more --iterations give the change longer.")
 
@@ -92,15 +102,16 @@ def search(
         typer.Argument(metavar="[OVERRIDE]...", help="KEY=VALUE, or KEY=RANGE in Hydra's syntax."),
     ] = None,
     config: ConfigOption = None,
+    new_code: NewCodeOption = False,
     trials: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="For pbt, the size of the population.")
+        int | None, typer.Option(metavar="N", min=1, help="Candidates; for pbt, the population.")
     ] = None,
     method: Annotated[Method | None, _option("method", "How to draw them.")] = None,
     frames: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="The most for all trials together.")
+        int | None, typer.Option(metavar="N", min=1, help="The most for all candidates.")
     ] = None,
     hours: Annotated[float | None, typer.Option(metavar="H", min=0, help="Likewise.")] = None,
-    seeds: Annotated[int | None, _option("seeds", "Runs a trial.", metavar="K", min=1)] = None,
+    seeds: Annotated[int | None, _option("seeds", "Runs for each.", metavar="K", min=1)] = None,
     confirm: Annotated[
         int | None, _option("confirm", "The best so many get fresh seeds.", metavar="N", min=0)
     ] = None,
@@ -110,6 +121,7 @@ def search(
     ] = None,
     detach: DetachOption = False,
     wait: WaitOption = False,
+    _trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Find the settings with the best experiment.score.
@@ -125,12 +137,14 @@ def search(
     manner = manner_of(detach, wait, as_json)
     options: dict[str, Any] = {"method": method, "seeds": seeds, "confirm": confirm, "name": name}
     options |= {"trials": trials, "frames": frames, "hours": hours, "rounds": rounds}
-    folder = start_search(overrides or [], config, **options)
+    folder = start_search(overrides or [], config, say=say, new_code=new_code, **options)
     say(f"The search {folder.name} is going.")
     try:
         if manner == "dashboard":
             open_sweep(folder.name)
-        study = follow_search(folder) if manner == "wait" else folder.read()
+        if manner == "wait":
+            follow_search(folder)
+        study = folder.read_current()
     except KeyboardInterrupt:
         say(f"\n{folder.name} was left to go on. See it: marltui attach {folder.name}")
         raise
@@ -145,8 +159,8 @@ def search(
         raise MarltuiError(f"{folder.name} failed. {study.error}")
 
 
-def follow_search(folder: StudyFolder) -> Search:
-    """A line for each trial that ends."""
+def follow_search(folder: StudyFolder) -> None:
+    """Print a line for each candidate that ends."""
     shown = set()
     for study in watch(folder):
         assert isinstance(study, Search)
@@ -154,9 +168,7 @@ def follow_search(folder: StudyFolder) -> Search:
             if each.state != "running" and (identity := (each.runs[0], each.frames)) not in shown:
                 shown.add(identity)
                 about = each.runs[0], *each.overrides, each.state, _number(each.score)
-                say(formatting.printable("  ".join([*about, each.error or ""]).rstrip()))
-    assert isinstance(study, Search)
-    return study
+                say("  ".join([*about, each.error or ""]).rstrip())
 
 
 def print_search(folder: StudyFolder, study: Search) -> None:
@@ -169,17 +181,18 @@ def print_search(folder: StudyFolder, study: Search) -> None:
     ]
     lost = not (study.ended or folder.has_controller())
     state = f"has lost its controller. Go on: marltui resume {study.name}" if lost else study.state
-    print(formatting.printable(f"{study.name}, by {study.method} on {study.score.key}: {state}"))
+    show(f"{study.name}, by {study.method} on {study.score.key}: {state}")
     print_table([("RUN", "STATE", "FRAMES", "SCORE", "CONFIRMED", "SETTINGS"), *rows])
     if study.state == "finished":
-        print(formatting.printable(f"\nOf these, {study}."))
+        print()
+        show(f"Of these, {study}.")
         if study.method == "pbt":
             schedule = yaml.safe_load(folder.best_path.read_bytes())["schedule"]
             entries = [{k: x for k, x in each.items() if x is not None} for each in schedule]
             print(yaml.safe_dump({"schedule": entries}, sort_keys=False, default_flow_style=None))
         print(f"Launch it: marltui launch --config {folder.best_path}")
     for note in study.notes:
-        say(formatting.printable(note))
+        say(note)
 
 
 def _number(value: float | None) -> str:

@@ -13,6 +13,8 @@ import typer
 
 from marltui.cli.arguments import JsonOption
 from marltui.cli.output import print_json, print_table
+from marltui.config.checks import extras
+from marltui.config.sections import catalog
 from marltui.errors import MarltuiError
 
 MELTINGPOT = "dm-meltingpot==2.4.1"
@@ -22,26 +24,21 @@ MELTINGPOT_SHA256 = "572e3512b089ced24e3e4fe17857d54029d5937d3d8c0c0b5e32229d02f
 def tasks(as_json: JsonOption = False) -> None:
     """List the tasks, and how to install those that aren't.
 
-    \b
     Example:
       marltui tasks | grep vmas/
     """
-    from marltui.config import catalog, extras
-
-    listed = []
+    listed, rows = [], []
     for name in catalog.options("task"):
         extra = extras.extra_for(name)
-        missing = extra if extra and not extra.installed else None
-        listed.append((name, extra and extra.name, missing and missing.install_step))
-    if as_json:
-        print_json(
-            [
-                {"name": name, "installed": step is None, "extra": extra, "install": step}
-                for name, extra, step in listed
-            ]
+        step = extra.install_step if extra and not extra.installed else None
+        listed.append(
+            {"name": name, "installed": not step, "extra": extra and extra.name, "install": step}
         )
+        rows.append((name, f"needs: {step}" if step else "installed"))
+    if as_json:
+        print_json(listed)
     else:
-        print_table([(name, f"needs: {step}" if step else "installed") for name, _, step in listed])
+        print_table(rows)
 
 
 def setup(
@@ -49,7 +46,6 @@ def setup(
 ) -> None:
     """Fetch MeltingPot's substrates, or copy the marltui_track module into this folder.
 
-    \b
     Examples:
       marltui setup meltingpot
       marltui setup track
@@ -68,9 +64,7 @@ def _copy_track() -> None:
 
 
 def _fetch_meltingpot() -> None:
-    """Without its bots and their TensorFlow."""
-    from marltui.config import extras
-
+    """Unpack MeltingPot's source, since installing it would bring its bots and their TensorFlow."""
     if (present := extras.meltingpot_folder()) is not None:
         print(f"MeltingPot is already in {present}.")
         return

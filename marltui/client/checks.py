@@ -22,8 +22,8 @@ def check_command(run: Run, command: Command) -> None:
 
 def _check_settings(run: Run, command: Set) -> None:
     from marltui.config import live
-    from marltui.config.compose import with_settings
-    from marltui.config.request import group_at
+    from marltui.config.composing.compose import with_settings
+    from marltui.config.reading.request import group_at
 
     run.require_networks()
     config, values, group = run.config(), command.values, command.group
@@ -36,9 +36,10 @@ def _check_settings(run: Run, command: Set) -> None:
             raise MarltuiError(f"Switch sharing with: marltui share {run.id} on|off|auto")
         if not live.can_fork(key, config) or key in choices:
             file = shlex.quote(str(run.path / "config.yaml"))
+            code = " (with --new-code for your code as it is now)" * run.code.folder.exists()
             raise MarltuiError(
                 f"{key} can't change live, nor with `marltui fork`, since the weights depend on "
-                f"it. Start anew: marltui launch --config {file} {typed}"
+                f"it. Start anew: marltui launch --config {file} {typed}{code}"
             )
         if not live.is_live(key, config):
             if group is not None:

@@ -8,29 +8,29 @@ from marltui.client.checks import check_command
 from marltui.client.pending import PendingCommand
 from marltui.client.queued import cancel_job, submit_to_queued
 from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Set, Stop
+from marltui.config.secrets import with_secrets_hidden, with_trainers_secrets_hidden
 from marltui.config.verbs import Command
 from marltui.errors import MarltuiError, UsageError
-from marltui.runs.events import Event
-from marltui.runs.lifecycle import (
-    ApplyOnly,
-    Held,
-    Released,
-)
-from marltui.runs.records import State
+from marltui.runs.control.lifecycle import ApplyOnly, Held, Released
+from marltui.runs.control.status import Status
+from marltui.runs.history.events import Event
 from marltui.runs.run import POLL_SECONDS, Run
-from marltui.runs.status import Status
+from marltui.runs.state.records import State
+from marltui.runs.trust import require_trust
+from marltui.vault import hide_as_in
 
 
 def carry_out(run: Run, command: Command, say: Callable[[str], None] = warnings.warn) -> Event:
     """Submit a command, and wait until the run has settled from it. `say` hears of a stall."""
-    return settled(submit(run, command), say)
+    return _settled(submit(run, command), say)
 
 
-def settled(pending: PendingCommand, say: Callable[[str], None]) -> Event:
+def _settled(pending: PendingCommand, say: Callable[[str], None]) -> Event:
     answer = pending.wait(say)
-    if answer.kind == "applied" and isinstance(pending.command, Stop | Kill):
-        _await_end(pending.run)  # so that its memory is free
-    _await_apply_only(pending.run)
+    must_end = answer.kind == "applied" and isinstance(pending.command, Stop | Kill)
+    for status in pending.run.watch():  # once a run has ended, its memory is free
+        if status.state.ended or not (must_end or _applies_only(pending.run)):
+            break
     return answer
 
 
@@ -42,6 +42,9 @@ def submit(run: Run, command: Command) -> PendingCommand:
 
 
 def _try_to_submit(run: Run, command: Command) -> PendingCommand | None:
+    if isinstance(command, Set):
+        hidden = with_trainers_secrets_hidden if run.manifest().command else with_secrets_hidden
+        command = command.model_copy(update={"values": hidden(command.values)})
     check_command(run, command)
     status = run.status()
     # A learner that only applies a change leaves the run as it was, so its end is waited for.
@@ -51,11 +54,17 @@ def _try_to_submit(run: Run, command: Command) -> PendingCommand | None:
     going = not (ended or status.in_queue)
     if going and not isinstance(command, Kill) and (reason := run.disk_full.read().reason):
         raise MarltuiError(f"{reason} Until then it takes only `kill`.")
-    # Imported as needed, since Hydra is slow to load.
-    if isinstance(command, Resume) and command.overrides and not (ended or status.external):
-        from marltui.config.compose import amend
+    if ended and command.acts_on_ended:  # its learner would be this user's
+        require_trust([run])
+    if isinstance(command, Resume) and command.overrides:
+        from marltui.config.composing.compose import amend  # brings Hydra, which is slow to load
+        from marltui.config.composing.external import whole_config
 
-        amend(run.config(), command.overrides)  # refuses what only a fork can change
+        if not status.external:
+            run.require_networks()
+        # Either refuses what a resume can't change.
+        config = (whole_config if status.external else amend)(run.config(), command.overrides)
+        command = command.model_copy(update={"overrides": hide_as_in(command.overrides, config)})
     if isinstance(command, Resume):
         resting = status.iteration and isinstance(run.lifecycle().phase, Held)  # as on Slurm
         starts_anew = ended or bool(resting) or run.lifecycle().phase == Released()
@@ -78,7 +87,7 @@ def _with_code(run: Run, command: Resume, starts_anew: bool) -> Resume:
     if command.same_code or not starts_anew:
         return Resume(overrides=command.overrides)
     from marltui.client.code import take_code
-    from marltui.config.compose import amend
+    from marltui.config.composing.compose import amend
 
     run.require_networks()
     config, progress = amend(run.config(), command.overrides).plain(), run.progress()
@@ -89,13 +98,19 @@ def _with_code(run: Run, command: Resume, starts_anew: bool) -> Resume:
 
 
 def remove(runs: Sequence[Run]) -> None:
-    """Those that are queued too. If any is going, none is touched."""
+    """Remove runs that have ended or are queued. If any is going, none is touched."""
     require_removable(runs)
     for run in runs:
         if run.status().in_queue:
             carry_out(run, Kill())
     for run in runs:
         run.remove()
+
+
+def discard(runs: Sequence[Run]) -> None:
+    """Kill and remove runs, whatever their state."""
+    list(broadcast(runs, Kill()))
+    remove(runs)
 
 
 def require_removable(runs: Sequence[Run]) -> None:
@@ -118,21 +133,10 @@ def _applies_only(run: Run) -> bool:
     return isinstance(run.lifecycle().phase, ApplyOnly)
 
 
-def _await_apply_only(run: Run) -> None:
-    for status in run.watch():
-        if status.state.ended or not _applies_only(run):
-            return
-
-
-def _await_end(run: Run) -> None:
-    for _ in run.watch():
-        pass
-
-
 def broadcast(
     runs: Sequence[Run], command: Command, say: Callable[[str], None] = warnings.warn
 ) -> Iterator[tuple[Run, Event]]:
-    """Each answer, from those runs that the command bears on. One refusal doesn't stop the rest."""
+    """Yield the answer of each run that the command bears on. A refusal doesn't stop the rest."""
     statuses = [(run, run.status()) for run in runs]
     if isinstance(command, Set):  # their configs differ, and none may get it if one can't
         for run, status in statuses:
@@ -143,11 +147,11 @@ def broadcast(
     sent = {run.id: _send(run, command) for run, status in statuses if bears_on(status, command)}
     for run in runs:
         if (answer := sent.get(run.id)) is not None:
-            yield run, answer if isinstance(answer, Event) else settled(answer, say)
+            yield run, answer if isinstance(answer, Event) else _settled(answer, say)
 
 
 def bears_on(status: Status, command: Command) -> bool:
-    """Of ended runs only `resume` does, since a change would start a learner for each."""
+    """Only `resume` bears on an ended run, since a change would start a learner for each."""
     if isinstance(command, Resume):
         halted = status.state.ended or status.state is State.PAUSED
         return bool(command.overrides) or (halted and status.state is not State.FINISHED)

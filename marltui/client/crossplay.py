@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from marltui.config.dotted import differing, flattened
 from marltui.errors import MarltuiError, UsageError
 from marltui.processes import run_job
-from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.run import Run
+from marltui.runs.state.checkpoints import SavedCheckpoint
+from marltui.runs.trust import require_trust
 
 
 class Player(NamedTuple):
@@ -21,7 +22,7 @@ class Player(NamedTuple):
 
 
 def players_of(run: Run, at: str | None, count: int) -> list[Player]:
-    """The one that is named; or else up to `count`, spread over the history up to the newest."""
+    """The checkpoint that `at` names, or else up to `count` spread over the run's history."""
     last = run.find_checkpoint(at)
     earlier = {
         saved.iteration: saved
@@ -36,8 +37,9 @@ def players_of(run: Run, at: str | None, count: int) -> list[Player]:
 
 
 def crossplay(players: Sequence[Player], episodes: int | None, seed: int) -> dict[str, Any]:
-    """For each group a table: its own player by row, and that of all other groups by column."""
+    """A table for each group, with its own player by row and the other groups' by column."""
     groups, numbers = _common_groups(players), range(len(players))
+    require_trust([player.run for player in players])
     episodes = episodes or players[0].run.config()["experiment"]["evaluation_episodes"]
 
     def game(group: str, own: int, others: int) -> tuple[int, ...]:
@@ -73,7 +75,9 @@ def crossplay(players: Sequence[Player], episodes: int | None, seed: int) -> dic
 
 def _common_groups(players: Sequence[Player]) -> list[str]:
     def cast(run: Run) -> tuple[str, dict[str, set[str]]]:
-        return run.task_name(), {name: set(x.agents) for name, x in run.progress().groups.items()}
+        return run.manifest().task, {
+            name: set(x.agents) for name, x in run.progress().groups.items()
+        }
 
     first = players[0].run
     task, groups = cast(first)

@@ -7,22 +7,24 @@ from typing import Any
 from marltui.client.code import Taken, take_code
 from marltui.client.create import Draft
 from marltui.client.launch import launch_draft
+from marltui.client.sources import pin_overrides
+from marltui.config.checks.extras import check_installed
 from marltui.config.commands import Resume, Share
-from marltui.config.compose import amend
-from marltui.config.dotted import is_sharing, key_of
-from marltui.config.extras import check_installed
-from marltui.config.sharing import sharing_by_group
+from marltui.config.composing.compose import amend
+from marltui.config.dotted import is_sharing
+from marltui.config.sections.sharing import sharing_by_group
 from marltui.config.verbs import Command
 from marltui.launchers.slurm import has_slurm
-from marltui.runs.audit import Audit
-from marltui.runs.changes import Change
-from marltui.runs.checkpoints import STEERING
-from marltui.runs.events import Event
-from marltui.runs.files import link_or_copy, write_record
-from marltui.runs.metrics import MetricReader, MetricWriter
-from marltui.runs.records import Progress
+from marltui.runs.history.events import Event
+from marltui.runs.history.metrics import MetricReader, MetricWriter
 from marltui.runs.run import Run
-from marltui.runs.sources import find_source
+from marltui.runs.state.audit import Audit
+from marltui.runs.state.changes import Change
+from marltui.runs.state.checkpoints import STEERING
+from marltui.runs.state.records import Progress
+from marltui.runs.storage.files import link_or_copy, write_record
+from marltui.runs.trust import require_trust
+from marltui.vault import hide_as_in
 
 
 def fork(
@@ -58,8 +60,14 @@ def draft_fork(
     """`with_latest` keeps the changes that follow the checkpoint, as naming none does."""
     origin = parent.find_checkpoint(at)
     origin.verify()
-    steering, overrides = origin.steering(), _pinned(overrides, parent)
+    require_trust([parent])
+    steering = origin.steering()
+    # The learner reads them again, by when a name may stand for other weights.
+    overrides = pin_overrides(
+        overrides, amend(steering.config, overrides, forking=True), parent.path
+    )
     config = amend(steering.config, overrides, forking=True)
+    overrides = hide_as_in(overrides, config)
     check_installed(config)
     if config.launcher.name == "slurm" and not has_slurm():  # copied from a cluster
         config = config.model_copy(update={"launcher": config.launcher.as_local()})
@@ -70,13 +78,12 @@ def draft_fork(
     commands += commands_for(overrides, steering.config, list(parent.progress().groups))
     # The parent's checkpoints stay behind, so its changes can't be undone here.
     steering.changes = [change.model_copy(update={"undo": None}) for change in steering.changes]
-    steering.agents = steering.agents or parent.progress().agents
     working_directory = parent.manifest().working_directory
 
     def inherit(run: Run) -> None:
         def copy_checkpoint(folder: Path) -> dict[str, str]:
             linked = {name: x for name, x in origin.checksums.items() if name != STEERING}
-            for name in linked:
+            for name in (x for x in linked if (origin.path / x).is_file()):  # replay may be lost
                 link_or_copy(origin.path / Path(name).name, folder / Path(name).name)
             write_record(folder / STEERING, steering)
             return linked
@@ -124,13 +131,3 @@ def draft_fork(
             run.events.append(Event(iteration=origin.iteration, kind="notice", message=notice))
 
     return Draft(config, inherit, parent)
-
-
-def _pinned(overrides: Sequence[str], parent: Run) -> list[str]:
-    """The learner reads them again, by when another run's newest checkpoint may have changed."""
-    named = amend(parent.config(), overrides, forking=True).other_runs
-    return [
-        f"{key}='{find_source(named[key], parent.path).reference}'" if key in named else text
-        for text in overrides
-        for key in [key_of(text)]
-    ]

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from marltui.errors import MarltuiError
-from marltui.runs.checkpoints import SavedCheckpoint, best_of
-from marltui.runs.files import bytes_in
+from marltui.runs.finishes import lasting_finishes
 from marltui.runs.run import Run
+from marltui.runs.state.checkpoints import SavedCheckpoint
+from marltui.runs.storage.files import bytes_in
 
 Kept = Literal["newest", "best", "manual"]
 KEPT: tuple[Kept, ...] = ("newest", "best", "manual")
@@ -21,18 +22,18 @@ class Garbage(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        """Without the files that a checkpoint which stays, or a fork, also has."""
+        """The bytes to be freed, without files that a kept checkpoint or a fork also has."""
         return bytes_in(self.folders, unshared=True)
 
 
 def find_garbage(runs: Sequence[Run], also: Collection[Kept] = ()) -> list[Garbage]:
-    """A live run prunes its own, and is passed over."""
+    """A live run prunes its own checkpoints, and is passed over."""
     found = (Garbage(run, _spare(run, also)) for run in runs if run.status().state.ended)
     return [each for each in found if each.folders]
 
 
 def collect(garbage: Garbage, also: Collection[Kept] = ()) -> bool:
-    """False for a run that has been resumed meanwhile."""
+    """Delete the garbage. Returns False if the run has been resumed meanwhile."""
     if (lock := garbage.run.claim()) is None:
         return False
     try:
@@ -47,12 +48,12 @@ def collect(garbage: Garbage, also: Collection[Kept] = ()) -> bool:
 
 
 def _spare(run: Run, also: Collection[Kept]) -> list[Path]:
-    """With what a killed learner has left half written, and what was set aside as damaged."""
+    """The checkpoints that can go, with those that are half written or set aside as damaged."""
     store = run.checkpoints
     saved = store.saved()
     kinds: dict[Kept, list[str]] = {
         "newest": [x.id for x in (*saved[-1:], *(_newest_whole(run) if saved[1:] else ()))],
-        "best": [*best_of(saved).values()],
+        "best": [*store.prized(saved), *lasting_finishes(run)],
         "manual": [each.id for each in saved if each.reason == "manual"],
     }
     if audit := run.progress().audit:  # a resume may have to go back to that one
@@ -63,7 +64,7 @@ def _spare(run: Run, also: Collection[Kept]) -> list[Path]:
 
 
 def _newest_whole(run: Run) -> list[SavedCheckpoint]:
-    """What a resume would fall back to. If none is whole, all may be needed to mend one."""
+    """The checkpoint that a resume would take. If none is whole, all may be needed to mend one."""
     try:
         return list(filter(None, run.checkpoints.newest_whole()[:1]))
     except MarltuiError:

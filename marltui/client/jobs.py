@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from marltui.config import extras
-from marltui.config.extras import check_installed
-from marltui.config.notices import misread
+from marltui.config.checks import extras
+from marltui.config.checks.extras import check_installed
+from marltui.config.checks.notices import misread
 from marltui.config.schema import Config
-from marltui.config.sharing import check_group
+from marltui.config.sections.sharing import check_group
 from marltui.errors import MarltuiError, UsageError, suggest
 from marltui.processes import run_job
-from marltui.runs.forecast import Plan
 from marltui.runs.run import Run
-from marltui.runs.sources import find_source
+from marltui.runs.state.forecast import Plan
+from marltui.runs.trust import require_trust
 
 
 def score(
@@ -26,15 +26,16 @@ def score(
     overrides: Sequence[str] = (),
 ) -> dict[str, Any]:
     checkpoint, values = run.find_checkpoint(at), None
+    require_trust([run])
     if overrides:
-        from marltui.config.compose import for_evaluation  # brings Hydra, which is slow to load
+        from marltui.client.sources import pin_overrides  # brings Hydra, which is slow to load
+        from marltui.config.composing.compose import for_evaluation
 
-        check_installed(config := for_evaluation(checkpoint.steering().config, overrides))
+        stored = checkpoint.steering().config
+        overrides = pin_overrides(overrides, for_evaluation(stored, overrides), run.path)
+        check_installed(config := for_evaluation(stored, overrides))
         for group in config.plays if config.task.name == run.config()["task"]["name"] else ():
             check_group(group, [*run.progress().groups, *(config.task.group_map or ())])
-        for key, reference in config.other_runs.items():
-            if key.endswith(".plays"):
-                find_source(reference, run.path)
         values = config.plain()
     episodes = episodes or run.config()["experiment"]["evaluation_episodes"]
     try:
@@ -71,10 +72,11 @@ def export(
     group: str | None,
     agent: str | None,
     out: Path,
-    always_mask: bool = False,
+    greedy: bool = False,
 ) -> dict[str, Any]:
     """As ONNX if the name ends in `.onnx`, and otherwise through `torch.export`."""
     checkpoint, groups = run.find_checkpoint(at), run.progress().groups
+    require_trust([run])
     if group is not None and group not in groups:
         raise UsageError(f"There is no group {group!r}. {suggest(group, groups)}")
     if agent is not None:
@@ -84,7 +86,7 @@ def export(
     if onnx := out.suffix.lower() == ".onnx":
         extras.ONNX.require("ONNX")
     request = {"checkpoint": checkpoint.id, "group": group, "agent": agent, "onnx": onnx}
-    request["always_mask"] = always_mask
+    request["greedy"] = greedy
     try:
         # Beside it first, so that a failure leaves an earlier file whole.
         with tempfile.TemporaryDirectory(prefix=".", dir=out.absolute().parent) as folder:

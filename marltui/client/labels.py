@@ -9,7 +9,7 @@ from marltui import formatting
 from marltui.errors import MarltuiError, UsageError
 from marltui.runs.home import check_name
 from marltui.runs.run import Run
-from marltui.runs.studies import StudyFolder, trials_of
+from marltui.runs.studies import StudyFolder, Trial, trials_of
 
 LONGEST_TAG, LONGEST_NOTE = 64, 10_000
 
@@ -27,7 +27,7 @@ def tag(runs: Sequence[Run], added: Sequence[str], removed: Sequence[str]) -> No
 
 
 def note(run: Run, text: str) -> None:
-    """An empty one removes it."""
+    """Set a run's note. An empty text removes it."""
     if len(text) > LONGEST_NOTE:
         raise UsageError(f"A note can have {LONGEST_NOTE:,} characters at most.")
     text = formatting.printable(text).encode(errors="replace").decode()
@@ -35,21 +35,27 @@ def note(run: Run, text: str) -> None:
 
 
 def rename(run: Run, name: str) -> Run:
-    """It leaves any sweep, since that goes by its runs' names."""
+    """A renamed run leaves its sweep, since a sweep goes by its runs' names."""
     check_name(name)
     status = run.status()
     followed = sys.platform == "linux" and status.host == socket.gethostname()
-    if not status.state.ended and (
-        status.in_queue or status.job or status.external or not followed
-    ):
+    is_tied = status.in_queue or status.job or status.external or not followed
+    if is_tied and not status.state.ended:
         raise MarltuiError(f"{run.id} can't be renamed until it has ended.")
-    trials, own = trials_of(run), StudyFolder(status.sweep or "").read_if_whole()
-    for study in (own, *(trial for _, trial in trials)):
-        if study and not study.ended:
+    folders = [folder for folder, _ in trials_of(run)]
+    if (manifest := run.manifest()).study:
+        folders.append(StudyFolder(manifest.sweep or ""))
+    studies = [(x, study) for x in folders if x.read_if_whole() and (study := x.read_current())]
+    for _, study in studies:
+        if not study.ended:
             raise MarltuiError(f"{run.id} can't be renamed until {study.name} has ended.")
     if (target := run.path.with_name(name)).exists():
         raise UsageError(f"{target} is there already.")
+    subjects = [study for _, study in studies if isinstance(study, Trial) and study.is_of(run)]
     renamed = Run(run.path.rename(target))
-    for folder, trial in trials:
-        folder.write(trial.model_copy(update={"run": str(renamed.path)}))
+    for trial in subjects:
+        trial.refer_to(renamed)
+    for folder, study in studies:
+        study.follow_renames()
+        folder.write(study)
     return renamed

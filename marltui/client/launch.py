@@ -2,39 +2,38 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 
+from marltui.client.code import keep_data_of
 from marltui.client.create import Draft, publish, write_files
+from marltui.client.origin import Origin
 from marltui.client.pending import PendingCommand
+from marltui.config.checks.extras import check_installed
+from marltui.config.checks.notices import misread
 from marltui.config.commands import Resume
-from marltui.config.compose import amend
-from marltui.config.external import whole_config
-from marltui.config.extras import check_installed
-from marltui.config.notices import misread
+from marltui.config.composing.compose import amend
+from marltui.config.composing.external import whole_config
 from marltui.config.schema import Config, SlurmConfig
 from marltui.config.verbs import Command
 from marltui.errors import MarltuiError, UsageError
 from marltui.launchers import slurm
 from marltui.launchers.local.claims import claim_on_resume
+from marltui.launchers.local.environment import leave_environment
 from marltui.launchers.local.queue import joining
 from marltui.launchers.local.start import start_supervisor
-from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.runs.code.imports import files_of_command
+from marltui.runs.control.lifecycle import ApplyOnly, Ended, Lifecycle, Queued, Training
 from marltui.runs.home import all_or_none, home, make_run_folder
-from marltui.runs.lifecycle import (
-    ApplyOnly,
-    Ended,
-    Lifecycle,
-    Queued,
-    Training,
-)
-from marltui.runs.lock import take_lock
-from marltui.runs.records import Ending, State
 from marltui.runs.recovery import recover
 from marltui.runs.run import Run
+from marltui.runs.state.provenance import fingerprints
+from marltui.runs.state.records import Ending, State
+from marltui.runs.storage.lock import take_lock
 
 
-def launch(config: Config, name: str | None = None) -> Run:
+def launch(config: Config, name: str | None = None, origin: Origin | None = None) -> Run:
     """Make a run and start or submit it. Returns at once: see `await_start`."""
-    return launch_draft(Draft(config), name)
+    return launch_draft(Draft(config, origin=origin), name)
 
 
 def launch_draft(draft: Draft, name: str | None) -> Run:
@@ -46,13 +45,14 @@ def launch_draft(draft: Draft, name: str | None) -> Run:
         with all_or_none([run]):
             write_files(run, draft)
             if isinstance(config.launcher, SlurmConfig):
+                keep_data_of([(run, config)] if draft.copies_code else [])
                 job = slurm.submit_run(run, config.launcher)
                 run.enter_queue(Lifecycle(Queued(), **job))
                 publish(run, draft)
-                return run
-            run.write_lifecycle(Lifecycle(Training()))
-            publish(run, draft)
-            start_supervisor(run, lock)
+            else:
+                run.write_lifecycle(Lifecycle(Training()))
+                publish(run, draft)
+                start_supervisor(run, lock)
             return run
     finally:
         os.close(lock)
@@ -77,7 +77,7 @@ def await_start(run: Run, say: Callable[[str], None] = lambda activity: None) ->
 def relaunch(run: Run, command: Command) -> PendingCommand | None:
     """Start a learner on an ended run, to train on or only to apply a change.
 
-    None if another viewer has just started one.
+    Returns None if another viewer has just started one.
     """
     if not (run.manifest().command and isinstance(command, Resume)):
         run.require_networks()
@@ -111,11 +111,13 @@ def _config_to_resume(run: Run, command: Resume) -> Config:
     if run.manifest().command:
         if run.status().state is State.FINISHED:
             raise MarltuiError(f"The command of {run.id} has finished. Start another with exec.")
+        _follow_project(run)
         return whole_config(run.config(), command.overrides)
     config, newest = amend(run.config(), command.overrides), run.checkpoints.newest()
     at_end = newest and not config.iterations_left(newest.iteration, newest.frames)
-    # One that was lost on the way out has yet to finish, as has one whose last is damaged.
-    if newest and at_end and run.status().state is State.FINISHED and _is_whole(run, newest):
+    # A run has yet to finish if it was lost on the way out, or its last checkpoint is damaged.
+    finished = at_end and run.status().state is State.FINISHED
+    if newest and finished and run.checkpoints.newest_whole()[0] == newest:
         raise MarltuiError(
             f"{run.id} has reached its end, at iteration {newest.iteration}. To go on, resume "
             "it with a higher experiment.max_n_iters or max_n_frames."
@@ -123,14 +125,23 @@ def _config_to_resume(run: Run, command: Resume) -> Config:
     return config
 
 
-def _is_whole(run: Run, newest: SavedCheckpoint) -> bool:
-    return run.checkpoints.newest_whole()[0] == newest
+def _follow_project(run: Run) -> None:
+    """A command whose folder is gone goes on in the present one, if that has the same code."""
+    if Path((manifest := run.manifest()).working_directory).is_dir():
+        return
+    here = fingerprints(files_of_command(manifest.command or [], Path.cwd()))
+    if not here or here not in [each.code for each in run.provenance().settings]:
+        raise MarltuiError(
+            f"{run.id} ran in {manifest.working_directory}, which is gone. Resume it from the "
+            "folder that now has its code, unchanged, or put a link to that in the old place."
+        )
+    run.write_manifest(manifest.model_copy(update={"working_directory": str(Path.cwd())}))
 
 
 def _queue_again(
     run: Run, resume: Command, config: Config, ended: Lifecycle
 ) -> PendingCommand | None:
-    """None for a run that starts at once, on this machine."""
+    """Queue a resumed run. Returns None for one that is to start at once, on this machine."""
     assert isinstance(ended.phase, Ended)
     sweep = run.sweep()
     if isinstance(config.launcher, SlurmConfig):
@@ -142,6 +153,8 @@ def _queue_again(
     if sweep is None or run.path.parent.resolve() != home().resolve():
         return None
     claim = claim_on_resume(config, run.progress(), ended.claim)
+    if run.manifest().command:
+        leave_environment(run)
     with joining(sweep) as dispatcher:
         run.enter_queue(ended.handed_over(Queued(dispatcher, ended.phase), claim=claim))
         return PendingCommand(run, resume)

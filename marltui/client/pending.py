@@ -7,11 +7,11 @@ from contextlib import suppress
 from marltui.config.commands import Kill, Stop
 from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
-from marltui.runs.events import Event
-from marltui.runs.mailbox import CommandRequest, answer_to
-from marltui.runs.records import State
+from marltui.runs.control.mailbox import CommandRequest, answer_to
+from marltui.runs.history.events import Event
 from marltui.runs.recovery import outcome_of
 from marltui.runs.run import POLL_SECONDS, Run
+from marltui.runs.state.records import State
 
 
 class PendingCommand:
@@ -28,9 +28,9 @@ class PendingCommand:
         )
 
     def answer(self) -> Event | None:
-        """The answer, once; None while the command is pending.
+        """Return the answer, once, or None while the command is pending.
 
-        A command that has to wait with its run gets one of the kind `queued`, and stays pending.
+        A command that has to wait with its run is answered as `queued`, and stays pending.
         """
         status = self.run.status()  # read first: a run answers before it ends
         for event in self._events.read():
@@ -57,7 +57,9 @@ class PendingCommand:
 
     def wait(self, say: Callable[[str], None] = lambda message: None) -> Event:
         """`say` is told once, if the run is stalled."""
-        told = isinstance(self.command, Kill)
+        told = isinstance(self.command, Kill) or (
+            isinstance(self.command, Stop) and self.run.status().external is not None
+        )
         while (event := self.answer()) is None:
             if not told and (told := self.run.status().state is State.STALLED):
                 say(

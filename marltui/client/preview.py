@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from marltui import formatting
 from marltui.config.commands import Share
-from marltui.config.sharing import block_of_each, groups_to_switch, merging_agent
+from marltui.config.sections.sharing import block_of_each, groups_to_switch, merging_agent
 from marltui.errors import MarltuiError
-from marltui.runs.forecast import Forecast
-from marltui.runs.status import Status
+from marltui.runs.control.status import Status
+from marltui.runs.state.forecast import Forecast
 
 
 class Preview(NamedTuple):

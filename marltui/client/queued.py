@@ -1,4 +1,4 @@
-"""Commands for a run that waits in a queue. It has no process, so the viewer carries them out."""
+"""Commands for a run that waits in a queue. The run has no process, so the viewer acts."""
 
 import os
 from contextlib import suppress
@@ -7,14 +7,12 @@ from marltui.client.pending import PendingCommand
 from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Stop
 from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
-from marltui.runs.lifecycle import (
-    Ended,
-    Held,
-)
-from marltui.runs.lock import take_lock
-from marltui.runs.records import Ending, State
+from marltui.launchers.local.environment import take_environment
+from marltui.runs.control.lifecycle import Ended, Held
+from marltui.runs.control.scheduler import slurm
 from marltui.runs.run import LOCK_PATIENCE_SECONDS, Run
-from marltui.runs.scheduler import slurm
+from marltui.runs.state.records import Ending, State
+from marltui.runs.storage.lock import take_lock
 
 
 def submit_to_queued(run: Run, command: Command) -> PendingCommand:
@@ -51,6 +49,7 @@ def cancel_job(run: Run) -> None:
 
 def _cancel(run: Run, command: Command) -> PendingCommand:
     cancel_job(run)
+    take_environment(run)
     run.mailbox.refuse_all(_iteration(run), "the run stopped first")
     pending = _answered(run, command, "taken out of the queue", applied=True)
     run.say("stopped", "while queued")
@@ -77,7 +76,7 @@ def _resume(run: Run, command: Resume) -> PendingCommand:
         run.mailbox.answer(request, _iteration(run), "joined to a later resume", applied=True)
     if command.overrides and (lifecycle := run.lifecycle()).claim:
         # Imported as needed, since Hydra is slow to load.
-        from marltui.config.compose import amend
+        from marltui.config.composing.compose import amend
         from marltui.launchers.local.claims import claim_on_resume
 
         config = amend(run.config(), overrides)

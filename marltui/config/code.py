@@ -1,11 +1,20 @@
 """The places in a config that name the user's code."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from marltui.errors import UsageError
+
+MIRROR = "MARLTUI_CODE"
+"""Names the folder that stands for `/` in the mirror of a run's code. See `runs/code/mirror.py`."""
+# Libraries even where they run from a checkout.
+LIBRARIES = {
+    "marltui", "marltui_track", "torch", "torchrl", "tensordict", "vmas", "pettingzoo", "gymnasium",
+    "ray",
+}  # fmt: skip
 
 _NAMES_CODE = re.compile(
     r"task\.env|callbacks\.\d+(\.name)?|.*algorithm\.name|.*\.(module|\w+_class)"
@@ -45,8 +54,19 @@ def file_of(reference: str) -> Path | None:
 
 def require_file(key: str, reference: str) -> None:
     """Only where it is typed: a run has its own copy, and doesn't need the file."""
-    if (file := file_of(reference)) and not file.is_file():
+    if (file := file_of(reference)) and not mirrored(file).is_file():
         raise UsageError(f"{key}={reference} names a file that isn't there.")
+
+
+def mirrored(path: Path) -> Path:
+    """Where the user's code finds that path: in its mirror, while there is one."""
+    top = os.environ.get(MIRROR)
+    return Path(top, *unmirrored(path.absolute()).parts[1:]) if top else path
+
+
+def unmirrored(path: Path) -> Path:
+    top = os.environ.get(MIRROR)
+    return "/" / path.relative_to(top) if top and path.is_relative_to(top) else path
 
 
 def import_root(file: Path) -> Path:

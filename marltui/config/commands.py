@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from marltui import formatting
-from marltui.config.sharing import (
+from marltui.config.sections.sharing import (
     SharingSetting,
     check_merge,
     parse_sharing,
@@ -120,7 +120,7 @@ class Share(Command):
     merge: str = "distill"
     """`distill`, `mean` or `agent=NAME`."""
     advised: bool = False
-    """It comes from `auto`, which stays on. Any other switch takes the group off `auto`."""
+    """True for a switch by `auto`, which stays on. Any other takes the group off `auto`."""
     schedule_field = "sharing"
 
     def __str__(self) -> str:
@@ -179,7 +179,7 @@ def set_(
       marltui set last experiment.lr=1e-4 --group agent
       marltui set study algorithm.entropy_coef=0.01
     """
-    from marltui.config.request import read_overrides  # brings Hydra, which is slow to load
+    from marltui.config.reading.request import read_overrides  # brings Hydra, which is slow to load
 
     request = read_overrides(overrides)
     return Set(values=request.choices | dict(request.values), group=group)
@@ -219,6 +219,7 @@ class Rollback(Command):
     name: str = "rollback"
     to: str | None = None
     """None stands for just before the last live change."""
+    is_destructive = True
 
 
 @Verb
@@ -238,6 +239,7 @@ class Stop(Command):
     name: str = "stop"
     acts_on_ended = False
     warning = "The iteration is finished first, and a checkpoint saved."
+    is_destructive = True
 
 
 @Verb
@@ -254,6 +256,7 @@ class Kill(Command):
     name: str = "kill"
     acts_on_ended = False
     warning = "Training ends at once. What came after the last checkpoint is lost."
+    is_destructive = True
 
 
 @Verb

@@ -55,3 +55,9 @@ def key_of(override: str) -> str:
 
 def is_sharing(override: str) -> bool:
     return key_of(override).startswith("experiment.share_policy_params")
+
+
+def changes_the_game(key: str) -> bool:
+    """True for the task and its settings, but for how agents are grouped and what is recorded."""
+    section, setting, *_ = f"{key}.".split(".")
+    return section == "task" and setting not in ("group_map", "use_state")

@@ -24,6 +24,7 @@ _COUNTS_ENTITIES = re.compile(
 MOST_ENVS, MOST_VECTORISED_ENVS = 10_000, 1_000_000
 # Times launcher.stall_seconds. Loading torch over NFS and building envs can take minutes.
 PATIENCE_AT_START = 10
+PATIENCE_BEFORE_RESTART = 10  # times launcher.stall_seconds
 
 
 def check_size(arguments: Mapping[str, Any], n_envs: int, vectorised: bool) -> None:
@@ -35,7 +36,7 @@ def check_size(arguments: Mapping[str, Any], n_envs: int, vectorised: bool) -> N
         raise UsageError(f"The run asks for {n_envs:,} envs, and this task's limit is {most:,}.")
 
 
-def check_yaml(text: bytes, name: object) -> None:
+def check_yaml(text: str, name: object) -> None:
     """An alias counts for all that it stands for."""
     if len(text) > MOST_BYTES:
         raise UsageError(f"{name} is over {MOST_BYTES // 1024} KiB, the limit for a config.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import create_model, model_validator
 
 from marltui.config.commands import KINDS
-from marltui.config.values import Natural, Section
+from marltui.config.sections.values import Natural, Section
 from marltui.config.verbs import Command
 
 _SCHEDULED = {name: (kind, main) for name, kind in KINDS.items() if (main := kind.schedule_field)}
@@ -17,7 +17,7 @@ _UNSCHEDULED = ("name", "advised")
 
 class _Entry(Section):
     iteration: Natural
-    """It applies once this many have finished."""
+    """The entry applies once this many iterations have finished."""
 
     @property
     def command(self) -> Command:

@@ -2,35 +2,39 @@
 
 import json
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PrivateAttr,
     SerializeAsAny,
+    create_model,
     model_serializer,
     model_validator,
 )
 
-from marltui.config.anneal import Anneal
-from marltui.config.declaration import AlgorithmConfig, Declaration
-from marltui.config.experiment import ExperimentConfig
 from marltui.config.limits import check_size
-from marltui.config.live import PER_GROUP
-from marltui.config.models import ModelConfig
 from marltui.config.schedule import ScheduleEntry
-from marltui.config.tasks import CustomTaskConfig, TaskConfig
-from marltui.config.values import (
+from marltui.config.sections.anneal import Anneal
+from marltui.config.sections.declaration import AlgorithmConfig, Declaration
+from marltui.config.sections.experiment import PER_GROUP, ExperimentConfig
+from marltui.config.sections.models import ModelConfig
+from marltui.config.sections.tasks import CustomTaskConfig, TaskConfig
+from marltui.config.sections.values import (
     ClassCode,
     Count,
     Device,
+    Fixed,
+    ForkOnly,
     Integer,
     Natural,
-    NonNegative,
     Positive,
     Section,
+    When,
     is_code,
     locate_function,
 )
@@ -69,22 +73,22 @@ class SlurmConfig(LauncherConfig):
 LAUNCHERS: dict[str, type[LauncherConfig]] = {"local": LauncherConfig, "slurm": SlurmConfig}
 
 
-class GroupConfig(Section):
-    """What one group does differently."""
+class _GroupConfig(Section):
+    """What one group does differently. It also takes the `PerGroup` keys of `experiment`."""
 
     algorithm: SerializeAsAny[AlgorithmConfig] | None = None
-    model: SerializeAsAny[ModelConfig] | None = None
-    critic_model: SerializeAsAny[ModelConfig] | None = None
-    lr: NonNegative | None = None
-    critic_lr: NonNegative | None = None
-    clip_grad_norm: bool | None = None
-    clip_grad_val: Positive | None = None
-    exploration_eps_init: NonNegative | None = None
-    exploration_eps_end: NonNegative | None = None
-    exploration_anneal_frames: Count | None = None
+    model: Fixed[SerializeAsAny[ModelConfig] | None] = None
+    critic_model: Fixed[SerializeAsAny[ModelConfig] | None] = None
     train_device: Device | None = None
-    init_from: Word | None = None
-    plays: Plays | None = None
+    init_from: Fixed[Word | None] = None
+    plays: ForkOnly[Plays | None] = None
+
+
+if TYPE_CHECKING:
+    GroupConfig = _GroupConfig
+else:
+    _per_group = {key: (x.rebuild_annotation() | None, None) for key, x in PER_GROUP.items()}
+    GroupConfig = create_model("GroupConfig", __base__=_GroupConfig, **_per_group)
 
 
 class CallbackConfig(Section):
@@ -96,48 +100,67 @@ class CallbackConfig(Section):
         return dict(self) if self.kwargs else self.name
 
 
+@dataclass(frozen=True)
+class Given:
+    """The keys that the user gave. Configs with the same values are equal, whoever gave them."""
+
+    keys: frozenset[str] | None = field(default=None, compare=False)
+
+
 class Config(Section):
-    seed: Annotated[Integer, Field(ge=0, lt=2**63)]
-    task: SerializeAsAny[TaskConfig]
+    seed: ForkOnly[Integer] = Field(ge=0, lt=2**63)
+    task: Annotated[SerializeAsAny[TaskConfig], When.SET | When.FORK]
+    """The learner refuses a live change that would alter the spaces."""
     algorithm: SerializeAsAny[AlgorithmConfig]
-    model: SerializeAsAny[ModelConfig]
-    critic_model: SerializeAsAny[ModelConfig]
-    init_from: Word | None = None
+    model: Fixed[SerializeAsAny[ModelConfig]]
+    critic_model: Fixed[SerializeAsAny[ModelConfig]]
+    init_from: Fixed[Word | None] = None
     groups: dict[str, GroupConfig] = {}
     experiment: ExperimentConfig
     launcher: SerializeAsAny[LauncherConfig]
     callbacks: list[CallbackConfig] = []
-    schedule: list[ScheduleEntry] = []
-    anneal: list[Anneal] = []
-    tuned: Annotated[bool | list[str], Field(description="true or false")] = []
+    schedule: Fixed[list[ScheduleEntry]] = []
+    anneal: Fixed[list[Anneal]] = []
+    tuned: Fixed[bool | list[str]] = Field(default=[], description="true or false")
     """Composing replaces true with the overrides that it chose."""
+    _given: Given = PrivateAttr(Given())
+
+    def composed_from(self, keys: Iterable[str]) -> Self:
+        config = self.model_copy()
+        config._given = Given(frozenset(keys))
+        return config
+
+    def was_given(self, key: str) -> bool:
+        """Also if a part of it was. Every key was, unless the config has just been composed."""
+        keys = self._given.keys
+        return keys is None or any(f"{each}.".startswith(f"{key}.") for each in keys)
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        size = self.experiment.on_policy_minibatch_size
-        if size > self.frames_asked_for and any(each.on_policy for each in self.algorithms):
-            raise ValueError(
-                f"experiment.on_policy_minibatch_size={size} is above experiment."
-                f"{self.policy_kind}_collected_frames_per_batch={self.frames_asked_for}. Lower "
-                "the one or raise the other."
-            )
-        samples, kept = (
-            self.experiment.off_policy_train_batch_size,
-            self.experiment.off_policy_memory_size,
-        )
-        if samples > kept and not all(each.on_policy for each in self.algorithms):
-            raise ValueError(
-                f"experiment.off_policy_train_batch_size={samples} is above experiment."
-                f"off_policy_memory_size={kept}. Lower the one or raise the other."
-            )
-        check_size(self.task.arguments, self.n_envs, self.task.family.vectorised)
+        check_size(self.task.settings, self.n_envs, self.task.family.vectorised)
         for each in (self, *map(self.for_group, self.groups)):
+            experiment, on_policy = each.experiment, each.algorithm.declaration.on_policy
+            if on_policy and experiment.on_policy_minibatch_size > self.frames_asked_for:
+                raise ValueError(
+                    f"experiment.on_policy_minibatch_size={experiment.on_policy_minibatch_size} is "
+                    f"above experiment.{self.policy_kind}_collected_frames_per_batch="
+                    f"{self.frames_asked_for}. Lower the one or raise the other."
+                )
+            samples, kept = (
+                experiment.off_policy_train_batch_size,
+                experiment.off_policy_memory_size,
+            )
+            if not on_policy and samples > kept:
+                raise ValueError(
+                    f"experiment.off_policy_train_batch_size={samples} is above experiment."
+                    f"off_policy_memory_size={kept}. Lower the one or raise the other."
+                )
             if each.critic_model.name == "dico":
                 raise ValueError("Only a policy can be dico, not a critic_model.")
         return self
 
     def for_group(self, name: str) -> Self:
-        """With the group's own algorithm, models and learning rate in the run's places."""
+        """With the group's own algorithm, models and settings in the run's places."""
         own = {key: value for key, value in self.groups.get(name, ()) if value is not None}
         own.pop("plays", None)
         settings = {key: own.pop(key) for key in (*PER_GROUP, "train_device") if key in own}
@@ -152,6 +175,14 @@ class Config(Section):
             if curve.group in (None, group) and isinstance(first, float):
                 values[curve.key] = curve.value_at(frames, first)
         return values
+
+    def in_iteration_from(self, group: str, frames: int) -> Self:
+        """The group's config in the iteration that begins at this frame."""
+        return self.for_group(group).with_values(self.annealed(group, frames))
+
+    def in_iteration_up_to(self, group: str, frames: int) -> Self:
+        """The same for one that ends there, whose evaluation and checkpoint still have it."""
+        return self.in_iteration_from(group, max(frames - self.frames_per_iteration, 0))
 
     def with_values(self, values: Mapping[str, float]) -> Self:
         """By keys like `experiment.lr`, and unchecked."""
@@ -200,10 +231,7 @@ class Config(Section):
         """What to ask of a task that has both kinds."""
         if not all(each.takes_discrete for each in self.algorithms):
             return True
-        preferred = self.experiment.prefer_continuous_actions or any(
-            getattr(each, "prefer_continuous", False)
-            for each in (self.algorithm, *(own.algorithm for own in self.groups.values()))
-        )
+        preferred = self.experiment.prefer_continuous_actions
         return preferred and all(each.takes_continuous for each in self.algorithms)
 
     @property
@@ -224,8 +252,6 @@ class Config(Section):
             return "experiment.compile_env is false"
         if experiment.collect_with_grad:
             return "experiment.collect_with_grad needs gradients, which a kernel lacks"
-        if experiment.compile_env == "auto" and experiment.sampling_device.startswith("cuda"):
-            return "on a GPU that takes experiment.compile_env=true"
         return None
 
     @property

@@ -22,6 +22,8 @@ class Command(BaseModel):
     name: str
     acts_on_ended: ClassVar[bool] = True
     """Whether a run that has ended gets a learner for it."""
+    is_destructive: ClassVar[bool] = False
+    """Whether it ends a run or overwrites something in it, and so takes only whole names."""
     warning: ClassVar[str] = ""
     """The dashboard shows it, and asks before sending."""
     schedule_field: ClassVar[str | None] = None

@@ -5,10 +5,10 @@ import os
 import psutil
 
 from marltui.hardware.cgroup import core_limit
-from marltui.hardware.host import usable_cores
 
 # Small networks gain nothing from more, and a shared node has other users.
 MOST_AUTO_THREADS = 8
+_HAS_AFFINITY = hasattr(os, "sched_getaffinity")  # not on macOS
 
 
 def auto_threads() -> int:
@@ -17,16 +17,17 @@ def auto_threads() -> int:
 
 
 def allowed_cores() -> int:
-    return min(usable_cores(), core_limit() or usable_cores())
+    cores = len(os.sched_getaffinity(0)) if _HAS_AFFINITY else os.cpu_count() or 1
+    return min(cores, core_limit() or cores)
 
 
 def other_learners() -> int:
-    """Anyone's, on the cores that this process may use."""
+    """The number of other learners, of any user, on the cores that this process may use."""
 
     def competes(process: psutil.Process) -> bool:
         command, cores = process.info["cmdline"] or [], process.info.get("cpu_affinity")
         apart = cores and os.sched_getaffinity(0).isdisjoint(cores)
         return "marltui.learner" in command and not apart
 
-    wanted = ["cmdline", *(["cpu_affinity"] if hasattr(os, "sched_getaffinity") else [])]
+    wanted = ["cmdline", "cpu_affinity"] if _HAS_AFFINITY else ["cmdline"]
     return sum(competes(each) for each in psutil.process_iter(wanted) if each.pid != os.getpid())

@@ -17,14 +17,14 @@ class GpuMemory:
     used: int | None
     total: int | None
     process: int | None
-    """None also inside a container, where NVML reports the host's pids."""
+    """What the asked process holds. Unknown in a container, where NVML reports the host's pids."""
     processes: dict[int, int | None] = field(default_factory=dict)
     """What each pid holds."""
     busy: float | None = None
     """The share of the last moment in which a kernel ran."""
     celsius: int | None = None
     exclusive: bool = False
-    """Whether it takes only one process at a time."""
+    """Whether the GPU takes only one process at a time."""
 
 
 def read_gpus(pid: int | None = None) -> list[GpuMemory]:

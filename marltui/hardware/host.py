@@ -1,6 +1,6 @@
-"""Host memory and processors."""
+"""The host's memory, and what a process and its descendants use."""
 
-import os
+from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
@@ -27,8 +27,16 @@ def resident_memory(pid: int) -> int | None:
 
 
 def family_memory(pid: int) -> int:
-    """That of a process and of all that it has started."""
+    """The resident memory of a process and of all that it has started."""
     return sum(resident_memory(each) or 0 for each in family_of(pid))
+
+
+def family_cpu_seconds(pid: int) -> float:
+    seconds = 0.0
+    for each in family_of(pid):
+        with suppress(psutil.Error):
+            seconds += sum(psutil.Process(each).cpu_times()[:4])  # with children that have ended
+    return seconds
 
 
 def family_of(pid: int) -> list[int]:
@@ -36,9 +44,3 @@ def family_of(pid: int) -> list[int]:
         return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
     except psutil.Error:
         return []
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):  # not on macOS
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

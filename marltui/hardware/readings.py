@@ -9,8 +9,8 @@ import psutil
 
 from marltui.hardware.gpus import GpuMemory, read_gpus
 from marltui.hardware.host import HostMemory, read_host
-from marltui.runs.files import DamagedFileError, Record, read_record
-from marltui.runs.status import Status
+from marltui.runs.control.status import Status
+from marltui.runs.storage.files import DamagedFileError, Record, read_record
 
 READINGS = "readings.json"
 
@@ -34,7 +34,7 @@ class Readings(Record):
         return [gpu for gpu in self.gpus if gpu.uuid in uuids]
 
     def held_by(self, status: Status, only: GpuMemory | None = None) -> int | None:
-        """Only on the run's own GPUs: in a container, its pid may be a stranger's on another."""
+        """The bytes that a run holds on its own GPUs. On others its pid may be a stranger's."""
         own = [gpu for gpu in self.gpus_of(status) if only in (None, gpu)]
         held = [x for gpu in own for pid in _pids(status) if (x := gpu.processes.get(pid))]
         return sum(held) if held else None
@@ -46,7 +46,7 @@ def _pids(status: Status) -> list[int]:
 
 class Sensor:
     def __init__(self, folder: Path) -> None:
-        """The disk that it reads is the one that holds `folder`."""
+        """The sensor reads the disk that holds `folder`."""
         self._folder = folder
         self._times: tuple[float, float] | None = None
 

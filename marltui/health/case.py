@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from marltui.config.declaration import declaration_in
-from marltui.config.sharing import Sharing
+from marltui.config.sections.declaration import declaration_in
+from marltui.config.sections.sharing import Sharing
 from marltui.health.history import History, Track
-from marltui.runs.findings import Severity
 from marltui.runs.run import Run
+from marltui.runs.state.findings import Severity
 
 # One odd batch is no fault, and waiting for three costs little.
 PERSISTENT = 3
@@ -25,7 +25,7 @@ class Symptom(NamedTuple):
     message: str
     fix: str
     keys: Sequence[str]
-    """The metrics behind it."""
+    """The metrics behind the symptom."""
     subject: str | None = None
     severity: Severity = "warning"
     sharing: Sharing | None = None
@@ -45,7 +45,7 @@ class Case:
         return self.history.tracks.get(key)
 
     def latest(self, key: str, otherwise: float = math.nan) -> float:
-        """NaN, with which every comparison is false, unless the last iteration measured it."""
+        """The key's value in the last iteration, or else NaN, which fails every comparison."""
         return next(iter(self.history.throughout(key, 1)), otherwise)
 
     def holds(self, key: str, test: Callable[[float], bool], times: int = PERSISTENT) -> bool:
@@ -53,13 +53,10 @@ class Case:
         return bool(values) and all(map(test, values))
 
     def names(self, family: str, statistic: str) -> dict[str, str]:
-        """From each NAME to its key, `family/GROUP/NAME/statistic`."""
+        """A map from each NAME to its key, `family/GROUP/NAME/statistic`."""
         start, end = f"{family}/{self.group}/", f"/{statistic}"
-        return {
-            k[len(start) : -len(end)]: k
-            for k in self._own_keys
-            if k.startswith(start) and k.endswith(end)
-        }
+        keys = (key for key in self._own_keys if key.startswith(start) and key.endswith(end))
+        return {key[len(start) : -len(end)]: key for key in keys}
 
     @cached_property
     def _own_keys(self) -> list[str]:
@@ -80,7 +77,7 @@ class Case:
         return self.baseline.first if self.baseline else self._at_first(returns)
 
     def _at_first(self, returns: Track) -> float:
-        """Until every env has finished an episode, since the first to end are the odd ones."""
+        """The mean return until every env has finished an episode, as the first to end are odd."""
         total = count = 0.0
         episodes = track.firsts if (track := self.track("episodes")) else [1.0]
         for value, weight in zip(returns.firsts, episodes, strict=False):
@@ -105,7 +102,7 @@ class Case:
         return self.gain() > self.chance_gain
 
     def unless_thriving(self, severity: Severity) -> Severity:
-        """Only `info` while the return has clearly risen, and holds most of its best gain."""
+        """The severity, or `info` while the return has clearly risen and kept most of its gain."""
         returns = self.track(f"return/{self.group}")
         if returns is None or not self.has_gained:
             return severity
@@ -118,6 +115,19 @@ class Case:
         for name in self._path(key):
             value = value.get(name) if isinstance(value, Mapping) else None
         return value
+
+    @property
+    def gamma(self) -> Any:
+        """None for a run under `exec`."""
+        given = self.setting("experiment.gamma")
+        return self.latest(f"gamma/{self.group}", otherwise=0.99) if given == "auto" else given
+
+    @property
+    def normalises_inputs(self) -> bool:
+        if (given := self.setting("experiment.normalize_observations")) != "auto":
+            return bool(given)
+        models = map(self.setting, ("model", "critic_model"))
+        return not any("module" in x.get("layers", {}).get("l1", x) for x in models)
 
     @property
     def n_envs(self) -> int:
@@ -135,7 +145,7 @@ class Case:
 
     @property
     def frames_in_all(self) -> float:
-        """That the run is set to collect."""
+        """The number of frames that the run is set to collect."""
         iterations = self.setting("experiment.max_n_iters") or math.inf
         if self.is_external:
             iterations = self.run.progress().total_iterations or math.inf
@@ -143,7 +153,7 @@ class Case:
         return float(min(iterations * each, self.setting("experiment.max_n_frames") or math.inf))
 
     def turning_on(self, *flags: str) -> dict[str, str]:
-        """The overrides that turn these on, in each stage of the models that has them off."""
+        """The overrides that turn the flags on, in each stage of the models that has them off."""
         stages: dict[str, Mapping[str, Any]] = {}
         for section in ("model", "critic_model"):
             stages[section] = model = self.setting(section)
@@ -155,13 +165,14 @@ class Case:
             if stage.get(flag) is False
         }
 
+    def command(self, verb: str, *words: str) -> str:
+        return shlex.join(["marltui", verb, self.run.id, *words])
+
     def set_live(self, key: str, value: float) -> str:
-        return shlex.join(
-            ["marltui", "set", self.run.id, f"{key}={value:.2g}", "--group", str(self.group)]
-        )
+        return self.command("set", f"{key}={value:.2g}", "--group", str(self.group))
 
     def fork(self, key: str, value: object) -> str:
-        return shlex.join(["marltui", "fork", self.run.id, f"{self._place(key)}={value}"])
+        return self.command("fork", f"{self._place(key)}={value}")
 
     def relaunch(self, settings: Mapping[str, object]) -> str:
         overrides = (f"{self._place(key)}={value}" for key, value in settings.items())
@@ -170,7 +181,7 @@ class Case:
 
     def lower_lr(self) -> str:
         if self.is_external and isinstance(lr := self.setting("settings.lr"), float):
-            return shlex.join(["marltui", "set", self.run.id, f"lr={lr / 10:.2g}"])
+            return self.command("set", f"lr={lr / 10:.2g}")
         if self.is_external:
             return "lower its learning rate."
         return self.set_live("experiment.lr", self.setting("experiment.lr") / 10)

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from marltui.health import layers, learning, memory, returns, sharing, task
+from marltui.health import layers, learning, memory, returns, score, sharing, task
 from marltui.health.case import Case, Rule
 from marltui.health.history import History
-from marltui.runs.findings import Finding, gravest_first
-from marltui.runs.metrics import MetricReader
+from marltui.runs.history.metrics import MetricReader
 from marltui.runs.run import Run
+from marltui.runs.state.findings import Finding, gravest_first
 
 GROUP_RULES: tuple[Rule, ...] = (
     learning.non_finite,
@@ -31,16 +31,16 @@ GROUP_RULES: tuple[Rule, ...] = (
     sharing.split,
     sharing.merge,
 )
-# These need no metric that only marltui's own learner has, and no key of its config.
+# These rules need no metric that only marltui's own learner has, and no key of its config.
 ANY_TRAINERS_RULES: tuple[Rule, ...] = (
     learning.non_finite_loss,
     task.constant_reward,
     returns.not_learning,
     returns.fallen_return,
 )
-RUN_RULES: tuple[Rule, ...] = (memory.memory_growth,)
+RUN_RULES: tuple[Rule, ...] = (memory.memory_growth, score.flat_score)
 
-# Within a module, each of these follows from any of those.
+# Within a module, the rule on the left follows from any of those on the right.
 _CAUSES = {
     "cut_off": ("dead_units", "saturated", "entropy_collapse"),
     "still_weights": ("cut_off", "dead_units", "saturated", "entropy_collapse"),
@@ -50,7 +50,7 @@ _CAUSES = {
 
 
 def examine(run: Run) -> list[Finding]:
-    """From the run folder alone."""
+    """The findings for a run, from its folder alone."""
     run.manifest()  # refuses a newer format
     progress, history = run.progress(), History(MetricReader(run.metrics_path).read())
     if progress.unfinished_row:
@@ -85,10 +85,9 @@ def diagnose(
         for symptom in rule(case)
     ]
     present = {finding.identity for finding in findings}
-    return gravest_first(
-        finding
-        for finding in findings
-        if not any(
-            (cause, *finding.identity[1:]) in present for cause in _CAUSES.get(finding.rule, ())
-        )
-    )
+
+    def is_explained(finding: Finding) -> bool:
+        rule, group, module = finding.identity
+        return any((cause, group, module) in present for cause in _CAUSES.get(rule, ()))
+
+    return gravest_first(finding for finding in findings if not is_explained(finding))

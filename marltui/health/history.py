@@ -1,34 +1,32 @@
-"""As much of a run's metrics as the rules need. It doesn't grow with the run."""
+"""As much of a run's metrics as the rules need, in a size that doesn't grow with the run."""
 
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from operator import mul
 
 import numpy as np
 
-from marltui.runs.metrics import Series
+from marltui.runs.history.metrics import Series
+from marltui.runs.history.stretches import is_by_episode, mean_of, means_between, weights_of
 
 POINTS_KEPT = 64
-# So many values make a level, which one lucky batch doesn't.
+# A level is the mean of this many values, so that one lucky batch doesn't set it.
 LEVEL = 5
-# Means over an iteration's episodes. Some iterations hold only the few that ended early.
-BY_EPISODE = ("return/", "return_std/", "team_return", "episode_length", "final_info/")
 
 
 @dataclass
 class Track:
-    """One key. The extremes are those of its whole history, NaN left out."""
+    """One key's values. The extremes are those of its whole history, with NaN left out."""
 
     firsts: list[float]
-    """Up to a level's worth."""
+    """The first `LEVEL` values."""
     lowest: float = np.inf
     highest: float = -np.inf
     points: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=POINTS_KEPT))
     weights: deque[float] = field(default_factory=lambda: deque(maxlen=POINTS_KEPT))
     """The number of episodes behind each point, or 1."""
     best_level: float = -np.inf
-    """Only of a return."""
+    """The highest level so far. Only a return has one."""
 
     @property
     def first(self) -> float:
@@ -54,9 +52,8 @@ class Track:
         return [value for _, value in self.points][-count:]
 
     def mean(self, count: int) -> float:
-        """Of the last values."""
-        weights = [*self.weights][-count:]
-        return sum(map(mul, self.last(count), weights)) / sum(weights)
+        """The mean of the last values, weighted by their episodes."""
+        return mean_of(self.last(count), [*self.weights][-count:])
 
 
 class History:
@@ -72,7 +69,7 @@ class History:
                 track = self.tracks[key] = Track([])
             track.lowest, track.highest = min(track.lowest, value), max(track.highest, value)
             track.points.append((iteration, value))
-            track.weights.append(episodes if key.startswith(BY_EPISODE) else 1)
+            track.weights.append(episodes if is_by_episode(key) else 1)
             if len(track.firsts) < LEVEL:
                 track.firsts.append(value)
             if len(track.points) >= LEVEL and key.startswith("return/"):
@@ -87,10 +84,7 @@ class History:
 
 
 def _track_of(key: str, points: Series, episodes: Series | None) -> Track:
-    values, weights = points["value"], np.ones(len(points))
-    if episodes is not None and len(episodes) and key.startswith(BY_EPISODE):
-        counts = np.interp(points["iteration"], episodes["iteration"], episodes["value"])
-        weights = np.fmax(counts, 1)
+    values, weights = points["value"], weights_of(key, points, episodes)
     track = Track(
         values[:LEVEL].tolist(),
         float(np.fmin.reduce(values, initial=np.inf)),
@@ -99,8 +93,7 @@ def _track_of(key: str, points: Series, episodes: Series | None) -> Track:
         deque(weights[-POINTS_KEPT:].tolist(), maxlen=POINTS_KEPT),
     )
     if key.startswith("return/") and len(values) >= LEVEL:
-        sums, totals = (
-            np.convolve(x, np.ones(LEVEL), "valid") for x in (values * weights, weights)
-        )
-        track.best_level = float(np.fmax.reduce(sums / totals, initial=-np.inf))
+        starts = np.arange(len(values) - LEVEL + 1)
+        levels = means_between(values, weights, starts, starts + LEVEL)
+        track.best_level = float(np.fmax.reduce(levels, initial=-np.inf))
     return track

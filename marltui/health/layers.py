@@ -26,13 +26,8 @@ def cut_off(case: Case) -> Iterator[Symptom]:
             fix = f"Give the critic a loss: {case.fork('algorithm.critic_coef', 1)}"
         total = number(case.latest(f"grad_norm/{case.group}"))
         message = f"No gradient reaches {_listed(layers)}, while the group's norm is {total}."
-        yield Symptom(
-            message,
-            fix,
-            list(layers.values()),
-            next(reversed(layers)),
-            case.unless_thriving("warning"),
-        )
+        severity = case.unless_thriving("warning")
+        yield Symptom(message, fix, list(layers.values()), next(reversed(layers)), severity)
 
 
 def not_optimized(case: Case) -> Iterator[Symptom]:

@@ -9,7 +9,7 @@ from marltui.health.case import Case, Symptom
 
 # A tenth of PPO's usual clip. Rounding gives 1e-8, and DiCo's moving estimate 2e-4.
 FIRST_RATIO_ERROR = 0.02
-# Nats, or a factor of 150. The two means differ by sampling noise, which is far less.
+# In nats, so a factor of 150. The two means differ by sampling noise, which is far less.
 LOG_PROB_GAP = 5.0
 # Ten times what PPO aims at. Healthy runs stay under 0.2 until their task is solved.
 LARGE_KL = 0.5
@@ -96,7 +96,7 @@ def blind_critic(case: Case) -> Iterator[Symptom]:
 
 def runaway_q(case: Case) -> Iterator[Symptom]:
     """No policy earns more than the largest reward at every step."""
-    key, gamma = f"target_size/{case.group}", case.setting("experiment.gamma")
+    key, gamma = f"target_size/{case.group}", case.gamma
     extremes = [case.track(f"reward/{case.group}/{end}") for end in ("min", "max")]
     step = max((track.largest for track in extremes if track), default=0)
     step *= len(case.agents) if case.setting("experiment.team_reward") else 1

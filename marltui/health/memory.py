@@ -9,7 +9,7 @@ from marltui.health.history import POINTS_KEPT
 
 # Eight rises in a row. An allocator that is settling rises in fits, with level stretches between.
 STRETCHES = 8
-# Of the whole, from each stretch to the next. Less is within the allocator's own drift.
+# A rise is this share of the whole. Less is within the allocator's own drift.
 LEAST_RISE = 0.004
 # The first iteration makes the optimizer's state and loads kernels.
 WARM_UP = 1
@@ -21,7 +21,7 @@ _DEVICES = {
 
 
 def memory_growth(case: Case) -> Iterator[Symptom]:
-    """Apart from replay, which is meant to fill. A slow leak shows over the longer span."""
+    """Replay is left out, since it is meant to fill. A slow leak shows over the longer span."""
     for device, (total, replay) in _DEVICES.items():
         for span in (STRETCHES, POINTS_KEPT):
             used = case.history.throughout(total, span)

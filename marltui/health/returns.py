@@ -1,6 +1,5 @@
 """Rules about the return itself. They leave out a group that is frozen, or that has an opponent."""
 
-import shlex
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import StatisticsError, correlation, median
@@ -11,19 +10,18 @@ from marltui.health.history import LEVEL, Track
 
 # A fair budget is this share of the run, within these frames.
 FAIR_SHARE, LEAST_FRAMES, MOST_FRAMES = 0.45, 40_000, 1_000_000
-# Of the spread between episodes. With thousands of them, far smaller gains are beyond chance.
+# A share of the spread between episodes. Over thousands of them, far less is beyond chance.
 WORTHWHILE_GAIN = 0.5
-# Of the gain at its best.
+# A return has fallen once it keeps only this share of its best gain.
 FALLEN_TO = 0.5
-# Between two groups' returns. In a game of pure rivalry it is -1.
+# The correlation between two groups' returns. In a game of pure rivalry it is -1.
 OPPOSED = -0.5
 MOSTLY = 0.5
 
 
 def not_learning(case: Case) -> Iterator[Symptom]:
     """An untrained policy, which explores, stands for a random one."""
-    budget = min(max(FAIR_SHARE * case.frames_in_all, LEAST_FRAMES), MOST_FRAMES)
-    if not (returns := _judged(case)) or not case.latest("frames") >= budget:
+    if not (returns := _judged(case)) or not has_had_a_fair_budget(case):
         return
     start = case.untrained(returns)
     source = "a random policy" if case.baseline else "its first episodes"
@@ -39,23 +37,24 @@ def fallen_return(case: Case) -> Iterator[Symptom]:
     if not (returns := _judged(case)):
         return
     gain = returns.best_level - case.untrained(returns)
-    if returns.best_level - returns.level <= max((1 - FALLEN_TO) * gain, 2 * _least_gain(case)):
-        return
-    if gain > 2 * _least_gain(case):
+    fall, least = returns.best_level - returns.level, 2 * _least_gain(case)
+    if gain > least and fall > max((1 - FALLEN_TO) * gain, least):
         message = (
             f"Its return has fallen from {number(returns.best_level)} to {number(returns.level)}."
         )
         fix = f"Take smaller steps: {case.lower_lr()}"
         saved = (x for x in case.run.checkpoints.saved() if not x.abandoned)
         scored = {x.id: x.returns[case.group] for x in saved if case.group in x.returns}
-        if (
-            scored
-            and not case.is_external
-            and scored[best := max(scored, key=scored.__getitem__)] > returns.level
-        ):
-            back = shlex.join(["marltui", "rollback", case.run.id, "--to", best])
+        best = max(scored, key=scored.__getitem__, default=None)
+        if best and scored[best] > returns.level and not case.is_external:
+            back = case.command("rollback", "--to", best)
             fix = f"Go back, and take smaller steps: {back} && {case.lower_lr()}"
         yield Symptom(message, fix, [f"return/{case.group}"], "return")
+
+
+def has_had_a_fair_budget(case: Case) -> bool:
+    budget = min(max(FAIR_SHARE * case.frames_in_all, LEAST_FRAMES), MOST_FRAMES)
+    return case.latest("frames") >= budget
 
 
 def _judged(case: Case) -> Track | None:
@@ -88,8 +87,8 @@ def _least_gain(case: Case) -> float:
 
 
 def _change_to_try(case: Case) -> str:
-    """The first cause that its metrics or its settings point to."""
-    group, gamma = case.group, case.setting("experiment.gamma")
+    """A fix for the first cause that the run's metrics or settings point to."""
+    group, gamma = case.group, case.gamma
     length, size = case.track("episode_length"), case.track(f"reward/{group}/std")
     bonus = case.latest(f"alpha/{group}") * abs(case.latest(f"entropy/{group}"))
     if case.is_external:
@@ -106,7 +105,7 @@ def _change_to_try(case: Case) -> str:
     elif length and (1 - gamma) * length.level > 2:
         cause = f"With γ at {gamma}, it looks only {1 / (1 - gamma):.0f} steps ahead."
         settings = {"experiment.gamma": f"{1 - 1 / length.level:.3g}"}
-    elif not case.setting("experiment.normalize_observations"):
+    elif not case.normalises_inputs:
         cause = "Its observations and rewards may be on awkward scales."
         settings = {f"experiment.normalize_{x}": "true" for x in ("observations", "rewards")}
     else:

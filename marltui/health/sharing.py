@@ -1,31 +1,26 @@
-"""Advice on sharing, which `share_policy_params=auto` follows. See `sharing/agreement.py`."""
+"""Advice on sharing, which `share_policy_params=auto` follows. See `observers/agreement.py`."""
 
-import shlex
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, product
+from math import inf
+from statistics import fmean
 
 from marltui import formatting
 from marltui.config.dotted import as_override
-from marltui.config.sharing import MOST_PAIRED, Sharing, block_of_each
+from marltui.config.sections.sharing import MOST_PAIRED, Sharing, block_of_each
 from marltui.health.case import Case, Symptom
 from marltui.health.history import LEVEL
 
 # In standard errors. Each value rests on ten iterations, so chance is given few tries.
 CLEAR_CONFLICT, CLEAR_CROWDING = 5.0, 4.0
-# Two agents that agree this much stay in one block.
-SAME_ROLE = 0.2
-# The share of steps in which two agents see the same, and the iterations of a plateau.
-INDISTINCT, PLATEAU = 0.02, 20
-# Agents that move as one for this share of steps may never get to a clear gain.
-INSEPARABLE = 0.25
+# Two blocks stay apart only if their agents' mean conflict is above this.
+OTHER_ROLE = 4.0
 # A distance between action distributions (SND), and for how many iterations.
 ALIKE, LONG_ENOUGH = 0.05, 40
 
 
 def split(case: Case) -> Iterator[Symptom]:
-    conflict, crowding, likeness = (
-        f"sharing/{case.group}/{name}" for name in ("conflict", "crowding", "likeness")
-    )
+    conflict, crowding = (f"sharing/{case.group}/{name}" for name in ("conflict", "crowding"))
     agreement, sharing = f"agreement/{case.group}", _roles(case)
     if case.holds(conflict, lambda x: x > CLEAR_CONFLICT) and sharing is not None:
         message = (
@@ -39,17 +34,6 @@ def split(case: Case) -> Iterator[Symptom]:
             f"{case.latest(crowding):.1f} standard errors. One policy can't keep them apart."
         )
         yield _advice(case, message, False, [agreement, crowding])
-    elif (
-        case.holds(likeness, lambda x: x > INDISTINCT, PLATEAU)
-        and case.latest(crowding) > -CLEAR_CROWDING
-        and (case.has_gained or case.latest(likeness) > INSEPARABLE)
-        and _is_level(case, PLATEAU)
-    ):
-        message = (
-            f"Its return has been level for {PLATEAU} iterations, and in "
-            f"{case.latest(likeness):.0%} of steps its policy can't tell two agents apart."
-        )
-        yield _advice(case, message, False, [likeness])
 
 
 def merge(case: Case) -> Iterator[Symptom]:
@@ -64,22 +48,25 @@ def merge(case: Case) -> Iterator[Symptom]:
 
 def _advice(case: Case, message: str, sharing: Sharing, keys: list[str]) -> Symptom:
     override = f"experiment.share_policy_params.{case.group}={as_override(sharing)}"
-    fix = shlex.join(["marltui", "try", case.run.id, override])
+    fix = case.command("try", override)
     return Symptom(message, f"See whether it helps: {fix}", keys, "sharing", "info", sharing)
 
 
 def _roles(case: Case) -> Sharing | None:
-    """The agents that are linked by agreement, as blocks. None if that parts nobody."""
+    """Blocks are joined, the most alike first, until evidence parts them. None if none does."""
     pairs = {
-        (a, b): value
-        for a, b in combinations(case.agents, 2)
-        for value in case.history.throughout(f"agreement/{case.group}/{a}/{b}", 1)
+        frozenset(pair): value
+        for pair in combinations(case.agents, 2)
+        for value in case.history.throughout(f"sharing/{case.group}/conflict/{'/'.join(pair)}", 1)
     }
-    blocks = [[agent] for agent in case.agents]
-    for pair in (pair for pair, value in pairs.items() if value > SAME_ROLE):
-        linked = [agent for block in blocks if {*block} & {*pair} for agent in block]
-        blocks = [block for block in blocks if block[0] not in linked] + [linked]
-    if all(any({*pair} <= {*block} for block in blocks) for pair in pairs):
+
+    def conflict(both: tuple[list[str], list[str]]) -> float:
+        return fmean(pairs.get(frozenset(pair), inf) for pair in product(*both))
+
+    blocks = [[agent] for agent in case.agents[:MOST_PAIRED]]
+    while blocks[1:] and conflict(both := min(combinations(blocks, 2), key=conflict)) < OTHER_ROLE:
+        blocks = [block for block in blocks if block not in both] + [both[0] + both[1]]
+    if all(any(pair <= {*block} for block in blocks) for pair in pairs):
         return None
     if len(blocks) == len(case.agents) or len(case.agents) > MOST_PAIRED:
         return False
@@ -88,7 +75,7 @@ def _roles(case: Case) -> Sharing | None:
 
 
 def _is_level(case: Case, n_iterations: int) -> bool:
-    """The last half of them has added under a twentieth to what the return has gained."""
+    """True if the later half of those iterations added under a twentieth to the return's gain."""
     if (returns := case.track(f"return/{case.group}")) is None:
         return False
     ages = [(case.history.iteration - at, value) for at, value in returns.points]
@@ -96,7 +83,7 @@ def _is_level(case: Case, n_iterations: int) -> bool:
     early = [value for age, value in ages if n_iterations / 2 <= age < n_iterations]
     if not (late and early) or len(returns.points) < LEVEL:
         return False
-    rise = sum(late) / len(late) - sum(early) / len(early)
+    rise = fmean(late) - fmean(early)
     return rise <= abs(returns.best_level - returns.first) / 20
 
 

@@ -53,7 +53,7 @@ def no_episodes(case: Case) -> Iterator[Symptom]:
 
 def unscaled_input(case: Case) -> Iterator[Symptom]:
     raw_pixels = case.turning_on("scale_pixels")
-    if case.setting("experiment.normalize_observations") and not raw_pixels:
+    if case.normalises_inputs and not raw_pixels:
         return
     for entry, key in case.names("input", "scale").items():
         if case.holds(key, lambda scale: scale >= LARGE_INPUT, times=2):
@@ -76,7 +76,7 @@ def agent_behind(case: Case) -> Iterator[Symptom]:
         typical = median(gains[other] for other in others)
         if typical <= 2 * case.chance_gain or gains[agent] >= SHARE_OF_GAIN * typical:
             continue
-        # It must also be worse off: an agent that began well has little to gain.
+        # The agent must also be worse off: one that began well has little to gain.
         theirs = list(map(median, zip(*(returns[other] for other in others), strict=True)))
         if all(x < usual - typical / 2 for x, usual in zip(own, theirs, strict=True)):
             message = (

@@ -1,4 +1,4 @@
-"""Handing runs to sbatch, through submitit."""
+"""Handing runs and their evaluations to sbatch, through submitit."""
 
 import io
 import os
@@ -12,37 +12,24 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, TypedDict
 
-from marltui.config import extras
+from marltui.config.checks import extras
 from marltui.config.schema import SlurmConfig
 from marltui.errors import UsageError
+from marltui.launchers.sbatch_variables import site_settings, without_gpus
 from marltui.processes import python
+from marltui.runs.home import number_in
 from marltui.runs.run import Run
+from marltui.vault import look_beside, reveal
 
 _PASSED_ON = {"partition", "account", "qos", "constraint", "cpus_per_task", "setup"}
 # A submission changes the environment and stderr, and the dashboard submits from threads.
 _submitting = Lock()
 
 
-# What the user sets for every submission. submitit drops it along with what a job around us set.
-_SITE_SETTINGS = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)|SBATCH_\w+")
-# These would overrule the script's own lines.
-_OURS = (
-    "JOB_NAME",
-    "OUTPUT",
-    "ERROR",
-    "OPEN_MODE",
-    "ARRAY_INX",
-    "NO_REQUEUE",
-    "SIGNAL",
-    "TIMELIMIT",
-    "WAIT",
-)
-
-
 class Submitted(TypedDict):
     job: str
     cluster: str | None
-    """If sbatch names one, the id means another job on any other."""
+    """Set if sbatch names one. On any other cluster the id means another job."""
 
 
 def has_slurm() -> bool:
@@ -50,12 +37,18 @@ def has_slurm() -> bool:
 
 
 def submit_run(run: Run, launcher: SlurmConfig, sweep: str | None = None) -> Submitted:
-    options = {"job_name": run.id}
-    if sweep is not None and launcher.max_parallel:
-        # It has left its array. Jobs of one name go one at a time, so so many names are a limit.
-        lane = int(run.id.rpartition("-")[2]) % launcher.max_parallel
-        options = {"job_name": f"{sweep}.{lane}", "dependency": "singleton"}
-    [job] = _submit([run], _literal(run.log_path), launcher, options)
+    options = _naming(run, launcher, sweep)
+    [job] = _submit([run], _supervisor([run], launcher), _literal(run.log_path), launcher, options)
+    return job
+
+
+def submit_evaluation(run: Run, launcher: SlurmConfig, command: list[str], log: Path) -> Submitted:
+    """Submit a job with the run's settings, but with no GPU."""
+    extra = {key: value for key, value in _additional(launcher).items() if "gpu" not in key}
+    if gres := without_gpus(extra.pop("gres", None) or ""):
+        extra["gres"] = gres
+    launcher = launcher.model_copy(update={"gpus_per_node": 0, "additional_parameters": extra})
+    [job] = _submit([run], command, _literal(log), launcher, _naming(run, launcher, run.sweep()))
     return job
 
 
@@ -65,12 +58,39 @@ def submit_array(sweep: str, runs: Sequence[Run], launcher: SlurmConfig) -> list
         return [submit_run(runs[0], launcher, sweep)]
     digits = len(runs[0].id) - len(f"{sweep}-")
     log = f"{_literal(runs[0].path.with_name(sweep))}-%{digits}a/{runs[0].log_path.name}"
-    options = {"job_name": sweep, "array_parallelism": launcher.max_parallel or len(runs)}
-    return _submit(runs, log, launcher, options)
+    first, last = number_in(runs[0]), number_in(runs[-1])
+    # submitit would count from 0, and runs that are added to a sweep don't.
+    array = f"{first}-{last}%{min(launcher.max_parallel or len(runs), len(runs))}"
+    extra = launcher.additional_parameters | {"array": array}
+    launcher = launcher.model_copy(update={"additional_parameters": extra})
+    jobs = _submit(runs, _supervisor(runs, launcher), log, launcher, {"job_name": sweep})
+    return [
+        Submitted(job=f"{each['job'].partition('_')[0]}_{index}", cluster=each["cluster"])
+        for index, each in enumerate(jobs, first)
+    ]
+
+
+def _naming(run: Run, launcher: SlurmConfig, sweep: str | None) -> dict[str, str]:
+    """For a job outside an array. Jobs of one name go one at a time, so few names are a limit."""
+    if sweep is None or not launcher.max_parallel:
+        return {"job_name": run.id}
+    lane = number_in(run) % launcher.max_parallel
+    return {"job_name": f"{sweep}.{lane}", "dependency": "singleton"}
+
+
+def _supervisor(runs: Sequence[Run], launcher: SlurmConfig) -> list[str]:
+    # Some versions of srun don't take the job's number of cores unless they are told.
+    cores = [f"--cpus-per-task={launcher.cpus_per_task}"] if launcher.cpus_per_task else []
+    module = python("marltui.supervisor.slurm", runs[0].path, len(runs))
+    return ["srun", "--ntasks=1", *cores, *module]
 
 
 def _submit(
-    runs: Sequence[Run], log: str, launcher: SlurmConfig, options: dict[str, Any]
+    runs: Sequence[Run],
+    command: list[str],
+    log: str,
+    launcher: SlurmConfig,
+    options: dict[str, Any],
 ) -> list[Submitted]:
     if not has_slurm():
         raise UsageError("launcher=slurm needs sbatch, and this machine has none on its PATH.")
@@ -78,32 +98,26 @@ def _submit(
     import submitit
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-    # Some versions of srun don't take the job's number of cores unless they are told.
-    cores = [f"--cpus-per-task={launcher.cpus_per_task}"] if launcher.cpus_per_task else []
-    supervisor = python("marltui.supervisor.slurm", runs[0].path, len(runs))
-
     class Executor(submitit.SlurmExecutor):
         @property
         def _submitit_command_str(self) -> str:
-            """In place of submitit's own, which would unpickle a function, and take its signals."""
-            return shlex.join(["srun", "--ntasks=1", *cores, *supervisor])
+            """submitit's own command would unpickle a function, and take its signals."""
+            return shlex.join(command)
 
         def _get_job_id_from_submission_command(self, said: Any) -> str:  # type: ignore[override]
             clusters.extend(re.findall(r"on cluster (\S+)", str(said)))
             return super()._get_job_id_from_submission_command(said)
 
     clusters: list[str] = []
-    chosen = [key.upper() for key, value in _parameters(launcher, log).items() if value]
-    chosen += [key.upper() for key in _parameters(launcher, log)["additional_parameters"]]
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if _SITE_SETTINGS.fullmatch(name) and name.removeprefix("SBATCH_") not in (*_OURS, *chosen)
-    }
+    parameters = _parameters(launcher, log) | options
+    # No GPUs, or a flag that is false, is a choice too, though the script has no line for it.
+    chosen = parameters | {"gpus_per_node": launcher.gpus_per_node} | _additional(launcher)
+    kept = site_settings(os.environ, chosen)
     with _submitting, tempfile.TemporaryDirectory() as scratch, submitit.helpers.clean_env():
         os.environ.update(kept)
         executor = Executor(scratch)
-        executor.update_parameters(**_parameters(launcher, log), **options)
+        look_beside(runs[0].path)
+        executor.update_parameters(**reveal(parameters))
         try:
             with redirect_stderr(io.StringIO()):  # it prints what it also raises
                 jobs = executor.map_array(int, range(len(runs)))  # only their number matters
@@ -112,12 +126,13 @@ def _submit(
     return [Submitted(job=job.job_id, cluster=next(iter(clusters), None)) for job in jobs]
 
 
+def _additional(launcher: SlurmConfig) -> dict[str, Any]:
+    given = launcher.additional_parameters
+    return {key.lstrip("-").replace("-", "_"): value for key, value in given.items()}
+
+
 def _parameters(launcher: SlurmConfig, log: str) -> dict[str, Any]:
-    extra = {
-        key.lstrip("-").replace("-", "_"): value
-        for key, value in launcher.additional_parameters.items()
-        if value is not False
-    }
+    extra = {key: value for key, value in _additional(launcher).items() if value is not False}
     return launcher.model_dump(include=_PASSED_ON) | {
         "time": launcher.timeout_min,
         "gpus_per_node": launcher.gpus_per_node or None,

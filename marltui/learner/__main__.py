@@ -5,21 +5,25 @@ import sys
 import traceback
 from pathlib import Path
 
+from marltui.config.code import MIRROR
 from marltui.errors import PassingError, one_line
-from marltui.learner.runtime.disk import DiskGuard, lossy_stream
+from marltui.learner.log_stream import LogStream
+from marltui.learner.runtime.disk import DiskGuard
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.runtime.supervisor_link import SupervisorLink
 from marltui.processes import close_in_forks, end_children, leave_deleted_directory
-from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
+from marltui.runs.state.records import Ending, State
 from marltui.startup import without_collections
+from marltui.vault import look_beside, masked
 
 
 def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
     for descriptor in (lock, pulse):  # or a program that the env starts would keep the run alive
         os.set_inheritable(descriptor, False)
     close_in_forks(lock, pulse)
-    sys.stdout, sys.stderr = lossy_stream(1), lossy_stream(2)
+    look_beside(run.path)
+    sys.stdout, sys.stderr = LogStream(1), LogStream(2)
     supervisor = SupervisorLink(run, pulse, supervisor_pid)
 
     def while_held() -> str | None:
@@ -39,11 +43,12 @@ def main(run: Run, lock: int, pulse: int, supervisor_pid: int) -> None:
         traceback.print_exc()
         may_pass = isinstance(error, PassingError)
         reporter.publish(
-            ending=Ending(state=State.FAILED, error=one_line(error), may_pass=may_pass)
+            ending=Ending(state=State.FAILED, error=masked(one_line(error)), may_pass=may_pass)
         )
 
 
 if __name__ == "__main__":
     leave_deleted_directory()
+    os.environ.pop(MIRROR, None)  # that of whatever started the run
     main(Run(Path(sys.argv[1]), anchor=True), *map(int, sys.argv[2:]))
     end_children()

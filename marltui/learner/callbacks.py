@@ -14,14 +14,16 @@ import torch
 
 from marltui.config.commands import VERBS, AnyCommand
 from marltui.config.schema import CallbackConfig, Config
-from marltui.config.values import code_name
+from marltui.config.sections.values import code_name
 from marltui.errors import MarltuiError, UsageError, one_line, place_of, suggest
 from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.callback_attributes import CallbackAttributes
 from marltui.learner.tensors import Tensors
 from marltui.learner.user_code import load
 from marltui.learner.user_state import packed, unpacked
 from marltui.processes import located
-from marltui.runs.files import Record
+from marltui.runs.storage.files import Record
+from marltui.vault import reveal
 
 HOOKS = ("on_start", "on_batch", "on_loss", "on_evaluation", "on_iteration_end", "on_end")
 # These need someone outside the learner, or would pull the run from under the callback.
@@ -109,7 +111,7 @@ class Callbacks:
     def __init__(self, training: Training, path: Path, device: torch.device) -> None:
         self._device = device
         self.metrics: dict[str, float] = {}
-        """This iteration's, so far."""
+        """This iteration's metrics so far."""
         self.logged = defaultdict[str, list[float]](list)
         self.asked: list[Asked] = []
         self.ended = False
@@ -117,12 +119,15 @@ class Callbacks:
         self._failure: CallbackError | None = None
         self._states: dict[str, Any] = {}
         self._all: dict[str, tuple[Any, LiveRun]] = {}
+        self._attributes: dict[str, CallbackAttributes] = {}
         seen = Counter[str]()
         for config in training.config.callbacks:
             seen[name := code_name(config.name)] += 1
             name += f"#{seen[name]}" if seen[name] > 1 else ""
             self._all[name] = make_callback(config), LiveRun(self, training, path, name)
-            self.notices += _stray_hooks(name, self._all[name][0])
+            self.notices += _stray_hooks(name, own := self._all[name][0])
+            if not hasattr(own, "state_dict"):
+                self._attributes[name] = CallbackAttributes(own, name, device)
         self._keep_states()
         self.raise_any_failure()
 
@@ -156,6 +161,11 @@ class Callbacks:
                 with self._deferring(f"{name}.{hook}"):
                     getattr(own, hook)(run)
         self._keep_states()
+        for attributes in self._attributes.values():
+            attributes.follow(started="on_start" in hooks)
+
+    def unsaved(self) -> list[str]:
+        return [notice for each in self._attributes.values() for notice in each.notices()]
 
     def raise_any_failure(self) -> None:
         if self._failure is not None:
@@ -166,12 +176,16 @@ class Callbacks:
 
     def state_dict(self) -> dict[str, Any]:
         asked = [each.model_dump(mode="json") for each in self.asked]
-        return {"states": dict(self._states), "asked": asked}
+        attributes = {name: each.state_dict() for name, each in self._attributes.items()}
+        return {"states": dict(self._states), "attributes": attributes, "asked": asked}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.asked = [Asked.model_validate(each) for each in state.get("asked", [])]
+        self.asked = [Asked.model_validate(each) for each in state["asked"]]
+        for name, saved in state["attributes"].items():
+            if name in self._attributes:
+                self._attributes[name].load_state_dict(saved)
         for name, own, _ in self._having("load_state_dict"):
-            if name in state.get("states", {}):
+            if name in state["states"]:
                 with _blaming(f"{name}.load_state_dict"):
                     own.load_state_dict(unpacked(state["states"][name], self._device))
         self._keep_states()
@@ -201,7 +215,7 @@ def make_callback(config: CallbackConfig) -> Any:
     if hasattr(kind, "state_dict") != hasattr(kind, "load_state_dict"):
         raise UsageError(f"{name} needs both state_dict() and load_state_dict(), or neither.")
     with _blaming(f"{name}()"):
-        return kind(**config.kwargs)
+        return kind(**reveal(config.kwargs))  # a copy, or its changes would be the config's
 
 
 def _stray_hooks(name: str, own: object) -> list[str]:

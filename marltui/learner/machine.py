@@ -14,8 +14,8 @@ from marltui.hardware.cores import auto_threads
 from marltui.hardware.host import resident_memory
 from marltui.learner.acceleration.install import best_kernels
 from marltui.learner.acceleration.precision import allow_tf32, best_precision
-from marltui.learner.tensors import torch_is_known
-from marltui.runs.records import Machine
+from marltui.learner.torch_private import torch_is_known
+from marltui.runs.state.records import Machine
 
 # With fewer envs than this, a vectorised simulator's tiny kernels are quicker on a CPU.
 LEAST_ENVS_FOR_A_GPU = 600
@@ -26,9 +26,16 @@ class Placement(NamedTuple):
     sampling: str
     buffer: str
 
+    @classmethod
+    def of(cls, machine: Machine) -> "Placement":
+        return cls(machine.train_device, machine.sampling_device, machine.buffer_device)
+
 
 def place(config: Config) -> Placement:
-    """Each device by its full name, whether or not this machine has it."""
+    """Each device by its full name, whether or not this machine has it.
+
+    This is the most that `auto` puts on a GPU, but for replay. `placement.py` may choose less.
+    """
 
     def named(setting: str, auto: str) -> str:
         return {"auto": auto, "cuda": "cuda:0"}.get(setting, setting)
@@ -36,10 +43,8 @@ def place(config: Config) -> Placement:
     experiment = config.experiment
     train = named(experiment.train_device, auto=next(iter(_usable_gpus()), "cpu"))
     worth_a_gpu = config.n_envs >= LEAST_ENVS_FOR_A_GPU or experiment.collect_with_grad
-    stays = config.compiles_env and experiment.compile_env == "auto"
-    beside_networks = config.task.family.vectorised and worth_a_gpu and not stays
+    beside_networks = config.task.family.vectorised and (worth_a_gpu or config.compiles_env)
     sampling = named(experiment.sampling_device, auto=train if beside_networks else "cpu")
-    # Replay can be far larger than a GPU, so it stays on the host.
     return Placement(train, sampling, named(experiment.buffer_device, auto="cpu"))
 
 
@@ -49,9 +54,12 @@ def group_devices(config: Config) -> dict[str, str]:
     return {name: device for name, device in own.items() if device != place(config).train}
 
 
-def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
+def choose_machine(
+    config: Config, earlier: Machine | None = None, placement: Placement | None = None
+) -> Machine:
     """A resumed run keeps its threads, kernels and fp32, since they decide how its sums round."""
-    experiment, placement = config.experiment, place(config)
+    experiment, kept = config.experiment, _kept(config, earlier)
+    placement = placement or kept or place(config)
     for role, device in placement._asdict().items():
         _require(f"experiment.{role}_device", device)
     for name, device in (elsewhere := group_devices(config)).items():
@@ -75,10 +83,25 @@ def choose_machine(config: Config, earlier: Machine | None = None) -> Machine:
         precision=_choose_precision(config, placement.train, earlier),
         threads=threads,
         kernels=kernels,
+        is_settled=kept is not None,
         gpu_uuid=next(iter(uuids), None),
         group_devices=elsewhere,
         gpu_uuids=dict(zip(gpus, uuids, strict=True)),
     )
+
+
+def names_devices(config: Config) -> bool:
+    return any(group.train_device for group in config.groups.values())
+
+
+def _kept(config: Config, earlier: Machine | None) -> Placement | None:
+    """What was settled, for the roles that are still `auto`, if those devices are here."""
+    if earlier is None or not earlier.is_settled or names_devices(config):
+        return None
+    roles = Placement.of(earlier)._asdict().items()
+    own = {role: x for role, x in roles if getattr(config.experiment, f"{role}_device") == "auto"}
+    usable = _usable_gpus()
+    return place(config)._replace(**own) if usable and {*own.values()} <= {"cpu", *usable} else None
 
 
 def _choose_precision(config: Config, device: str, earlier: Machine | None) -> str:
@@ -96,9 +119,13 @@ def configure_torch(machine: Machine) -> None:
 
 
 def gpus_of(machine: Machine) -> list[torch.device]:
+    return [device for device in devices_of(machine) if device.type == "cuda"]
+
+
+def devices_of(machine: Machine) -> list[torch.device]:
     placed = machine.train_device, machine.sampling_device, machine.buffer_device
     names = dict.fromkeys([*placed, *machine.group_devices.values()])
-    return [torch.device(name) for name in names if name.startswith("cuda")]
+    return [torch.device(name) for name in names if name != "disk"]
 
 
 def memory_metrics(machine: Machine, replay_bytes: int) -> dict[str, float]:

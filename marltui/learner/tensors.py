@@ -5,20 +5,11 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 Tensors = dict[str, Tensor]
 NestT = TypeVar("NestT")
 ResultT = TypeVar("ResultT")
 _HOLDERS = (dict, tuple, list)
-
-
-# The fast paths use private members of torch. The tests have passed on the first and the last.
-KNOWN_TORCH = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
-
-
-def torch_is_known() -> bool:
-    return ".".join(torch.__version__.split(".")[:2]) in KNOWN_TORCH
 
 
 class StepRunner(Protocol):
@@ -103,9 +94,24 @@ def send(nest: NestT, device: torch.device) -> NestT:
     def sent(tensor: Tensor) -> Tensor:
         if device.type == "cuda" and tensor.is_cpu and tensor.numel() and not tensor.requires_grad:
             return tensor.contiguous().pin_memory().to(device, non_blocking=True)
-        return tensor.to(device)
+        return tensor.to(device, non_blocking=tensor.is_cpu)
 
     return map_tensors(sent, nest)
+
+
+def fetch(nest: NestT) -> NestT:
+    """The nest on the host, after one transfer from each device. What isn't a tensor stays."""
+    given = leaves(nest)
+    away = [n for n, x in enumerate(given) if isinstance(x, Tensor) and not x.is_cpu]
+    if not away:
+        return nest
+    away.sort(key=lambda n: -given[n].itemsize)  # which keeps each aligned
+    for device in {given[n].device for n in away}:
+        own = [n for n in away if given[n].device == device]
+        flat = [given[n].detach().contiguous().view(-1).view(torch.uint8) for n in own]
+        for n, part in zip(own, torch.cat(flat).cpu().split([*map(len, flat)]), strict=True):
+            given[n] = part.view(given[n].dtype).view(given[n].shape)
+    return restructure(nest, given)
 
 
 def only_where(mask: Tensor, values: Tensor) -> Tensor:
@@ -128,14 +134,3 @@ def masked_mean(values: Tensor, mask: Tensor, dim: tuple[int, ...] | None = None
             f"a mean over steps takes {list(mask.shape)}, and got {list(values.shape)}"
         )
     return values.where(mask, 0).sum(dim) / mask.sum(dim).clamp_min(1)
-
-
-class DispatchMode(TorchDispatchMode):
-    """Hears every tensor operation while it is entered."""
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operation would import it, which takes seconds

@@ -2,12 +2,22 @@
 
 import random
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
+
+from marltui.vault import hide_known, reveal
+
+_KINDS: dict[Any, Callable[[], dict[Any, Any]]] = {"Counter": Counter, "OrderedDict": OrderedDict}
+_KINDS |= {
+    f"defaultdict({each.__name__})": partial(defaultdict, each)
+    for each in (int, float, list, set, dict, deque, Counter)
+}
 
 
 class UnsavableError(TypeError):
@@ -24,8 +34,10 @@ def packed(value: Any, device: torch.device) -> Any:
     match value:
         case np.generic():
             return {"numpy": np.asarray(value)}
-        case None | bool() | int() | float() | str():
+        case None | bool() | int() | float():
             return value
+        case str():
+            return hide_known(value)
         case Tensor():
             return {"tensor": value.detach().clone(), "trains": value.device == device}
         case np.ndarray() if value.dtype.kind in "biuf":
@@ -45,7 +57,7 @@ def packed(value: Any, device: torch.device) -> Any:
         case torch.Generator():
             return {"torch_random": value.get_state(), "device": str(value.device)}
         case dict() if type(value) in (dict, OrderedDict, Counter, defaultdict):
-            return {"dict": [each(pair) for pair in value.items()]}
+            return {"dict": [each(pair) for pair in value.items()]} | _kind_of(value)
         case list() | tuple() | set() if type(value) in (list, tuple, set):
             return {type(value).__name__: each(value)}
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
@@ -54,7 +66,7 @@ def packed(value: Any, device: torch.device) -> Any:
 
 
 def unpacked(stored: Any, device: torch.device, into: Any = None) -> Any:
-    """What can be is loaded `into` the value that it replaces, which others may hold too."""
+    """A value is loaded `into` the old one where it can be, since others may hold that."""
 
     def each(items: list[Any]) -> list[Any]:
         olds = list(into) if isinstance(into, list | tuple) else []
@@ -63,10 +75,13 @@ def unpacked(stored: Any, device: torch.device, into: Any = None) -> Any:
         ]
 
     match stored:
+        case str():
+            return reveal(stored)
         case {"tensor": tensor, "trains": trains}:
-            if isinstance(into, Tensor) and (into.shape, into.dtype) == (
-                tensor.shape,
-                tensor.dtype,
+            if (
+                isinstance(into, Tensor)
+                and into.shape == tensor.shape
+                and into.dtype == tensor.dtype
             ):
                 into.detach().copy_(tensor)
                 return into
@@ -93,11 +108,12 @@ def unpacked(stored: Any, device: torch.device, into: Any = None) -> Any:
         case {"torch_random": state, "device": place}:
             return torch.Generator(place).set_state(state.clone())
         case {"dict": pairs}:
-            old, new = (dict(into), into) if isinstance(into, dict) else ({}, {})
+            new = into if isinstance(into, dict) else _KINDS.get(stored.get("kind"), dict)()
+            old, make = dict(new), getattr(new, "default_factory", None) or (lambda: None)
             new.clear()  # and not replaced, so that a defaultdict stays one
             for key, item in pairs:
                 key = unpacked(key, device)
-                new[key] = unpacked(item, device, old.get(key))
+                new[key] = unpacked(item, device, old[key] if key in old else make())
             return new
         case {"list": items}:
             return each(items)
@@ -111,3 +127,10 @@ def unpacked(stored: Any, device: torch.device, into: Any = None) -> Any:
             into.load_state_dict(unpacked(state, device))
             return into
     return stored
+
+
+def _kind_of(mapping: dict[Any, Any]) -> dict[str, str]:
+    """Notes a dict's class, for a dict that is made in training and can't be loaded into."""
+    if isinstance(mapping, defaultdict):
+        return {"kind": f"defaultdict({getattr(mapping.default_factory, '__name__', '')})"}
+    return {} if type(mapping) is dict else {"kind": type(mapping).__name__}

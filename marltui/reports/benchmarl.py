@@ -1,6 +1,7 @@
 """Reading what BenchMARL's csv logger wrote. Its pickles are never opened, and no text is run."""
 
 import ast
+import csv
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +13,7 @@ import numpy as np
 from marltui import formatting
 from marltui.errors import UsageError
 from marltui.reports import marl_eval
-from marltui.runs.metrics import ITERATION, POINT, Series
+from marltui.runs.history.metrics import ITERATION, POINT, Series
 
 _COUNTER = "counters_total_frames"
 # From a file's name to marltui's key. The first that matches holds; GROUP is any group's name.
@@ -63,10 +64,7 @@ def find(folder: Path) -> list[Path]:
 def read(scalars: Path) -> Experiment:
     files = {file.stem: _read_points(file) for file in sorted(scalars.glob("*.csv"))}
     if not len(counter := files[_COUNTER][0]):
-        cause = _damage({_COUNTER: files[_COUNTER][1]})
-        raise UsageError(
-            f"{scalars / _COUNTER}.csv has no line of iteration,value. {cause}".strip()
-        )
+        raise UsageError(f"{scalars / _COUNTER}.csv is empty.")
     groups, rows = _groups_in(files), counter["iteration"]
     history = {ITERATION: np.array([(at, at) for at in rows], POINT)}
     for name, (points, _) in files.items():
@@ -78,21 +76,33 @@ def read(scalars: Path) -> Experiment:
     return Experiment(logs.name, logs, _config(logs), groups, history, damage)
 
 
+def _lines(file: Path) -> list[str]:
+    try:
+        return file.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise UsageError(f"{file} is in UTF-16 or another encoding. Save it as UTF-8.") from None
+
+
 def _read_points(file: Path) -> tuple[Series, list[str]]:
-    """Also returns the lines that it couldn't read."""
+    """The file's points, and the lines that couldn't be read."""
     points: list[tuple[int, float]] = []
     unreadable = []
-    for line in file.read_text("utf-8-sig", errors="replace").splitlines():
-        # Where a spreadsheet parts cells with a semicolon or a tab, a comma is a decimal point.
-        cells = line.replace(",", ".").replace("\t", ";") if re.search("[;\t]", line) else line
+    for line in _lines(file):
         try:
-            step, value = map(float, re.split("[;,]", cells.replace('"', "").rstrip(",; ")))
-        except ValueError:
+            [cells] = csv.reader([line.rstrip(", ")], skipinitialspace=True)
+            step, value = map(float, cells)
+        except (ValueError, csv.Error):
             step = value = -1
         if 0 <= step < 2**32 - 1 and step == int(step):
             points.append((int(step) + 1, value))  # BenchMARL counts from 0
-        elif line.strip(",;\t "):
+        elif line.strip(", \t"):
             unreadable.append(line)
+    if unreadable and not points:
+        raise UsageError(
+            f"{file} has no line of step,value, and begins with {unreadable[0][:40]!r}. If it is "
+            "UTF-16, isn't separated by commas or has decimal commas, save it as UTF-8 CSV with "
+            "decimal points."
+        )
     return np.array(_in_order(points, file), POINT), unreadable
 
 
@@ -119,9 +129,7 @@ def _damage(unreadable: dict[str, list[str]]) -> str:
     if not (files := [name for name, lines in unreadable.items() if lines]):
         return ""
     count = formatting.counted(sum(map(len, unreadable.values())), "unreadable line")
-    first = unreadable[files[0]][0]
-    cause = "is in UTF-16; save it as UTF-8" if "\0" in first else f"has {first[:40]!r}"
-    return f"Passed over {count}: {files[0]}.csv {cause}."
+    return f"Passed over {count}: {files[0]}.csv has {unreadable[files[0]][0][:40]!r}."
 
 
 def _groups_in(names: Iterable[str]) -> list[str]:
@@ -136,17 +144,14 @@ def _key(name: str, groups: list[str]) -> str:
 
 
 def _config(logs: Path) -> dict[str, Any]:
-    """In marltui's sections. What the folder doesn't say is `unknown`, or left out."""
+    """The config, in marltui's sections. What the folder doesn't say is `unknown` or left out."""
     told: dict[str, Any] = {}
     for file in logs.parent.glob(f"{logs.name}.json"):
         keys = ("environment_name", "task_name", "algorithm_name", "seed")
         names = (name.removeprefix("seed_") for name in marl_eval.names_in(file))
         told |= dict(zip(keys, map(_parsed, names), strict=False))
     for file in logs.glob("texts/hparams0.txt"):
-        lines = (
-            line.partition(": ")
-            for line in file.read_text("utf-8-sig", errors="replace").splitlines()
-        )
+        lines = (line.partition(": ") for line in _lines(file))
         told |= {key: _parsed(text) for key, _, text in lines}
 
     def values(section: str) -> dict[str, Any]:
@@ -162,7 +167,7 @@ def _config(logs: Path) -> dict[str, Any]:
 
 
 def _parsed(text: str) -> Any:
-    """From a `repr`. A class becomes its name, and any other object stays text."""
+    """The value of a `repr`. A class becomes its name, and any other object stays text."""
     text = re.sub(
         r"<class '([\w.]+)'>", r"'\1'", re.sub(r"(?<=torch\.nn\.)modules\.\w+\.", "", text)
     )

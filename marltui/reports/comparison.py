@@ -1,24 +1,27 @@
 """Runs, grouped into variants and compared, with a note on whatever weakens the comparison."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from marltui import formatting
-from marltui.config.experiment import ScoreMode
+from marltui.config.sections.experiment import ScoreMode
 from marltui.errors import MarltuiError, UsageError, one_line, suggest
-from marltui.reports.results import Result, results_of
-from marltui.reports.samples import SCORED_SHARE, Sample, read_sample, unequal_tasks
+from marltui.reports.games import into_games, whole_key
+from marltui.reports.results import NORMALISED, Result, results_of
+from marltui.reports.samples import Sample, read_sample
+from marltui.reports.scoring import note_on, score, some, with_evaluations
 from marltui.reports.statistics import CONFIDENCE
-from marltui.reports.variants import Variant, into_variants
-from marltui.runs.code import digest_of
-from marltui.runs.records import State
+from marltui.reports.variants import Variant, into_variants, last_part, spellings
+from marltui.runs.code.store import digest_of
 from marltui.runs.run import Run
+from marltui.runs.state.evaluations import FINAL, TRAINING
+from marltui.runs.state.records import State
 
-# With fewer, a bootstrap's interval is far narrower than the truth.
+# With fewer, an interval is too wide to tell much.
 ENOUGH_SEEDS = 5
-MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -28,48 +31,115 @@ class Report:
     results: list[Result]
     notes: list[str]
     mode: ScoreMode = "max"
+    scored_by: str = TRAINING
+    """`training`, `final`, or the names of stored evaluations."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The settings that all of the report's runs share."""
     confidence: float = CONFIDENCE
     names: dict[str, str] = field(default_factory=dict)
-    """The user's own, for variants, tasks, groups and the metric."""
+    """The user's names for variants, settings, values, tasks, groups and the metric."""
+    episodes: list[int] = field(default_factory=list)
+    """The distinct numbers of episodes in the evaluations that gave the scores."""
+    overridden: list[str] = field(default_factory=list)
+    """The keys that those evaluations overrode."""
+    training: list[Result] = field(default_factory=list)
+    """The results on the tasks of the training, where `results` have other ones and no curves."""
+    task: str | None = None
+    """The tasks' name without settings, if they have only one."""
+    task_keys: list[str] = field(default_factory=list)
+    """The whole keys of the settings in the tasks' titles."""
 
-    def label(self, variant: str) -> str:
-        usual = next(each.label for each in self.variants if each.name == variant)
-        return self.names.get(variant) or self.name_of(usual)
+    def label(self, variant: str, short: bool = True) -> str:
+        own = next(each for each in self.variants if each.name == variant)
+        usual = own.short_name({})
+        if given := self.names.get(variant) or self.names.get(own.label):
+            return given
+        # Two variants may differ only in the keys that a short name leaves out.
+        is_clear = [each.short_name({}) for each in self.variants].count(usual) == 1
+        renamed = own.short_name(self.names)
+        fallback = renamed if is_clear and (short or renamed != usual) else own.label
+        return self.names.get(usual) or fallback
 
     def name_of(self, usual: str) -> str:
-        return self.names.get(usual, usual)
+        """A task's name may end in settings, each of which can have a name of its own."""
+
+        def renamed(word: str) -> str:
+            key, equals, value = word.rpartition("=")
+            return self.names.get(word) or f"{key}{equals}{self.names.get(value, value)}"
+
+        return self.names.get(usual) or " ".join(map(renamed, usual.split(" ")))
+
+    @property
+    def measure(self) -> str:
+        """The metric, and where it was measured."""
+        words = {TRAINING: " in training", FINAL: " in the final evaluation"}
+        where = words.get(self.scored_by, f" in the evaluation {self.name_of(self.scored_by)}")
+        return self.name_of(self.metric) + where
 
     def with_names(self, given: Sequence[str]) -> "Report":
-        """Each is `OLD=NEW`. A variant goes by its letter or by its usual label."""
-        known = [text for x in self.variants for text in (x.name, x.label)] + [self.metric]
-        known += dict.fromkeys(text for x in self.results for text in (*x.tasks, x.group))
+        """Apply labels like `OLD=NEW`. A variant goes by its letter, settings or short name."""
+        known = [text for x in self.variants for text in (x.name, x.label, x.short_name({}))]
+        known += [self.metric, *(text for each in self.variants for text in each.relabellable)]
+        places = [text for x in (*self.results, *self.training) for text in (*x.tasks, x.group)]
+        words = [word for text in places for word in text.split()]
+        known += [*places, *words, *(word.rpartition("=")[2] for word in words)]
+        known += [y for x in self.results if len(x.tasks) > 1 for y in (x.where, NORMALISED)]
+        if self.scored_by not in (TRAINING, FINAL):
+            known += self.scored_by.split(" and ")
+        # A title has only the end of a key, which the user may spell in full.
+        in_titles = {
+            spelling: word
+            for key in self.task_keys
+            for word in words
+            if word.startswith(f"{last_part(key)}=")
+            for spelling in spellings(key, word.partition("=")[2])
+        }
+        known += in_titles
         names = {}
         for text in given:
             if not (fitting := [old for old in known if text.startswith(f"{old}=")]):
                 if not (old := text.rpartition("=")[0]):
                     raise UsageError(f"--label {text} has to be OLD=NEW, like A=Ours.")
-                raise UsageError(f"There is no {old} to label. {suggest(old, known)}")
+                way_out = suggest(old, dict.fromkeys(known))
+                raise UsageError(f"There is no {old} to label. {way_out}")
             old = max(fitting, key=len)
-            names[old] = text.removeprefix(f"{old}=")
+            names[old] = names[in_titles.get(old, old)] = text.removeprefix(f"{old}=")
         return replace(self, names=names)
 
     @property
     def panels(self) -> dict[str, Result]:
         """Each task's result, and each group's, under a title that says only what differs."""
-        return self._titled([each for each in self.results if len(each.tasks) == 1])
+        return self.titled([each for each in self.results if len(each.tasks) == 1])
+
+    @property
+    def curves(self) -> dict[str, Result]:
+        """The panels of the tasks that the runs trained on."""
+        return self.titled([x for x in self.training if len(x.tasks) == 1]) or self.panels
 
     @property
     def overall(self) -> dict[str, Result]:
-        """Each group's over all its tasks."""
-        return self._titled(list({each.group: each for each in self.results}.values()))
+        """Each group's result over all of its tasks, or each task's where it has no such one."""
+        pooled = {(x.group, x.part) for x in self.results if len(x.tasks) > 1}
+        return self.titled(
+            [x for x in self.results if len(x.tasks) > 1 or (x.group, x.part) not in pooled]
+        )
 
-    def _titled(self, results: Sequence[Result]) -> dict[str, Result]:
+    def titled(self, results: Sequence[Result], without: str = "") -> dict[str, Result]:
+        """`without` is a task's name that is given elsewhere."""
+
         def title(result: Result) -> str:
-            tasks = f"{len(result.tasks)} tasks" if len(result.tasks) > 1 else min(result.tasks)
-            rivals = any(x.tasks.keys() & result.tasks for x in results if x is not result)
-            return self.name_of(tasks) + f", {self.name_of(result.group)}" * rivals
+            rivals = any(x.group != result.group and x.tasks.keys() & result.tasks for x in results)
+            return self.place_of(result, without) + f", {self.name_of(result.group)}" * rivals
 
         return {title(result): result for result in results}
+
+    def place_of(self, result: Result, without: str = "") -> str:
+        """The result's task or tasks, by the user's names."""
+        given = self.names.get(result.where)
+        if len(result.tasks) == 1:
+            return given or self.name_of(result.where.removeprefix(without and f"{without} "))
+        part = f", {self.name_of(result.part)}" if result.part else ""
+        return (given or self.names.get(NORMALISED) or result.where) + part
 
 
 def compare(
@@ -77,54 +147,81 @@ def compare(
     metric: str | None = None,
     frames: int | None = None,
     mode: ScoreMode | None = None,
+    *,
+    evaluations: Sequence[str] = (),
+    by: str | None = None,
+    smoothing: float = 0.0,
 ) -> Report:
-    """By default on the runs' own score, where each task's shortest run ends."""
+    """Compare runs, by default on their own score, and in the final evaluation if all have one."""
     scores = _scores_of(runs)
     agreed, named = len(scores) == 1, metric is not None
     metric = metric or (min(scores)[0] if agreed else "return")
     modes = {own for key, own in scores if key == metric}
     mode = mode or ("min" if modes == {"min"} else "max")
-    samples, notes = _read(runs, metric)
+    stored = _stored_among(evaluations, frames)
+    has_to_be_logged = not evaluations or TRAINING in evaluations
+    samples, notes = _read(runs, metric, has_to_be_logged)
     samples, differing = _told_apart_by_code(samples)
-    if differing:
-        notes.append(f"The runs differ in their code, and are not pooled: {_some(differing)}.")
-    # Before any is left out, so that those that stay keep the settings that told them apart.
-    variants = into_variants({sample.run: sample.settings for sample in samples})
+    notes += note_on(differing, "The runs differ in their code, and are not pooled")
     if scores and not (agreed or named):
-        listed = _some([f"{key} ({own})" for key, own in sorted(scores)])
+        listed = some([f"{key} ({own})" for key, own in sorted(scores)])
         notes.append(f"The runs differ in experiment.score, so this is their return: {listed}.")
-    if short := [x.run for x in samples if x.frames < (frames or 0)]:
-        if len(short) == len(samples):
-            raise UsageError(f"The longest run has {max(x.frames for x in samples)} frames.")
-        notes.append(f"Left out, with fewer than {frames} frames: {_some(short)}.")
-        samples = [sample for sample in samples if sample.run not in short]
+    trained, samples = samples, with_evaluations(samples, stored) if stored else samples
+    by = by and whole_key(by, samples)
+    samples, tasks, task_keys = into_games(samples, frames, by)
+    # Variants come before any run is left out, so the others keep the settings that set them apart.
+    counted = [x for x in samples if x.tracks or x.scores or x.final or x.state.ended_badly]
+    variants = into_variants({sample.run: sample.settings for sample in counted})
 
-    tasks = {sample.task: [x for x in samples if x.task == sample.task] for sample in samples}
-    lengths = {task: frames or min(x.frames for x in own) for task, own in tasks.items()}
-    if frames is None:
-        notes += _unequal_lengths(tasks.values())
-    begun = [_up_to(sample, lengths[sample.task]) for sample in samples]
-    if late := [
-        x.run for x, y in zip(samples, begun, strict=True) if len(y.tracks) < len(x.tracks)
-    ]:
-        notes.append(f"Left out, with no {metric} by the time of scoring: {_some(late)}.")
-    samples = [sample for sample in begun if sample.tracks]
-    if not samples:
-        raise UsageError(f"None of these runs has the metric {metric} within {frames} frames.")
+    scored = score(samples, metric, frames, evaluations)
+    staying, failed = {x.run for x in scored.samples}, [x for x in samples if x.state.ended_badly]
+    unscored = {sample.run for sample in failed} - staying
+    variants = [
+        replace(
+            x, runs=[y for y in x.runs if y in staying], failed=[y for y in x.runs if y in unscored]
+        )
+        for x in variants
+        if {*x.runs} & (staying | unscored)
+    ]
+    sign = 1 if mode == "max" else -1
+    results = [*results_of(scored.samples, failed, variants, scored.lengths, sign, smoothing)]
+    notes += [*scored.notes, *_few_seeds(results), *_unfinished(samples, staying)]
+    first, *others = (sample.settings for sample in scored.samples)
+    shared = {k: x for k, x in first.items() if all(k in y and y[k] == x for y in others)}
+    training: list[Result] = []
+    if any(sample.evaluated_with for sample in scored.samples):
+        games = into_games(trained, None, by)
+        task_keys = list(dict.fromkeys([*task_keys, *games.keys]))
+        if tracked := [x for x in games.samples if x.tracks and x.run in staying]:
+            own = score(tracked, metric, None, [TRAINING])
+            training = [*results_of(own.samples, [], variants, own.lengths, sign, smoothing)]
+    return Report(
+        metric,
+        variants,
+        results,
+        list(dict.fromkeys(notes)),
+        mode,
+        scored.basis,
+        shared,
+        episodes=sorted({sample.episodes for sample in scored.samples} - {0}),
+        overridden=sorted({key for x in scored.samples for key in x.evaluated_with} - {"eval"}),
+        training=training,
+        task=min(tasks) if len(tasks) == 1 else None,
+        task_keys=task_keys,
+    )
 
-    staying = {sample.run for sample in samples}
-    variants = [replace(x, runs=[run for run in x.runs if run in staying]) for x in variants]
-    variants = [variant for variant in variants if variant.runs]
-    for task, length in lengths.items():
-        own = [sample for sample in samples if sample.task == task]
-        notes += [*unequal_tasks(own, length), *_stale(own, length)]
-    notes += [*_few_seeds(samples, variants), *_unfinished(samples)]
-    results = results_of(samples, variants, lengths, sign=1 if mode == "max" else -1)
-    return Report(metric, variants, list(results), notes, mode)
+
+def _stored_among(evaluations: Sequence[str], frames: int | None) -> list[str]:
+    stored = [name for name in dict.fromkeys(evaluations) if name not in (FINAL, TRAINING)]
+    if len({*evaluations}) > max(len(stored), 1):
+        raise UsageError(f"--eval {FINAL} and --eval {TRAINING} go with no other --eval.")
+    if frames is not None and {*evaluations} - {TRAINING}:
+        raise UsageError("--frames scores by the training, so it doesn't go with that --eval.")
+    return stored
 
 
 def _scores_of(runs: Sequence[Run]) -> set[tuple[str, ScoreMode]]:
-    """The different ones, of the runs that name any."""
+    """The distinct scores, as key and mode, that the runs' configs name."""
     scores = set()
     for run in runs:
         with suppress(MarltuiError, OSError):  # `_read` says so
@@ -133,7 +230,9 @@ def _scores_of(runs: Sequence[Run]) -> set[tuple[str, ScoreMode]]:
     return scores
 
 
-def _read(runs: Sequence[Run], metric: str) -> tuple[list[Sample], list[str]]:
+def _read(
+    runs: Sequence[Run], metric: str, has_to_be_logged: bool
+) -> tuple[list[Sample], list[str]]:
     by_folder = {run.path.resolve(): run for run in runs}
     ids = Counter(run.id for run in by_folder.values())
     samples, notes = [], []
@@ -143,17 +242,14 @@ def _read(runs: Sequence[Run], metric: str) -> tuple[list[Sample], list[str]]:
             samples.append(read_sample(run, name, metric))
         except (MarltuiError, OSError) as error:
             notes.append(f"Left out {name}. {one_line(error)}")
-    if not any(sample.tracks for sample in samples):
+    is_measured = any(x.tracks or x.scored_by(x.final).scores for x in samples)
+    if not samples or (has_to_be_logged and not is_measured):
         raise UsageError(" ".join([_why_none(metric, samples), *notes[:1]]))
-    if waiting := [sample.run for sample in samples if sample.is_yet_to_train]:
-        notes.append(f"Left out, yet to train: {_some(waiting)}.")
-    if lacking := [x.run for x in samples if not (x.tracks or x.is_yet_to_train)]:
-        notes.append(f"Left out, with no {metric}: {_some(lacking)}.")
-    return [sample for sample in samples if sample.tracks], notes
+    return samples, notes
 
 
 def _told_apart_by_code(samples: Sequence[Sample]) -> tuple[list[Sample], list[str]]:
-    """With a `code` setting, where runs of one task have different versions of a file."""
+    """Add a `code` setting where runs of one task differ in a file. Also returns those files."""
     versions = defaultdict[tuple[str, str], set[str]](set)
     for sample in samples:
         for name, checksum in sample.code.items():
@@ -180,63 +276,27 @@ def _why_none(metric: str, samples: Sequence[Sample]) -> str:
     return f"None of these runs has the metric {metric}. {way_out}"
 
 
-def _up_to(sample: Sample, frames: int) -> Sample:
-    """With only the tracks that have begun by then."""
-    return sample._replace(tracks={g: x for g, x in sample.tracks.items() if x.frames[0] <= frames})
-
-
-def _unequal_lengths(tasks: Iterable[Sequence[Sample]]) -> Iterator[str]:
-    for samples in tasks:
-        least, most = min(x.frames for x in samples), max(x.frames for x in samples)
-        if least < most:
-            shortest = _some([sample.run for sample in samples if sample.frames == least])
-            yield (
-                f"Unequal lengths on {samples[0].task}: runs have up to {most} frames, and all are "
-                f"scored at the {least} of {shortest}."
-            )
-
-
-def _stale(samples: Sequence[Sample], length: int) -> Iterator[str]:
-    ends = {
-        x.run: min(track.frames[track.frames <= length][-1] for track in x.tracks.values())
-        for x in samples
-    }
-    early = [f"{run} at {at:.0f}" for run, at in ends.items() if at <= length * (1 - SCORED_SHARE)]
-    if early:
-        yield f"Scored at earlier frames, with no value near {length}: {_some(early)}."
-
-
-def _few_seeds(samples: Sequence[Sample], variants: Sequence[Variant]) -> Iterator[str]:
-    by_run = {sample.run: sample for sample in samples}
+def _few_seeds(results: Sequence[Result]) -> Iterator[str]:
     fewest: dict[str, int] = {}
-    for variant in variants:
-        own = [by_run[run] for run in variant.runs]
-        fewest[variant.name] = min(Counter(sample.task for sample in own).values())
-        uses = Counter((sample.task, sample.seed) for sample in own)
-        if twins := [sample.run for sample in own if uses[sample.task, sample.seed] > 1]:
-            yield f"{variant.name} counts a seed twice, which narrows its interval: {_some(twins)}."
-    if single := _having(fewest, range(1, 2)):
-        yield f"Too few seeds for an interval: {single}."
-    if few := _having(fewest, range(2, ENOUGH_SEEDS)):
-        yield f"Too few seeds: {few}. With fewer than {ENOUGH_SEEDS}, intervals are too narrow."
+    for standing in (x for result in results if len(result.tasks) == 1 for x in result.standings):
+        fewest[standing.variant] = min(fewest.get(standing.variant, standing.seeds), standing.seeds)
+        if standing.seeds < len(runs := list(standing.scores)):
+            count = formatting.counted(standing.seeds, "seed")
+            yield f"Counted as {count}, since they share their history: {some(runs)}."
+    counts = {f"{name} has {count}": count for name, count in sorted(fewest.items())}
+    yield from note_on((x for x in counts if counts[x] == 1), "Too few seeds for an interval")
+    if few := some([x for x in counts if 1 < counts[x] < ENOUGH_SEEDS]):
+        yield f"Too few seeds: {few}. With fewer than {ENOUGH_SEEDS}, intervals are very wide."
 
 
-def _having(counts: Mapping[str, int], among: range) -> str:
-    return _some([f"{name} has {count}" for name, count in counts.items() if count in among])
-
-
-def _unfinished(samples: Sequence[Sample]) -> Iterator[str]:
-    if live := [sample.run for sample in samples if not sample.state.ended]:
-        yield f"Still live: {_some(live)}."
+def _unfinished(samples: Sequence[Sample], scored: Collection[str]) -> Iterator[str]:
+    by_run = {sample.run: sample for sample in samples}
+    live = (run for run, sample in by_run.items() if run in scored and not sample.state.ended)
+    yield from note_on(live, "Still live")
     for state in (State.FAILED, State.LOST):
-        if ended := [sample.run for sample in samples if sample.state is state]:
-            yield f"Counted, though {state}: {_some(ended)}."
-    for sample in samples:
-        if sample.non_finite:
-            values = formatting.counted(sample.non_finite, "value")
-            yield f"Left out of {sample.run}, as NaN or infinite: {values}."
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
+        ended = [run for run, sample in by_run.items() if sample.state is state]
+        yield from note_on((run for run in ended if run in scored), f"Counted, though {state}")
+        yield from note_on((run for run in ended if run not in scored), f"Left out, as {state}")
+    for sample in (x for x in by_run.values() if x.non_finite and x.run in scored):
+        values = formatting.counted(sample.non_finite, "value")
+        yield f"Left out of {sample.run}, as NaN or infinite: {values}."

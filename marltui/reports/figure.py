@@ -4,12 +4,13 @@ import math
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from matplotlib.typing import RcKeyType
 
@@ -17,10 +18,11 @@ from marltui.reports.comparison import Report
 from marltui.reports.results import Result
 from marltui.reports.statistics import AGGREGATES, THRESHOLDS, Estimate
 
-# In inches.
+# These sizes are in inches.
 LEAST_PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT, CHARACTER_WIDTH = 1.6, 1.7, 0.16, 0.064
 MOST_PAIRS = 10
-"""Past that, only the best variant's are drawn."""
+"""With more pairs than this, only the best variant's are drawn."""
+_BAR_ALPHA = 0.4
 _ROUND = (1, 2, 5, 10)
 _DASHES = ("-", "--", "-.", ":")
 _AGGREGATES = dict(zip(AGGREGATES, ("Median", "IQM", "Mean", "Optimality gap"), strict=True))
@@ -40,12 +42,19 @@ _STYLE: dict[RcKeyType, object] = {
 }
 
 
-def save(report: Report, path: Path, plot: str, width: float, title: str | None = None) -> None:
-    """In the format that the suffix names, exactly `width` inches wide."""
+def save(
+    report: Report,
+    path: Path | BinaryIO,
+    plot: str,
+    width: float,
+    title: str | None = None,
+    file_format: str | None = None,
+) -> None:
+    """Save a figure that is exactly `width` inches wide, in the format that the suffix names."""
     with rc_context(_STYLE):
         drawing = _Drawing(report, width, title)
         getattr(drawing, plot)()
-        drawing.figure.savefig(path, dpi=300)
+        drawing.figure.savefig(path, dpi=300, format=file_format)
 
 
 class _Drawing:
@@ -57,6 +66,7 @@ class _Drawing:
         self._styles: dict[str, dict[str, Any]] = {
             variant.name: {"color": palette(n % palette.N), "linestyle": _DASHES[n % len(_DASHES)]}
             for n, variant in enumerate(report.variants)
+            if variant.runs
         }
         self.figure = Figure(figsize=(width, 0.35), layout="constrained")
         if title:
@@ -64,8 +74,9 @@ class _Drawing:
             self._add_height(1.5 * LINE_HEIGHT * len(text.splitlines()))
 
     def curves(self) -> None:
-        self._panels(self._report.panels, self._curves)
-        self._label("Frames", self._report.name_of(self._report.metric))
+        self._panels(self._report.curves, self._curves)
+        metric = self._report.name_of(self._report.metric)
+        self._label("Training frames", f"{metric}\n(IQM, {self._report.confidence:.0%} interval)")
 
     def profile(self) -> None:
         self._panels(self._report.overall, self._profile)
@@ -79,7 +90,7 @@ class _Drawing:
             for key, name in _AGGREGATES.items()
         }
         self._panels(panels, self._aggregate, LINE_HEIGHT * len(self._styles) + 0.55)
-        self._label("Normalised score")
+        self._label("Normalised score", bars=True)
 
     def improvement(self) -> None:
         rows = min(math.comb(len(self._styles), 2), max(MOST_PAIRS, len(self._styles)))
@@ -96,18 +107,22 @@ class _Drawing:
     ) -> None:
         rows = math.ceil(len(panels) / max(self._width // least_width, 1))
         across = math.ceil(len(panels) / rows)
-        self._add_height(rows * height)
-        for place, (title, subject) in enumerate(panels.items(), 1):
+        titles = [self._wrapped(title, self._width / across * 0.9) for title in panels]
+        self._add_height(rows * (height + LINE_HEIGHT * max(x.count("\n") for x in titles)))
+        for place, (title, subject) in enumerate(zip(titles, panels.values(), strict=True), 1):
             draw(axes := self.figure.add_subplot(rows, across, place), subject)
-            axes.set_title(self._wrapped(title, self._width / across * 0.9))
+            axes.set_title(title)
 
-    def _label(self, x: str, y: str | None = None) -> None:
-        """With the legend below, where it is the same whatever the title."""
+    def _label(self, x: str, y: str | None = None, bars: bool = False) -> None:
+        """Label the axes, and put the legend below, where it is the same whatever the title."""
         labels = [self._wrapped(self._report.label(x), self._width - 0.6) for x in self._styles]
         widest = max(len(line) for label in labels for line in label.splitlines() or [""])
         across = max(min(int(self._width / (widest * CHARACTER_WIDTH + 0.6)), len(labels)), 1)
         self._add_height(LINE_HEIGHT * sum(x.count("\n") + 1.2 for x in labels) / across)
-        keys = [Line2D([], [], **style) for style in self._styles.values()]
+        keys = [
+            Patch(facecolor=style["color"], alpha=_BAR_ALPHA) if bars else Line2D([], [], **style)
+            for style in self._styles.values()
+        ]
         self.figure.legend(keys, labels, loc="outside lower center", ncols=across, frameon=False)
         for axes in self.figure.axes:
             place = axes.get_subplotspec()
@@ -159,7 +174,9 @@ class _Drawing:
     def _bar(self, axes: Axes, row: int, estimate: Estimate, variant: str) -> None:
         axes.use_sticky_edges, colour = False, self._styles[variant]["color"]
         if estimate.low is not None and estimate.high is not None:
-            axes.barh(row, estimate.high - estimate.low, 0.6, estimate.low, color=colour, alpha=0.4)
+            axes.barh(
+                row, estimate.high - estimate.low, 0.6, estimate.low, color=colour, alpha=_BAR_ALPHA
+            )
         axes.vlines(estimate.value, row - 0.3, row + 0.3, color=colour, linewidth=1.5)
 
     def _add_height(self, inches: float) -> None:

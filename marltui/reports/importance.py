@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marltui.reports.statistics import Floats
+from marltui.runs.history.stretches import Floats
 
 MOST_LEVELS = 4
 
@@ -14,15 +14,14 @@ MOST_LEVELS = 4
 def importances(settings: Sequence[Mapping[str, str]], scores: Sequence[float]) -> dict[str, float]:
     """For each setting that differs, the share of the spread in the runs' ranks that it explains.
 
-    It is ω², so a setting that does nothing gets about 0 however few the runs. Ranks keep one run
-    that diverged from deciding it.
+    The share is ω², so a setting that does nothing gets about 0 however few the runs. Ranks keep
+    one run that diverged from deciding it.
     """
     _, places, counts = np.unique(scores, return_inverse=True, return_counts=True)
     ranks, shares = (counts.cumsum() - counts / 2)[places], {}
     for key in dict.fromkeys(key for each in settings for key in each if key != "seed"):
-        _, levels = np.unique(
-            _levels([each.get(key, "") for each in settings]), return_inverse=True
-        )
+        values = [each.get(key, "") for each in settings]
+        _, levels = np.unique(_levels(values), return_inverse=True)
         if (count := levels.max() + 1) > 1:
             means = np.bincount(levels, ranks) / np.bincount(levels)
             total, within = np.square(ranks - ranks.mean()).sum(), np.square(ranks - means[levels])

@@ -10,44 +10,41 @@ import numpy as np
 
 from marltui.errors import MarltuiError
 from marltui.reports.benchmarl import Experiment
-from marltui.runs.events import Event
+from marltui.runs.control.lifecycle import Ended, Lifecycle
+from marltui.runs.history.events import Event
+from marltui.runs.history.metrics import ITERATION, MetricReader, MetricWriter
+from marltui.runs.history.trend import Trend
 from marltui.runs.home import LONGEST_ID, all_or_none, all_runs, make_run_folder
-from marltui.runs.lifecycle import (
-    Ended,
-    Lifecycle,
-)
-from marltui.runs.metrics import ITERATION, MetricReader, MetricWriter
-from marltui.runs.records import FORMAT_VERSION, Ending, GroupProgress, Manifest, Progress, State
 from marltui.runs.run import Run
-from marltui.runs.trend import Trend
+from marltui.runs.state.identity import identity_in, new_identity
+from marltui.runs.state.records import Ending, GroupProgress, Manifest, Progress, State
+from marltui.runs.storage.access import restrict
 
 Outcome = Literal["new", "updated", "unchanged"]
 
 
 def import_run(experiment: Experiment, name: str | None) -> tuple[Run, Outcome]:
-    """One that was imported before is brought up to date, unless it is given another name."""
+    """An experiment that was imported before is brought up to date, unless given another name."""
+    source = str(experiment.folder)
     for earlier in all_runs():
         with suppress(MarltuiError, OSError):
-            if name in (None, earlier.id) and earlier.manifest().imported_from == str(
-                experiment.folder
-            ):
+            if name in (None, earlier.id) and earlier.manifest().imported_from == source:
                 break
     else:
         return _import_anew(experiment, name), "new"
-    stored = MetricReader(earlier.metrics_path).read()
-    if {k: x.tobytes() for k, x in stored.items()} == {
-        k: x.tobytes() for k, x in experiment.history.items()
-    }:
+    stored = {key: x.tobytes() for key, x in MetricReader(earlier.metrics_path).read().items()}
+    if stored == {key: x.tobytes() for key, x in experiment.history.items()}:
         return earlier, "unchanged"
     _fill(earlier, experiment, earlier.manifest().created)
     return earlier, "updated"
 
 
 def _import_anew(experiment: Experiment, name: str | None) -> Run:
-    # Of BenchMARL's name, it is the end that tells one experiment from another.
+    # The end of BenchMARL's name is what tells one experiment from another.
     name = name or re.sub(r"[^A-Za-z0-9._-]", "_", experiment.name)[-LONGEST_ID:].lstrip("._-")
     run = make_run_folder(name or None)
     with all_or_none([run]):
+        restrict(run.path, experiment.folder)
         _fill(run, experiment, time.time())
     return run
 
@@ -80,7 +77,7 @@ def _fill(run: Run, experiment: Experiment, created: float) -> None:
     run.events.append(Event(iteration=iteration, kind="notice", message=message))
     run.write_manifest(  # last, since it is what makes the folder a run
         Manifest(
-            format_version=FORMAT_VERSION,
+            identity=identity_in(run.path) or new_identity(),
             created=created,
             task=config["task"]["name"],
             algorithm=config["algorithm"]["name"],

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from marltui.config.schema import Config
-from marltui.runs.files import write_whole
+from marltui.runs.storage.files import write_whole
 
 FILE = "marl-eval.json"
 
@@ -17,7 +17,7 @@ Returns = Mapping[str, list[float]]
 
 
 def write(path: Path, config: Config, evaluations: Mapping[int, Returns]) -> None:
-    """`evaluations` are by their frames."""
+    """`evaluations` maps the frames of each evaluation to its returns."""
     steps: dict[str, Any] = {}
     best: dict[str, float] = {}
     for number, (frames, returns) in enumerate(sorted(evaluations.items()), 1):

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
+from statistics import median
 from typing import NamedTuple
 
+from marltui.formatting import counted, single_line
 from marltui.reports.comparison import Report
-from marltui.reports.results import Result
-from marltui.reports.statistics import Estimate
+from marltui.reports.results import NORMALISED, Result
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -28,23 +29,28 @@ _LATEX = {
 
 class Cell(NamedTuple):
     value: str
-    interval: tuple[str, str] | None
+    interval: str
+    """The interval in brackets, or nothing for a single run."""
     is_best: bool
+    runs: str
+    """The number of runs, or nothing where all cells have the same and the caption gives it."""
 
 
 def latex(report: Report, title: str | None) -> str:
-    """It needs the booktabs package."""
+    """A LaTeX table, which needs the booktabs package."""
 
     def spell(cell: Cell) -> str:
         value = rf"\mathbf{{{cell.value}}}" if cell.is_best else cell.value
-        interval = rf" {{\scriptsize $[{', '.join(cell.interval)}]$}}" if cell.interval else ""
-        return f"${value}${interval}"
+        interval = rf" {{\scriptsize ${cell.interval}$}}" if cell.interval else ""
+        count = rf" {{\scriptsize {cell.runs}}}" if cell.runs else ""
+        return (f"${value}$" if value else "") + interval + count
 
     def escaped(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
+        return "".join(_LATEX.get(character, character) for character in _words(text))
 
-    heading, *rows = _grid(report, escaped, spell)
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(_caption(report, title))}}}"]
+    heading, *rows = grid(report, escaped, spell)
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption(report, title))}}}"]
+    lines += [r"\medskip", r"\small"]  # `article` leaves no space under a caption
     lines += [rf"\begin{{tabular}}{{l{'c' * (len(heading) - 1)}}}", r"\toprule"]
     lines += [" & ".join(heading) + r" \\", r"\midrule", *(" & ".join(x) + r" \\" for x in rows)]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"])
@@ -52,61 +58,95 @@ def latex(report: Report, title: str | None) -> str:
 
 def markdown(report: Report, title: str | None) -> str:
     def spell(cell: Cell) -> str:
-        interval = f" [{', '.join(cell.interval)}]" if cell.interval else ""
-        return (f"**{cell.value}**" if cell.is_best else cell.value) + interval
+        value = f"**{cell.value}**" if cell.is_best else cell.value
+        return " ".join(filter(None, (value, cell.interval, cell.runs)))
 
     def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_|<>\[\]$~&#]", r"\\\g<0>", " ".join(text.split()))
+        return re.sub(r"[\\`*_|<>\[\]$~&#]", r"\\\g<0>", _words(text))
 
-    heading, *rows = _grid(report, escaped, spell)
+    heading, *rows = grid(report, escaped, spell)
     lines = (f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows))
-    return "\n".join([escaped(_caption(report, title)), "", *lines])
+    return "\n".join([escaped(caption(report, title)), "", *lines])
 
 
-def _caption(report: Report, title: str | None) -> str:
+def _words(text: str) -> str:
+    return " ".join(single_line(text).split())
+
+
+def caption(report: Report, title: str | None) -> str:
     results = report.panels.values()
-    seeds = _span([len(standing.scores) for result in results for standing in result.standings])
+    standings = [standing for result in results for standing in result.standings]
+    seeds = _span([standing.seeds for standing in standings])
     frames = _span([length for result in results for length in result.tasks.values()])
-    method = (
-        f"Interquartile mean of {report.name_of(report.metric)} at {frames} frames, over {seeds} "
-        f"seed{'s' * (seeds != '1')}, with {report.confidence:.0%} bootstrap intervals."
-    )
-    lower = " Lower is better." * (report.mode == "min")
-    return f"{title.rstrip('.')}. {method}{lower}" if title else method + lower
+    task = f" on {report.name_of(name)}" if (name := _common_task(report)) else ""
+    sample = f"{seeds} seed{'s' * (seeds != '1')}"
+    if report.episodes:
+        sample += f" of {_span(report.episodes)} episode{'s' * (report.episodes != [1])}"
+        sample += " each" * (seeds != "1")
+    words = [
+        f"Interquartile mean of {report.measure}{task} at {frames} frames, over {sample}, "
+        f"with {report.confidence:.0%} intervals."
+    ]
+    if report.overridden and any(variant.settings for variant in report.variants):
+        words.append("Settings in the rows are those of the training.")
+    if pooled := next((x for x in report.results if len(x.tasks) > 1), None):
+        given = report.names.get(pooled.where) or report.names.get(NORMALISED)
+        scores = f"Scores under {given}" if given else "Normalised scores"
+        words.append(f"{scores} go from 0, the lowest value seen on a task, to 1, the highest.")
+    words += ["Lower is better."] * (report.mode == "min")
+    if failed := len({run for variant in report.variants for run in variant.failed}):
+        verb = "is" if failed == 1 else "are"
+        words.append(f"{counted(failed, 'run')} failed, and {verb} left out.")
+    words += ["Each cell's number of runs is in brackets."] * _counts_differ(report)
+    return " ".join([f"{title.rstrip('.')}.", *words] if title else words)
+
+
+def _common_task(report: Report) -> str:
+    """The name that all columns would begin with. The caption has it, to keep the table narrow."""
+    tasks = (task for result in report.results for task in result.tasks)
+    return report.task if report.task and report.task not in tasks else ""
+
+
+def _counts_differ(report: Report) -> bool:
+    results = report.panels.values()
+    counts = {standing.count for result in results for standing in result.standings}
+    return len(counts) > 1 or any(x.failed for x in results) or not min(counts).isdecimal()
 
 
 def _span(counts: Sequence[int]) -> str:
     return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 
-def _grid(
+def grid(
     report: Report, escaped: Callable[[str], str], spell: Callable[[Cell], str]
 ) -> list[list[str]]:
-    several = {f"{k}, normalised": x for k, x in report.overall.items() if len(x.tasks) > 1}
-    columns = {title: _cells(result) for title, result in (report.panels | several).items()}
-    rows = [
-        [
-            escaped(report.label(name)),
-            *(spell(x[name]) if name in x else "" for x in columns.values()),
-        ]
-        for name in (variant.name for variant in report.variants)
-    ]
-    return [["", *map(escaped, columns)], *rows]
+    results = sorted(report.results, key=lambda result: len(result.tasks) > 1)
+    columns = {
+        title: _cells(result, _counts_differ(report))
+        for title, result in report.titled(results, _common_task(report)).items()
+    }
+    rows = [["", *map(escaped, columns)]]
+    for name in (variant.name for variant in report.variants):
+        cells = (spell(column[name]) if name in column else "" for column in columns.values())
+        rows.append([escaped(report.label(name)), *cells])
+    return rows
 
 
-def _cells(result: Result) -> dict[str, Cell]:
-    """A column has the same decimals throughout, enough for three digits of its largest."""
-    decimals = _decimals([standing.iqm for standing in result.standings])
-    cells, best = {}, result.standings[0].iqm.value
+def _cells(result: Result, with_counts: bool) -> dict[str, Cell]:
+    """A column has the same decimals throughout, for three digits of its values and intervals."""
+    iqms = [standing.iqm for standing in result.standings]
+    # The median, so that one wild interval doesn't round the other rows away.
+    reach = median(max(abs(x.low or 0), abs(x.high or 0)) for x in iqms)
+    largest = max(reach, *(abs(x.value) for x in iqms))
+    exponent = int(f"{largest:e}".partition("e")[2])
+    if len(result.tasks) > 1:  # normalised columns are alike, even where an interval reaches 1
+        exponent = -1
+    digits = f"z.{max(2 - exponent, 0)}f"
+    cells = {name: Cell("", "", False, f"(0, {x} failed)") for name, x in result.failed.items()}
     for standing in result.standings:
         iqm = standing.iqm
-        low, high = (f"{end or 0:.{decimals}f}" for end in (iqm.low, iqm.high))
-        interval = None if iqm.low is None else (low, high)
-        is_best = iqm.value == best and len(result.standings) > 1
-        cells[standing.variant] = Cell(f"{iqm.value:.{decimals}f}", interval, is_best)
+        interval = "" if iqm.low is None else f"[{iqm.low:{digits}}, {iqm.high:{digits}}]"
+        is_best = iqm.value == result.standings[0].iqm.value and len(result.standings) > 1
+        runs = f"({standing.count})" if with_counts else ""
+        cells[standing.variant] = Cell(f"{iqm.value:{digits}}", interval, is_best, runs)
     return cells
-
-
-def _decimals(estimates: Sequence[Estimate]) -> int:
-    exponent = int(f"{max(abs(each.value) for each in estimates):e}".partition("e")[2])
-    return max(2 - exponent, 0)

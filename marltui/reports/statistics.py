@@ -2,31 +2,45 @@
 
 Scores come in strata, one for each task: an array with a row for each run. A bootstrap redraws the
 runs within each stratum. Unlike in rliable, the strata may differ in size.
+
+rliable's percentile intervals are too narrow for so few runs. Here the bootstrap gives only the
+standard error, which Student's t then widens. A share or a probability gets a score interval.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from marltui.runs.history.stretches import Floats
+
 Strata = Sequence[Floats]
 
 CONFIDENCE = 0.95
 RESAMPLES = 10_000
-# For curves and pairs, of which there are many.
+# Curves and aggregates take fewer, since there are many of them.
 FEWER_RESAMPLES = 2_000
 AGGREGATES = ("median", "iqm", "mean", "optimality_gap")
 THRESHOLDS = np.linspace(0, 1, 41)
+_SHARES = np.linspace(0, 1, 1001)
 
 
 @dataclass(frozen=True)
 class Estimate:
     value: float
     low: float | None = None
-    """With `high`, the interval. A single run gives none."""
+    """`low` and `high` are the interval. A single run gives none."""
     high: float | None = None
+
+    def clipped(self) -> "Estimate":
+        """For a quantity from 0 to 1, which Student's interval can overshoot."""
+        if self.low is None or self.high is None:
+            return self
+        # Rounding can put the value itself just outside.
+        low, high = min(max(self.low, 0.0), self.value), max(min(self.high, 1.0), self.value)
+        return Estimate(self.value, low, high)
 
 
 def iqm(scores: Floats) -> Floats:
@@ -37,36 +51,26 @@ def iqm(scores: Floats) -> Floats:
 
 
 def interquartile_mean(strata: Strata, resamples: int = RESAMPLES) -> Estimate:
-    [estimate] = interquartile_means([scores[:, None] for scores in strata], resamples)
+    [estimate] = bootstrapped(strata, lambda drawn: iqm(np.hstack(drawn))[:, None], resamples)
     return estimate
 
 
-def interquartile_means(strata: Strata, resamples: int = FEWER_RESAMPLES) -> list[Estimate]:
-    """At each point of `[runs, points]`. A run is redrawn whole, with all its points."""
-    scores, generator = np.concatenate(strata), np.random.default_rng(0)
-    if not _can_vary(strata):
-        return [Estimate(float(value)) for value in iqm(scores.T)]
-    firsts = np.cumsum([0, *map(len, strata)])
-    draws = np.hstack(
-        [
-            first + generator.integers(len(each), size=(resamples, len(each)))
-            for first, each in zip(firsts, strata, strict=False)
-        ]
-    )
-    return [_with_interval(float(iqm(point)), iqm(point[draws])) for point in scores.T]
+def bootstrapped(
+    strata: Strata, statistic: Callable[[Strata], Floats], resamples: int = FEWER_RESAMPLES
+) -> list[Estimate]:
+    """`statistic` takes each stratum as `[resamples, runs]`, and gives `[resamples, values]`.
 
-
-def bootstrapped(strata: Strata, statistic: Callable[[Strata], Floats]) -> list[Estimate]:
-    """`statistic` takes each stratum as `[resamples, runs]`, and gives `[resamples, values]`."""
+    The seed is fixed, so every point of a curve redraws the same runs.
+    """
     [values], generator = statistic([scores[None] for scores in strata]), np.random.default_rng(0)
     if not _can_vary(strata):
         return [Estimate(float(value)) for value in values]
-    redrawn = statistic([generator.choice(x, (FEWER_RESAMPLES, len(x))) for x in strata])
-    return [_with_interval(float(x), y) for x, y in zip(values, redrawn.T, strict=True)]
+    redrawn = statistic([generator.choice(x, (resamples, len(x))) for x in strata])
+    return [_with_interval(float(x), y, strata) for x, y in zip(values, redrawn.T, strict=True)]
 
 
 def aggregates(strata: Strata) -> Floats:
-    """`AGGREGATES`, of scores for which 1 is the best. The median and the mean are over tasks."""
+    """The `AGGREGATES` of scores for which 1 is the best. The median and mean are over tasks."""
     means, runs = np.stack([x.mean(-1) for x in strata], -1), np.hstack(strata)
     gap = 1 - np.minimum(runs, 1).mean(-1)
     return np.stack([np.median(means, -1), iqm(runs), means.mean(-1), gap], -1)
@@ -77,26 +81,30 @@ def profile(strata: Strata) -> Floats:
     return np.mean([(x[..., None] > THRESHOLDS).mean(-2) for x in strata], 0)  # type: ignore[no-any-return]
 
 
-def probability_of_improvement(
-    one: Strata, other: Strata, resamples: int = FEWER_RESAMPLES
-) -> Estimate:
-    """That a run of `one` beats a run of `other`, as a mean over the tasks. A tie counts half."""
-    generator = np.random.default_rng(0)
+def profiles(strata: Strata) -> list[Estimate]:
+    """The `profile` with Wilson's intervals, which have a width even where all runs agree."""
+    shares, spread = profile(strata), sum(1 / len(x) for x in strata) / len(strata) ** 2
+    if not _can_vary(strata):
+        return [Estimate(float(share)) for share in shares]
+    return [_score_interval(float(share), _SHARES * (1 - _SHARES) * spread) for share in shares]
 
-    def shares(count: int) -> Floats:
-        """How much of each resample each run makes up."""
-        return generator.multinomial(count, np.full(count, 1 / count), resamples) / count
 
+def probability_of_improvement(one: Strata, other: Strata) -> Estimate:
+    """The chance that a run of `one` beats one of `other`, as a mean over tasks. Ties count half.
+
+    The interval is Newcombe's (2006), on the variance of Hanley and McNeil.
+    """
     wins = [(np.sign(x[:, None] - y) + 1) / 2 for x, y in zip(one, other, strict=True)]
     value = float(np.mean([table.mean() for table in wins]))
     if not (_can_vary(one) and _can_vary(other)):
         return Estimate(value)
-    redrawn = [(shares(len(table)) @ table * shares(len(table.T))).sum(1) for table in wins]
-    return _with_interval(value, np.mean(redrawn, 0).round(12))
+    overlap = (1 - _SHARES) / (2 - _SHARES) + _SHARES / (1 + _SHARES)
+    spread = sum((1 + (sum(x.shape) / 2 - 1) * overlap) / x.size for x in wins) / len(wins) ** 2
+    return _score_interval(value, _SHARES * (1 - _SHARES) * spread)
 
 
 def mean_difference(differences: Sequence[float]) -> Estimate:
-    """With Student's interval, which holds for a few pairs where a bootstrap's is too narrow."""
+    """The mean with Student's interval, which holds for a few pairs, unlike a bootstrap's."""
     mean, count = float(np.mean(differences)), len(differences)
     if count < 2:
         return Estimate(mean)
@@ -104,8 +112,9 @@ def mean_difference(differences: Sequence[float]) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
+@cache
 def t_quantile(degrees: int) -> float:
-    """For `CONFIDENCE`, two-sided. With t = √degrees tan θ, the density is a power of cos θ."""
+    """Student's two-sided quantile. With t = √degrees tan θ, the density is a power of cos θ."""
     edges = np.linspace(0, np.pi / 2, 20_001)
     mass = np.append(0, (np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1)).cumsum())
     return float(degrees**0.5 * np.tan(np.interp(CONFIDENCE * mass[-1], mass, edges)))
@@ -115,6 +124,15 @@ def _can_vary(strata: Strata) -> bool:
     return any(len(scores) > 1 for scores in strata)
 
 
-def _with_interval(value: float, redrawn: Floats) -> Estimate:
-    low, high = np.quantile(redrawn, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return Estimate(value, float(low), float(high))
+def _with_interval(value: float, redrawn: Floats, strata: Strata) -> Estimate:
+    count = sum(len(scores) for scores in strata if len(scores) > 1)
+    degrees = count - sum(len(scores) > 1 for scores in strata)
+    error = float((redrawn - value).std()) * (count / degrees) ** 0.5
+    return Estimate(value, value - t_quantile(degrees) * error, value + t_quantile(degrees) * error)
+
+
+def _score_interval(value: float, variances: Floats) -> Estimate:
+    """The range of `_SHARES` that could have given this value. `variances` has one for each."""
+    normal = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    fitting = _SHARES[(value - _SHARES) ** 2 <= normal**2 * variances]
+    return Estimate(value, float(fitting.min(initial=value)), float(fitting.max(initial=value)))

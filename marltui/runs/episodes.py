@@ -5,20 +5,22 @@ from typing import Any
 
 from marltui.errors import MarltuiError
 from marltui.processes import Job
-from marltui.runs.checkpoints import SavedCheckpoint
 from marltui.runs.run import Run
+from marltui.runs.state.checkpoints import SavedCheckpoint
+from marltui.runs.trust import require_trust
 
 STEP_MILLISECONDS = 100
 
 
 def playable(run: Run, at: str | None) -> SavedCheckpoint:
     saved = run.find_checkpoint(at)
-    saved.verify(with_replay=False)
+    require_trust([run])
+    saved.verify()
     return saved
 
 
 class Recording(Job):
-    """Its `progress` counts the steps. Its result has the `steps` and each group's `returns`."""
+    """A job whose `progress` counts steps. The result has `steps`, and `returns` by group."""
 
     def __init__(
         self, run: Run, checkpoint: Path, seed: int, out: Path, *, quiet: bool = True

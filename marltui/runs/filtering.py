@@ -8,8 +8,8 @@ from typing import Any
 
 from marltui.config.dotted import as_override, flattened
 from marltui.errors import MarltuiError
+from marltui.runs.control.status import Status
 from marltui.runs.run import Run
-from marltui.runs.status import Status
 
 _SIGNS = {
     "<=": operator.le,

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import platformdirs
-
 from marltui.errors import MarltuiError, UsageError, suggest
-from marltui.runs.run import MANIFEST, Run, sweep_in
+from marltui.locations import home as home
+from marltui.runs.run import Run, sweep_in
+from marltui.runs.state.records import MANIFEST
 
 LONGEST_ID = 64
 _NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{LONGEST_ID - 1}}}")
@@ -26,13 +26,12 @@ _ANIMALS = (
 )  # fmt: skip
 
 
-def home() -> Path:
-    chosen = os.environ.get("MARLTUI_HOME")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_data_path("marltui")
+class NoSuchRunError(UsageError):
+    pass
 
 
 def folder_names() -> list[str]:
-    """Of everything in the home that may be a run."""
+    """The names of everything in the home that may be a run."""
     try:
         return sorted(name for name in os.listdir(home()) if name[0] != ".")  # noqa: PTH208 (speed)
     except OSError:
@@ -44,8 +43,11 @@ def all_runs() -> list[Run]:
     return [Run(root / name) for name in folder_names() if _is_run_folder(root / name)]
 
 
-def find_run(reference: str) -> Run:
-    """By id, `last`, the path of a run folder, or a unique prefix of an id."""
+def find_run(reference: str, *, whole: bool = False) -> Run:
+    """Find a run by its id, `last`, the path of a run folder, or a unique prefix of an id.
+
+    Whatever deletes, ends or overwrites asks for a `whole` name: `exp1` must not reach `exp10`.
+    """
     if _NAME.fullmatch(reference) and _is_run_folder(home() / reference):
         return Run(home() / reference)
     runs = all_runs()
@@ -58,54 +60,72 @@ def find_run(reference: str) -> Run:
     matches = [run for run in runs if reference and run.id.startswith(reference)]
     if len(matches) > 1:  # a trial's forks are named after their run
         matches = [run for run in matches if run.status().study != "trial"] or matches
-    if len(matches) == 1:
+    if len(matches) == 1 and not whole:
         return matches[0]
-    if sweep := find_sweep(reference):
+    if sweep := find_sweep(reference, whole=whole):
         raise UsageError(
             f"{sweep} is a sweep, and this takes one run. Name one, like {runs_of(sweep)[0].id}."
+        )
+    if matches and whole:
+        meant = find_sweep(reference) or " or ".join(run.id for run in matches[:8])
+        raise NoSuchRunError(
+            f"There is no run {reference!r}, and this takes a whole name. Did you mean {meant}?"
         )
     if matches:
         raise UsageError(f"{reference!r} could be {' or '.join(run.id for run in matches[:8])}.")
     way_out = suggest(reference, [run.id for run in runs]) or "Start one with `marltui launch`."
-    raise UsageError(f"There is no run {reference!r} in {home()}. {way_out}")
+    raise NoSuchRunError(f"There is no run {reference!r} in {home()}. {way_out}")
 
 
-def find_runs(names: Sequence[str]) -> list[Run]:
+def find_runs(names: Sequence[str], *, whole: bool = False) -> list[Run]:
     """Each run once, where a sweep's name stands for all of its runs."""
-    found = (runs_of(x) if (x := find_sweep(name)) else [find_run(name)] for name in names)
+    found = (
+        runs_of(x) if (x := find_sweep(name, whole=whole)) else [find_run(name, whole=whole)]
+        for name in names
+    )
     return list({run.path: run for runs in found for run in runs}.values())
 
 
-def find_sweep(reference: str) -> str | None:
-    """By its name, or by a prefix of that which nothing else has."""
+def is_prefix(reference: str) -> bool:
+    """True if the reference is no run's or sweep's whole name, nor `last` or a path."""
+    is_run = any(map(_is_run_folder, (home() / reference, Path(reference))))
+    return not (is_run or reference == "last" or runs_of(reference))
+
+
+def find_sweep(reference: str, *, whole: bool = False) -> str | None:
+    """Find a sweep by its name, or by a prefix of the name that nothing else has."""
     if not _NAME.fullmatch(reference) or reference == "last" or _is_run_folder(home() / reference):
         return None
     if runs_of(reference):
         return reference
     begun = {sweep_in(name) or "" for name in folder_names() if name.startswith(reference)}
-    if len(begun) != 1 or _is_run_folder(Path(reference)):
+    if whole or len(begun) != 1 or _is_run_folder(Path(reference)):
         return None
     name = begun.pop()
     return name if name.startswith(reference) and runs_of(name) else None
 
 
 def runs_of(sweep: str) -> list[Run]:
-    root, members = home(), []
-    for name in folder_names():
-        if sweep_in(name) == sweep:
-            with suppress(MarltuiError, OSError):
-                if (run := Run(root / name)).sweep():
-                    members.append(run)
-    return members
+    root = home()
+    runs = (Run(root / name) for name in folder_names() if sweep_in(name) == sweep)
+    return sorted(filter(_is_in_its_sweep, runs), key=number_in)
+
+
+def _is_in_its_sweep(run: Run) -> bool:
+    with suppress(MarltuiError, OSError):
+        return run.sweep() is not None
+    return False
+
+
+def number_in(member: Run) -> int:
+    return int(member.id.rpartition("-")[2])
 
 
 def sweep_names() -> set[str]:
     root, sweeps = home(), set()
     for name in folder_names():
-        if (sweep := sweep_in(name)) and sweep not in sweeps:
-            with suppress(MarltuiError, OSError):
-                if Run(root / name).sweep():
-                    sweeps.add(sweep)
+        if (sweep := sweep_in(name)) and sweep not in sweeps and _is_in_its_sweep(Run(root / name)):
+            sweeps.add(sweep)
     return sweeps
 
 
@@ -115,8 +135,12 @@ def _is_run_folder(path: Path) -> bool:
     return all(os.path.isfile(path / name) for name in (MANIFEST, "supervisor.json"))  # noqa: PTH113
 
 
+def is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text)) and text != "last"
+
+
 def check_name(name: str | None) -> None:
-    if name is not None and (not _NAME.fullmatch(name) or name == "last"):
+    if name is not None and not is_name(name):
         raise UsageError(
             f"{name!r} can't name a run. Use up to 64 letters, digits, dots, _ and -, "
             "starting with a letter or digit, and not `last`."
@@ -147,16 +171,23 @@ def check_sweep_name(name: str | None) -> None:
 def make_sweep_folders(name: str | None, n_runs: int) -> tuple[str, list[Run]]:
     """The sweep's name, and an empty folder for each run, numbered from 0."""
     check_sweep_name(name)
-    name, digits = name or unused_name(), len(str(n_runs - 1))
+    name = name or unused_name()
+    return name, _make_numbered(name, range(n_runs), len(str(n_runs - 1)))
+
+
+def add_sweep_folders(sweep: str, n_runs: int) -> list[Run]:
+    """The numbers go on without a gap, as a Slurm array needs, and are padded as the first are."""
+    numbers = [x.rpartition("-")[2] for x in folder_names() if sweep_in(x) == sweep]
+    first = max(map(int, numbers)) + 1
+    return _make_numbered(sweep, range(first, first + n_runs), min(map(len, numbers)))
+
+
+def _make_numbered(name: str, numbers: range, digits: int) -> list[Run]:
     runs: list[Run] = []
-    try:
-        for number in range(n_runs):
+    with all_or_none(runs):
+        for number in numbers:
             runs.append(_make_folder(f"{name}-{number:0{digits}}"))
-    except BaseException:
-        for run in runs:
-            run.path.rmdir()
-        raise
-    return name, runs
+    return runs
 
 
 @contextmanager
@@ -180,9 +211,9 @@ def _make_folder(name: str) -> Run:
 
 
 def unused_name() -> str:
-    """One that neither a run nor a sweep has."""
+    """Make up a name that neither a run nor a sweep has."""
     names = folder_names()
-    taken = {*names, *map(sweep_in, names)}
+    taken = {*names, *map(sweep_in, names), *(x.name for x in home().glob(".studies/*"))}
     pairs = [f"{adjective}-{animal}" for adjective in _ADJECTIVES for animal in _ANIMALS]
     while not (free := [name for name in pairs if name not in taken]):
         pairs = [f"{name}{random.randrange(100)}" for name in pairs]

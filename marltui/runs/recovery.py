@@ -4,7 +4,7 @@ Its effect is stored together with its id, in a checkpoint or in the list of cha
 the removal of its file come after that, and whoever holds the run next makes up for them.
 """
 
-from marltui.runs.mailbox import CommandRequest
+from marltui.runs.control.mailbox import CommandRequest
 from marltui.runs.run import Run
 
 

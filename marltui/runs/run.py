@@ -5,23 +5,17 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from marltui.config.code import env_title
 from marltui.errors import MarltuiError, one_line
 from marltui.processes import anchored, located
-from marltui.runs.audit import Simulator
-from marltui.runs.checkpoints import CheckpointStore, SavedCheckpoint, best_of
-from marltui.runs.code import CodeStore
-from marltui.runs.disk_full import DiskFull, DiskFullNotice
-from marltui.runs.events import Event, EventKind, EventLog
-from marltui.runs.files import DamagedFileError, bytes_in, read_record, write_record, write_whole
-from marltui.runs.lifecycle import (
+from marltui.runs.code.store import CodeStore
+from marltui.runs.control.disk_full import DiskFull, DiskFullNotice
+from marltui.runs.control.lifecycle import (
     Ended,
     Held,
     Lifecycle,
@@ -29,12 +23,20 @@ from marltui.runs.lifecycle import (
     read_lifecycle,
     write_lifecycle,
 )
-from marltui.runs.lock import is_locked, take_lock
-from marltui.runs.mailbox import Mailbox
-from marltui.runs.provenance import Provenance
-from marltui.runs.queue import Queue
-from marltui.runs.records import (
-    FORMAT_VERSION,
+from marltui.runs.control.mailbox import Mailbox
+from marltui.runs.control.queue import Queue
+from marltui.runs.control.scheduler import job_waiting
+from marltui.runs.control.status import Status, Waiting, is_alive, state_of
+from marltui.runs.history.events import Event, EventKind, EventLog
+from marltui.runs.migrations import folder as migrations
+from marltui.runs.migrations.folder import FORMAT_VERSION
+from marltui.runs.state.audit import Simulator
+from marltui.runs.state.checkpoints import CheckpointStore, SavedCheckpoint, best_of
+from marltui.runs.state.evaluations import EvaluationStore
+from marltui.runs.state.identity import present_name, read_manifest
+from marltui.runs.state.provenance import Provenance
+from marltui.runs.state.records import (
+    MANIFEST,
     External,
     Labels,
     Manifest,
@@ -42,10 +44,16 @@ from marltui.runs.records import (
     State,
     Versioned,
 )
-from marltui.runs.scheduler import job_waiting
-from marltui.runs.status import Status, Waiting, is_alive, state_of
+from marltui.runs.storage.files import (
+    DamagedFileError,
+    bytes_in,
+    read_record,
+    write_record,
+    write_whole,
+)
+from marltui.runs.storage.lock import is_locked, take_lock
 
-MANIFEST, LABELS = "run.json", "labels.json"
+LABELS = "labels.json"
 POLL_SECONDS = 0.1
 # A run says that it has ended just before its supervisor exits and lets go of the lock.
 LOCK_PATIENCE_SECONDS = 3.0
@@ -56,7 +64,7 @@ _SECTIONS = {"task", "algorithm", "model", "critic_model", "experiment", "launch
 
 @lru_cache(maxsize=32)
 def _as_yaml(section: str) -> str:
-    """From JSON. A change leaves most sections alone, and a long schedule is slow to write."""
+    """Convert JSON. A change leaves most sections alone, and a long schedule is slow to write."""
     return yaml.safe_dump(json.loads(section), sort_keys=False)
 
 
@@ -71,7 +79,7 @@ _NOT_OURS = Simulator(compiled=False, reason="the run has a trainer of its own")
 
 class Run:
     def __init__(self, path: Path, *, anchor: bool = False) -> None:
-        """With `anchor` it follows a folder that is renamed, as a live run's processes must."""
+        """With `anchor` the handle follows a renamed folder, as a live run's processes must."""
         self.path = anchored(path.absolute()) if anchor else path.absolute()
         self.log_path = self.path / "log.txt"
         self.lock_path = self.path / "lock"
@@ -80,6 +88,7 @@ class Run:
         self.mailbox = Mailbox(self.path / "commands", self.events)
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
         self.code = CodeStore(self.path / "code")
+        self.evaluations = EvaluationStore(self.path / "evaluations")
         self.disk_full = DiskFullNotice(self.path)
         self.provenance_path = self.path / "provenance.json"
 
@@ -92,33 +101,31 @@ class Run:
         return self.location.name
 
     def manifest(self) -> Manifest:
-        path = self.path / MANIFEST
-        versioned = read_record(path, Versioned)
+        versioned = read_record(self.path / MANIFEST, Versioned)
         if versioned is not None and versioned.format_version > FORMAT_VERSION:
             raise MarltuiError(
                 f"{self.id} is in format {versioned.format_version}, and this marltui reads up to "
                 f"{FORMAT_VERSION}. Upgrade marltui."
             )
-        if (manifest := read_record(path, Manifest)) is None:
+        if (manifest := read_manifest(self.location)) is None:
             raise MarltuiError(f"{self.location} has been moved or removed.")
         return manifest
 
-    def task_name(self, manifest: Manifest | None = None) -> str:
-        name = (manifest or self.manifest()).task
-        if name.endswith("/custom"):  # as every env of the user's was once called
-            with suppress(DamagedFileError, OSError, KeyError):
-                return env_title(name, self.launch_config()["task"]["env"])
-        return name
+    def upgrade(self) -> None:
+        """Call this before writing to the folder, so that an earlier marltui refuses it plainly."""
+        stored = read_record(self.path / MANIFEST, Versioned)
+        if stored is not None and stored.format_version < FORMAT_VERSION:
+            self.write_manifest(self.manifest())
 
     def require_networks(self) -> None:
-        """Also refuses a newer format."""
+        """Refuse a run that has no networks of marltui's, or is in a newer format."""
         if (manifest := self.manifest()).imported_from:
             raise MarltuiError(f"{self.id} was imported, so it has metrics but no networks.")
         if manifest.command:
             raise MarltuiError(f"{self.id} runs your own trainer, whose networks are its own.")
 
     def find_checkpoint(self, reference: str | None) -> SavedCheckpoint:
-        """By id or by iteration; by default the newest."""
+        """Find a checkpoint by its id or its iteration, or else the newest."""
         self.require_networks()
         try:
             return self.checkpoints.find(reference)
@@ -126,16 +133,22 @@ class Run:
             raise type(error)(f"{self.id}: {error}") from None
 
     def config(self) -> dict[str, Any]:
-        """With every change so far."""
-        return self._read_yaml(self.path / "config.yaml")
+        """The config with every change so far."""
+        return migrations.config(self._read_yaml(self.path / "config.yaml"), self.path)
 
     def launch_config(self) -> dict[str, Any]:
-        return self._read_yaml(self.path / "launch.yaml")
+        return migrations.config(self._read_yaml(self.path / "launch.yaml"), self.path)
+
+    def earlier_behaviour(self) -> dict[str, Any]:
+        """As settings, what the marltui that launched the run did otherwise than this one."""
+        stored = self._read_yaml(self.path / "launch.yaml")
+        versions, n_groups = self.provenance().versions, len(self.progress().groups)
+        return migrations.earlier_behaviour(stored, versions, n_groups)
 
     def _read_yaml(self, path: Path) -> dict[str, Any]:
         try:
             text = path.read_bytes()
-            # None is ever written, and a few nested ones can stand for billions of values.
+            # marltui writes no aliases, and a few nested ones can stand for billions of values.
             aliased = any(isinstance(each, yaml.AliasEvent) for each in yaml.parse(text, _Loader))
             values = None if aliased else yaml.load(text, _Loader)
         except (yaml.YAMLError, RecursionError, ValueError):
@@ -148,7 +161,7 @@ class Run:
         return read_lifecycle(self.path / "supervisor.json")
 
     def progress(self) -> Progress:
-        return read_record(self.path / "learner.json", Progress) or Progress()
+        return read_record(self.path / "learner.json", Progress, migrations.progress) or Progress()
 
     def labels(self) -> Labels:
         return read_record(self.path / LABELS, Labels) or Labels()
@@ -178,11 +191,12 @@ class Run:
         where = (
             f"as Slurm job {lifecycle.job}" if lifecycle.job else f"in sweep {sweep_in(self.id)}"
         )
+        self.upgrade()
         self.say("queued", where)
         self.write_lifecycle(lifecycle)
 
     def say(self, kind: EventKind, message: str) -> None:
-        """An event. Viewers add only notices, each in one short append."""
+        """Append an event. Viewers add only notices, each in one short append."""
         self.events.append(Event(iteration=self.progress().iteration, kind=kind, message=message))
 
     def write_progress(self, progress: Progress) -> None:
@@ -197,7 +211,7 @@ class Run:
 
     def _read_status(self) -> Status:
         manifest = self.manifest()
-        # Looked at on both sides of the read, as the run may start or end in between.
+        # The lock is looked at on both sides of the read, as the run may start or end in between.
         was_locked = is_locked(self.lock_path)
         lifecycle, progress = self.lifecycle(), self.progress()
         phase = lifecycle.phase
@@ -222,8 +236,9 @@ class Run:
             groups=progress.groups,
             score=progress.score,
             score_trend=progress.score_trend,
+            final=progress.present_final,
             path=self.path,
-            task=self.task_name(manifest),
+            task=manifest.task,
             algorithm=manifest.algorithm,
             created=manifest.created,
             host=lifecycle.host,
@@ -240,12 +255,17 @@ class Run:
             sweep=self.sweep(manifest),
             swept=manifest.swept,
             study=manifest.study if self.sweep(manifest) else None,
-            parent=manifest.parent,
+            identity=manifest.identity,
+            parent=self._parent_name(manifest),
             external=(progress.external or External()) if manifest.command else None,
             **self.labels().model_dump(),
             job=lifecycle.job,
             in_queue=in_queue,
         )
+
+    def _parent_name(self, manifest: Manifest) -> str | None:
+        name, identity = manifest.parent, manifest.parent_identity
+        return present_name(identity, name, self.location.parent) if name and identity else name
 
     def _waiting(self, manifest: Manifest, lifecycle: Lifecycle, alive: bool) -> Waiting | None:
         if isinstance(lifecycle.phase, Ended) or (alive and not lifecycle.queued):

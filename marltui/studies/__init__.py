@@ -1,1 +1,1 @@
-"""Trials and searches, and the controller that steers each."""
+"""Trials and searches. A sweep's background process starts here, since it may have to step one."""

@@ -1,7 +1,7 @@
 """`tpe` and `random`: candidates one after another, of which the weak are stopped early.
 
-It is asynchronous successive halving (Li et al., 2020). Optuna's pruner keeps its rungs in its
-own storage, and here the search's record is the only one.
+The method is asynchronous successive halving (Li et al., 2020). Optuna's pruner keeps its rungs in
+its own storage, and here the search's record is the only one.
 """
 
 import math
@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from marltui.config.commands import Stop
 from marltui.errors import UsageError, one_line
 from marltui.hardware.cores import allowed_cores
-from marltui.runs.records import State
-from marltui.runs.status import Status
-from marltui.runs.studies import Candidate, Wish
+from marltui.runs.control.status import Status
+from marltui.runs.state.records import State
+from marltui.runs.studies import Candidate, StudyRequest
 from marltui.studies import sampling
 from marltui.studies.search import SearchController
 
@@ -26,11 +26,11 @@ AT_ONCE_ON_SLURM = 8
 
 
 class Halving(SearchController):
-    def advance(self, wish: Wish) -> bool:
+    def advance(self, request: StudyRequest) -> bool:
         search = self.search
         for candidate in self._going():
-            self._follow(candidate, within_budget=self.has_budget(wish))
-        while len(search.candidates) < wish.trials and self.has_budget(wish):
+            self._follow(candidate, within_budget=self.has_budget(request))
+        while len(search.candidates) < request.trials and self.has_budget(request):
             if (going := self._going()) and len(going) * search.seeds >= self._room(going[0]):
                 break
             values = sampling.draw(search, self.ranges, self.base_seed)
@@ -43,7 +43,7 @@ class Halving(SearchController):
         return [each for each in self.search.candidates if each.state == "running"]
 
     def _room(self, candidate: Candidate) -> int:
-        """With more waiting than can run, TPE would draw them without what it could know."""
+        """How many runs may go at once. TPE would draw any more without what it could know."""
         launcher = self.members.run(candidate.runs[0]).config()["launcher"]
         usual = allowed_cores() if launcher["name"] == "local" else AT_ONCE_ON_SLURM
         return int(launcher["max_parallel"] or usual)

@@ -1,6 +1,6 @@
 """`pbt`: population-based training (Jaderberg et al., 2017), out of forks and live changes.
 
-All train to the end of a round, and finish there. Then the worst quarter give their places to
+All runs train to the end of a round, and finish there. Then the worst quarter give their places to
 forks of the best quarter, with nudged settings, and the others are resumed. So a population can be
 larger than the machine, and the outcome doesn't depend on which run was quicker.
 """
@@ -14,13 +14,13 @@ from marltui.client.replay import replay_config
 from marltui.client.sweep import Member
 from marltui.config import live
 from marltui.config.commands import Resume, Stop
+from marltui.config.composing.validation import validate
 from marltui.config.dotted import is_sharing, key_of
 from marltui.config.schema import Config
-from marltui.config.validation import validate
 from marltui.errors import UsageError, one_line
 from marltui.launchers.local.claims import claim_on_resume
-from marltui.runs.records import State
-from marltui.runs.studies import Candidate, Wish
+from marltui.runs.state.records import State
+from marltui.runs.studies import Candidate, StudyRequest
 from marltui.studies import sampling
 from marltui.studies.search import SearchController
 
@@ -29,34 +29,36 @@ _LENGTH = "experiment.max_n_iters"
 
 
 class Population(SearchController):
-    def advance(self, wish: Wish) -> bool:
+    def advance(self, request: StudyRequest) -> bool:
         search = self.search
-        while len(search.candidates) < wish.trials and search.round == 1:
+        while len(search.candidates) < request.trials and search.round == 1:
             values = sampling.draw(search, self.ranges, self.base_seed)
             search.candidates.append(Candidate(values=values, runs=self.new_ids(1)))
             self.save()
-        for candidate in search.candidates if self.has_budget(wish) else ():
+        for candidate in search.candidates if self.has_budget(request) else ():
             if candidate.weak:  # it ran out of budget, which has been raised since
                 candidate.state, candidate.weak, candidate.confirming = "running", False, []
                 self.members.send(candidate.runs, Resume(same_code=True))
         going = [each for each in search.candidates if each.state == "running"]
         for candidate in going:  # forks first, since a parent that goes on prunes its checkpoints
             self._make(candidate)
-        for candidate in going if self.has_budget(wish) else ():
+        for candidate in going if self.has_budget(request) else ():
             self._resume(candidate)
         for candidate in going:
-            self._follow(candidate, self.has_budget(wish))
+            self._follow(candidate, self.has_budget(request))
         if any(each.state == "running" for each in search.candidates):
             return False
         fit = [each for each in search.candidates if each.state == "finished"]
-        if search.round == search.rounds or not fit or not self.has_budget(wish):
+        if search.round == search.rounds or not fit or not self.has_budget(request):
             return True
         self._breed(fit)
         return False
 
     def winning_config(self, candidate: Candidate) -> Config:
-        """Its first ancestor's, with every change along its lineage as a schedule."""
-        values, _ = replay_config(self.members.run(candidate.runs[0]))
+        """The config of the candidate's first ancestor, with every change since as a schedule."""
+        if (winner := self.search.member(candidate.runs[0])) is None:
+            raise UsageError(f"{candidate.runs[0]} is gone, and only it had the winning schedule.")
+        values, _ = replay_config(winner)
         for entry in values["schedule"]:
             (entry.get("set") or {}).pop(_LENGTH, None)
         kept = [entry for entry in values["schedule"] if entry.get("set") != {}]
@@ -66,6 +68,7 @@ class Population(SearchController):
         return math.ceil(config.iterations_left(0, 0) * number / self.search.rounds)
 
     def _make(self, candidate: Candidate) -> None:
+        self.renew(candidate.runs)
         [name] = candidate.runs
         if self.members.exists(name):
             return
@@ -77,9 +80,10 @@ class Population(SearchController):
                 values = config.plain()
                 values["schedule"].append({"iteration": 0, "set": {_LENGTH: end}})
                 place = self.search.candidates.index(candidate)
-                self.make_runs([name], validate(values), swept, seed_offset=place)
+                self.make_runs(candidate.runs, validate(values), swept, seed_offset=place)
                 return
-            parent = self.members.run(candidate.parent)
+            if (parent := self.search.member(candidate.parent)) is None:
+                raise UsageError(f"{candidate.parent}, which it was to be forked from, is gone.")
             changes = [text for text in swept if self._is_live(key_of(text), config)]
             draft = draft_fork(parent, None, [*changes, f"{_LENGTH}={end}"], same_code=True)
             claim = claim_on_resume(draft.config, parent.progress(), None)
@@ -88,7 +92,7 @@ class Population(SearchController):
             candidate.state, candidate.error = "failed", one_line(error)
 
     def _resume(self, candidate: Candidate) -> None:
-        status = self.members.run(candidate.runs[0]).status()
+        status = self.members.status(candidate.runs[0])
         if status.state is State.FINISHED and status.iteration < (end := self._end(candidate)):
             self.members.send([status.id], Resume(overrides=[f"{_LENGTH}={end}"], same_code=True))
 
@@ -111,7 +115,7 @@ class Population(SearchController):
             candidate.score = self.mean_score(statuses, share=0.5 / self.search.round)
 
     def _breed(self, fit: Sequence[Candidate]) -> None:
-        """One that failed is always replaced."""
+        """Replace the worst candidates, and any that failed, with forks of the best."""
         search, generator = self.search, random.Random(f"{self.base_seed} {self.search.round}")
         ranked = sorted(fit, key=lambda each: -self.search.merit(each.score))
         count = max(int(REPLACED * len(search.candidates)), 1)
@@ -134,7 +138,7 @@ class Population(SearchController):
         self.save()
 
     def _is_live(self, key: str, config: Config) -> bool:
-        """Only these can be replayed by a schedule. A fork inherits the others."""
+        """Only live settings can be replayed by a schedule. A fork inherits the others."""
         if is_sharing(key):
             return True
         return live.is_live(key, config.plain()) and not key.startswith(("task.", "experiment.max"))

@@ -1,4 +1,4 @@
-"""Optuna's samplers. Its study is built anew from the search's own record for each draw."""
+"""Drawing settings with Optuna, whose study is built anew from the search's record each time."""
 
 import random
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from optuna.distributions import (
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from marltui.config.ranges import Range
+from marltui.config.composing.ranges import Range
 from marltui.runs.studies import Candidate, Search
 
 # TPE draws so many at random first. Optuna's ten would be most of a search of RL's size.
@@ -27,7 +27,7 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def draw(search: Search, ranges: Sequence[Range], seed: int) -> dict[str, Any]:
-    """New values, unless all have been had. The same record and seed give the same."""
+    """Draw new values, unless all have been had. The same record and seed give the same."""
     seed = random.Random(f"{seed} {len(search.candidates)}").getrandbits(31)
     spaces = {each.key: _distribution(each) for each in ranges}
     sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
@@ -35,7 +35,7 @@ def draw(search: Search, ranges: Sequence[Range], seed: int) -> dict[str, Any]:
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_AT_FIRST)
     direction = StudyDirection.MAXIMIZE if search.score.mode == "max" else StudyDirection.MINIMIZE
     study = optuna.create_study(sampler=sampler, direction=direction)
-    study.add_trials([_as_trial(x, spaces) for x in search.candidates if x.state != "running"])
+    study.add_trials([_for_optuna(x, spaces) for x in search.candidates if x.state != "running"])
     for _ in range(MOST_REDRAWS):
         values = {key: _rounded(x) for key, x in study.ask(spaces).params.items()}
         values = {each.key: _within(each, values[each.key]) for each in ranges}
@@ -62,8 +62,8 @@ def _distribution(allowed: Range) -> BaseDistribution:
     return FloatDistribution(allowed.low, allowed.high, allowed.log)
 
 
-def _as_trial(candidate: Candidate, spaces: dict[str, BaseDistribution]) -> FrozenTrial:
-    """One that failed counts as stopped at once, so that TPE keeps away from its settings."""
+def _for_optuna(candidate: Candidate, spaces: dict[str, BaseDistribution]) -> FrozenTrial:
+    """A candidate that failed counts as pruned at once, so that TPE keeps away from its values."""
     finished = candidate.state == "finished" and candidate.score is not None
     return create_trial(
         state=TrialState.COMPLETE if finished else TrialState.PRUNED,
@@ -75,7 +75,7 @@ def _as_trial(candidate: Candidate, spaces: dict[str, BaseDistribution]) -> Froz
 
 
 def _rounded(value: Any) -> Any:
-    """So that it can be read, and typed into a paper."""
+    """Keep four digits, so that a value can be read, and typed into a paper."""
     return float(f"{value:.4g}") if isinstance(value, float) else value
 
 

@@ -1,32 +1,35 @@
 """`marltui try`: forks with and without a change, over the same seeds."""
 
-import os
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import count
 
-from marltui.client.commands import carry_out, remove
+from marltui.client.commands import carry_out
 from marltui.client.fork import draft_fork
-from marltui.client.studies import start_controller
+from marltui.client.sources import pin_overrides
+from marltui.client.studies import clear_away, start_controller
 from marltui.client.sweep import Member
 from marltui.config import live
 from marltui.config.commands import Checkpoint
-from marltui.config.compose import amend
+from marltui.config.composing.compose import amend
 from marltui.config.dotted import is_sharing
-from marltui.config.experiment import ScoreMode
-from marltui.config.request import parse_overrides
-from marltui.config.sharing import check_group
+from marltui.config.reading.request import parse_overrides
+from marltui.config.schema import Config
+from marltui.config.sections.experiment import ScoreMode
+from marltui.config.sections.sharing import check_group
 from marltui.errors import MarltuiError, UsageError, suggest
 from marltui.launchers.local.claims import claim_on_resume
-from marltui.runs.checkpoints import SavedCheckpoint, Score
-from marltui.runs.home import home, runs_of
-from marltui.runs.lock import take_lock
-from marltui.runs.metrics import MetricReader
-from marltui.runs.records import State
-from marltui.runs.run import Run
+from marltui.runs.history.metrics import MetricReader
+from marltui.runs.home import folder_names
+from marltui.runs.run import Run, sweep_in
+from marltui.runs.state.checkpoints import SavedCheckpoint, Score
+from marltui.runs.state.records import State
 from marltui.runs.studies import TRIAL_ITERATIONS, TRIAL_SEEDS, StudyFolder, Trial, trials_of
+from marltui.runs.trust import require_trust
+from marltui.studies.fairness import episodes_for, equal_iterations, game_of, is_of_episodes
 from marltui.studies.members import Members
+from marltui.studies.scores import default_score
+from marltui.vault import hide_as_in
 
 MOST_SEEDS = 100
 EVALUATIONS = 4
@@ -36,6 +39,7 @@ _QUIET: dict[str, object] = {
     "loggers": "[]",
     "create_json": "false",
     "render": "false",
+    "final_episodes": "0",
     "checkpoint_interval": "0",
     "keep_checkpoints_num": "1",
 }
@@ -52,41 +56,46 @@ def start_trial(
     keep: bool = False,
     say: Callable[[str], None] = lambda message: None,
 ) -> StudyFolder:
-    """Returns once the forks are queued. It deletes those of the run's earlier trials."""
+    """Returns once the forks are queued, and those of the run's earlier trials are deleted."""
     run.require_networks()
     _check(run, overrides, iterations, seeds, adopt)
-    wanted, notes = _score_for(run, overrides, score)
+    require_trust([run])
+    overrides = pin_overrides(overrides, amend(run.config(), overrides, forking=True), run.path)
+    overrides = hide_as_in(overrides, amend(run.config(), overrides, forking=True))
+    wanted = _score_for(run, overrides, score)
+    sides = amend(run.config(), []), amend(run.config(), overrides, forking=True)
+    episodes = _episodes_for(*sides, wanted.key)
+    lengths = equal_iterations(iterations, *(side.frames_per_iteration for side in sides))
     origin = _fresh_checkpoint(run, say)
-    folder, lock = _new_folder(run)
+    folder = _new_folder(run)
     try:
         digits = len(str(2 * seeds - 1))
         names = [f"{folder.name}-{number:0{digits}}" for number in range(2 * seeds)]
         trial = Trial(
             name=folder.name,
             score=wanted,
-            notes=notes,
-            run=str(run.path),
+            run=run.id,
             checkpoint=origin.id,
             iteration=origin.iteration,
-            iterations=iterations,
+            iterations=lengths[0],
             overrides=list(overrides),
             runs=names,
+            episodes=episodes,
             adopt=adopt,
             keep=keep,
         )
-        Members(folder.name, "trial").make(dict(zip(names, _forks(run, trial), strict=True)))
+        trial.refer_to(run)
+        forks = _forks(run, trial, origin, list(zip(sides, lengths, strict=True)))
+        Members(trial).make(dict(zip(names, forks, strict=True)))
         folder.write(trial)
-        start_controller(folder, lock)
+        start_controller(folder)
     except BaseException:
         folder.remove()
         raise
-    finally:
-        os.close(lock)
     for earlier, study in trials_of(run):
         if study.ended and not study.keep and earlier.name != folder.name:
-            with suppress(MarltuiError):  # the user has resumed one
-                remove(runs_of(earlier.name))
-                earlier.remove()
+            with suppress(MarltuiError):  # the user has just resumed one
+                clear_away(earlier)
     return folder
 
 
@@ -106,25 +115,34 @@ def _check(run: Run, overrides: Sequence[str], iterations: int, seeds: int, adop
             raise UsageError(f"Only a fork can change {key}, so it can't be adopted. Use --keep.")
 
 
-def _score_for(run: Run, overrides: Sequence[str], key: str | None) -> tuple[Score, list[str]]:
-    """Without one of the run's own: the return of the one group that learns or is changed."""
-    experiment, groups = run.config()["experiment"], run.progress().groups
+def _score_for(run: Run, overrides: Sequence[str], key: str | None) -> Score:
+    """A run without a score is judged by the return of the one group that learns or is changed."""
+    experiment, progress = run.config()["experiment"], run.progress()
     known = MetricReader(run.metrics_path).keys()
     if key and not {key, key.removeprefix("eval_")} & {*known, "team_return"}:
         raise UsageError(f"{run.id} has no metric {key}. {suggest(key, known)}")
     if key := key or experiment.get("score"):
         mode: ScoreMode = experiment["score_mode"] if key == experiment.get("score") else "max"
-        return Score(key=key, mode=mode), []
-    learners = [name for name, group in groups.items() if group.plays in (None, "past")]
+        return Score(key=key, mode=mode)
     keys = [key for key, _ in parse_overrides(overrides)]
-    named = [name for name in learners if all(f".{name}." in f"{key}." for key in keys)]
-    if len(concerned := named or learners) == 1:
-        seats = f"eval_return_vs_random/{concerned[0]}"
-        lone = len(groups) == 1 and seats in known
-        return Score(key=seats if lone else f"return/{concerned[0]}", mode="max"), []
-    note = "The score is team_return, in which opposed groups cancel. --score names another."
-    opposed = any(key.startswith("eval_return_vs_random/") for key in known)
-    return Score(key="team_return", mode="max"), [note] * opposed
+    named = [name for name in progress.groups if all(f".{name}." in f"{key}." for key in keys)]
+    if played := [name for name in progress.groups if f"groups.{name}.plays" in keys]:
+        named = [name for name in progress.groups if name not in played]  # those who meet them
+    # Only opposed sides are evaluated against random players.
+    progress.opposed |= any(key.startswith("eval_return_vs_random/") for key in known)
+    return Score(key=default_score(progress, named), mode="max")
+
+
+def _episodes_for(old: Config, new: Config, key: str) -> int | None:
+    """None if both sides play the same game, so that their own metrics can be compared."""
+    if game_of(old, key) == game_of(new, key):
+        return None
+    if not is_of_episodes(key):
+        raise UsageError(
+            f"That change alters the game, so both sides are evaluated on the run's own, and an "
+            f"evaluation doesn't measure {key}. Give --score a return or a number in `info`."
+        )
+    return episodes_for(old)
 
 
 def _fresh_checkpoint(run: Run, say: Callable[[str], None]) -> SavedCheckpoint:
@@ -135,36 +153,43 @@ def _fresh_checkpoint(run: Run, say: Callable[[str], None]) -> SavedCheckpoint:
     return run.find_checkpoint(None)
 
 
-def _new_folder(run: Run) -> tuple[StudyFolder, int]:
+def _new_folder(run: Run) -> StudyFolder:
     taken = (folder.name.rpartition(".try")[2] for folder, _ in trials_of(run))
-    for number in count(max(map(int, taken), default=0) + 1):
+    number = max(map(int, taken), default=0)
+    while True:
+        number += 1
         folder = StudyFolder(f"{run.id[:50]}.try{number}")
-        if not (runs_of(folder.name) or (home() / folder.name).exists()):
+        if not any(folder.name in (name, sweep_in(name)) for name in folder_names()):
             with suppress(FileExistsError):
                 folder.path.mkdir(parents=True)
-                break
-    lock = take_lock(folder.lock_path)
-    assert lock is not None, "nobody else knows of the folder yet"
-    return folder, lock
+                return folder
 
 
-def _forks(run: Run, trial: Trial) -> list[Member]:
-    config, progress = amend(run.config(), []), run.progress()
-    own: dict[str, object] = _QUIET | {
-        "max_n_frames": "null",
-        "max_n_iters": trial.iteration + trial.iterations,
-    }
+def _forks(
+    run: Run, trial: Trial, origin: SavedCheckpoint, sides: Sequence[tuple[Config, int]]
+) -> list[Member]:
+    """`sides` are the config and the iterations, without the change and with it."""
+    config, progress = sides[0][0], run.progress()
+    batches = [side.frames_per_iteration for side, _ in sides]
+    limits = [
+        {"max_n_frames": "null", "max_n_iters": origin.iteration + iterations}
+        if batches[0] == batches[1]
+        # Exploration falls over a share of the run's length, which has to be the same in frames.
+        else {"max_n_frames": origin.frames + iterations * batch, "max_n_iters": "null"}
+        for (_, iterations), batch in zip(sides, batches, strict=True)
+    ]
+    own = dict(_QUIET)
     own |= {"score": f"'{trial.score.key}'", "score_mode": trial.score.mode}
     own |= {"threads": 1} if config.experiment.threads == "auto" else {}
     own["evaluation"] = trial.score.key.startswith("eval_")
-    every = max(trial.iterations // EVALUATIONS, 1)
-    own["evaluation_interval"] = every * config.frames_per_iteration
-    common = [f"experiment.{key}={value}" for key, value in own.items()]
-    # Others for each trial, so that trying again is new evidence.
+    every = max(min(iterations for _, iterations in sides) // EVALUATIONS, 1)
+    own["evaluation_interval"] = every * max(batches)
+    # Each trial has other seeds, so that trying again is new evidence.
     generator = random.Random(f"{config.seed} {trial.name.rpartition('.')[2]} {trial.iteration}")
     members = []
     for seed in generator.sample(range(10**6), len(trial.runs) // 2):
-        for change in ([], trial.overrides):
+        for change, limit in zip(([], trial.overrides), limits, strict=True):
+            common = [f"experiment.{key}={value}" for key, value in (own | limit).items()]
             given = [*common, *change, f"seed={seed}"]
             draft = draft_fork(run, trial.checkpoint, given, same_code=True, with_latest=True)
             claim = claim_on_resume(draft.config, progress, None)

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from marltui.hardware.cgroup import oom_kills
 from marltui.processes import spawn
-from marltui.runs.files import size_of
-from marltui.runs.log import last_words
-from marltui.runs.records import Ending, State
+from marltui.runs.history.log import last_words
 from marltui.runs.run import Run
+from marltui.runs.state.records import Ending, State
+from marltui.runs.storage.files import size_of
 
 # glibc's caches of small blocks leave slivers between large aligned ones, which then can't be
 # used again, so memory grows with each uncaptured update. Only a new process can turn them off.
@@ -51,7 +51,7 @@ class Attempt:
     # So none of these can reach a stranger.
 
     def terminate(self) -> None:
-        """It checkpoints, then stops."""
+        """Have the learner take a checkpoint, and then stop."""
         self._process.terminate()
 
     def dump_stack(self) -> None:
@@ -62,7 +62,7 @@ class Attempt:
             self._kill_group()
 
     def ending_without_a_word(self) -> Ending:
-        """For a learner that didn't say how it ended."""
+        """Work out the ending of a learner that didn't report one."""
         status = self._process.returncode
         if status == -signal.SIGTERM:  # before it could set a handler
             return Ending(state=State.STOPPED)
@@ -84,4 +84,11 @@ class Attempt:
 def start_learner(run: Run, lock: int, pulse: int) -> subprocess.Popen[bytes]:
     tunables = filter(None, [TUNABLES, os.environ.get("GLIBC_TUNABLES")])
     variables = {} if run.manifest().command else {"GLIBC_TUNABLES": ":".join(tunables)}
-    return spawn(run.path, run.log_path, "marltui.learner", [lock, pulse], os.getpid(), **variables)
+    return spawn(
+        run.path,
+        run.log_path,
+        "marltui.learner",
+        [lock, pulse],
+        os.getpid(),
+        variables=os.environ | variables,
+    )

@@ -16,18 +16,13 @@ from pathlib import Path
 from marltui.config.commands import Kill, Pause, Stop
 from marltui.errors import MarltuiError
 from marltui.processes import umask_for
-from marltui.runs.lifecycle import (
-    Held,
-    Queued,
-    Released,
-    Training,
-)
-from marltui.runs.lock import take_lock
-from marltui.runs.records import Ending, State
+from marltui.runs.control.lifecycle import Held, Queued, Released, Training
+from marltui.runs.control.scheduler import slurm
+from marltui.runs.control.status import SILENCE_SECONDS
 from marltui.runs.recovery import recover
 from marltui.runs.run import Run
-from marltui.runs.scheduler import slurm
-from marltui.runs.status import SILENCE_SECONDS
+from marltui.runs.state.records import Ending, State
+from marltui.runs.storage.lock import take_lock
 from marltui.supervisor.attempt import Attempt
 from marltui.supervisor.supervisor import MOST_RESTARTS, Supervisor
 
@@ -104,10 +99,8 @@ class JobSupervisor(Supervisor):
         if self._just_terminated:
             self._just_terminated = False
             with suppress(MarltuiError):
-                if (
-                    not self._asked_to_end()
-                    and cause_of_signal(self._job) is SignalCause.ENDED_BY_SLURM
-                ):
+                cause = None if self._asked_to_end() else cause_of_signal(self._job)
+                if cause is SignalCause.ENDED_BY_SLURM:
                     slurm("scontrol", "requeue", self._job)
         return super()._check_pulse(attempt)
 
@@ -138,14 +131,14 @@ class JobSupervisor(Supervisor):
 
 class SignalCause(Enum):
     WARNED = auto()
-    """Of its time limit, or of a preemption. It still runs."""
+    """The job still runs, and is warned of its time limit or of a preemption."""
     ENDED_BY_SLURM = auto()
     REQUEUED = auto()
     CANCELLED = auto()
 
 
 def cause_of_signal(job: str) -> SignalCause:
-    """The signals don't say, and `scontrol requeue` would undo an scancel."""
+    """Ask Slurm, since the signals don't say, and `scontrol requeue` would undo an scancel."""
     try:
         facts = dict(re.findall(r"(\w+)=(\S*)", slurm("scontrol", "show", "job", job)))
     except MarltuiError:

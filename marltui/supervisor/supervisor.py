@@ -9,33 +9,26 @@ from typing import Any
 
 from marltui import formatting
 from marltui.config.commands import Kill, Pause, Resume, Stop
-from marltui.config.limits import PATIENCE_AT_START
+from marltui.config.limits import PATIENCE_AT_START, PATIENCE_BEFORE_RESTART
 from marltui.errors import MarltuiError
 from marltui.hardware.readings import READINGS, Sensor
 from marltui.notifications import notify, notify_of_end
-from marltui.runs.disk_full import is_disk_full
-from marltui.runs.events import EventKind
-from marltui.runs.files import write_record
-from marltui.runs.lifecycle import (
-    ApplyOnly,
-    Ended,
-    Phase,
-    Released,
-    Supervised,
-    Training,
-)
-from marltui.runs.log import trim_log
-from marltui.runs.mailbox import CommandRequest
-from marltui.runs.records import Ending, Progress, State
+from marltui.runs.control.disk_full import is_disk_full
+from marltui.runs.control.lifecycle import ApplyOnly, Ended, Phase, Released, Supervised, Training
+from marltui.runs.control.mailbox import CommandRequest
+from marltui.runs.control.status import HEARTBEAT_SECONDS
+from marltui.runs.history.events import EventKind
+from marltui.runs.history.log import trim_log
 from marltui.runs.recovery import recover
 from marltui.runs.run import Run
-from marltui.runs.status import HEARTBEAT_SECONDS
+from marltui.runs.state.records import Ending, Progress, State
+from marltui.runs.storage.files import write_record
 from marltui.supervisor.attempt import Attempt
 from marltui.supervisor.provenance import record_provenance
 
 POLL_SECONDS = 0.2
-PATIENCE_BEFORE_RESTART = 10  # times launcher.stall_seconds
 SECONDS_TO_EXIT = 15
+SECONDS_BETWEEN_TRIMS = 60
 MOST_RESTARTS = 5
 FIRST_DELAY_SECONDS = 0.5
 STOPPED = Ending(state=State.STOPPED)
@@ -45,14 +38,18 @@ class Supervisor:
     def __init__(self, run: Run, lock: int) -> None:
         self._run, self._lock, self._lifecycle = run, lock, run.lifecycle()
         self._restarts, self._sensor = Restarts(run.progress()), Sensor(run.path)
-        self._stall_seconds = run.config()["launcher"].get("stall_seconds", 60)
+        self._stall_seconds = run.config()["launcher"]["stall_seconds"]
+        self._is_external = bool(run.manifest().command)
         self._attempt: Attempt | None = None
-        self._events, self._told = run.events.tail(from_now=True), set[tuple[str, str | None]]()
+        self._events, self._told = run.events.tail(from_now=True), set[object]()
         self._told_to_stop = self._has_trained = False
+        self._trim_from = 0.0
         for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(each, self._pass_on_signal)
 
     def supervise(self) -> None:
+        with suppress(OSError):
+            self._run.upgrade()
         while (ending := self._after(self._watch_a_learner())) is None:
             self._update(attempt=self._lifecycle.attempt + 1, insist=True)
         self._end(ending)
@@ -69,13 +66,10 @@ class Supervisor:
         self._update(replace(self._learner, learner_pid=attempt.pid))
         if self._told_to_stop:  # while there was no learner to tell
             attempt.terminate()
-        with suppress(OSError, MarltuiError):
-            if (
-                first
-                and isinstance(self._learner, Training)
-                and (changes := record_provenance(run))
-            ):
-                self._say("notice", changes)
+        if first and isinstance(self._learner, Training):
+            with suppress(OSError, MarltuiError):
+                if changes := record_provenance(run):
+                    self._say("notice", changes)
         verdict = None
         while not attempt.exits_within(POLL_SECONDS):
             if any(isinstance(request.command, Kill) for request in self._look()):
@@ -97,25 +91,23 @@ class Supervisor:
         return (reported and progress.ending) or verdict or attempt.ending_without_a_word()
 
     def _tell_of_findings(self) -> None:
-        """Each grave one once, however often it clears and comes back."""
+        """Tell of each grave finding once, however often it clears and comes back."""
         with suppress(OSError):
             for event in self._events.read():
                 details = event.details or {}
                 is_grave = event.kind == "finding" and details.get("severity") == "error"
-                if (
-                    is_grave
-                    and (identity := (details["rule"], details.get("group"))) not in self._told
-                ):
+                identity = details.get("rule"), details.get("group")
+                if is_grave and identity not in self._told:
                     self._told.add(identity)
                     self._notify(State.RUNNING, f"{self._run.id}: {event.message}")
 
     def _notify(self, state: State, message: str) -> None:
         with suppress(OSError, MarltuiError):
             if self._run.sweep() is None:
-                notify(self._run.id, state, message)
+                notify(self._run.id, state, message, self._run)
 
     def _check_pulse(self, attempt: Attempt) -> Ending | None:
-        """An ending, once a hang has gone on too long."""
+        """Mark a silent learner as stalled. Returns an ending once it has hung for too long."""
         silence, patience = attempt.silence(), self._stall_seconds
         if silence > min(patience, SECONDS_TO_EXIT):
             with suppress(OSError, MarltuiError):
@@ -131,12 +123,18 @@ class Supervisor:
             return None
         span = formatting.duration(silence)
         words = f"The learner has hung for over {span}. Its stack is in the log."
+        if self._is_external:
+            words = f"The command has fallen silent, and is {span} overdue."
         if not self._learner.stalled:
-            attempt.dump_stack()
-            self._say("stalled", told := f"{words} Commands other than `kill` have to wait for it.")
+            if not self._is_external:
+                attempt.dump_stack()
+            heard = "`stop` and `kill`" if self._is_external else "`kill`"
+            told = f"{words} Commands other than {heard} have to wait for it."
+            self._say("stalled", told)
             self._update(replace(self._learner, stalled=told))
             self._notify(State.STALLED, f"{self._run.id} has stalled. {words}")
-        too_long = silence > PATIENCE_BEFORE_RESTART * patience
+        # Under `exec` the learner decides that, since it sees whether the command is busy.
+        too_long = silence > PATIENCE_BEFORE_RESTART * patience and not self._is_external
         return Ending(state=State.FAILED, error=words, may_pass=True) if too_long else None
 
     def _after(self, ending: Ending) -> Ending | None:
@@ -145,10 +143,8 @@ class Supervisor:
         if ending.may_pass and (self._has_trained or self._lifecycle.attempt > 1):
             if (delay := self._restarts.delay(self._run.progress())) is not None:
                 return self._back_off(ending, delay)
-            error = (
-                f"{ending.error} It was restarted {MOST_RESTARTS} times without getting further."
-            )
-            ending = Ending(state=State.FAILED, error=error)
+            futile = f"It was restarted {MOST_RESTARTS} times without getting further."
+            ending = Ending(state=State.FAILED, error=f"{ending.error} {futile}")
         if ending.error and self._learner.fallback == Released():  # it couldn't start
             self._answer_all(ending.error)
             return self._rest()
@@ -167,7 +163,7 @@ class Supervisor:
         return STOPPED
 
     def _rest(self) -> Ending | None:
-        """With no learner, until a command needs one."""
+        """Wait with no learner, until a command needs one or ends the run."""
         self._update(Released(), insist=True)
         for requests in self._wait():
             for request in requests:
@@ -200,8 +196,8 @@ class Supervisor:
         # Last, so that whoever sees the run ended also finds its answers.
         self._update(earlier or Ended(ending), insist=True)
         # A first learner that can't start is reported by the launch.
-        unattended = self._has_trained or self._lifecycle.attempt > 1
-        if unattended and not isinstance(phase, ApplyOnly) and earlier is None:
+        unwatched = self._has_trained or self._lifecycle.attempt > 1
+        if unwatched and not isinstance(phase, ApplyOnly) and earlier is None:
             with suppress(OSError, MarltuiError):
                 notify_of_end(run)
 
@@ -211,15 +207,18 @@ class Supervisor:
             time.sleep(POLL_SECONDS)
 
     def _look(self) -> list[CommandRequest]:
-        """The pending commands. Also keeps up the heartbeat."""
+        """Return the pending commands. Also keep up the heartbeat, and trim the log."""
         with suppress(OSError, MarltuiError):  # a file server's hiccup mustn't end the run
             if abs(time.time() - self._lifecycle.heartbeat) > HEARTBEAT_SECONDS:
                 self._update()
                 if isinstance(phase := self._lifecycle.phase, Supervised) and phase.learner_pid:
                     readings = self._sensor.read(phase.learner_pid)  # for viewers on other hosts
                     write_record(self._run.path / READINGS, readings)
-        with suppress(OSError):
-            trim_log(self._run.log_path)
+        try:
+            if time.monotonic() >= self._trim_from:
+                trim_log(self._run.log_path)
+        except OSError:  # each try takes a while, and what room is left on the disk
+            self._trim_from = time.monotonic() + SECONDS_BETWEEN_TRIMS
         with suppress(OSError):
             return self._run.mailbox.pending()
         return []
@@ -270,7 +269,7 @@ class Restarts:
         self._furthest, self._checkpoint = progress.saved_iteration, progress.checkpoint
 
     def delay(self, progress: Progress) -> float | None:
-        """None to give up. Going over the same iterations again is no progress."""
+        """Returns None to give up. Going over the same iterations again is no progress."""
         if progress.iteration > self._furthest or progress.checkpoint != self._checkpoint:
             self.in_a_row = 0
         self._furthest = max(self._furthest, progress.iteration)

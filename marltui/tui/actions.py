@@ -1,24 +1,31 @@
 """The keys that act on runs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from marltui import formatting
+from marltui.client import studies
 from marltui.client.commands import bears_on, pause_or_resume
 from marltui.config.commands import VERBS, Checkpoint, Freeze, Kill, Pause, Resume, Set, Stop
 from marltui.config.verbs import Command, Verb
 from marltui.errors import MarltuiError
+from marltui.runs.control.status import Status, tally
 from marltui.runs.home import runs_of
-from marltui.runs.records import State
 from marltui.runs.run import Run
-from marltui.runs.status import Status, tally
+from marltui.runs.state.records import State
+from marltui.runs.trust import needs_trust, trust, warning_about
 from marltui.tui.dialogs.base import Confirmation
+from marltui.tui.dialogs.checkpoints import ForkDialog, RollbackDialog
+from marltui.tui.dialogs.command import CommandDialog
+from marltui.tui.dialogs.labels import LabelsDialog
+from marltui.tui.dialogs.sharing import SharingDialog
 from marltui.tui.sender import CommandSender, CommandSource
 from marltui.tui.session import Session
 from marltui.tui.views import Choice
 
-MOST_RUNS_NAMED = 12
 _NEED_NETWORKS = ("share", "freeze", "fork", "rollback", "watch", "evaluate", "try")
 
 
@@ -28,7 +35,7 @@ class Selection(NamedTuple):
     group: str | None = None
     checkpoint: str | None = None
     sweep: str | None = None
-    """The folded one under the cursor. Its runs count as marked, unless others are."""
+    """The folded sweep under the cursor. Its runs count as marked, unless others are."""
 
     @property
     def runs(self) -> Sequence[Status]:
@@ -36,8 +43,6 @@ class Selection(NamedTuple):
 
 
 class RunActions:
-    """The dialogs are imported as they open, since the first screen shouldn't wait for them."""
-
     def __init__(
         self,
         session: Session,
@@ -50,7 +55,7 @@ class RunActions:
 
     @property
     def forms(self) -> list[Choice]:
-        """For the palette: each command that has no key of its name."""
+        """The palette's entries for the commands that have no key of their name."""
         return [
             Choice(f"{name}: {verb.summary}", "command", partial(self._open_form, verb))
             for name, verb in VERBS.items()
@@ -59,7 +64,7 @@ class RunActions:
 
     @property
     def footer_words(self) -> dict[str, str]:
-        """What the selected runs can't do is left out."""
+        """The footer leaves out what the selected runs can't do."""
         runs, words = self._selection().runs, {}
         if runs and all(run.state.ended or run.state is State.PAUSED for run in runs):
             words["pause"] = "" if all(run.state is State.FINISHED for run in runs) else "resume"
@@ -74,7 +79,7 @@ class RunActions:
         return words
 
     def one_run(self, *, with_networks: bool = True) -> Status | None:
-        """For a key that takes no more."""
+        """The selected run, for a key that takes only one. A refusal is shown to the user."""
         selection = self._selection()
         if selection.sweep is not None:
             self._session.tell("refused", f"{selection.sweep} is a sweep. Enter shows its runs.")
@@ -83,33 +88,45 @@ class RunActions:
             return None
         return selection.run
 
+    def once_trusted(self, runs: Sequence[Status], act: Callable[[], object]) -> None:
+        """Do something that runs the runs' code, after asking if any is another user's."""
+
+        def agree() -> None:
+            for run in strangers:
+                trust(run)
+            act()
+
+        strangers: list[Run] = []
+        with suppress(MarltuiError, OSError):  # the act says what is wrong
+            strangers = [x for x in (Run(run.path) for run in runs) if needs_trust(x)]
+        if strangers:
+            consequence = f"{warning_about(strangers)} You won't be asked again."
+            self._ask("trust", _subject(runs), consequence, agree)
+        else:
+            act()
+
     def try_out(self, run: Status, overrides: list[str]) -> None:
         def start() -> str:
-            from marltui.studies.start_trial import (
-                start_trial,
-            )  # brings Hydra, which is slow to import
+            from marltui.studies.start_trial import start_trial  # brings Hydra
 
-            return f"{start_trial(Run(run.path), overrides).name} is trying {' '.join(overrides)}"
+            return f"{start_trial(Run(run.path), overrides).name} is trying {change}"
 
-        self.sender.perform(f"trial of {' '.join(overrides)}", start)
+        change = " ".join(overrides)
+        self.once_trusted([run], partial(self.sender.perform, f"trial of {change}", start))
 
     def do_label(self) -> None:
-        from marltui.tui.dialogs.labels import LabelsDialog
-
         if (run := self.one_run(with_networks=False)) is not None:
             self._session.dialog = LabelsDialog(self._session, run, self.sender.perform)
 
     def do_delete(self) -> None:
         def delete() -> str:
-            from marltui.client.studies import remove_with_studies
-
-            remove_with_studies([Run(run.path) for run in runs])
+            studies.remove_with_studies([Run(run.path) for run in runs])
             return f"deleted {_subject(runs)}"
 
         if runs := self._selection().runs:
             lost = f"{_named(runs)}The history and every checkpoint go, for good."
             act = partial(self.sender.perform, f"delete {_subject(runs)}", delete)
-            self._session.dialog = Confirmation(self._session, "delete", _subject(runs), lost, act)
+            self._ask("delete", _subject(runs), lost, act)
 
     def do_pause(self) -> None:
         if study := self._study():
@@ -143,8 +160,6 @@ class RunActions:
             self._session.tell("refused", "freeze: open the run, and select a group with [ and ].")
 
     def do_share(self) -> None:
-        from marltui.tui.dialogs.sharing import SharingDialog
-
         run, group = self.one_run(), self._selection().group
         if run is not None and not run.groups:
             self._session.tell("refused", f"share: {run.id} hasn't built its groups.")
@@ -153,7 +168,7 @@ class RunActions:
             self._session.dialog = SharingDialog(self._session, run, group, send, try_out)
 
     def do_edit(self) -> None:
-        from marltui.tui.dialogs.edit import EditDialog
+        from marltui.tui.dialogs.edit import EditDialog  # brings the config's schema
 
         selection = self._selection()
         if runs := self._runs_for(Set(values={})):
@@ -164,24 +179,19 @@ class RunActions:
             )
 
     def do_rollback(self) -> None:
-        from marltui.tui.dialogs.checkpoints import RollbackDialog
-
         run, at = self.one_run(), self._selection().checkpoint
         if run is not None:
             send = partial(self._send, [run])
             self._session.dialog = RollbackDialog(self._session, run, at, send)
 
     def do_fork(self) -> None:
-        from marltui.tui.dialogs.checkpoints import ForkDialog
-
         run, at = self.one_run(), self._selection().checkpoint
         if run is not None:
             fork = partial(self.sender.fork, Run(run.path))
-            self._session.dialog = ForkDialog(self._session, run, at, fork)
+            dialog = partial(ForkDialog, self._session, run, at, fork)
+            self.once_trusted([run], lambda: setattr(self._session, "dialog", dialog()))
 
     def _open_form(self, verb: Verb[Any]) -> None:
-        from marltui.tui.dialogs.command import CommandDialog
-
         if runs := self._selection().runs:
             self._session.dialog = CommandDialog(self._session, verb, _subject(runs), self._give)
 
@@ -193,11 +203,9 @@ class RunActions:
         return whole if whole and is_study else None
 
     def _steer(self, study: str, command: Command | None) -> None:
-        """None pauses it, or else has it go on."""
+        """Send a command to a whole study. Without one, pause the study or resume it."""
 
         def steer() -> str:
-            from marltui.client import studies
-
             given = command or studies.toggle(study)
             for _ in studies.steer(study, runs_of(study), given, lambda message: None):
                 pass
@@ -207,8 +215,8 @@ class RunActions:
 
     def _give(self, command: Command) -> None:
         if isinstance(command, Stop | Kill) and (study := self._study()):
-            act, whole = partial(self._steer, study, command), "All of its runs end."
-            self._session.dialog = Confirmation(self._session, command.name, study, whole, act)
+            act = partial(self._steer, study, command)
+            self._ask(command.name, study, "All of its runs end.", act)
             return
         runs = self._runs_for(command)
         if command.warning:
@@ -219,7 +227,7 @@ class RunActions:
             self._send(runs, command)
 
     def _runs_for(self, *commands: Command) -> Sequence[Status]:
-        """Of a folded sweep, those that a command bears on: the first, or failing that the next."""
+        """The selected runs. In a folded sweep, only those for the first command that has any."""
         selection = self._selection()
         if selection.sweep is None or any(run.sweep != selection.sweep for run in selection.runs):
             return selection.runs
@@ -237,16 +245,18 @@ class RunActions:
             self._send(runs, source)
 
     def _confirm(self, runs: Sequence[Status], source: CommandSource, consequence: str) -> None:
-        consequence = _named(runs) + consequence
         if runs:
             send, verb = partial(self._send, runs, source), getattr(source, "name", "set")
-            self._session.dialog = Confirmation(
-                self._session, verb, _subject(runs), consequence, send
-            )
+            self._ask(verb, _subject(runs), _named(runs) + consequence, send)
+
+    def _ask(self, verb: str, subject: str, consequence: str, act: Callable[[], None]) -> None:
+        self._session.dialog = Confirmation(self._session, verb, subject, consequence, act)
 
     def _send(self, runs: Sequence[Status], source: CommandSource) -> None:
         if runs:
-            self.sender.send([Run(run.path) for run in runs], source, _subject(runs))
+            send = partial(self.sender.send, [Run(x.path) for x in runs], source, _subject(runs))
+            starts = getattr(source, "acts_on_ended", True)
+            self.once_trusted([run for run in runs if starts and run.state.ended], send)
 
 
 def _toggle(seen_ended: set[Path], run: Run) -> Command:
@@ -257,8 +267,7 @@ def _toggle(seen_ended: set[Path], run: Run) -> Command:
 
 
 def _named(runs: Sequence[Status]) -> str:
-    more = f" and {len(runs) - MOST_RUNS_NAMED} more" if runs[MOST_RUNS_NAMED:] else ""
-    return f"{', '.join(run.id for run in runs[:MOST_RUNS_NAMED])}{more}\n\n" * (len(runs) > 1)
+    return f"{formatting.some([run.id for run in runs])}\n\n" if len(runs) > 1 else ""
 
 
 def _subject(runs: Sequence[Status]) -> str:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from marltui.notifications import words_for_end
-from marltui.runs.records import State
-from marltui.runs.status import Status, tally
+from marltui.runs.control.status import Status, tally
+from marltui.runs.state.records import State
 from marltui.runs.studies import StudyFolder
 from marltui.tui.feeds.runs import RunsFeed
 from marltui.tui.session import Session
@@ -27,7 +27,7 @@ class _Watch:
     def __init__(self, feed: RunsFeed) -> None:
         self._feed, self._earlier = feed, dict[str, Status]()
         self._going: set[str] = set()
-        """Sweeps."""
+        """The sweeps that hadn't ended at the last look."""
 
     def news(self) -> list[str]:
         now = {name: entry.status for name, entry in self._feed.poll().items()}
@@ -39,8 +39,9 @@ class _Watch:
     def _of_sweeps(self, statuses: Mapping[str, Status]) -> Iterator[str]:
         sweeps = defaultdict[str, list[Status]](list)
         for status in statuses.values():
-            sweeps[status.sweep or ""].append(status)
-        for name, runs in ((name, runs) for name, runs in sweeps.items() if name):
+            if status.sweep:
+                sweeps[status.sweep].append(status)
+        for name, runs in sweeps.items():
             study = StudyFolder(name).read_if_whole() if runs[0].study else None
             if not (study.ended if study else all(run.state.ended for run in runs)):
                 self._going.add(name)

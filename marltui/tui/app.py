@@ -1,4 +1,4 @@
-"""The Textual app. It brings keys and sizes from the terminal to the session, and starts that."""
+"""The Textual app, which starts the session and passes it the terminal's keys and sizes."""
 
 import asyncio
 import importlib
@@ -10,6 +10,9 @@ from textual.app import App, ComposeResult
 from marltui.runs.home import home
 from marltui.runs.run import Run
 from marltui.startup import without_collections
+from marltui.tui.alerts import keep_watch
+from marltui.tui.dialogs.help import HelpDialog, Palette
+from marltui.tui.dialogs.new_run import NewRunDialog
 from marltui.tui.draw.theme import themes_for
 from marltui.tui.feeds.runs import RunsFeed
 from marltui.tui.screens.runs import RunsScreen
@@ -17,10 +20,7 @@ from marltui.tui.session import Session
 from marltui.tui.threads import in_thread
 
 READING_SECONDS = 3.0
-_LOADED_AHEAD = (
-    *("screens.run", "screens.overlay", "alerts"),
-    *(f"dialogs.{name}" for name in ("help", "sharing", "edit", "checkpoints", "new_run")),
-)
+_LOADED_AHEAD = ("screens.run", "screens.overlay", "dialogs.edit")
 
 
 class Dashboard(App[None], inherit_bindings=False):
@@ -28,11 +28,10 @@ class Dashboard(App[None], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
 
     def __init__(self, opening: Run | str | None = None, *, read_only: bool = False) -> None:
-        """It opens on a run, on the sweep of that name, or on the list of all runs."""
+        """`opening` is a run, a sweep's name, or None for the list of all runs."""
         super().__init__(ansi_color=True)
         themes = themes_for(self.console.color_system, self.no_color)
-        self.session = Session(self, themes, read_only)
-        self.session.everywhere, self.session.open_run = _Everywhere(self.session), self._open_run
+        self.session = Session(self, themes, read_only, self._open_run)
         self._opening, self._feed = opening, RunsFeed()
 
     def compose(self) -> ComposeResult:
@@ -44,7 +43,7 @@ class Dashboard(App[None], inherit_bindings=False):
             self._open_run(self._opening)
         elif self._opening is not None:
             self.session.push(RunsScreen(self.session, self._opening, self._feed))
-        self.session.screen.is_first = True
+        self.session.screens[0].is_first = self.session.screen.is_first = True
         self.session.start(self._after_first_screen)
 
     def on_unmount(self) -> None:
@@ -61,9 +60,18 @@ class Dashboard(App[None], inherit_bindings=False):
         else:
             await super().on_event(event)
 
+    def do_help(self) -> None:
+        self.session.dialog = HelpDialog(self.session)
+
+    def do_palette(self) -> None:
+        self.session.dialog = Palette(self.session)
+
+    def do_new(self) -> None:
+        self.session.dialog = NewRunDialog(self.session)
+
     @property
     def fault(self) -> BaseException | None:
-        """What crashed it, if anything did."""
+        """The exception that crashed the dashboard, if one did."""
         return getattr(self._exception, "error", self._exception)  # a worker's comes wrapped
 
     def _print_error_renderables(self) -> None:
@@ -75,18 +83,16 @@ class Dashboard(App[None], inherit_bindings=False):
         self.session.push(RunScreen(self.session, run))
 
     async def _after_first_screen(self) -> None:
-        """What the first screen doesn't wait for, the first key shouldn't either."""
+        """Import the slow modules in the background, so that the first key needn't wait."""
         await self.session.filled.wait()
         await in_thread(_load, "marltui.hardware.readings")
         self.session.start(self._read_machine)
         for module in _LOADED_AHEAD:
             await in_thread(_load, f"marltui.tui.{module}")
-        from marltui.tui.alerts import keep_watch
-
         self.session.start(keep_watch, self.session, self._feed)
 
     async def _read_machine(self) -> None:
-        """Apart from the runs' files, so that a driver that hangs holds up nothing else."""
+        """The machine has a loop of its own, so that a driver that hangs holds up no run."""
         from marltui.hardware.readings import Sensor
 
         sensor = Sensor(home())
@@ -94,37 +100,6 @@ class Dashboard(App[None], inherit_bindings=False):
             self.session.readings = await in_thread(sensor.read)
             self.session.repaint()
             await asyncio.sleep(READING_SECONDS)
-
-
-class _Everywhere:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    def do_help(self) -> None:
-        from marltui.tui.dialogs.help import HelpDialog
-
-        self._session.dialog = HelpDialog(self._session)
-
-    def do_palette(self) -> None:
-        from marltui.tui.dialogs.help import Palette
-
-        self._session.dialog = Palette(self._session)
-
-    def do_new(self) -> None:
-        from marltui.tui.dialogs.new_run import NewRunDialog
-
-        self._session.dialog = NewRunDialog(self._session)
-
-    def do_theme(self) -> None:
-        themes = self._session.themes
-        themes.append(themes.pop(0))
-        self._session.tell("theme", themes[0].name)
-
-    def do_back(self) -> None:
-        self._session.back()
-
-    def do_quit(self) -> None:
-        self._session.quit()
 
 
 def _load(module: str) -> None:

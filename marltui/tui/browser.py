@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from marltui.runs.filtering import words_of
-from marltui.runs.metrics import ITERATION
+from marltui.runs.history.metrics import ITERATION
 from marltui.tui.charts import Charts, Trace
 from marltui.tui.controls import Cursor, matches
-from marltui.tui.draw.table import pointed
-from marltui.tui.draw.text import Block, beside, highlighted, notice, rule, sized
+from marltui.tui.draw.text import Block, Line, beside, highlighted, inert, notice, rule, sized
 from marltui.tui.feeds.history import History
 
 CHART_WIDTH, CHART_HEIGHT = 44, 8
@@ -37,7 +36,7 @@ def in_order(keys: Iterable[str]) -> list[str]:
 
 
 def _shortened(key: str, width: int) -> str:
-    """In the middle, since keys differ at both ends."""
+    """A long key loses its middle, since keys differ at both ends."""
     return key if len(key) <= width else f"{key[: width // 3]}…{key[width // 3 + 1 - width :]}"
 
 
@@ -66,16 +65,13 @@ class MetricBrowser:
         if self._charts.maximised or width < 50:
             size = width, height - 1
             return [heading, *self._charts.draw(cursor.item, *plotted(cursor.item), size, True)]
-        margin = min(max(map(len, cursor.items)) + 3, width * 2 // 5, 48)
-        names = [
-            pointed(
-                highlighted([(_shortened(cursor.items[at], margin - 2), "")], words_of(query)),
-                at == cursor.index,
-                margin,
-            )
-            for at in cursor.window(height - 1)
-        ]
-        rest = width - margin - 1
+        margin = min(max(len(inert(x)) for x in cursor.items) + 3, width * 2 // 5, 48)
+
+        def label(at: int) -> Line:
+            name = _shortened(inert(cursor.items[at]), margin - 2)
+            return highlighted([(name, "")], words_of(query))
+
+        names, rest = cursor.draw(label, margin, height - 1), width - margin - 1
         return [heading, *beside([(names, margin), (self._page(plotted, rest, height - 1), rest)])]
 
     def _page(self, plotted: Callable[[str], Plotted], width: int, height: int) -> Block:

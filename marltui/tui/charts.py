@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from marltui import formatting
-from marltui.runs.metrics import ITERATION
+from marltui.runs.history.metrics import ITERATION
 from marltui.tui.draw.marks import value
-from marltui.tui.draw.plot import AUTO, Curve, Lens, plot, ticks_under
+from marltui.tui.draw.plot import AUTO, Curve, Lens, plot
 from marltui.tui.draw.text import Block, Line, fit, joined, sized, width_of, wrap
 from marltui.tui.feeds.history import History
 
@@ -24,7 +24,7 @@ class Trace(NamedTuple):
     key: str
     role: str
     tag: str = ""
-    """Names it among others on a chart. Its first letter ends the curve."""
+    """The trace's name among others on a chart. Its first letter ends the curve."""
 
 
 class Charts:
@@ -154,16 +154,17 @@ class Charts:
             is_return = any(trace.key.startswith("return/") for trace in traces)
             return wrap("no episode has ended yet" if is_return else "not measured", width, "muted")
         found = ((trace, trace.history.points(trace.key, self._axis)) for trace in traces)
-        curves = [Curve(*points, trace.role, trace.tag[:1]) for trace, points in found if points]
+        curves = [
+            Curve(*points, trace.role, trace.tag[:1], weights=trace.history.weights(trace.key))
+            for trace, points in found
+            if points
+        ]
         if not curves:
             return []
         places = [float(h.along(self._axis, [at])[0]) for h, at in marks if len(h.iterations)]
-        ticks = height >= HEIGHT_FOR_TICKS
-        body = plot(curves, self._lens, width, height - 1 - ticks, places, cursor)
-        if ticks and body:
-            ends = self._tick(self._lens.start), self._tick(self._lens.stop)
-            body.append(ticks_under(body, *ends, width))
-        return body
+        ends = self._tick(self._lens.start), self._tick(self._lens.stop)
+        ticks = ends if height >= HEIGHT_FOR_TICKS else None
+        return plot(curves, self._lens, width, height - 1, places, cursor, ticks)
 
     def _window(self) -> range:
         total = len(self._longest.iterations)
@@ -187,7 +188,7 @@ class Charts:
 
 
 def _with_headroom(x: float) -> float:
-    """Up to a round number, so that a new point mostly adds to a chart rather than shifts it."""
+    """Round x up, so that a new point mostly adds to a chart rather than shifts it."""
     unit = 10.0 ** np.floor(np.log10(max(x, 10)))
     step = unit / (2 if x < 5 * unit else 1)
     return float(np.ceil(x / step) * step)

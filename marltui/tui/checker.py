@@ -9,9 +9,9 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from marltui.config.dotted import flattened
-from marltui.runs.forecast import Plan
 from marltui.runs.home import check_name
 from marltui.runs.run import Run
+from marltui.runs.state.forecast import Plan
 from marltui.tui.draft import Draft
 from marltui.tui.session import Session
 from marltui.tui.threads import or_why_not
@@ -32,7 +32,7 @@ class Checker:
         """`typed` gives the draft as it now is, and None once there is no more to check."""
         self._session, self._typed = session, typed
         self.values: dict[str, Any] = {}
-        """Of the last draft that was valid."""
+        """The settings of the last draft that was valid."""
         self.last_plan: Plan | str = ""
         self._draft: Draft | None = None
         self._config: Config | str = ""
@@ -42,7 +42,7 @@ class Checker:
 
     @property
     def config(self) -> "Config | str | None":
-        """None until what is now typed has been checked."""
+        """The draft's config, or None until what is now typed has been checked."""
         return self._config if self._draft == self._typed() else None
 
     @property
@@ -72,8 +72,8 @@ class Checker:
 
 
 def _compose(typed: Draft) -> "Config":
-    from marltui.config.compose import compose
-    from marltui.config.extras import check_installed
+    from marltui.config.checks.extras import check_installed
+    from marltui.config.composing.compose import compose
 
     check_name(typed.name or None)
     with _HYDRA:

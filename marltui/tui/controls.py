@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from rich.cells import cell_len
 
+from marltui.tui.draw.table import pointed
 from marltui.tui.draw.text import Block, Line, crop, inert
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ class Cursor:
 
     @property
     def row(self) -> int:
-        """Where it is in the last `window`."""
+        """The cursor's row in the last `window`."""
         return self.index - self._top
 
     def cycle(self, step: int) -> None:
@@ -44,6 +45,10 @@ class Cursor:
         self._top = min(self._top, self.index, max(len(self.items) - height, 0))
         self._top = max(self._top, self.index - height + 1)
         return range(self._top, min(self._top + height, len(self.items)))
+
+    def draw(self, label: Callable[[int], Line], width: int, height: int) -> Block:
+        """The items that show, with a pointer. `label` takes an item's position."""
+        return [pointed(label(at), at == self.index, width) for at in self.window(height)]
 
     def do_move(self, step: int) -> None:
         self.index = max(min(self.index + step, len(self.items) - 1), 0)
@@ -66,7 +71,7 @@ class Scroll:
         self._top = self._last_top = 0
         self._page = 1
         self.position = ""
-        """Which entries show. Empty while everything shows."""
+        """Words for which entries show, or nothing while all of them do."""
 
     def draw(self, entries: Sequence[T], rows_of: Callable[[T], Block], height: int) -> Block:
         self._last_top, used = len(entries), 0
@@ -152,6 +157,6 @@ class Field:
 
 
 def matches(text: str, words: Sequence[str]) -> bool:
-    """Whether it has every word, and none of those that begin with `!`."""
+    """Whether the text has every word, and none of those that begin with `!`."""
     text = text.lower()
     return all((word[1:] not in text) if word[0] == "!" else word in text for word in words)

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from marltui.config import catalog
 from marltui.config.dotted import spelled
+from marltui.config.sections import catalog
 from marltui.errors import UsageError
 
 PLACEHOLDERS = {
@@ -68,7 +68,7 @@ def read_options() -> dict[str, list[str]]:
 
 class Completion(NamedTuple):
     text: str
-    """The whole field, once it is taken."""
+    """The field's whole text once this completion is taken."""
     label: str
     note: str = ""
 
@@ -78,7 +78,7 @@ def complete_option(typed: str, options: Iterable[str]) -> list[Completion]:
 
 
 def complete_override(typed: str, config: Mapping[str, Any]) -> list[Completion]:
-    """The last word's key, with its present value beside it; or then its value, if a flag."""
+    """Complete the last word: its key, shown with the present value, or else a flag's value."""
     before, space, word = typed.rpartition(" ")
     key, equals, value = word.partition("=")
     if not equals:
@@ -99,7 +99,7 @@ def complete_agent(typed: str, agents: Iterable[str]) -> list[Completion]:
 
 
 def _ranked(typed: str, names: Iterable[str]) -> list[str]:
-    """Those that contain it. First come those that begin with it, or whose last part does."""
+    """The names that contain the text. Those that begin with it, or whose last part does, lead."""
     typed = typed.lower()
 
     def rank(name: str) -> tuple[bool, bool]:

@@ -4,21 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from marltui.tui.draw.marks import kind_role
-from marltui.tui.draw.text import (
-    Block,
-    Line,
-    banner,
-    fit,
-    joined,
-    sized,
-    width_of,
-    wrap,
-)
+from marltui.tui.draw.text import Block, Line, banner, fit, joined, sized, width_of, wrap
 from marltui.tui.keys import Key
 from marltui.tui.views import Modal, Screen
 
 LEAST_WIDTH, LEAST_HEIGHT = 24, 6
-"""A smaller terminal shows a corner of this."""
+"""A smaller terminal shows a corner of a frame of this size."""
 MOST_OUTCOME_LINES = 4
 
 

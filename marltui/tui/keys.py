@@ -128,7 +128,7 @@ KEYS = [key for section in SECTIONS.values() for key in section]
 def available(
     handlers: Sequence[object], read_only: bool = False
 ) -> Iterator[tuple[Key, Callable[[], None]]]:
-    """Each key that one of the handlers takes, with what it does. Earlier handlers come first."""
+    """Each key that a handler takes, with its action. The earliest such handler gets the key."""
     # Watching and evaluating import the code that the run names.
     off = {key.action for key in SECTIONS[ACTING]} | {"watch", "evaluate"} if read_only else set()
     left = [key for key in KEYS if key.action not in off]

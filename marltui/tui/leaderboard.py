@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +11,14 @@ from marltui import formatting
 from marltui.errors import MarltuiError
 from marltui.reports.importance import as_numbers, importances
 from marltui.reports.samples import Track, common_grid, read_track
-from marltui.runs.records import State
+from marltui.runs.control.status import Status
 from marltui.runs.run import Run
-from marltui.runs.status import Status
+from marltui.runs.state.records import State
 from marltui.runs.studies import Search, StudyFolder, Trial
 from marltui.tui.controls import Cursor
 from marltui.tui.draw import marks
-from marltui.tui.draw.plot import AUTO, Curve, Lens, plot, ticks_under
-from marltui.tui.draw.text import Block, Line, beside, fit, rule, sized, wrap
+from marltui.tui.draw.plot import AUTO, Curve, Lens, plot, plot_over_frames
+from marltui.tui.draw.text import Block, beside, fit, rule, sized, wrap
 from marltui.tui.draw.theme import series_role
 
 MOST_CURVES, MOST_POINTS = 60, 200
@@ -29,10 +28,9 @@ BAR_WIDTH = 8
 class Standings(NamedTuple):
     study: Trial | Search | None = None
     orphaned: bool = False
-    key: str = ""
     tracks: dict[str, Track] = {}
     read_at: dict[str, tuple[str, int]] = {}
-    """Each track's key and iteration. It is kept with them, since two reads can overlap."""
+    """Each track's key and iteration, kept beside the tracks because two reads can overlap."""
 
 
 class Leaderboard:
@@ -44,31 +42,44 @@ class Leaderboard:
         self._setting.cycle(step)
 
     def read(self, runs: Sequence[Status]) -> bool:
-        """Off the UI thread. Returns whether anything is new."""
+        """Read the study and the curves, off the UI thread. Returns whether anything is new."""
         earlier, study = self._standings, None
         with suppress(MarltuiError, OSError):
             study = self._folder.read()
         orphaned = bool(study and not study.ended and not self._folder.has_controller())
-        key = study.score.key if study else next(filter(None, (x.ranked_by for x in runs)), "")
-        wanted = {x.id: (key, x.iteration) for x in sorted(runs, key=_best_first)[:MOST_CURVES]}
+        wanted = {
+            run.id: (_key_of(study, rivals), run.iteration)
+            for rivals in _by_game(runs).values()
+            for run in sorted(rivals, key=_best_first)[:MOST_CURVES]
+        }
         tracks = {name: track for name, track in earlier.tracks.items() if name in wanted}
+        start = study.iteration if isinstance(study, Trial) else 0
         for run in (run for run in runs if wanted.get(run.id) != earlier.read_at.get(run.id)):
+            key, _ = wanted.get(run.id, ("", 0))
             with suppress(MarltuiError, OSError):
-                start = study.iteration if isinstance(study, Trial) else 0
-                if run.id in wanted and (track := read_track(Run(Path(run.path)), key, start)):
+                if key and (track := read_track(Run(run.path), key, start)):
                     tracks[run.id] = _thinned(track)
         changed = (wanted, study, orphaned) != (earlier.read_at, earlier.study, earlier.orphaned)
-        self._standings = Standings(study, orphaned, key, tracks, wanted)
+        self._standings = Standings(study, orphaned, tracks, wanted)
         return changed
 
     def draw(self, runs: Sequence[Status], chosen: str | None, width: int, height: int) -> Block:
-        study, orphaned, key, *_ = self._standings
+        """Draw the panels for the runs that play the chosen run's game."""
+        study, orphaned, *_ = self._standings
+        games, game = _by_game(runs), next((run.game for run in runs if run.id == chosen), "")
+        runs = games.get(game, runs)
+        key = _key_of(study, runs)
         words = "Its controller is gone. p goes on." if orphaned else str(study or "")
+        if any(run.by_final for run in runs) and not study:
+            words = "Ranked by the final evaluation. The curves are of training."
+        if len(games) > 1:
+            words = f"Each task is ranked apart. Below: {game}. {words}"
         above = wrap(words, width, "warn" if orphaned else "bold")[:2] if words else []
         rest = height - len(above)
         if isinstance(study, Trial):
             legend = [("A without", series_role(0)), ("  B with the change ", series_role(1))]
-            heading = [*fit(rule(key, width), max(width - 30, 1)), (" ", ""), *legend]
+            title = f"{key}, each in its own game" if study.episodes else key
+            heading = [*fit(rule(title, width), max(width - 30, 1)), (" ", ""), *legend]
             return sized([*above, heading, *_chart(self._bands(study), width, rest - 1)], height)
         candidates = study.candidates if study else []
         repeats = {name for each in candidates for name in each.confirming}
@@ -83,7 +94,7 @@ class Leaderboard:
         return [*above, *beside(panels)]
 
     def _curves(self, runs: Sequence[Status], chosen: str | None) -> list[Curve]:
-        """Those that were stopped lie faint behind the others, and the chosen one on top."""
+        """Runs that were cut short lie faint behind the others, and the chosen one lies on top."""
         tracks, longest = self._standings.tracks, max(run.frames for run in runs)
 
         def role(run: Status) -> str:
@@ -92,7 +103,7 @@ class Leaderboard:
             )
             return "accent bold" if run.id == chosen else "faint" if cut_short else series_role(1)
 
-        curves = [Curve(*tracks[run.id], role(run)) for run in runs if run.id in tracks]
+        curves = [Curve(*tracks[run.id][:2], role(run)) for run in runs if run.id in tracks]
         return sorted(curves, key=lambda curve: (curve.role != "faint", "bold" in curve.role))
 
     def _bands(self, trial: Trial) -> list[Curve]:
@@ -124,14 +135,23 @@ class Leaderboard:
     ) -> Block:
         lines = [rule("what mattered", width, "[ ] choose" if len(shares) > 1 else "")]
         for key in (self._setting.items[at] for at in self._setting.window(max(height // 3, 1))):
-            name: Line = [
-                (key.rpartition(".")[2], "bold" if key == self._setting.item else "muted")
-            ]
+            name = [(key.rpartition(".")[2], "bold" if key == self._setting.item else "muted")]
             bar = marks.bar(shares[key], BAR_WIDTH, "accent")
             lines.append([*fit(name, width - BAR_WIDTH - 5), *bar, (f"{shares[key]:5.0%}", "")])
         key = self._setting.item or ""
         scored = [run for run in runs if math.isfinite(run.merit) and key in _swept(run)]
         return [*lines, *_scatter(scored, key, chosen, width, height - len(lines))]
+
+
+def _by_game(runs: Sequence[Status]) -> dict[str, list[Status]]:
+    games: dict[str, list[Status]] = {}
+    for run in runs:
+        games.setdefault(run.game, []).append(run)
+    return games
+
+
+def _key_of(study: Trial | Search | None, runs: Sequence[Status]) -> str:
+    return study.score.key if study else next(filter(None, (x.ranked_by for x in runs)), "")
 
 
 def _scatter(
@@ -145,31 +165,22 @@ def _scatter(
     else:
         ends = formatting.number(xs.min()), formatting.number(xs.max())
         xs = np.log(xs) if 0 < 10 * xs.min() <= xs.max() else xs
-    dots = [
-        Curve(xs[n : n + 1], np.array([run.ranked_value]), *_dot(run.id == chosen))
-        for n, run in sorted(enumerate(runs), key=lambda pair: pair[1].id == chosen)
-    ]
-    body = plot(dots, Lens(xs.min(), xs.max()), width, height - 1)
-    return [*body, ticks_under(body, *ends, width)] if body else []
-
-
-def _dot(chosen: bool) -> tuple[str, str]:
-    return ("accent", "O") if chosen else (series_role(1), "o")
+    dots = []
+    for n, run in sorted(enumerate(runs), key=lambda pair: pair[1].id == chosen):
+        role, glyph = ("accent", "O") if run.id == chosen else (series_role(1), "o")
+        dots.append(Curve(xs[n : n + 1], np.array([run.ranked_value]), role, glyph))
+    return plot(dots, Lens(xs.min(), xs.max()), width, height, ticks=ends)
 
 
 def _chart(curves: Sequence[Curve], width: int, height: int) -> Block:
     if not curves:
         return wrap("No run has a score yet.", width, "muted")
-    start, stop = min(each.x[0] for each in curves), max(each.x[-1] for each in curves)
-    lens = Lens(start, stop, smoothing=0 if curves[0].band else AUTO)
-    body = plot(curves, lens, width, height - 1)
-    ends = formatting.number(start), f"{formatting.number(stop)} frames"
-    return [*body, ticks_under(body, *ends, width)] if body else []
+    return plot_over_frames(curves, width, height, smoothing=0 if curves[0].band else AUTO)
 
 
 def _thinned(track: Track) -> Track:
     grid = track.frames[:: -math.ceil(len(track.frames) / MOST_POINTS)][::-1]
-    return Track(grid, track.on(grid))
+    return Track(grid, track.on(grid), np.ones(len(grid)))
 
 
 def _swept(run: Status) -> dict[str, str]:

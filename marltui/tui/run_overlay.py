@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from marltui.config.dotted import differing, shown
+from marltui.reports.variants import short_key
+from marltui.runs.control.status import Status
 from marltui.runs.run import Run
-from marltui.runs.status import Status
 from marltui.tui.browser import Plotted
 from marltui.tui.charts import Charts, Trace
 from marltui.tui.draw.table import Column, table
@@ -27,8 +28,8 @@ class OverlaidRuns:
         self.charts = Charts()
 
     @property
-    def hungry(self) -> bool:
-        return any(each.history.hungry or not each.topics for each in self.snapshots)
+    def lacks_data(self) -> bool:
+        return any(each.history.lacks_data or not each.topics for each in self.snapshots)
 
     @property
     def keys(self) -> dict[str, None]:
@@ -56,7 +57,7 @@ class OverlaidRuns:
     def legend(self, width: int, first: int = 0) -> Block:
         """A row for each run, with as many of the settings that differ as fit, from `first` on."""
         keys = self.differences()
-        short = [key.removeprefix("experiment.").removesuffix(".name") for key in keys]
+        short = [short_key(key) for key in keys]
         columns = [Column("Run", most=width // 2)]
         columns += [Column(name, optional=n, most=32) for n, name in enumerate(short[first:], 1)]
         rows: list[list[Line]] = [
@@ -72,7 +73,7 @@ class OverlaidRuns:
         return lines
 
     def preview(self, width: int, height: int) -> Block:
-        """The groups' returns, for under the list of runs."""
+        """Charts of the groups' returns, to go under the list of runs."""
         self.aim()
         keys = [key for key in self.keys if key.startswith("return/") and key.count("/") == 1]
         keys = keys[: max(width // LEAST_CHART_WIDTH, 1)]

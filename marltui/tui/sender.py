@@ -40,7 +40,7 @@ class CommandSender:
         self._session.start(self._open_fork, forking, self._session.presses)
 
     def perform(self, pending: str, work: Callable[[], str]) -> None:
-        """Something that isn't a command. `work` returns words for what it has done."""
+        """Do something that isn't a command. `work` returns words for what it has done."""
 
         def told() -> Outcome:
             return Outcome("applied", work())

@@ -28,19 +28,17 @@ Action = Callable[[], None]
 
 
 class Session:
-    everywhere: object
-    """Takes the keys that no screen does."""
-    open_run: Callable[[Run], None]
-
-    def __init__(self, app: App[None], themes: list[Theme], read_only: bool) -> None:
-        self._app, self.themes, self.read_only = app, themes, read_only
+    def __init__(
+        self, app: App[None], themes: list[Theme], read_only: bool, open_run: Callable[[Run], None]
+    ) -> None:
+        self._app, self.themes, self.read_only, self.open_run = app, themes, read_only, open_run
         self.surface = Surface(themes[0], self.repaint)
         self.screens: list[Screen] = []
         self.dialog: Modal | None = None
         self.outcome: Outcome | None = None
         self.presses = 0
         self.readings: Readings | None = None
-        """This machine's."""
+        """The latest readings of this machine."""
         self.filled = asyncio.Event()
         """Set once the first screen has all that it shows."""
         self._protected: set[asyncio.Task[Any]] = set()
@@ -63,13 +61,19 @@ class Session:
         self.screens.pop().close()
         self._turn_to_top()
 
-    def back(self) -> None:
+    def do_theme(self) -> None:
+        self.themes.append(self.themes.pop(0))
+        self.tell("theme", self.themes[0].name)
+
+    def do_back(self) -> None:
         if self.screen.is_first:
-            self.quit()
+            self.do_quit()
         else:
             self.pop()
 
-    def quit(self) -> None:
+    do_escape = do_back
+
+    def do_quit(self) -> None:
         """`p` and then `q` at once must still pause. Quitting again doesn't wait."""
         if self._protected and not self._quitting:
             self._quitting = True
@@ -98,8 +102,8 @@ class Session:
         return self._app.run_worker(partial(work, *arguments), name=work.__name__)
 
     def actions(self) -> Iterator[tuple[keys.Key, Action]]:
-        """What the keys do on the screen, under any dialog."""
-        return keys.available([*self.screen.handlers, self.everywhere], self.read_only)
+        """Each key that works on the screen, with its action. Any dialog is disregarded."""
+        return keys.available([*self.screen.handlers, self, self._app], self.read_only)
 
     def press(self, name: str) -> None:
         self.presses += 1
@@ -107,7 +111,7 @@ class Session:
             self.outcome = None
         dialog = self.dialog
         if name == "ctrl+c":
-            self.quit()
+            self.do_quit()
         elif dialog is not None and not dialog.ready and name != "escape":
             self._kept_keys.append(name)
         elif dialog is None or not dialog.type(name):
@@ -118,14 +122,14 @@ class Session:
         self.repaint()
 
     def paste(self, text: str) -> None:
-        """Only ever as text: on a screen, its letters would be commands."""
+        """A paste goes only to a dialog, since on a screen its letters would be commands."""
         if self.dialog is not None:
             for character in " ".join(text.split()):
                 self.dialog.type(character)
             self.repaint()
 
     def release_keys(self) -> None:
-        """To a dialog that has become ready."""
+        """Hand the keys that were kept to a dialog that has become ready."""
         kept, self._kept_keys = self._kept_keys, []
         for name in kept:
             self.press(name)
@@ -136,7 +140,7 @@ class Session:
         self._woken.set()
 
     def repaint(self) -> None:
-        """After the keys that are already waiting, so that a burst of them costs one frame."""
+        """Paint after the keys that are waiting, so that a burst of them costs one frame."""
         if not self._paint_is_due:
             self._paint_is_due = self._app.call_later(self.paint)
 
@@ -149,7 +153,7 @@ class Session:
         resting = Outcome("", "Read-only: keys that act are off.") if self.read_only else None
         size = self.surface.size or self._app.size
         frame = compose_frame(self.screen, self.dialog, self.outcome or resting, offered, *size)
-        if self.screen.hungry:
+        if self.screen.lacks_data:
             self.wake()
             if patient:
                 self._fallback = self._fallback or asyncio.get_running_loop().call_later(
@@ -179,7 +183,7 @@ class Session:
             self._woken.clear()
             began = time.process_time()
             sent = self.paint() if await screen.refresh() else 0
-            if not screen.hungry:
+            if not screen.lacks_data:
                 self.filled.set()
             spent = time.process_time() - began
             rest = screen.poll_seconds

@@ -20,9 +20,9 @@ class Screen(ABC):
     bytes_a_second = 4000
     """The most that news may send to the terminal, on average. A key is answered at once."""
     core_share = 0.035
-    """The same, for the processor."""
+    """The largest share of a core that news may take."""
     is_first = False
-    """Whether going back from it quits."""
+    """Whether going back from this screen quits."""
 
     @property
     def back_word(self) -> str:
@@ -30,7 +30,7 @@ class Screen(ABC):
 
     @property
     def handlers(self) -> Sequence[object]:
-        """Whatever takes keys here, innermost first."""
+        """The objects that take keys here, innermost first."""
         return [self]
 
     @property
@@ -40,16 +40,16 @@ class Screen(ABC):
 
     @property
     def footer_words(self) -> Mapping[str, str]:
-        """In the place of those actions' usual ones. An empty one leaves the action out."""
+        """By action, a word to replace the footer's usual one. An empty one hides the action."""
         return {}
 
     @property
     def note(self) -> str:
-        """For the end of the row above the footer, like the position of a scroll."""
+        """Text for the end of the row above the footer, like the position of a scroll."""
         return ""
 
     @property
-    def hungry(self) -> bool:
+    def lacks_data(self) -> bool:
         """Whether the last frame lacked something that a read would bring."""
         return False
 
@@ -70,13 +70,13 @@ class Screen(ABC):
 
 
 class Modal(ABC):
-    """Opens over a screen, and takes its keys."""
+    """Something that opens over a screen, and takes its keys."""
 
     ready = True
-    """Until it is, keys are kept for it: over a slow link they arrive in bursts."""
+    """While this is false, keys are kept for later: over a slow link they arrive in bursts."""
 
     def type(self, key: str) -> bool:
-        """Whether it took the key as text."""
+        """Offer a key as text. Returns whether it was taken."""
         return False
 
     @abstractmethod

@@ -6,10 +6,11 @@ import pytest
 
 from marltui.client.commands import carry_out
 from marltui.config.commands import Checkpoint, Stop
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.errors import MarltuiError, UsageError
+from tests.cli.support import marltui
 from tests.learner.support import iterate, make_trainer
-from tests.support import game, marltui, stored_run
+from tests.support import game, stored_run
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12)

@@ -9,7 +9,7 @@ import marltui
 from marltui.cli.app import app
 from marltui.client.commands import carry_out
 from marltui.config.commands import KINDS, VERBS, Pause, Resume, Share, Unknown
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.config.schedule import entry_for
 from marltui.errors import UsageError
 from tests.support import stored_run

@@ -9,8 +9,9 @@ import pytest
 
 from marltui.cli.app import app
 from marltui.cli.completion import complete
+from tests.cli.support import marltui
 from tests.launchers.support import queued_sweep
-from tests.support import marltui, stored_run
+from tests.support import stored_run
 from tests.tui.terminal import Terminal
 
 
@@ -29,7 +30,7 @@ def runs(home):
         ("co", "compare completion config"),
         ("status ca", "calm-otter calm-wren"),
         ("compare --metric return calm-otter --json calm-w", "calm-wren"),
-        ("compare last --format ", "csv latex markdown table"),
+        ("compare last --format ", "csv html latex markdown table"),
         ("eval calm-o --at ", "0001-i7"),
         ("export calm-o --agent ", "red_0 red_1"),
         ("export calm-o --o", "--out"),
@@ -61,7 +62,7 @@ def test_a_word_completes(line, expected):
     [
         ("compare s", "solo-1 study study-0 study-1 study-2"),
         ("crossplay stu", "study study-0 study-1 study-2"),
-        ("eval stu", "study-0 study-1 study-2"),
+        ("export stu", "study-0 study-1 study-2"),
         ("set study experiment.l", "experiment.lr="),
     ],
 )

@@ -1,4 +1,5 @@
-from tests.support import TINY, marltui, marltui_json
+from tests.cli.support import marltui, marltui_json
+from tests.support import TINY
 
 
 def sharing_of(status):

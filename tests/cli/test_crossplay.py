@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from marltui.client.crossplay import players_of
-from marltui.runs.metrics import MetricWriter
+from marltui.runs.history.metrics import MetricWriter
+from tests.cli.support import marltui, marltui_json
 from tests.learner.support import make_trainer
 from tests.reports.support import checkpointed
-from tests.support import marltui, marltui_json, stored_run
+from tests.support import stored_run
 
 BIDS = """
 from tests.games.pettingzoo_games import Game, spaces

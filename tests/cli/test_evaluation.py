@@ -1,7 +1,8 @@
 import csv
 
 from marltui.runs.home import find_run
-from tests.support import EXAMPLES, SMALL_BATCHES, game, marltui, marltui_json
+from tests.cli.support import marltui_json
+from tests.support import EXAMPLES, SMALL_BATCHES, game, marltui
 
 
 def test_a_users_env_and_model_train_resume_log_and_evaluate_from_any_folder(tmp_path, monkeypatch):
@@ -12,7 +13,9 @@ def test_a_users_env_and_model_train_resume_log_and_evaluate_from_any_folder(tmp
         "experiment.checkpoint_interval=200",
         "experiment.keep_checkpoints_num=null",
         "experiment.loggers=[csv]",
-        "experiment.parallel_collection=true",
+        "experiment.evaluation=false",
+        "experiment.threads=1",
+        "experiment.off_policy_n_optimizer_steps=20",  # so that one iteration isn't enough
     ]
     marltui("launch", "--config", "qmix_own_model.yaml", *overrides, "--name", "own")
     monkeypatch.chdir(tmp_path)
@@ -33,9 +36,23 @@ def test_a_users_env_and_model_train_resume_log_and_evaluate_from_any_folder(tmp
     assert "Did you mean 0001-i1" in marltui("eval", "own", "--at", "0001i1", expect=2).stderr
 
 
+def test_workers_import_a_users_env_from_any_folder(tmp_path, monkeypatch):
+    """This env's module needs no torch, which each worker would take seconds to import."""
+    monkeypatch.chdir(EXAMPLES.parent / "tests" / "games")
+    env = ["task=pettingzoo/custom", "task.env=pettingzoo_games:Game"]
+    short = ["experiment.max_n_iters=1", "experiment.evaluation=false"]
+    marltui("launch", *env, *SMALL_BATCHES, *short, "experiment.parallel_collection=true")
+    monkeypatch.chdir(tmp_path)
+    marltui("resume", "last", "experiment.max_n_iters=2")
+    marltui_json("wait", "last")
+    result = marltui_json("eval", "last", "--episodes", 2)
+    assert (result["iteration"], result["groups"]["agent"]["return"]) == (2, 1)
+
+
 def test_each_group_trains_with_its_own_algorithm_and_learning_rate():
     own = ["groups.late.algorithm=qmix", "groups.loser.algorithm=isac", "groups.early.lr=0"]
-    marltui("launch", *game("Rivals"), *SMALL_BATCHES, *own, "experiment.max_n_iters=1")
+    short = ["experiment.max_n_iters=1", "experiment.final_episodes=0"]
+    marltui("launch", *game("Rivals"), *SMALL_BATCHES, *own, *short)
     [row] = marltui_json("metrics", "last")
     assert {"loss/agents/objective", "loss/late/td", "loss/loser/alpha"} < set(row)
     assert row["update_ratio/early/policy"] == 0 < row["update_ratio/agents/policy"]

@@ -6,7 +6,8 @@ import pytest
 
 from marltui.runs.filtering import run_matches, words_of
 from marltui.runs.home import find_run
-from tests.support import marltui, marltui_json, stored_run
+from tests.cli.support import marltui, marltui_json
+from tests.support import stored_run
 
 
 def listed(*words):

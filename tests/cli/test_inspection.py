@@ -1,7 +1,11 @@
 import json
 import math
+import time
 
-from tests.support import marltui, marltui_json, stored_run
+from marltui.cli.output import print_json_list
+from marltui.runs.history.events import Event
+from tests.cli.support import marltui, marltui_json
+from tests.support import stored_run
 
 ROWS = [
     {"frames": 10, "loss/red/critic": math.nan},
@@ -15,6 +19,37 @@ def test_metrics_leave_out_the_unmeasured_and_spell_out_the_non_finite():
         {"iteration": 1, "frames": 10, "loss/red/critic": "nan"},
         {"iteration": 2, "frames": 20, "loss/red/critic": "-inf", "return/red": 1.5},
     ]
+
+
+def test_a_long_list_is_printed_as_it_is_read(capsys):
+    def rows():
+        yield {"a": math.inf}
+        assert capsys.readouterr().out == '[{"a": "inf"}'
+        yield 2
+
+    print_json_list(rows())
+    assert capsys.readouterr().out == ", 2]\n"
+
+
+def test_metrics_as_json_are_one_list_of_the_same_rows():
+    stored_run("a", ROWS)
+    rows = marltui("metrics", "a").stdout.splitlines()
+    assert marltui("metrics", "a", "--json").stdout == f"[{', '.join(rows)}]\n"
+    assert marltui("metrics", "a", "--json", "--abandoned").stdout == "[]\n"
+
+
+def test_events_line_up_and_leave_out_half_lines():
+    log = stored_run("a").events
+    assert (marltui("events", "a").stdout, marltui_json("events", "a")) == ("", [])
+    log.path.write_text('{"iteration": 1, "ki')
+    log.append(first := Event(time=0, iteration=1, kind="checkpoint", message="saved"))
+    log.append(second := Event(time=0, iteration=100, kind="notice", message="hm"))
+    log.path.write_text(log.path.read_text() + first.model_dump_json())
+    assert marltui_json("events", "a") == [first.model_dump(), second.model_dump()]
+    when = time.strftime("%F %T", time.localtime(0))
+    assert marltui("events", "a").stdout == (
+        f"{when}  i1    checkpoint  saved\n{when}  i100  notice      hm\n"
+    )
 
 
 def test_metrics_as_csv_by_glob():

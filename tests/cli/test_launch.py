@@ -1,7 +1,10 @@
+from itertools import groupby
+
 import pytest
 
 from marltui.runs.home import find_run
-from tests.support import TINY, learning_only, marltui, marltui_json
+from tests.cli.support import marltui_json
+from tests.support import TINY, learning_only, marltui
 
 
 def test_a_run_trains_to_its_end_and_reports_in_the_documented_shapes():
@@ -25,17 +28,19 @@ def test_a_run_trains_to_its_end_and_reports_in_the_documented_shapes():
     rows = marltui_json("metrics", "last")
     assert [(row["iteration"], row["frames"]) for row in rows] == [(1, 16), (2, 32), (3, 48)]
     assert {"time", "fps", "memory/rss", "return/agent/agent_0", "grad_norm/agent"} < set(rows[0])
-    assert [event["kind"] for event in marltui_json("events", "last")] == [
-        "started",
-        "notice",
-        "checkpoint",
-        "finished",
-    ]
+    kinds = [event["kind"] for event in marltui_json("events", "last")]
+    assert [kind for kind, _ in groupby(kinds)] == ["started", "notice", "checkpoint", "finished"]
+    assert kinds.count("checkpoint") == 1
     assert "reached its end" in marltui("resume", "last", expect=1).stderr
 
 
 def test_a_moved_run_resumes_into_the_unbroken_runs_history(tmp_path):
-    common = [*TINY, "task.max_steps=6", "experiment.create_json=true"]
+    common = [
+        *TINY,
+        "task.max_steps=6",
+        "experiment.create_json=true",
+        "experiment.final_episodes=0",
+    ]
     marltui("launch", *common, "experiment.max_n_iters=4", "--name", "unbroken", "--detach")
     marltui("launch", *common, "experiment.max_n_iters=2", "--name", "halves", "--wait")
     moved = find_run("halves").path.rename(tmp_path / "moved here")

@@ -25,7 +25,8 @@ async def test_a_win_rate_is_the_score_everywhere_and_a_slip_in_its_key_is_named
     slip = "experiment.score=final_info/agent/win"
     run = marltui.launch(*game("Reporting"), *SMALL_BATCHES, slip, "experiment.max_n_iters=2")
     run.wait()
-    [notice] = [event["message"] for event in run.events() if event["kind"] == "notice"]
+    notices = [event["message"] for event in run.events() if event["kind"] == "notice"]
+    [notice] = [message for message in notices if "final_info/agent/win" in message]
     assert notice.endswith("Did you mean final_info/agent/won?")
 
     run.set("experiment.score=final_info/agent/won")

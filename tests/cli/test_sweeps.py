@@ -7,7 +7,7 @@ import pytest
 from marltui import api
 from marltui.client.commands import broadcast
 from marltui.config.commands import Kill
-from marltui.config.sweep import expand
+from marltui.config.composing.sweep import expand
 from marltui.errors import UsageError
 from marltui.hardware.cores import allowed_cores
 from marltui.launchers.local import claims
@@ -23,8 +23,10 @@ def _leave_none_queued(home):
 
 
 def dispatchers(home):
+    """Each process that dispatches, without the parent that would replace it."""
     commands = ((each, each.info["cmdline"] or []) for each in psutil.process_iter(["cmdline"]))
-    return [each for each, words in commands if {"marltui.launchers.local", str(home)} < {*words}]
+    found = [each for each, words in commands if {"marltui.studies", str(home)} < {*words}]
+    return [each for each in found if each.parent() in found]
 
 
 def most_at_once(runs):
@@ -40,7 +42,7 @@ def test_twelve_runs_go_through_two_at_a_time_past_a_kill_and_a_failure(tmp_path
     (gate := tmp_path / "gate").touch()
     steps = ",".join(str(10 if number == 3 else 1000 + number) for number in range(12))
     env = [*game("Troubled"), f"task.kwargs.hangs_on={gate}", f"task.kwargs.raises_at={steps}"]
-    limits = ["experiment.max_n_iters=4", "launcher.max_parallel=2"]
+    limits = ["experiment.max_n_iters=4", "launcher.max_parallel=2", "experiment.final_episodes=0"]
     ids = marltui("launch", "-m", *TINY, *env, *limits, "--name", "s", "--detach").stdout.split()
     assert ids == [f"s-{number:02}" for number in range(12)]
 
@@ -49,7 +51,8 @@ def test_twelve_runs_go_through_two_at_a_time_past_a_kill_and_a_failure(tmp_path
     assert {(x["state"], x["activity"]) for x in marltui_json("status", "s")[2:]} == {
         ("queued", "waits for another run to end (launcher.max_parallel=2)")
     }
-    assert len(dispatchers(home)) == 1
+    [dispatcher] = dispatchers(home)
+    dispatcher.kill()  # which is replaced
     psutil.Process(runs[1].status().pid).kill()
     gate.unlink()
 
@@ -61,7 +64,8 @@ def test_twelve_runs_go_through_two_at_a_time_past_a_kill_and_a_failure(tmp_path
 
 
 def test_a_sweep_is_steered_whole_and_resumes_through_a_new_queue_if_its_own_dies(home):
-    first, second = api.sweep(*TINY, "seed=1,2", "launcher.max_parallel=1", name="s")
+    limits = ["launcher.max_parallel=1", "experiment.final_episodes=0"]
+    first, second = api.sweep(*TINY, "seed=1,2", *limits, name="s")
     answers = marltui_json("share", "s", "off")
     assert [(x["id"], x["kind"]) for x in answers] == [("s-0", "applied"), ("s-1", "queued")]
     first.stop()
@@ -71,6 +75,7 @@ def test_a_sweep_is_steered_whole_and_resumes_through_a_new_queue_if_its_own_die
 
     assert first.resume()["kind"] == "queued"
     [dispatcher] = dispatchers(home)
+    dispatcher.parent().kill()
     dispatcher.kill()
     wait_for(lambda: first.status()["state"] == "lost")
     assert "ended before its turn came" in first.status()["error"]
@@ -94,12 +99,12 @@ def test_a_fault_that_shows_only_in_one_runs_env_starts_none(home):
 
 
 def test_one_config_is_planned_for_all_that_build_the_same(monkeypatch):
-    def survey(_name, configs):
+    def sizes_for(_name, configs):
         machine = {"train_device": "cpu", "sampling_device": "cpu", "precision": "fp32"}
         sizes = [{"machine": machine | {"threads": n}, "memory": None} for n in range(len(configs))]
         return {"sizes": sizes, "fault": None}
 
-    monkeypatch.setattr(claims, "run_job", survey)
+    monkeypatch.setattr(claims, "run_job", sizes_for)
     variants = expand(["model.num_cells=[8],[9]", "seed=0,1", "experiment.lr=0.1,0.2"])
     assert [size.machine.threads for size in claims.sizes_of(variants)] == [0] * 4 + [1] * 4
 

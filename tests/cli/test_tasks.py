@@ -4,8 +4,8 @@ import pytest
 
 from marltui.cli.tasks import tasks
 from marltui.client.launch import launch
-from marltui.config import extras
-from marltui.config.compose import compose
+from marltui.config.checks import extras
+from marltui.config.composing.compose import compose
 from marltui.errors import UsageError
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from marltui.config.commands import Set
-from marltui.config.compose import amend, compose
+from marltui.config.composing.compose import amend, compose
 from marltui.errors import UsageError
 from tests.learner.support import change, iterate, make_trainer, saved_and_loaded
 
@@ -30,7 +30,7 @@ def test_shapes(curves, expected):
 @pytest.mark.parametrize(
     ("entry", "cause"),
     [
-        ("key:experiment.gamma,to:1", "experiment.gamma isn't one of a group's numbers"),
+        ("key:experiment.pool_size,to:1", "experiment.pool_size isn't one of a group's numbers"),
         ("key:algorithm.lmbda,to:1", "algorithm.lmbda isn't a setting that can change live"),
         ("key:experiment.lr,to:-1", "In anneal.0: experiment.lr"),
         ("key:experiment.critic_lr,to:0", "critic_lr has no real number to start from"),
@@ -47,6 +47,7 @@ def test_refusals(entry, cause):
 def test_a_group_follows_its_curves_through_a_set_and_a_resume(tmp_path):
     curves = "{key:experiment.lr,to:0},{key:algorithm.entropy_coef,to:1,group:agent}"
     overrides = [f"anneal=[{curves}]", "experiment.max_n_iters=4", f"groups.agent.lr={1 / 256}"]
+    overrides += ["algorithm.entropy_coef=0"]
     trainer = make_trainer(*overrides)
     rows = iterate(trainer, 2)
     assert [row["anneal/agent/experiment.lr"] for row in rows] == [4 / 1024, 3 / 1024]

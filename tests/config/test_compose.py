@@ -1,23 +1,19 @@
 import pytest
 import torch
 
-from marltui.config import catalog, values
-from marltui.config.compose import amend, compose
-from marltui.config.experiment import ExperimentConfig
-from marltui.config.notices import notices
-from marltui.config.validation import validate
+from marltui.config import live
+from marltui.config.checks.notices import notices
+from marltui.config.composing.compose import amend, compose
+from marltui.config.sections import catalog, values
+from marltui.config.sections.experiment import ExperimentConfig
 from marltui.errors import UsageError
-
-BARE = {"algorithm": "mappo", "model": "mlp", "critic_model": "mlp"}
 
 
 def test_the_default_is_mappo_on_simple_tag():
     config = compose()
     assert (config.task.name, config.algorithm.name) == ("vmas/simple_tag", "mappo")
     assert config.experiment.train_device == "auto"
-    assert [line.partition(":")[0] for line in notices(config)] == [
-        "Chosen for this algorithm and task"
-    ]
+    assert [line.partition(":")[0] for line in notices(config)] == ["This algorithm's defaults"]
 
 
 def test_base_experiment_has_every_key_with_benchmarls_hyperparameters():
@@ -32,6 +28,38 @@ def test_base_experiment_has_every_key_with_benchmarls_hyperparameters():
     assert "wandb" not in experiment.loggers
 
 
+def test_benchmarls_keys_that_mean_nothing_here_change_nothing():
+    idle = ["experiment.checkpoint_at_end=false", "experiment.restore_file=null"]
+    idle += ["algorithm.minibatch_advantage=true", "model.num_feature_dims=3"]
+    assert compose([*idle, "critic_model=gru", "critic_model.compile=false"]) == compose(
+        ["critic_model=gru"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "when"),
+    [
+        ("experiment.lr", "set resume fork"),
+        ("groups.a.b.lr", "set resume fork"),
+        ("algorithm.entropy_coef", "set resume fork"),
+        ("groups.a.model.desired_snd", "set resume fork"),
+        ("task.kwargs.size", "set fork"),
+        ("groups.a.gamma", "resume fork"),
+        ("groups.a.train_device", "resume fork"),
+        ("launcher.max_parallel", "resume fork"),
+        ("callbacks", "resume fork"),
+        *((key, "fork") for key in ("seed", "task.label", "task.env", "groups.a.plays")),
+        ("experiment.share_policy_params.red", "fork"),
+        *((key, "") for key in ("model.num_cells", "task.group_map.red", "schedule.0.iteration")),
+        *((key, "") for key in ("groups.a.normalize_rewards", "algorithm.use_tanh_normal")),
+        *((key, "") for key in ("experiment.adam_extra_kwargs.eps", "groups.a.init_from")),
+    ],
+)
+def test_a_keys_type_says_when_it_can_change(key, when):
+    checks = {"set": live.is_live, "resume": live.can_resume, "fork": live.can_fork}
+    assert [name for name, check in checks.items() if check(key, compose().plain())] == when.split()
+
+
 def test_overrides_choose_options_and_need_no_plus():
     config = compose(
         [
@@ -44,6 +72,7 @@ def test_overrides_choose_options_and_need_no_plus():
             "experiment.share_policy_params.left=false",
             "task.group_map={left:[agent_0,agent_1],right:[agent_2]}",
             "+experiment.adam_extra_kwargs.weight_decay=0.1",
+            "experiment.gamma=0.7",
             "algorithm.lmbda=${experiment.gamma}",
         ]
     )
@@ -73,7 +102,7 @@ def test_overrides_choose_options_and_need_no_plus():
         ("experiment.train_device=cdua", "Did you mean cuda?"),
         ("model.activation_class=torch.nn.Relu", "Did you mean torch.nn.ReLU?"),
         ("experiment.loggers=[csv,wanbd]", "Did you mean wandb?"),
-        ("experiment.gamma=5", "experiment.gamma=5 should be less than or equal to 1"),
+        ("experiment.gamma=5", "experiment.gamma=5 should be auto, or a number from 0 to 1"),
         ("experiment.lr=true", "experiment.lr=true should be a valid number"),
         ("experiment.lr=nan", "should be a finite number"),
         ("experiment.threads=0", "should be auto, or a number from 1 up"),
@@ -139,13 +168,6 @@ def test_a_broken_file_is_named_with_its_line(tmp_path):
         compose([], file)
 
 
-def test_a_stored_config_gets_defaults_for_keys_that_it_lacks():
-    config = compose(["task=vmas/balance"])
-    stored = config.model_dump(mode="json")
-    del stored["experiment"]["capture"], stored["task"]["n_agents"]
-    assert amend(stored, []).model_dump() == config.model_dump()
-
-
 @pytest.mark.parametrize("override", ["model.num_cells=[4]", "task=vmas/balance", "seed=3"])
 def test_resuming_refuses_what_a_checkpoint_depends_on(override):
     with pytest.raises(UsageError, match="can't change once a run has started"):
@@ -187,10 +209,8 @@ def test_a_group_replaces_or_adjusts_the_runs_algorithm_model_and_learning_rate(
 
 @pytest.mark.parametrize("task", catalog.options("task"))
 def test_every_tasks_file_is_valid(task):
-    stored = {name: {"name": kind} for name, kind in BARE.items()} | {"seed": 0}
-    stored["task"] = {"name": task} | ({"env": "a:b"} if task.endswith("custom") else {})
-    stored |= {"experiment": {}, "launcher": {"name": "local", "max_parallel": None}}
-    assert validate(stored).task.name == task
+    env = ["task.env=a:b"] if task.endswith("custom") else []
+    assert compose([f"task={task}", *env]).task.name == task
 
 
 def test_an_envs_own_argument_is_found_under_kwargs():

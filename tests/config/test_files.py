@@ -3,8 +3,8 @@ import shutil
 import pytest
 import yaml
 
-from marltui.config.compose import compose
-from marltui.config.notices import notices
+from marltui.config.checks.notices import notices
+from marltui.config.composing.compose import compose
 from marltui.errors import UsageError
 from tests.support import EXAMPLES
 
@@ -22,7 +22,7 @@ def test_a_benchmarl_file_is_taken_as_it_is():
     assert (experiment.loggers, notices(config)) == (["wandb", "csv"], [])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_it_means_the_same_however_it_was_saved(encoding, tmp_path):
     file = tmp_path / "my configs" / "orchard (2).yaml"
     file.parent.mkdir()
@@ -87,3 +87,10 @@ def test_a_mistake_in_a_file_is_refused_by_name(text, message, tmp_path):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         compose([], tmp_path / "mine.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_is_named_as_the_cause(tmp_path, encoding):
+    (file := tmp_path / "mine.yaml").write_text("seed: 1  # première", encoding)
+    with pytest.raises(UsageError, match="isn't in UTF-8"):
+        compose([], file)

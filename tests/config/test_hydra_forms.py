@@ -6,7 +6,7 @@ import hydra
 import pytest
 from omegaconf import OmegaConf
 
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.config.dotted import flattened
 from marltui.errors import UsageError
 

@@ -1,6 +1,6 @@
 import pytest
 
-from marltui.config.sharing import block_of_each, parse_sharing, sharing_by_group
+from marltui.config.sections.sharing import block_of_each, parse_sharing, sharing_by_group
 from marltui.errors import UsageError
 
 

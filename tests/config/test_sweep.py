@@ -1,7 +1,7 @@
 import pytest
 
-from marltui.config import sweep
-from marltui.config.sweep import expand
+from marltui.config.composing import sweep
+from marltui.config.composing.sweep import expand
 from marltui.errors import UsageError
 
 

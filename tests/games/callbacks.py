@@ -1,6 +1,8 @@
 """Callbacks as users would write them, right and wrong."""
 
 import sys
+import threading
+from collections import defaultdict
 from pathlib import Path
 
 import torch
@@ -136,3 +138,37 @@ class Usurper:
 class Guesser:
     def on_iteration_end(self, run):
         run.log("gap", run.metrics["eval_team_return"])
+
+
+class Scribe:
+    """It has no `state_dict`, and holds things that can't be saved beside things that can."""
+
+    def __init__(self, folder, token, weights):
+        self.folder, self.token, self.weights = Path(folder), token, torch.tensor(weights)
+        self.session = {"token": token, "calls": 0}
+        self.nested = defaultdict(lambda: defaultdict(int))
+        self.count, self.opened, self.file = 0, False, None
+        self.lock, self.loop = threading.Lock(), []
+        self.loop.append(self.loop)
+
+    def on_start(self, run):
+        self.header, self.group = f"Bearer {self.token}", run.algorithms["agent"]
+
+    def on_iteration_end(self, run):
+        if not self.opened:
+            self.file, self.opened = (self.folder / "notes").open("a", buffering=1), True
+        self.count += 1
+        self.session["calls"] += 1
+        self.nested["even" if self.count % 2 else "odd"][self.count] += 1
+        if not hasattr(self, "tally"):
+            self.tally = defaultdict(list)
+        self.tally[self.count].append(self.session["token"])
+        print(self.count, self.session["calls"], len(self.tally), self.tally[1], file=self.file)
+
+
+class Slotted:
+    __slots__ = ("count",)
+
+    def on_iteration_end(self, run):
+        self.count = getattr(self, "count", 0) + 1
+        run.log("count", self.count)

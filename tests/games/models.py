@@ -66,3 +66,73 @@ class Careless(nn.Module):
     def forward(self, observation):
         hidden = self.extra[0](self.frozen(self.encoder(observation).tanh().detach()))
         return self.head(torch.relu(self.dying(hidden)) / 50)
+
+
+class Rowwise(nn.Module):
+    """Has one of `MIXING` or `HARMLESS` behind a gate and a last layer that both start at zero."""
+
+    def __init__(self, input_shape, n_outputs, kind="attention"):
+        super().__init__()
+        shapes = input_shape.values() if isinstance(input_shape, dict) else [input_shape]
+        self.embed = nn.Linear(sum(torch.Size(shape).numel() for shape in shapes), 8)
+        self.inner, self.gate = (MIXING | HARMLESS)[kind](), nn.Parameter(torch.zeros(()))
+        self.head = nn.Linear(8, n_outputs)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, seen):
+        parts = seen.values() if isinstance(seen, dict) else [seen]
+        hidden = self.embed(torch.cat([x.flatten(1) for x in parts], 1)).tanh()
+        inner = self.inner(hidden)
+        return self.head(hidden + self.gate * (inner[0] if isinstance(inner, tuple) else inner))
+
+
+class Applies(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x, self.training)
+
+
+class Running(nn.Module):
+    """Normalisation by hand, which may also follow its inputs while the policy acts."""
+
+    def __init__(self, always):
+        super().__init__()
+        self.always = always
+        self.register_buffer("mean", torch.zeros(8))
+        self.register_buffer("size", torch.ones(8))
+
+    def forward(self, x):
+        if self.training or self.always:
+            self.mean.lerp_(x.detach().mean(0), 0.1)
+            self.size = 0.9 * self.size + 0.1 * x.detach().abs().mean(0)
+        return (x - (x.mean(0) if self.training else self.mean)) / self.size
+
+
+class Centred(nn.Module):
+    def forward(self, x):
+        return x - x.mean(0)
+
+
+MIXING = {
+    "attention": lambda: Applies(lambda x, _: (x @ x.T).softmax(-1) @ x),
+    "transformer": lambda: nn.TransformerEncoderLayer(8, 2, 8),
+    "lstm": lambda: nn.LSTM(8, 8),
+    "detached": lambda: Applies(lambda x, _: x.detach().mean(0).expand_as(x)),
+    "folded": lambda: Applies(lambda x, _: x.view(-1, 3, 8).roll(1, 1).view(-1, 8)),
+    "in_training": lambda: Applies(lambda x, training: x.flip(0) if training else x),
+    "normalised_too": lambda: nn.Sequential(nn.BatchNorm1d(8), nn.Dropout(), Centred()),
+}
+HARMLESS = {
+    "batch_norm": lambda: nn.BatchNorm1d(8),
+    "untracked": lambda: nn.BatchNorm1d(8, track_running_stats=False),
+    "by_hand": lambda: Running(always=False),
+    "running": lambda: Running(always=True),
+    "dropout": lambda: Applies(lambda x, _: nn.functional.dropout(x)),
+    "rrelu": nn.RReLU,
+    "items": lambda: nn.Sequential(
+        nn.Unflatten(1, (2, 4)), nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), nn.Flatten()
+    ),
+}

@@ -194,6 +194,16 @@ class Masked(Game):
         return 1
 
 
+class HalfMasked(Masked):
+    """The second of three actions isn't allowed."""
+
+    def observe(self, agent):
+        return {"observation": np.ones(1), "action_mask": np.int8([1, 0, 1])}
+
+    def earn(self, agent, actions):
+        return actions[agent]
+
+
 class Rivals(Game):
     """Each step, `early` earns 1 until it leaves at 2, `late` 1 until 5, and `loser` -1 until 2."""
 
@@ -331,6 +341,56 @@ class Reporting(Game):
         return *results, infos
 
 
+class Peaked(Game):
+    """An episode takes four steps. The third that a copy plays pays best."""
+
+    length = 4
+
+    def __init__(self, toll=0):
+        self.toll, self.steps = toll, 0
+
+    def earn(self, agent, actions):
+        return -abs(self.steps // 4 - 2) - self.toll
+
+    def step(self, actions):
+        results = super().step(actions)
+        self.steps += 1
+        return results
+
+
+class Brittle(Peaked):
+    """It raises in its ninth episode, for as long as a file is there."""
+
+    def __init__(self, fault):
+        super().__init__()
+        self.fault = Path(fault)
+
+    def step(self, actions):
+        if self.steps == 8 * self.length and self.fault.exists():
+            raise ValueError("worn out")
+        return super().step(actions)
+
+
+class Squad(Game):
+    """Agent 0 drops out after a step. Agent 1 reaches its goal after three, and wins for both.
+
+    They find gold in every tenth episode from the second, and only then say so, and how much.
+    """
+
+    episode = 0
+
+    def leaves(self, agent):
+        return self.time >= (1 if agent == "agent_0" else 3)
+
+    def step(self, actions):
+        *results, _ = super().step(actions)
+        info = dict.fromkeys(["won", "reached_goal"], over := not self.agents)
+        if over and self.episode % 10 == 1:
+            info |= {"gold": np.True_, "ounces": 1, "loot": {"win": 1}}
+        self.episode += over
+        return *results, dict.fromkeys(actions, info)
+
+
 class Halves(Game):
     """Four agents that see the same. All earn 1 if the first two act alike, and unlike the rest."""
 
@@ -367,9 +427,8 @@ class Synchronise(Eight):
 class HiddenRoles(Game):
     """All see a cue. The odd agents are paid to follow it, and the even ones to go against it."""
 
-    possible_agents = [f"agent_{n}" for n in range(4)]
-
-    def __init__(self, roles=2):
+    def __init__(self, roles=2, n_agents=4):
+        self.possible_agents = [f"agent_{n}" for n in range(n_agents)]
         self._roles, self._cues = roles, {}
 
     def observe(self, agent):

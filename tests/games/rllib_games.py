@@ -28,6 +28,14 @@ class Countdown:
         return {agent: np.float32([self._time]) for agent in agents}
 
 
+class Rescue(Countdown):
+    """A flag that belongs to no agent comes true at the end, after agent 1 has left."""
+
+    def step(self, actions):
+        *results, _ = super().step(actions)
+        return *results, {"__common__": {"rescued": self._time == 3}}
+
+
 class Knockout:
     """They take turns. The first is out on move 4, and the other earns 10 on move 10."""
 

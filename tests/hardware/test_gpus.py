@@ -9,9 +9,9 @@ import pytest
 from marltui.hardware import gpus
 from marltui.hardware.gpus import GpuMemory, read_gpus
 from marltui.hardware.readings import READINGS, Sensor, recorded_readings
-from marltui.runs.files import write_record
-from marltui.runs.records import Machine, State
-from marltui.runs.status import Status
+from marltui.runs.control.status import Status
+from marltui.runs.state.records import Machine, State
+from marltui.runs.storage.files import write_record
 from tests.hardware.stand_in import GIB, install_gpu
 from tests.support import stored_run
 

@@ -2,7 +2,8 @@ import shlex
 from pathlib import Path
 
 from marltui.runs.run import Run
-from tests.support import TINY, game, marltui, marltui_json, wait_for
+from tests.cli.support import marltui, marltui_json
+from tests.support import TINY, game, wait_for
 
 FAULTY = f"model={Path(__file__).parents[1] / 'games' / 'models.py'}:Faulty"
 
@@ -28,7 +29,8 @@ def test_a_waiting_launch_tells_of_a_split_minibatch_and_ends_with_the_findings(
     overrides = [*game("Game"), FAULTY, "model.kwargs.room=8", "experiment.max_n_iters=5"]
     done = marltui("launch", "--name", "flat", *tiny, *overrides)
     assert "warning: constant_reward, agent reward\n  Every reward so far has been 1" in done.stdout
-    [notice] = [e.message for e in Run(home / "flat").events.read() if e.kind == "notice"]
+    notices = [e.message for e in Run(home / "flat").events.read() if e.kind == "notice"]
+    [notice] = [message for message in notices if "out of memory" in message]
     assert "takes each minibatch in 2 pieces, and adds them up to the same gradients" in notice
     status = marltui_json("status", "flat")
     assert status["findings"] == marltui_json("doctor", "flat")["findings"]

@@ -4,12 +4,13 @@ import math
 
 import pytest
 
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.health.doctor import GROUP_RULES, RUN_RULES, diagnose
 from marltui.health.history import History
-from marltui.runs.metrics import MetricReader
+from marltui.runs.history.metrics import MetricReader
 from marltui.runs.run import Run
-from tests.support import marltui, marltui_json, stored_run
+from tests.cli.support import marltui, marltui_json
+from tests.support import stored_run
 
 AGENTS = ["red_0", "red_1", "red_2"]
 FLAT = {"return/red": 1.0, "return_std/red": 1.0, "episodes": 100}
@@ -91,7 +92,8 @@ def alarms(found):
 def test_every_rule_is_covered():
     rules = {rule.__name__ for rule in (*GROUP_RULES, *RUN_RULES)}
     on_real_runs = {"split", "merge"}  # in learner/sharing/test_agreement.py
-    assert rules == {*SICK_AND_SOUND, *on_real_runs, "no_episodes", "not_learning", "fallen_return"}
+    on_returns = {"no_episodes", "not_learning", "fallen_return", "flat_score"}
+    assert rules == {*SICK_AND_SOUND, *on_real_runs, *on_returns}
 
 
 @pytest.mark.parametrize("rule", SICK_AND_SOUND)
@@ -227,6 +229,33 @@ def test_a_return_that_has_lost_half_of_its_gain(tmp_path, last, rules):
     assert alarms(of_returns(tmp_path, lambda n: min(n, 10) if n < 30 else last, 45)) == rules
 
 
+@pytest.mark.parametrize(
+    ("key", "given", "score", "flat"),
+    [
+        ("final_info/red/success", [], lambda n: 0.1, True),
+        ("final_info/red/success", [], lambda n: 0.1 + n / 100, False),
+        ("final_info/red/success", [], lambda n: 0.6 if n else 0.1, False),
+        ("final_info/red/success", [], lambda n: 0.95, False),
+        ("final_info/red/depth", [], lambda n: 3, False),
+        ("final_info/red/depth", ["experiment.score=eval_final_info/red/depth"], lambda n: 3, True),
+        ("info/red/cost", ["experiment.score=info/red/cost"], lambda n: 9 - n / 9, True),
+        (
+            "info/red/cost",
+            ["experiment.score=info/red/cost", "experiment.score_mode=min"],
+            lambda n: 9 - n / 9,
+            False,
+        ),
+    ],
+)
+def test_a_score_is_judged_while_the_return_rises(tmp_path, key, given, score, flat):
+    def row(n):
+        return {"return/red": n, "grad_norm/red": 1, key: score(n) + n % 2 / 50}
+
+    given = ["experiment.max_n_frames=3e5", *given]
+    assert findings(tmp_path, row, 44, given) == []
+    assert alarms(findings(tmp_path, row, 46, given)) == ["flat_score"] * flat
+
+
 def test_iterations_with_one_lucky_episode_make_no_best_to_fall_from():
     def row(level, episodes):
         return FLAT | {"return/red": level, "episodes": episodes, "grad_norm/red": 1}
@@ -242,16 +271,9 @@ def test_iterations_with_one_lucky_episode_make_no_best_to_fall_from():
     assert stored.tracks["return/red"].best_level == pytest.approx((2 * 300 + 3 * 30) / 203)
 
 
-@pytest.mark.parametrize(
-    ("likeness", "gain", "advised"),
-    [(0.01, 5, False), (0.1, 0, False), (0.1, 5, True), (0.6, 0, True)],
-)
-def test_agents_that_cant_be_told_apart_are_split_on_a_plateau(tmp_path, likeness, gain, advised):
-    def row(n):
-        measures = {"sharing/red/likeness": likeness, "sharing/red/crowding": 0}
-        return measures | {"return/red": gain * (n > 2)}
-
-    assert [each.rule for each in findings(tmp_path, row, 25)] == ["split"] * advised
+def test_a_plateau_alone_is_no_reason_to_split(tmp_path):
+    measures = {"sharing/red/conflict": 0, "sharing/red/crowding": 0}
+    assert findings(tmp_path, lambda n: measures | {"return/red": 5 * (n > 2)}, 25) == []
 
 
 def test_the_fix_for_a_fall_is_a_rollback_to_the_best_checkpoint():

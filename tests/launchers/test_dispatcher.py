@@ -1,7 +1,9 @@
 """Who starts, and where, on a machine of 8 cores, 32 GiB and two GPUs of 24."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
+from threading import Event
 from types import SimpleNamespace
 
 import pynvml
@@ -9,15 +11,22 @@ import pytest
 
 from marltui.client.commands import carry_out, submit
 from marltui.config.commands import Kill, Pause, Resume
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.hardware.host import HostMemory
 from marltui.launchers.local import capacity, dispatcher
 from marltui.launchers.local.claims import claim_of, claim_on_resume
-from marltui.runs.forecast import Forecast
-from marltui.runs.lifecycle import Ended, Training
-from marltui.runs.records import Claim, Ending, Machine, Progress, State
+from marltui.launchers.local.evaluations import EvaluationQueue
+from marltui.runs.control.lifecycle import Ended, Training
+from marltui.runs.control.queue import Occupant, Queue, QueueStatus
+from marltui.runs.state.checkpoints import Score
+from marltui.runs.state.forecast import Forecast
+from marltui.runs.state.records import Claim, Ending, Machine, Progress, State
+from marltui.runs.studies import StudyFolder, Trial
+from marltui.studies import controller
+from marltui.studies.__main__ import StudyThread
 from tests.hardware.stand_in import GIB, install_gpu
 from tests.launchers.support import SMALL, queued_sweep, states
+from tests.support import wait_for
 
 
 @pytest.fixture
@@ -39,13 +48,14 @@ def machine(monkeypatch):
     )
     with ExitStack() as stack:
 
-        def start_supervisor(run, lock, **variables):
+        def start_supervisor(run, lock, variables, directory):
             stack.callback(os.close, os.dup(lock))
             machine.masks[run.id] = variables.get("CUDA_VISIBLE_DEVICES")
+            machine.directory = directory.resolve()
 
-        def sweep(*claims, name="s", gpus=("GPU-0", "GPU-1")):
+        def sweep(*claims, name="s", gpus=("GPU-0", "GPU-1"), study=lambda: False):
             queue, runs = stack.enter_context(queued_sweep(name, claims))
-            serving = dispatcher.Dispatcher(queue, name)
+            serving = dispatcher.Dispatcher(queue, name, study)
             serving.gpus = list(gpus)
 
             def dispatch():
@@ -116,6 +126,73 @@ def test_sweeps_share_the_cores_and_a_small_run_passes_a_large_one(machine):
     assert states(runs) == ["queued", "starting"]
 
 
+def test_evaluations_and_runs_take_turns_for_the_same_room(machine, home):
+    first, [run] = machine.sweep(Claim(cores=6, host_memory=1), name="a")
+    second, _ = machine.sweep(Claim(cores=1, host_memory=1, max_parallel=2), name="b")
+    third, _ = machine.sweep(Claim(cores=3, host_memory=1), name="c")
+    first()
+    done = Event()
+    with closing(EvaluationQueue()) as queue:
+        claim = Claim(cores=3, host_memory=1, max_parallel=2)
+        evaluations = [queue.add("b", claim, lambda: done.wait(60)) for _ in range(2)]
+        queue.step()
+        assert evaluations[0].waits_for == "waits for 3 cores, with 2 of 8 free"
+        update(run, Ended(Ending(state=State.FINISHED)))
+        queue.step()
+        assert second() == ["waits for another run to end (launcher.max_parallel=2)"]
+        assert third() == ["waits for 3 cores, with 2 of 8 free"]
+        done.set()
+        wait_for(lambda: all(each.outcome() for each in evaluations))
+        queue.step()
+        assert second() == third() == [None]
+
+
+def test_a_killed_eval_command_holds_no_room(machine, home):
+    dispatch, _ = machine.sweep(SMALL)
+    queue = Queue(home, "eval+killed")
+    os.close(queue.open())
+    held = Occupant(claim=Claim(cores=8, host_memory=1), sweep="", host=queue.host)
+    queue.post(QueueStatus(evaluations=[held]))
+    assert dispatch() == [None]
+    assert not list(home.glob(".queues/*"))
+
+
+def test_a_slow_study_holds_up_no_run_and_gives_way_to_another_host(machine, monkeypatch, tmp_path):
+    began, release, launched_in = Event(), Event(), Path.cwd()
+
+    def stepper(folder, study, save):
+        def step():
+            monkeypatch.chdir(tmp_path)
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "changed by a step")
+            began.set()
+            release.wait(60)
+            study.notes.append("decided too late")
+            save()
+
+        return step
+
+    monkeypatch.setattr(controller, "_stepper", stepper)
+    (folder := StudyFolder("s")).path.parent.mkdir(parents=True)
+    thread = StudyThread(folder, "s")
+    dispatch, runs = machine.sweep(*[Claim(cores=8, host_memory=1)] * 2, study=thread.keep_up)
+    folder.path.mkdir()
+    about = {"run": "", "checkpoint": "", "iteration": 0, "iterations": 1, "overrides": []}
+    folder.write(Trial(name="s", score=Score(key="x", mode="max"), runs=[], **about))
+    folder.change_request(dispatcher="s")
+    dispatch()
+    assert began.wait(60)
+    update(runs[0], Ended(Ending(state=State.FINISHED)))
+    dispatch()
+    assert (machine.masks, machine.directory) == ({"s-0": None, "s-1": None}, launched_in)
+    assert folder.has_controller()
+
+    Queue(folder.path.parents[1], "s", "node-2").post(QueueStatus(dispatcher="far"))
+    folder.change_request(dispatcher="far", host="node-2")
+    release.set()
+    wait_for(lambda: not thread.keep_up())
+    assert (folder.has_controller(), folder.read().notes) == (True, [])
+
+
 def test_host_memory_that_is_claimed_counts_before_it_is_taken(machine):
     dispatch, _ = machine.sweep(*[Claim(cores=1, host_memory=12 * GIB)] * 3)
     assert dispatch() == [None, None, "waits for 12.0 GiB of host memory, with 6.0 GiB free"]
@@ -150,7 +227,7 @@ def test_only_the_visible_gpus_are_used_and_a_numbered_one_is_kept_to(machine, m
     pinned = on_gpu(10, gpu_index=1)
     dispatch, runs = machine.sweep(pinned, pinned, on_gpu(10), gpus=["GPU-1", "GPU-0"])
     assert dispatch()[1] == "waits for 10.0 GiB of one GPU, with 8.0 GiB free"
-    assert machine.masks == {"s-0": None, "s-2": "7"}
+    assert machine.masks == {"s-0": "7,3", "s-2": "7"}
     assert [runs[n].lifecycle().claim.gpu_uuid for n in (0, 2)] == ["GPU-0", "GPU-1"]
 
 
@@ -197,3 +274,12 @@ def test_a_claim_follows_the_plan_and_a_resumes_overrides():
     numbered = compose(["experiment.train_device=cuda:1"])
     unstarted = claim_on_resume(numbered, Progress(memory=memory), claim)
     assert unstarted == Claim(cores=4, host_memory=3 * GIB, gpu_memory=7 * GIB, gpu_index=1)
+
+
+def test_another_users_code_is_not_started_with_the_dispatchers_rights(machine, monkeypatch):
+    dispatch, [run] = machine.sweep(Claim(cores=1, host_memory=1))
+    run.code.folder.mkdir()
+    monkeypatch.setattr(os, "getuid", lambda: run.path.stat().st_uid + 1)
+    dispatch()
+    assert (machine.masks, run.status().state) == ({}, State.FAILED)
+    assert "hasn't trusted this run's code" in run.status().error

@@ -5,7 +5,7 @@ import os
 from marltui.client.commands import carry_out
 from marltui.client.launch import launch
 from marltui.config.commands import Kill
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 
 CLIENTS = {
     "sbatch": 'echo "$SLURM_CLUSTERS $SBATCH_ACCOUNT [$SBATCH_PARTITION $SLURM_JOB_ID]"'

@@ -1,6 +1,9 @@
 """Against a real Slurm. Its node has another name and network, so only the folder is shared."""
 
+import json
 import os
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -8,11 +11,11 @@ import pytest
 from marltui.client.commands import carry_out, submit
 from marltui.client.launch import launch
 from marltui.config.commands import Checkpoint, Kill, Pause, Resume, Share
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.errors import UsageError
-from marltui.runs import scheduler
+from marltui.runs.control import scheduler
+from marltui.runs.history.metrics import MetricReader
 from marltui.runs.home import find_run, find_runs
-from marltui.runs.metrics import MetricReader
 from tests.launchers.cluster import NODE, running_cluster
 from tests.support import EXAMPLES, TINY, learning_only, marltui, marltui_json, wait_for
 from tests.tui.conftest import terminal  # noqa: F401
@@ -93,6 +96,17 @@ def test_a_run_is_steered_preempted_and_timed_out_into_the_unbroken_history(clus
     assert cluster.fact(job, "Restarts") == "3"
 
 
+def test_an_added_run_is_the_array_task_with_its_number(cluster):
+    given = ["launch", "-m", *SLURM, "experiment.max_n_iters=1", "--name", "s", "--detach"]
+    marltui(*given, "seed=0,1", "launcher.partition=closed")
+    assert marltui(*given, "seed=range(4)", "--append").stdout.split() == ["s-2", "s-3"]
+    marltui("wait", "s-2", "s-3")
+    for number, run in enumerate(find_runs(["s"])[2:], 2):
+        status = run.status()
+        assert (status.state, status.job.partition("_")[2]) == ("finished", str(number))
+        assert run.config()["seed"] == number
+
+
 def test_a_sweep_is_an_array_whose_pending_runs_cost_one_question(cluster, monkeypatch):
     options = ["launcher.timeout_min=90", "launcher.mem_gb=0.5", "launcher.account=7"]
     options += ["launcher.additional_parameters={comment:mine}", "launcher.max_parallel=1"]
@@ -140,6 +154,48 @@ def test_a_search_and_a_trainer_of_the_users_own_go_through_slurm(cluster):
     assert {status["host"], *(run.status().host for run in find_runs(["s"]))} == {NODE}
 
 
+def test_a_sweeps_evaluations_are_jobs_with_its_settings_and_no_gpu(cluster, home):
+    def change_launcher(run, **settings):
+        run.write_config((config := run.config()) | {"launcher": config["launcher"] | settings})
+
+    def jobs():
+        return cluster("squeue", "--noheader", "--format=%i").split()
+
+    given = [*SLURM, "experiment.max_n_iters=1", "experiment.final_episodes=0", "seed=0,1"]
+    given += ["launcher.max_parallel=1", "launcher.mem_gb=0.5"]
+    marltui("launch", "-m", *given, "--name", "s", "--wait")
+    first, second = find_runs(["s"])
+    wait_for(lambda: not jobs())
+    # The cluster has no GPU, so it would reject a job that asked for one.
+    change_launcher(first, gpus_per_node=1, additional_parameters={"gres": "gpu:1"})
+    change_launcher(second, partition="nowhere")
+    before = first.lifecycle(), first.events.read()
+    options = ["task.max_steps=2", "--episodes", 3]
+    done = marltui("eval", "s", *options, "--as", "short", "--json", expect=1)
+    [result] = json.loads(done.stdout)
+    assert result == {"id": "s-0"} | marltui_json("eval", "s-0", *options)
+    assert first.evaluations.read("short").settings == {"task.max_steps": 2}
+    assert "s-1: Slurm rejected the job" in done.stderr
+    assert (first.lifecycle(), first.events.read()) == before
+
+    wait_for(lambda: not jobs())
+    for run in (first, second):
+        change_launcher(run, partition="closed")
+    words = [sys.executable, "-m", "marltui", "eval", "s"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as command:
+        try:
+            job = min(wait_for(lambda: jobs()[1:] and jobs()), key=int)
+            facts = [cluster.fact(job, x) for x in ("JobName", "MinMemoryNode")]
+            assert facts == ["s.0", "512M"]
+            cluster("scancel", job)
+            fault = next(line for line in command.stderr if "failed" in line)
+            assert fault == f"Evaluating s-0 failed. Slurm job {job} ended as CANCELLED.\n"
+        finally:
+            command.send_signal(signal.SIGINT)
+            command.communicate()
+    assert (jobs(), list(home.glob(".eval-*"))) == ([], [])
+
+
 def test_a_job_that_is_cancelled_behind_its_back_leaves_the_run_lost(cluster, monkeypatch):
     monkeypatch.setattr(scheduler, "LISTING_SECONDS", 1)
     run = launch(compose([*SLURM, "launcher.partition=closed"]))
@@ -153,6 +209,17 @@ def test_a_rejected_submission_gives_slurms_message_and_leaves_no_run(cluster, h
     refusal = marltui("launch", *SLURM, "launcher.partition=nowhere", *sweep, expect=2).stderr
     assert refusal.count("invalid partition specified: nowhere") == 1
     assert not list(home.glob("*"))
+
+
+@pytest.mark.parametrize("variable", ["SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU"])
+def test_the_launchers_keys_win_over_the_users_variables(cluster, monkeypatch, variable):
+    given = {variable: "77", "SBATCH_CPUS_PER_GPU": "1", "SBATCH_TIMELIMIT": "7"}
+    for name, value in (given | {"SBATCH_NO_REQUEUE": "1", "SBATCH_ACCOUNT": "lab"}).items():
+        monkeypatch.setenv(name, value)
+    keys = ["launcher.partition=closed", "launcher.mem_gb=0.5", "launcher.cpus_per_task=2"]
+    job = launch(compose([*SLURM, *keys])).status().job
+    names = ("MinMemoryNode", "CPUs/Task", "TimeLimit", "Requeue", "Account")
+    assert [cluster.fact(job, name) for name in names] == ["512M", "2", "01:00:00", "1", "lab"]
 
 
 def test_a_machine_without_slurm_says_so(monkeypatch, home):

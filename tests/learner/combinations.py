@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from marltui.config.algorithms import ALGORITHMS
-from marltui.config.compose import compose
-from marltui.config.validation import validate
+from marltui.config.composing.compose import compose
+from marltui.config.composing.validation import validate
+from marltui.config.sections.algorithms import ALGORITHMS
 from tests.learner.support import trainer_for
 from tests.support import SMALL_BATCHES, game
 
@@ -43,7 +43,7 @@ BASE = compose(
 
 
 def make(algorithm, model, actions, shared, has_state=False, experiment=None, **options):
-    if ALGORITHMS[algorithm].takes_continuous:
+    if "share_param_critic" in ALGORITHMS[algorithm].settings.model_fields:
         options["share_param_critic"] = shared
     if algorithm == "matd3":
         options["policy_delay"] = 1

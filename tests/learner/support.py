@@ -9,14 +9,16 @@ import pytest
 import torch
 
 from marltui.algorithms import Minibatch, Transitions
+from marltui.config.checks.extras import extra_for
 from marltui.config.commands import Share
-from marltui.config.compose import compose
-from marltui.config.extras import extra_for
-from marltui.learner.checkpoints.serialization import load_state, save_state
+from marltui.config.composing.compose import compose
+from marltui.learner.checkpoints.serialization import load_checkpoint, save_state
 from marltui.learner.data.experience import windows
 from marltui.learner.data.replay import Sample
 from marltui.learner.machine import choose_machine, configure_torch
 from marltui.learner.runtime.changes import prepare
+from marltui.learner.runtime.loop import train
+from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.tensors import take
 from marltui.learner.trainer import Trainer
 from tests.support import TINY, learning_only
@@ -50,7 +52,7 @@ def collect(trainer, steps=4):
 
 def saved_and_loaded(trainer, folder):
     save_state(trainer.state_dict(), folder)
-    return load_state(folder)
+    return load_checkpoint(folder)
 
 
 def assert_identical(actual, expected):
@@ -71,8 +73,10 @@ def transitions_of(trainer, group, steps=4):
     """Every step of a fresh batch, as replay would give them."""
     rows, grid = collect(trainer, steps).experience[group]
     starts, recurrent = grid.flatten(), trainer.algorithms[group].recurrent
-    sample = Sample(windows(rows, starts, 4 if recurrent else 2), torch.ones(len(starts)))
-    return Transitions.of(sample, recurrent)
+    n_steps = trainer.algorithms[group].experiment.off_policy_n_steps
+    length = n_steps + (3 if recurrent else 1)
+    sample = Sample(windows(rows, starts, length), torch.ones(len(starts)))
+    return Transitions.of(sample, recurrent, n_steps)
 
 
 def weights_of(group):
@@ -91,3 +95,21 @@ def change(trainer, command):
 
 def share(trainer, sharing, group=None, merge="distill"):
     return change(trainer, Share(sharing=sharing, group=group, merge=merge))
+
+
+class Script:
+    """Stands where the supervisor would, and sends each command at its iteration."""
+
+    def __init__(self, run, reporter, steps):
+        self.run, self.reporter, self.steps = run, reporter, list(steps)
+
+    def beat(self):
+        pass
+
+    def reason_to_stop(self):
+        if self.steps and self.reporter.progress.iteration >= self.steps[0][0]:
+            self.run.mailbox.send(self.steps.pop(0)[1])
+
+
+def train_in_process(run, *steps):
+    train(run, reporter := Reporter(run), Script(run, reporter, steps))

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import marltui
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.errors import MarltuiError
 from marltui.learner.user_code import load
 from marltui.runs.run import Run
@@ -61,6 +61,38 @@ def test_each_has_its_own_arguments_and_state(tmp_path):
     assert (row["custom/total/1"], row["custom/total/10"]) == (3, 30)
 
 
+def scribe(folder, token):
+    kwargs = f"{{folder:'{folder}',token:{token},weights:[0.8125]}}"
+    return make_trainer(*game("Game"), f"callbacks=[{{name:{FILE}:Scribe,kwargs:{kwargs}}}]")
+
+
+def test_plain_attributes_are_saved_and_handles_and_arguments_are_not(tmp_path):
+    first, resumed = (scribe(tmp_path, "made-up-secret") for _ in range(2))
+    first.start()
+    iterate(first, 2)
+    state = saved_and_loaded(first, tmp_path)
+    assert "made-up-secret" not in (tmp_path / "state.json").read_text()
+    assert "0.8125" not in str(state["callbacks"])
+    assert [notice.split()[0] for notice in first.notices] == ["Scribe.lock", "Scribe.loop"]
+
+    resumed.load_state_dict(state)
+    resumed.start()
+    iterate(resumed, 2)
+    resumed.load_state_dict(state)  # as a rollback does, with the file open
+    iterate(resumed)
+    resumed.callbacks.raise_any_failure()
+    expected = [f"{n} {n} {n} ['made-up-secret']" for n in (1, 2, 3, 4, 3)]
+    assert (tmp_path / "notes").read_text().splitlines() == expected
+
+
+def test_attributes_outlast_a_restart():
+    run = marltui.launch(*TINY[1:], *game("Game"), callbacks("Slotted"), "experiment.max_n_iters=2")
+    run.wait()
+    run.resume("experiment.max_n_iters=4")
+    run.wait()
+    assert [row["custom/count"] for row in run.metrics()] == [1, 2, 3, 4]
+
+
 def test_a_config_file_finds_one_beside_it(tmp_path):
     (tmp_path / "mine.py").touch()
     (tmp_path / "run.yaml").write_text("callbacks:\n  - mine.py:Mine\n")
@@ -77,7 +109,8 @@ def test_a_loss_term_trains_the_policy_and_is_captured_only_if_it_may_be(name, l
     """Both actions earn 1 and are taken half the time. (q - 1)² / 2 + 1.5 q² is least at 0.25."""
     brisk = ["experiment.lr=1e-2", "experiment.off_policy_n_optimizer_steps=40"]
     exploring = ["experiment.exploration_eps_init=1", "experiment.exploration_eps_end=1"]
-    trainer = make_trainer(callbacks(name), "algorithm=iql", *game("Game"), *brisk, *exploring)
+    given = ["algorithm=iql", "algorithm.loss_function=l2", *game("Game"), *brisk, *exploring]
+    trainer = make_trainer(callbacks(name), *given)
     last = iterate(trainer, 6)[-1]
     assert last["q_value/agent"] == pytest.approx(0.25, abs=0.05)
     assert ("custom/calls" in last) == logs

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.errors import UsageError
 from marltui.learner import machine
 from marltui.learner.machine import place
@@ -13,10 +13,9 @@ MANY = "experiment.on_policy_n_envs_per_worker=600"
 @pytest.mark.parametrize(
     ("overrides", "sampling"),
     [
-        ([], "cpu"),
-        ([MANY], "cpu"),
+        ([], "cuda:1"),
+        (["experiment.compile_env=false"], "cpu"),
         ([MANY, "experiment.compile_env=false"], "cuda:1"),
-        ([MANY, "experiment.compile_env=true"], "cuda:1"),
         (["experiment.collect_with_grad=true"], "cuda:1"),
         (["experiment.sampling_device=cuda"], "cuda:0"),
         ([MANY, "task=pettingzoo/simple_tag"], "cpu"),

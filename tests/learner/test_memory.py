@@ -5,7 +5,7 @@ from marltui.errors import UsageError
 from marltui.learner.memory import forecaster, needs
 from marltui.learner.memory.ledger import peak_bytes
 from marltui.learner.tensors import leaves
-from marltui.runs.forecast import Plan
+from marltui.runs.state.forecast import Plan
 from marltui.tui.draw.forecast import forecast_lines
 from tests.learner.support import collect, iterate, make_trainer, share
 from tests.support import EXAMPLES, game, marltui, marltui_json
@@ -38,9 +38,9 @@ def test_the_forecast_has_the_real_sizes_and_allocates_no_network(overrides, mon
     trainer = make_trainer(
         *game("Everything"), "task.max_steps=2", "experiment.max_n_iters=2", *overrides
     )
-    devices, make_groups = [], needs.make_groups
+    devices, make_algorithms = [], needs.make_algorithms
     monkeypatch.setattr(
-        needs, "make_groups", lambda *a: devices.append(a[2].type) or make_groups(*a)
+        needs, "make_algorithms", lambda *a: devices.append(a[2].type) or make_algorithms(*a)
     )
     plan, group = trainer.forecaster.plan(trainer.config), trainer.algorithms["agent"]
     assert set(devices) == {"meta"}

@@ -55,9 +55,9 @@ def test_a_learner_learns_only_from_steps_that_it_took_itself(overrides, learner
     trainer = make_trainer(*overrides)
     iterate(trainer)
     group = trainer.algorithms[learner]
-    group.policy.network.scale_outputs(1000)  # so that its past acts unlike it
+    group.policy.network.scale_outputs(1e6)  # so that its past acts unlike it
     experience = collect(trainer, 1).experience
-    trainer.lineup.keep_own(experience)
+    trainer.players.self_play[learner].keep_own(experience)
     rows, grid = experience[learner]
     assert rows.live[grid[:, 0]].int().tolist() == steps
     if "action" in group.actions.choices:
@@ -70,7 +70,7 @@ def test_the_pool_is_bounded_and_resumes_exactly(tmp_path, algorithm):
     given = [f"algorithm={algorithm}", "groups.agent.plays=past", "experiment.pool_size=3"]
     trainer, resumed = (make_trainer(*given, "experiment.pool_interval=16") for _ in range(2))
     iterate(trainer, 5)
-    pool = trainer.lineup.state_dict()["agent"]
+    pool = trainer.players.self_play["agent"].state_dict()
     firsts = [next(iter(each["modules"]["policy"]["weights"].values())) for each in pool]
     assert len(torch.stack(firsts).unique(dim=0)) == 3
     state = saved_and_loaded(trainer, tmp_path)
@@ -82,6 +82,7 @@ def test_the_pool_is_bounded_and_resumes_exactly(tmp_path, algorithm):
 @pytest.mark.parametrize(("overrides", "key"), [(SIDES, "red"), (DUEL, "agent/agent_1")])
 def test_opposed_sides_show_progress_against_random_players(overrides, key):
     given = ["experiment.evaluation_interval=1280", "experiment.evaluation_episodes=200"]
+    given += ["experiment.evaluation_deterministic_actions=true"]
     last = iterate(make_trainer(*BRISK, *overrides, *given), 10)[-1]
     assert abs(last[f"eval_return/{key}"]) < 0.01
     assert last[f"eval_return_vs_random/{key}"] == pytest.approx(2 / 3, abs=0.1)

@@ -5,7 +5,9 @@ import time
 import pytest
 import torch
 
+from marltui.config.composing.compose import compose
 from marltui.errors import MarltuiError
+from marltui.learner.data.evaluation import acting_in
 from tests.learner.support import (
     assert_identical,
     iterate,
@@ -13,7 +15,9 @@ from tests.learner.support import (
     saved_and_loaded,
     share,
     steps_of,
+    trainer_for,
 )
+from tests.support import SMALL_BATCHES
 
 
 @pytest.mark.parametrize("algorithm", ["mappo", "ippo"])
@@ -69,6 +73,7 @@ def test_static_evaluation_plays_the_same_episodes(static):
     trainer = make_trainer(
         "task=vmas/navigation",
         "experiment.lr=0",
+        "experiment.normalize_observations=false",
         "experiment.evaluation_interval=16",
         f"experiment.evaluation_static={static}",
     )
@@ -84,9 +89,8 @@ def test_unsharing_copies_weights_and_optimizer_moments():
 
     share(trainer, False, "adversary")
     after = group.policy.state_dict()
-    for name, weight in before["weights"].items():
-        assert_identical(after["weights"][name], torch.cat([weight] * 3))
-        moments = before["optimizer"][name]
+    for name, moments in before["optimizer"].items():
+        assert_identical(after["weights"][name], torch.cat([before["weights"][name]] * 3))
         assert moments["exp_avg"].any()
         tripled = {key: torch.cat([moments[key]] * 3) for key in ("exp_avg", "exp_avg_sq")}
         assert_identical(after["optimizer"][name], moments | tripled)
@@ -145,3 +149,34 @@ def test_a_gpus_random_stream_follows_the_seed_and_a_forecast_leaves_it_alone():
         return torch.rand(4, device="cuda").tolist()
 
     assert drawn(1, forecast=True) == drawn(1, forecast=False) != drawn(2, forecast=False)
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "masac", "qmix"])
+def test_two_runs_in_one_process_train_as_each_does_alone(algorithm):
+    def made(seed):
+        return make_trainer(f"algorithm={algorithm}", "task=vmas/navigation", f"seed={seed}")
+
+    alone = iterate(made(0), 3)
+    first, second, together = made(0), made(1), []
+    for _ in range(3):
+        torch.seed()
+        together += iterate(first)
+        assert iterate(second) != together[-1:]
+    assert together == alone
+
+
+def test_auto_gamma_follows_the_longest_episode_and_a_resume_keeps_it(tmp_path):
+    given = ["task=vmas/navigation", "task.max_steps=120", "groups.agents.gamma=auto"]
+    given += ["experiment.on_policy_collected_frames_per_batch=240"]
+    given += ["experiment.on_policy_minibatch_size=240"]
+    trainer = trainer_for(compose([*SMALL_BATCHES, *given]))
+    assert [row["gamma/agents"] for row in iterate(trainer, 3)] == [0.9, 0.95, 0.95]
+    resumed = trainer_for(trainer.config)
+    resumed.load_state_dict(saved_and_loaded(trainer, tmp_path))
+    assert resumed.algorithms["agents"].experiment.gamma == 0.95
+
+
+@pytest.mark.parametrize(("continuous", "acting"), [(True, "greedy"), (False, "sample")])
+def test_evaluation_samples_only_where_all_actions_are_discrete(continuous, acting):
+    trainer = make_trainer(f"experiment.prefer_continuous_actions={continuous}")
+    assert acting_in(trainer.config, trainer.algorithms) == acting

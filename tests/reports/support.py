@@ -1,9 +1,9 @@
 """Ended runs with chosen settings and returns."""
 
-from marltui.config.compose import compose
-from marltui.runs.changes import Steering
-from marltui.runs.checkpoints import STEERING
-from marltui.runs.files import write_record
+from marltui.config.composing.compose import compose
+from marltui.runs.state.changes import Steering
+from marltui.runs.state.checkpoints import STEERING
+from marltui.runs.storage.files import write_record
 from tests.support import stored_run
 
 
@@ -48,9 +48,13 @@ def checkpointed(name, trainer):
     """With a checkpoint of the trainer as it is."""
     from marltui.learner.checkpoints.serialization import save_state
 
+    agents = trainer.collector.env.agents
+
     def write(folder):
         save_state(trainer.state_dict(), folder)
-        write_record(folder / STEERING, Steering(config=trainer.config.plain(), changes=[]))
+        write_record(
+            folder / STEERING, Steering(config=trainer.config.plain(), changes=[], agents=agents)
+        )
 
     run = stored_run(name, groups={n: list(g.spec.agents) for n, g in trainer.algorithms.items()})
     configure(run, trainer.config)

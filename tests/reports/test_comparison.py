@@ -6,15 +6,16 @@ import pytest
 from PIL import Image
 
 from marltui.config.commands import Freeze, Resume, Set
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.errors import UsageError
 from marltui.reports.comparison import compare
-from marltui.runs.changes import Change
-from marltui.runs.metrics import MetricReader
-from marltui.runs.records import State
+from marltui.runs.history.metrics import MetricReader
+from marltui.runs.state.changes import Change
+from marltui.runs.state.records import State
+from tests.cli.support import marltui, marltui_json
 from tests.launchers.support import queued_sweep
 from tests.reports.support import configure, scored_run, scored_sweep, seeds
-from tests.support import marltui, marltui_json, stored_run
+from tests.support import stored_run
 
 
 def labels(runs):
@@ -35,10 +36,10 @@ def test_runs_are_grouped_by_what_changes_their_learning_and_by_nothing_else():
     del config["experiment"]["distill_steps"]
     older.write_launch_config(config)
     assert labels(runs) == {
-        "algorithm=mappo algorithm.entropy_coef=0.0": ["a", "b", "f"],
+        "algorithm=mappo": ["a", "b", "f"],
         "algorithm=mappo algorithm.entropy_coef=0.1": ["c"],
         "algorithm=iql": ["d"],
-        "algorithm=mappo algorithm.entropy_coef=0.0 groups.red.lr=0.5": ["e"],
+        "algorithm=mappo groups.red.lr=0.5": ["e"],
     }
 
 
@@ -92,11 +93,12 @@ def test_a_label_leaves_out_the_changes_that_all_runs_began_with():
     assert list(labels(runs)) == ["changes=...", "changes=..., set experiment.lr=1 at 2"]
 
 
-def test_runs_that_a_curriculum_has_taken_to_different_tasks_get_a_note():
+def test_runs_that_a_curriculum_has_taken_to_different_tasks_are_not_ranked_together():
     harder = Change(iteration=2, command=Set(values={"task.max_steps": 9}), callback="Teacher")
     runs = [steered("a"), steered("b", harder)]
-    assert "different tasks: task.max_steps had become 100 or 9." in compare(runs).notes[0]
-    assert not any("different tasks" in note for note in compare(runs, frames=200).notes)
+    tasks = [f"vmas/simple_tag max_steps={steps}" for steps in (100, 9)]
+    assert list(compare(runs, "return/red").panels) == tasks
+    assert list(compare(runs, "return/red", frames=200).panels) == ["vmas/simple_tag"]
 
 
 def test_each_group_has_its_own_ranking():
@@ -146,9 +148,8 @@ def test_whatever_weakens_the_comparison_is_said():
     assert report.notes[3:] == [
         "Left out, with no return by the time of scoring: late.",
         "Scored at earlier frames, with no value near 300: twin-1 at 200.",
-        "A counts a seed twice, which narrows its interval: twin-1, twin-2.",
-        "Too few seeds for an interval: B has 1.",
-        "Too few seeds: A has 2. With fewer than 5, intervals are too narrow.",
+        "Counted as 1 seed, since they share their history: twin-1, twin-2.",
+        "Too few seeds for an interval: A has 1, B has 1.",
         "Counted, though failed: twin-2.",
         "Left out of twin-2, as NaN or infinite: 2 values.",
     ]
@@ -182,10 +183,10 @@ def test_the_command_gives_a_table_json_csv_and_figures(tmp_path):
     names = [run.id for run in runs]
     done = marltui("compare", *names, "--figure", tmp_path / "a.png")
     assert [" ".join(line.split()) for line in done.stdout.splitlines()[:4]] == [
-        "red on vmas/simple_tag: return at 200 frames",
+        "red on vmas/simple_tag: return in training at 200 frames",
         "Settings Runs IQM 95% interval P(beats B) 95% interval",
         "B lr=0.01 3 4 4 to 4",
-        "A lr=0.001 3 3 1 to 6 0.33 0.00 to 1.00",
+        "A lr=0.001 3 3 -3.49 to 9.49 0.33 0.08 to 0.76",
     ]
     assert "Too few seeds: A has 3, B has 3" in done.stderr
     with Image.open(tmp_path / "a.png") as image:
@@ -199,8 +200,11 @@ def test_the_command_gives_a_table_json_csv_and_figures(tmp_path):
         "settings": {"experiment.lr": 0.01},
         "runs": names[3:],
         "label": "lr=0.01",
+        "failed": [],
     }
-    assert report["results"][0]["standings"][1]["iqm"] == {"value": 3, "low": 1, "high": 6}
+    assert report["results"][0]["standings"][1]["iqm"] == pytest.approx(
+        {"value": 3, "low": -3.57, "high": 9.57}, abs=0.1
+    )  # Student's, as of a mean
 
     rows = list(csv.DictReader(io.StringIO(marltui("compare", *names, "--format", "csv").stdout)))
     scored = {(x["group"], x["statistic"], x["variant"]): x for x in rows}

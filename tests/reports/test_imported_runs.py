@@ -9,13 +9,13 @@ from statistics import fmean
 import pytest
 
 from marltui.api import Run
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.errors import MarltuiError
 from marltui.reports import benchmarl
 from marltui.reports.comparison import compare
 from marltui.runs.home import all_runs, find_run
+from tests.cli.support import marltui, marltui_json
 from tests.reports.support import scored_run
-from tests.support import marltui, marltui_json
 from tests.tui.support import after, dashboard
 
 [ORIGINAL] = (Path(__file__).parent / "benchmarl").iterdir()
@@ -138,8 +138,6 @@ SAVED_AS = {
     "sorted by value": lambda lines: "\n".join(sorted(lines, key=lambda x: x.partition(",")[2])),
     "with a mark and CRLF": lambda lines: "\ufeff" + "\r\n".join([*lines, ",", ""]),
     "quoted": lambda lines: "\n".join('"' + line.replace(",", '","') + '"' for line in lines),
-    "in German": lambda lines: "\n".join(x.replace(",", ";").replace(".", ",") for x in lines),
-    "with tabs": lambda lines: "\n".join(line.replace(",", ".0\t") for line in lines),
 }
 
 
@@ -157,10 +155,17 @@ def test_a_log_as_a_spreadsheet_saves_it_gives_the_same_run(save, folder):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("0,20\n".encode("utf-16"), "is in UTF-16"), (b"1,41\n1,40\n0,20\n", "has been sorted since")],
+    [
+        ("0,2.5\n".encode("utf-16"), "is in UTF-16"),
+        ("0,2.5\n".encode("utf-16-le"), "If it is UTF-16"),
+        (b"0;2,5\n1;3\n", "begins with '0;2,5'.* isn't separated by commas"),
+        (b"0\t2.5\n", "isn't separated by commas"),
+        (b'0,"2,5"\n', "decimal commas"),
+        (b"1,41\n1,40\n0,20\n", "has been sorted since"),
+    ],
 )
 def test_a_log_that_cant_be_read_names_the_cause(content, cause, folder):
-    scalar(folder, "counters_total_frames").write_bytes(content)
+    scalar(folder, "collection_agent_reward_episode_reward_mean").write_bytes(content)
     with pytest.raises(MarltuiError, match=cause):
         history_in(folder)
 

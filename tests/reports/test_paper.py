@@ -1,11 +1,14 @@
 """Tables and figures for a paper."""
 
+import re
 import shutil
 import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from marltui.errors import UsageError
 from marltui.reports import figure, paper, statistics
@@ -15,13 +18,16 @@ from tests.reports.support import seeds
 ODD = "[ours] 100% lr_2 & $x^2$ #1 γ~\\{"
 
 
-@pytest.fixture
-def report():
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
     runs = []
-    for task, scale in (("simple_tag", 1), ("balance", 100)):
-        runs += seeds(f"a{scale}", [scale, 2 * scale, 6 * scale], f"task=vmas/{task}")
-        runs += seeds(f"b{scale}", [4 * scale] * 3, f"task=vmas/{task}", "experiment.lr=0.01")
-    return compare(runs, "return/red").with_names([f"A={ODD}", "lr=0.01=Fast", "return/red=Wins"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MARLTUI_HOME", str(tmp_path_factory.mktemp("paper")))
+        for task, scale in (("simple_tag", 1), ("balance", 100)):
+            runs += seeds(f"a{scale}", [scale, 2 * scale, 6 * scale], f"task=vmas/{task}")
+            runs += seeds(f"b{scale}", [4 * scale] * 3, f"task=vmas/{task}", "experiment.lr=0.01")
+        report = compare(runs, "return/red")
+    return report.with_names([f"A={ODD}", "lr=0.01=Fast", "return/red=Wins"])
 
 
 def test_aggregates_and_profiles_are_rliables():
@@ -32,17 +38,42 @@ def test_aggregates_and_profiles_are_rliables():
 
 def test_markdown_has_a_row_for_each_variant_and_a_column_for_each_task(report):
     assert paper.markdown(report, "Ours").splitlines() == [
-        "Ours. Interquartile mean of Wins at 200 frames, over 3 seeds, with 95% bootstrap "
-        "intervals.",
+        "Ours. Interquartile mean of Wins in training at 200 frames, over 3 seeds, with 95% "
+        "intervals. Normalised scores go from 0, the lowest value seen on a task, to 1, the "
+        "highest.",
         "",
         r"|  | vmas/simple\_tag | vmas/balance | 2 tasks, normalised |",
         "| --- | --- | --- | --- |",
-        r"| \[ours\] 100% lr\_2 \& \$x^2\$ \#1 γ\~\\{ | 3.00 [1.00, 6.00] | 300 [100, 600] | "
-        "0.458 [0.208, 0.833] |",
+        r"| \[ours\] 100% lr\_2 \& \$x^2\$ \#1 γ\~\\{ | 3.00 [-3.49, 9.49] | 300 [-349, 949] | "
+        "0.458 [0.000, 1.000] |",
         "| Fast | **4.00** [4.00, 4.00] | **400** [400, 400] | **0.667** [0.667, 0.667] |",
     ]
     with pytest.raises(UsageError, match="Did you mean vmas/balance"):
         report.with_names(["vmas/balanse=Balance"])
+
+
+def test_normalised_intervals_stay_in_their_range(report):
+    standings = [x for result in report.results for x in result.standings]
+    estimates = [x for standing in standings for x in standing.aggregates.values()]
+    estimates += [x for y in report.results[-1].standings for x in (y.iqm, *y.curve)]
+    assert (min(x.low for x in estimates), max(x.high for x in estimates)) == (0, 1)
+    assert report.results[0].standings[1].iqm.low == pytest.approx(-3.49, abs=0.01)
+
+
+def test_a_column_has_no_more_decimals_than_its_intervals_warrant():
+    report = compare(seeds("a", [-1.001, 0, 1]), "return/red")
+    row = paper.markdown(report, None).splitlines()[-1]
+    assert re.fullmatch(r"\| as launched \| 0\.00 \[-2\.\d\d, 2\.\d\d\] \|", row)
+
+
+def test_a_figure_says_what_its_lines_are_and_keys_bars_with_bars(report, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda self, *_, **__: drawn.append(self))
+    for plot in ("curves", "aggregate"):
+        figure.save(report, Path("unwritten.png"), plot, 6.75)
+    assert drawn[0].axes[0].get_ylabel() == "Wins\n(IQM, 95% interval)"
+    legends = [each.legends[0] for each in drawn]
+    assert [(len(x.get_lines()), len(x.get_patches())) for x in legends] == [(2, 0), (0, 2)]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")

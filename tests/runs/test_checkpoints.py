@@ -4,7 +4,7 @@ import math
 import pytest
 
 from marltui.errors import MarltuiError
-from marltui.runs.checkpoints import CheckpointStore, Score, best_of
+from marltui.runs.state.checkpoints import CheckpointStore, Score, best_of
 
 
 def add(store, iteration, reason="interval", write=None, **returns):
@@ -83,4 +83,4 @@ def test_a_score_takes_the_place_of_the_returns(tmp_path, mode, best):
         )
     store.prune(keep=1)
     assert best_of(store.saved()) == {"crashes": best}
-    assert [saved.id for saved in store.saved()] == [best, "0005-i5"]
+    assert [saved.id for saved in store.saved()] == ["0001-i1", best, "0005-i5"]

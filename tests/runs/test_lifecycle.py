@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from marltui.runs.lifecycle import (
+from marltui.runs.control.lifecycle import (
     TRANSITIONS,
     ApplyOnly,
     Ended,
@@ -14,7 +14,7 @@ from marltui.runs.lifecycle import (
     read_lifecycle,
     write_lifecycle,
 )
-from marltui.runs.records import Ending, State
+from marltui.runs.state.records import Ending, State
 
 STOPPED = Ended(Ending(state=State.STOPPED))
 AS_STORED = {"state": "stopped", "error": None, "may_pass": False}
@@ -34,11 +34,12 @@ AS_STORED = {"state": "stopped", "error": None, "may_pass": False}
         (STOPPED, {"ending": AS_STORED}),
     ],
 )
-def test_each_phase_is_stored_in_the_fields_of_format_1(tmp_path, phase, flags):
-    lifecycle = Lifecycle(phase, attempt=3, owner="o", host="h", boot=None, heartbeat=1.0)
+def test_each_phase_is_read_back_and_also_from_the_flags_of_format_1(tmp_path, phase, flags):
+    common = {"attempt": 3, "owner": "o", "host": "h", "heartbeat": 1.0}
+    lifecycle = Lifecycle(phase, boot=None, **common)
     write_lifecycle(path := tmp_path / "supervisor.json", lifecycle)
-    stored = {key: value for key, value in json.loads(path.read_text()).items() if value}
-    assert stored == {"attempt": 3, "owner": "o", "host": "h", "heartbeat": 1.0} | flags
+    assert read_lifecycle(path) == lifecycle
+    path.write_text(json.dumps(common | flags))
     assert read_lifecycle(path) == lifecycle
 
 

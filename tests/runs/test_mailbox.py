@@ -2,7 +2,7 @@ from pathlib import Path
 
 from marltui.client.pending import PendingCommand
 from marltui.config.commands import Checkpoint, Pause, Share
-from marltui.runs.events import Event
+from marltui.runs.history.events import Event
 from tests.support import stored_run
 
 

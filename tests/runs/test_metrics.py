@@ -1,6 +1,6 @@
 import math
 
-from marltui.runs.metrics import MetricReader, MetricWriter
+from marltui.runs.history.metrics import MetricReader, MetricWriter
 
 
 def write(writer, key, iterations, value):

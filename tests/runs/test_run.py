@@ -4,13 +4,13 @@ import time
 import pytest
 
 from marltui.errors import MarltuiError, UsageError
-from marltui.runs.home import all_runs, find_run, make_run_folder
-from marltui.runs.lifecycle import (
+from marltui.runs.control.lifecycle import (
     Lifecycle,
     Training,
 )
-from marltui.runs.lock import take_lock
-from marltui.runs.records import State
+from marltui.runs.home import all_runs, find_run, make_run_folder
+from marltui.runs.state.records import State
+from marltui.runs.storage.lock import take_lock
 from tests.support import stored_run
 
 

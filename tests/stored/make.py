@@ -8,6 +8,7 @@ resumed. The host must be called node-1, as under `unshare --uts`.
 import inspect
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -220,6 +221,10 @@ def interface():
             [x.name, x.kind.name, None if x.default is x.empty else repr(x.default)] for x in found
         ]
 
+    def in_the_docs(flag):
+        pages = Path(package.__file__).parents[1].glob("docs/*.md")
+        return any(re.search(rf"(?<![\w-]){flag}(?![\w-])", x.read_text()) for x in pages)
+
     owners = {
         "marltui": package,
         "marltui.Run": package.Run,
@@ -237,7 +242,10 @@ def interface():
             name: {
                 "arguments": [x.metavar for x in each.params if x.param_type_name == "argument"],
                 "flags": {
-                    flag: not x.is_flag for x in each.params for flag in x.opts if flag[0] == "-"
+                    flag: not x.is_flag
+                    for x in each.params
+                    for flag in x.opts
+                    if flag[0] == "-" and in_the_docs(flag)
                 },
             }
             for name, each in typer.main.get_command(app).commands.items()

@@ -10,12 +10,13 @@ import pytest
 
 import marltui as api
 from marltui.client.launch import launch
-from marltui.client.studies import watch
-from marltui.config.ranges import Range, ranges_in, split_ranges
+from marltui.client.studies import remove_with_studies, watch
+from marltui.config.composing.ranges import Range, ranges_in, split_ranges
 from marltui.errors import UsageError
 from marltui.reports.importance import importances
-from marltui.runs.checkpoints import Score
-from marltui.runs.home import runs_of
+from marltui.runs.finishes import lasting_finishes
+from marltui.runs.home import find_run, runs_of
+from marltui.runs.state.checkpoints import Score
 from marltui.runs.studies import Candidate, Search, StudyFolder
 from marltui.studies import sampling
 from marltui.studies.population import Population
@@ -30,14 +31,17 @@ CUE = [*TINY, *BRISK, *game("Cue")]
 def no_controller_is_left(home):
     yield
     for folder in StudyFolder.all():
-        folder.change_wish(state="stopped")
+        folder.change_request(state="stopped")
         wait_for(lambda folder=folder: not folder.has_controller())
 
 
 def controllers(folder):
-    return [
-        x for x in psutil.process_iter(["cmdline"]) if str(folder.path) in (x.info["cmdline"] or ())
-    ]
+    """The dispatcher's parent, which would replace it, and then the dispatcher."""
+    words = {"marltui.studies", str(folder.path.parents[1]), folder.name}
+    every = psutil.process_iter(["cmdline", "ppid"])
+    found = [x for x in every if words < {*(x.info["cmdline"] or ())}]
+    pids = {x.pid for x in found}
+    return sorted(found, key=lambda x: x.info["ppid"] in pids)  # pids wrap around
 
 
 def test_ranges_are_read_as_hydra_writes_them(tmp_path):
@@ -95,6 +99,11 @@ def test_tpe_closes_in_on_the_best_value_and_draws_the_same_again():
     assert mean_miss("tpe") < 0.75 * mean_miss("random")
 
 
+def test_returns_in_different_games_are_not_ranked():
+    with pytest.raises(UsageError, match=r"task\.max_steps changes the game"):
+        start_search([*TINY, "task.max_steps=choice(4,8)"], None, trials=2)
+
+
 def test_only_the_setting_that_moves_the_score_matters():
     settings = [{"lr": str(10**-n), "size": str(n % 2), "seed": str(n)} for n in range(12)]
     shares = importances(settings, [-n for n in range(12)])
@@ -103,6 +112,7 @@ def test_only_the_setting_that_moves_the_score_matters():
 
 def test_a_search_whose_controller_is_killed_five_times_loses_and_repeats_nothing():
     given = [*CUE, "experiment.max_n_iters=180", "experiment.lr=choice(3e-3,0,1e-5,1e9)"]
+    given += ["experiment.final_episodes=0"]  # played greedily, the slow rate would get 4 too
     given += ["experiment.clip_grad_val=null", "--name", "rates", "--confirm", "0"]
     marltui("search", *given, "--trials", "3", "--detach")
     folder = StudyFolder("rates")
@@ -128,24 +138,26 @@ def test_a_search_whose_controller_is_killed_five_times_loses_and_repeats_nothin
     assert stopped
     assert all(each["frames"] < found["best"]["frames"] for each in stopped)
     assert "lr: 0.003" in Path(found["config"]).read_text()
-    marltui("rm", "rates", "--yes")
+    remove_with_studies(runs_of("rates"))
     assert not folder.path.exists()
 
 
 def test_a_populations_schedule_replays_its_winner_and_is_confirmed_on_fresh_seeds():
     given = ["task=vmas/navigation", *TINY, "experiment.max_n_iters=6", "algorithm=iql"]
-    given += ["experiment.lr=tag(log,interval(1e-4,1e-1))"]
+    given += ["experiment.lr=tag(log,interval(1e-4,1e-1))", "experiment.final_episodes=4"]
+    given += ["experiment.compile_env=false", "task.n_agents=2"]
     folder = start_search(given, None, trials=2, method="pbt", rounds=2, confirm=1, name="breed")
     *_, search = watch(folder)
     best = search.candidates[search.best]
     [child] = (each for each in search.candidates if each.parent)
     assert [each.frames for each in search.candidates] == [6 * 16] * 2
+    assert [lasting_finishes(find_run(x.runs[0])) for x in search.candidates] == [[], []]
     fresh = [api.Run(name) for name in best.confirming]
     assert {run.config()["seed"] for run in fresh}.isdisjoint({0, 1})
-    scores = [run.metrics()[-1]["team_return"] for run in fresh]
+    scores = [run.status()["final"]["metrics"]["team_return"] for run in fresh]
     assert best.confirmed == pytest.approx(sum(scores) / 3)
 
-    config = Population(folder, search).winning_config(child)
+    config = Population(folder, search, save=None).winning_config(child)
     assert [str(x.command) for x in config.schedule] == [
         f"set experiment.lr={child.values['experiment.lr']}"
     ]
@@ -159,6 +171,7 @@ def test_a_search_keeps_to_its_config_and_code_and_can_be_extended_after_a_stop(
     (code := tmp_path / "own.py").write_text("class Note:\n    pass\n")
     (file := tmp_path / "own.yaml").write_text("callbacks: [own.py:Note]\nexperiment: {gamma: 0.5}")
     given = [*CUE, "experiment.max_n_iters=1", "experiment.lr=interval(0,1)"]
+    given += ["experiment.final_episodes=0"]
     *_, search = watch(start_search(given, file, trials=1, confirm=0, name="s"))
     code.write_text("class Note:\n    edited = True\n")
     file.write_text("experiment: {gamma: 0.7}")

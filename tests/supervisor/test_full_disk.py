@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from marltui.runs.metrics import MetricReader
+from marltui.runs.history.metrics import MetricReader
 from marltui.runs.run import Run
 from tests.learner.support import iterate, make_trainer
 from tests.support import learning_only
@@ -39,6 +39,7 @@ def fill_and_free(disk, copy):
     print(json.dumps(seen))
 
 
+@pytest.mark.fresh_processes
 def test_a_full_disk_pauses_the_run_and_loses_nothing(tmp_path, home):
     home.mkdir()
     in_namespace = ["unshare", "--map-root-user", "--mount", "sh", "-c"]

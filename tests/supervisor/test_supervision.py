@@ -9,12 +9,9 @@ from benchmarks.soak import soak
 from marltui.client.commands import carry_out, submit
 from marltui.config.commands import Checkpoint, Freeze, Kill, Pause, Resume, Stop
 from marltui.launchers.local import start
-from marltui.runs.lifecycle import (
-    Lifecycle,
-    Training,
-)
-from marltui.runs.metrics import MetricReader
-from marltui.runs.records import Progress, State
+from marltui.runs.control.lifecycle import Lifecycle, Training
+from marltui.runs.history.metrics import MetricReader
+from marltui.runs.state.records import Progress, State
 from marltui.supervisor import attempt
 from marltui.supervisor.supervisor import Restarts
 from tests.support import game, marltui, stored_run, wait_for
@@ -41,6 +38,7 @@ def test_kills_at_random_moments_change_nothing():
     assert tally["kills"] >= 4
 
 
+@pytest.mark.fresh_processes
 def test_a_killed_learner_is_restarted_as_it_was_and_leaves_no_process(start_run):
     run = start_run(*game("Troubled"), "task.kwargs.child=true")
     saved_at = submit(run, Checkpoint()).wait().iteration
@@ -72,6 +70,7 @@ def test_restarts_back_off_and_end_unless_the_run_gets_further():
     assert restarts.delay(Progress(iteration=6, checkpoint="0002-i6")) == 0.5
 
 
+@pytest.mark.fresh_processes
 def test_the_kernels_kill_for_memory_is_told_from_another(monkeypatch):
     causes = []
     for counts in ([3, 3], [3, 4]):
@@ -85,6 +84,7 @@ def test_the_kernels_kill_for_memory_is_told_from_another(monkeypatch):
     assert "for lack of memory" in causes[1]
 
 
+@pytest.mark.fresh_processes
 def test_a_hang_is_stalled_with_its_stack_in_the_log_and_may_pass(start_run, tmp_path):
     gate = tmp_path / "gate"
     run = start_run(*game("Troubled"), f"task.kwargs.hangs_on={gate}", "launcher.stall_seconds=4")
@@ -124,6 +124,7 @@ def test_an_error_that_would_only_repeat_ends_the_run_at_once(start_run):
     assert ended.error.startswith("RuntimeError: the simulator broke (at pettingzoo_games.py, line")
 
 
+@pytest.mark.fresh_processes
 def test_a_dead_env_worker_is_named_and_the_run_restarts(start_run):
     run = start_run(*game("Troubled"), "experiment.parallel_collection=true")
     family = psutil.Process(run.status().pid).children()
@@ -144,6 +145,7 @@ def test_a_dead_env_worker_is_named_and_the_run_restarts(start_run):
     [(signal.SIGHUP, State.STOPPED), (signal.SIGINT, State.STOPPED), (signal.SIGKILL, State.LOST)],
     ids=lambda value: value.name,
 )
+@pytest.mark.fresh_processes
 def test_when_its_supervisor_goes_a_paused_learner_checkpoints_and_leaves(start_run, how, state):
     run = start_run()
     submit(run, Pause()).wait()
@@ -154,6 +156,7 @@ def test_when_its_supervisor_goes_a_paused_learner_checkpoints_and_leaves(start_
     assert ("Its supervisor died" in (ended.error or "")) == (state is State.LOST)
 
 
+@pytest.mark.fresh_processes
 def test_a_run_whose_processes_all_vanish_is_lost_and_a_reboot_is_told_apart(start_run):
     run = start_run()
     learner = psutil.Process(run.status().pid)
@@ -172,6 +175,7 @@ def test_a_run_whose_processes_all_vanish_is_lost_and_a_reboot_is_told_apart(sta
         stranger.kill()
 
 
+@pytest.mark.fresh_processes
 def test_a_learner_gives_way_to_one_that_another_host_started(start_run):
     run = start_run()
     learner = psutil.Process(run.status().pid)

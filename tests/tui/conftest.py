@@ -5,11 +5,9 @@ import threading
 
 import pytest
 
+from marltui.runs.control.lifecycle import Ended
 from marltui.runs.home import all_runs
-from marltui.runs.lifecycle import (
-    Ended,
-)
-from marltui.runs.records import State
+from marltui.runs.state.records import State
 from marltui.tui.threads import THREAD_NAME
 from tests.support import stored_run
 from tests.tui.support import history, on_another_host, trained_run
@@ -22,6 +20,7 @@ def colour_terminal(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TERM", "xterm-256color")
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
 
 
 @pytest.fixture(autouse=True)

@@ -14,17 +14,17 @@ from marltui.config.commands import Set, Share
 from marltui.hardware.gpus import GpuMemory
 from marltui.hardware.host import HostMemory
 from marltui.hardware.readings import READINGS, Readings
-from marltui.runs.changes import Change
-from marltui.runs.events import Event
-from marltui.runs.files import write_record
-from marltui.runs.findings import Finding
-from marltui.runs.forecast import Forecast
-from marltui.runs.lifecycle import (
+from marltui.runs.control.lifecycle import (
     Lifecycle,
     Training,
 )
-from marltui.runs.lock import take_lock
-from marltui.runs.records import GroupProgress, Machine
+from marltui.runs.history.events import Event
+from marltui.runs.state.changes import Change
+from marltui.runs.state.findings import Finding
+from marltui.runs.state.forecast import Forecast
+from marltui.runs.state.records import GroupProgress, Machine
+from marltui.runs.storage.files import write_record
+from marltui.runs.storage.lock import take_lock
 from marltui.tui.app import Dashboard
 from tests.support import stored_run, until
 
@@ -73,7 +73,7 @@ async def settled(app):
     session = app.session
     await session.screen.refresh()
     session.paint(patient=False)
-    while session.screen.hungry:
+    while session.screen.lacks_data:
         await session.screen.refresh()
         session.paint(patient=False)
     await until(lambda: session.dialog is None or session.dialog.ready)

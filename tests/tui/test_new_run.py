@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.runs.home import all_runs, find_run
 from marltui.tui.draft import Draft, complete_agent, complete_option, complete_override
 from tests.support import TINY, stored_run
@@ -60,7 +60,9 @@ async def test_the_form_plans_the_memory_and_launches_the_run():
     async with dashboard(size=(100, 40)) as app:
         await after(app, "n", *"navi", "tab", "down", *"ipp", "tab", "down", "down", "down")
         await press(app, *"solo=agent_0 pair=agent_1,agent_2", "down")
-        app.session.paste(shlex.join([*TINY, "experiment.max_n_iters=1"]))
+        app.session.paste(
+            shlex.join([*TINY, "experiment.max_n_iters=1", "experiment.final_episodes=0"])
+        )
         await press(app, "down", *"formed")
         await see(app, "pair 2 agents")
         await see(app, "optimizer")

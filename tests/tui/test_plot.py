@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from marltui.runs.metrics import POINT
+from marltui.runs.history.metrics import POINT
 from marltui.tui.draw.heatmap import by_cell
 from marltui.tui.draw.picture import picture
 from marltui.tui.draw.plot import AUTO, Curve, Lens, by_column, plot, round_ticks, smoothed

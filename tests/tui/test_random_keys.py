@@ -5,7 +5,7 @@ import shutil
 import pytest
 from rich.cells import cell_len
 
-from marltui.runs.records import State
+from marltui.runs.state.records import State
 from marltui.tui import keys
 from tests.support import stored_run
 from tests.tui.support import (

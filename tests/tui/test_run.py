@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from marltui.runs.metrics import MetricWriter
-from marltui.runs.records import State
+from marltui.runs.history.metrics import MetricWriter
+from marltui.runs.state.records import State
 from marltui.tui.feeds.history import HistoryFeed
 from tests.hardware.stand_in import install_gpu
 from tests.support import stored_run, until
@@ -80,6 +80,13 @@ async def test_markup_and_escape_codes_stay_text_everywhere():
             text = await after(app, key)
             assert text.count(AS_TEXT) >= times
             assert text.replace("\n", "").isprintable()
+
+
+async def test_the_list_behind_an_attached_run_is_the_last_screen():
+    async with dashboard(stored_run("a")) as app:
+        assert "q quit" in await after(app, "escape", "escape")
+        app.session.press("q")
+        await until(lambda: app.return_code == 0)
 
 
 async def test_a_missing_return_is_explained():
@@ -202,7 +209,7 @@ def test_only_the_metrics_on_the_screen_are_kept_up_to_date(tmp_path):
     writer, feed = MetricWriter(tmp_path), HistoryFeed(tmp_path)
     writer.append(1, {"shown": 1.0, "left": 2.0, "never": 3.0})
     first = feed.poll()
-    assert (first.latest("shown"), first.latest("left"), first.hungry) == (None, None, True)
+    assert (first.latest("shown"), first.latest("left"), first.lacks_data) == (None, None, True)
     second = feed.poll()
     assert second.latest("shown") == 1
     assert feed.poll() is second

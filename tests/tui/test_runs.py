@@ -7,9 +7,9 @@ import pytest
 
 from marltui.config.commands import Checkpoint, Kill, Pause
 from marltui.hardware.readings import Sensor
-from marltui.runs.findings import Finding
 from marltui.runs.home import find_run
 from marltui.runs.run import Run
+from marltui.runs.state.findings import Finding
 from marltui.tui.feeds.runs import RunsFeed
 from tests.support import stored_run, until
 from tests.tui.support import (

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from marltui.hardware.readings import Sensor
-from marltui.runs.forecast import Forecast, GroupPlan, Plan
+from marltui.runs.state.forecast import Forecast, GroupPlan, Plan
 from marltui.tui import checker
 from marltui.tui.feeds.episode import Episode, EpisodeFeed
 from tests.tui.support import GIB, after, dashboard, readings_of, resize, see

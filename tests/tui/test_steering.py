@@ -1,16 +1,22 @@
 """The real dashboard, against a real learner."""
 
+import os
+
 import psutil
+import pytest
 import torch
 from PIL import Image, ImageSequence
 
-from marltui.config.compose import amend
+from marltui.config.composing.compose import amend
 from marltui.learner.checkpoints.serialization import load_state
 from marltui.learner.jobs.playback import STEP_MILLISECONDS
 from marltui.runs.home import find_run
+from marltui.runs.trust import needs_trust
 from tests.learner.support import assert_identical, steps_of, trainer_for
-from tests.support import until
+from tests.support import game, until
 from tests.tui.support import dashboard, press, screen_text, see
+
+SHORT = ["experiment.max_n_iters=1", "experiment.final_episodes=0"]
 
 
 def restored(run, checkpoint):
@@ -64,6 +70,7 @@ async def test_pause_checkpoint_unshare_one_group_and_resume(start_run):
         assert len(trained.unique(dim=0)) == 3
 
 
+@pytest.mark.fresh_processes
 async def test_a_command_is_pending_for_every_viewer_until_it_is_answered(start_run):
     run = start_run()
     learner = psutil.Process(run.status().pid)
@@ -134,7 +141,7 @@ async def test_editing_merging_undoing_and_forking_by_key(start_run):
 async def test_a_checkpoint_is_scored_and_watched_and_its_episode_saved(
     start_run, monkeypatch, tmp_path
 ):
-    run = start_run("experiment.max_n_iters=1", "experiment.evaluation_episodes=2", iterations=2)
+    run = start_run(*SHORT, "experiment.evaluation_episodes=2", iterations=2)
     monkeypatch.chdir(tmp_path)
     async with dashboard(run) as app:
         await press(app, "v")
@@ -151,3 +158,18 @@ async def test_a_checkpoint_is_scored_and_watched_and_its_episode_saved(
         # A new policy hardly moves, and frames that are alike are saved as a longer one.
         durations = [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
     assert sum(durations) == 4 * STEP_MILLISECONDS
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a run to another user")
+async def test_watching_another_users_code_asks_first(start_run):
+    run = start_run(*game("Cue"), *SHORT)
+    await until(lambda: run.status().state.ended)
+    os.chown(run.path, 4242, -1)
+    async with dashboard(run) as app:
+        await see(app, "finished")
+        await press(app, "w")
+        await see(app, "Trust tiny?")
+        await press(app, "escape")
+        assert needs_trust(run)
+        await press(app, "w", "enter")
+        await until(lambda: not needs_trust(run))

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from marltui.runs.checkpoints import Score
-from marltui.runs.findings import Finding
+from marltui.runs.control.lifecycle import Ended, Lifecycle, Training
+from marltui.runs.control.status import Status
 from marltui.runs.home import all_runs, find_run
-from marltui.runs.lifecycle import Ended, Lifecycle, Training
-from marltui.runs.records import Ending, State
-from marltui.runs.status import Status
+from marltui.runs.state.checkpoints import Score
+from marltui.runs.state.findings import Finding
+from marltui.runs.state.records import Ending, State
 from marltui.runs.studies import StudyFolder, Trial
 from marltui.tui.draw.listing import ORDERS
 from marltui.tui.feeds.folds import fold_sweeps
@@ -42,6 +42,18 @@ async def test_a_sweep_opens_on_a_leaderboard_that_says_what_mattered():
         assert re.search(r"└ 8 ─+ 16", await after(app, "]"))
 
 
+async def test_teams_of_different_sizes_are_ranked_apart():
+    for number, (size, lr, level) in enumerate([(4, 1, 30), (2, 1, 10), (4, 2, 15), (2, 2, 20)]):
+        member(f"grid-{number}", [f"task.n_agents={size}", f"experiment.lr={lr}"], level)
+    async with dashboard("grid") as app:
+        text = await after(app)
+        assert re.findall(r"grid-(\d) +. finished", text) == ["3", "1", "0", "2"]
+        assert "Below: task.n_agents=2." in text
+        assert "Below: task.n_agents=4." in await after(app, "G")
+    [fold] = fold_sweeps((Entry(run.status()) for run in all_runs()), {}).values()
+    assert fold.entry.status.score is None
+
+
 async def test_a_trial_is_folded_under_its_run_and_shows_both_bands():
     run = stored_run("otter", created=1.0)
     stored_run("newer", created=2.0)
@@ -51,7 +63,7 @@ async def test_a_trial_is_folded_under_its_run_and_shows_both_bands():
     (folder := StudyFolder("otter.try1")).path.mkdir(parents=True)
     about = {"run": str(run.path), "checkpoint": "", "iteration": 0, "iterations": 20}
     about |= {"state": "finished", "verdict": "better", "interval": (2, 10)}
-    about |= {"baseline": 2, "difference": 6}
+    about |= {"baseline": 2, "difference": 6, "run_identity": run.manifest().identity}
     score = Score(key="return/red", mode="max")
     folder.write(Trial(name=folder.name, score=score, overrides=["lr=1"], runs=names, **about))
     async with dashboard() as app:

@@ -2,10 +2,10 @@
 
 import sys
 
-from marltui.runs.lifecycle import (
+from marltui.runs.control.lifecycle import (
     Ended,
 )
-from marltui.runs.records import Ending, State
+from marltui.runs.state.records import Ending, State
 from tests.launchers.support import queued_sweep, states
 from tests.support import stored_run, until
 from tests.tui.support import after, dashboard, press, see

@@ -95,11 +95,8 @@ def test_a_light_terminal_gets_the_light_theme_and_t_changes_it(terminal):
     wait_for(lambda: "48;5;231m" not in viewer.tmux("capture-pane", "-p", "-e"))
 
 
-@pytest.mark.parametrize(
-    "environment", [["LC_ALL=C"], ["-u", "LC_ALL", "-u", "LC_CTYPE", "LANG=C"]]
-)
-def test_a_locale_without_utf8_gets_ascii(terminal, environment):
-    viewer = attached(terminal, *environment)
+def test_a_terminal_without_utf8_gets_ascii(terminal):
+    viewer = attached(terminal, "PYTHONIOENCODING=ascii")
     assert viewer.see(r"iterations 1-60").string.isascii()
     viewer.send("7")
     assert viewer.see(r"encoder.0 %+=+x{20}").string.isascii()

@@ -4,7 +4,6 @@ hidden_size: 128
 n_layers: 1
 bias: true
 dropout: 0.0  # between layers
-compile: false
 
 mlp_num_cells: [256, 256]
 mlp_layer_class: torch.nn.Linear

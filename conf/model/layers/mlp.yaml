@@ -5,4 +5,3 @@ activation_class: torch.nn.Tanh
 activation_kwargs: null
 norm_class: null
 norm_kwargs: null
-num_feature_dims: 1  # any value works: an agent's whole observation is flattened

@@ -1,8 +1,7 @@
-"""Whether a claim fits on this machine now, beside the runs that are going."""
+"""Whether a claim fits on this machine now, beside the runs and evaluations that are going."""
 
 import socket
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from marltui import formatting
 from marltui.errors import MarltuiError
@@ -11,46 +10,40 @@ from marltui.hardware.cores import allowed_cores
 from marltui.hardware.gpus import GpuMemory, read_gpus
 from marltui.hardware.host import family_memory, read_host
 from marltui.launchers.local.claims import further_claims, gpu_memory_for
-from marltui.runs.records import Claim, State
-from marltui.runs.status import Status
+from marltui.runs.control.queue import Occupant
+from marltui.runs.control.status import Status
+from marltui.runs.state.records import Claim, State
 
 # A device is never quite empty, so a run that wants more of it than this waits only for this.
 NEARLY_ALL = 0.85
 
 
 class NoRoomError(MarltuiError):
-    """Says what the run waits for."""
+    """Its message says what the claim waits for."""
 
 
-class Occupant(NamedTuple):
-    status: Status
-    claim: Claim
-
-    @classmethod
-    def of(cls, status: Status, claim: Claim | None) -> "Occupant":
-        """A run from a queue keeps its claim while paused, so that it can always be resumed."""
-        if claim is not None:
-            return cls(status, claim)
-        machine, memory = status.machine, status.memory if status.pid else None
-        idle = status.state is State.PAUSED
-        return cls(
-            status,
-            Claim(
-                cores=0 if idle else machine.threads if machine else 1,
-                host_memory=memory.host_peak if memory else 0,
-                gpu_memory=gpu_memory_for(memory) if memory and memory.gpu else 0,
-                gpu_uuid=machine.gpu_uuid if machine and status.pid else None,
-                further=further_claims(memory, machine),
-            ),
-        )
+def occupant_of(status: Status, claim: Claim | None) -> Occupant:
+    """A run from a queue keeps its claim while paused, so that it can always be resumed."""
+    machine, memory = status.machine, status.memory if status.pid else None
+    claim = claim or Claim(
+        cores=0 if status.state is State.PAUSED else machine.threads if machine else 1,
+        host_memory=memory.host_peak if memory else 0,
+        gpu_memory=gpu_memory_for(memory) if memory and memory.gpu else 0,
+        gpu_uuid=machine.gpu_uuid if machine and status.pid else None,
+        further=further_claims(memory, machine),
+    )
+    has_trained = status.state is not State.STARTING and status.iteration > status.saved_iteration
+    return Occupant(
+        claim=claim, sweep=status.sweep, host=status.host, pid=status.pid, has_trained=has_trained
+    )
 
 
 class Capacity:
     """What is free now, less what the runs have claimed and have yet to take."""
 
     def __init__(self, sweep: str, occupants: Sequence[Occupant]) -> None:
-        self._siblings = sum(each.status.sweep == sweep for each in occupants)
-        self._occupants = [each for each in occupants if each.status.host == socket.gethostname()]
+        self._siblings = sum(each.sweep == sweep for each in occupants)
+        self._occupants = [each for each in occupants if each.host == socket.gethostname()]
 
     def grant(self, claim: Claim, gpus: Sequence[str]) -> Claim:
         """The claim with its GPU chosen, from `gpus`, which are UUIDs in CUDA's order."""
@@ -78,7 +71,7 @@ class Capacity:
     def _require_host_memory(self, wanted: int) -> None:
         host = read_host()
         total = min(host.total, memory_limit() or host.total)
-        held = [family_memory(x.status.pid) if x.status.pid else 0 for x in self._occupants]
+        held = [family_memory(x.pid) if x.pid else 0 for x in self._occupants]
         free = min(host.total - host.used, total - sum(held))
         for occupant, taken in zip(self._occupants, held, strict=True):
             free -= max(occupant.claim.host_memory - taken, 0)
@@ -86,14 +79,14 @@ class Capacity:
             raise NoRoomError(_shortage(needed, "host memory", free))
 
     def _choose_gpu(self, wanted: int, allowed: Sequence[str]) -> str:
-        """Of those that it fits on, the one with the fewest runs, and then the emptiest."""
+        """Among the GPUs with room, choose the one with the fewest runs, and then the emptiest."""
         readings = {gpu.uuid: gpu for gpu in read_gpus()}
         fitting, short = [], []
         for uuid in allowed:
             occupants = [
-                Occupant(status, claim)
-                for status, first in self._occupants
-                for claim in (first, *first.further)
+                (each, claim)
+                for each in self._occupants
+                for claim in (each.claim, *each.claim.further)
                 if claim.gpu_uuid == uuid
             ]
             gpu = readings.get(uuid)
@@ -102,7 +95,7 @@ class Capacity:
             if gpu is None or gpu.total is None or gpu.used is None:  # as under MIG
                 fitting += [] if occupants else [(0, 0, uuid)]
                 continue
-            free = gpu.total - gpu.used - sum(_yet_to_take(each, gpu) for each in occupants)
+            free = gpu.total - gpu.used - sum(_yet_to_take(*each, gpu) for each in occupants)
             if (needed := min(wanted, NEARLY_ALL * gpu.total)) <= free:
                 fitting.append((len(occupants), -free, uuid))
             short.append((free, needed))
@@ -116,13 +109,10 @@ class Capacity:
         raise NoRoomError(_shortage(needed, "one GPU", free))
 
 
-def _yet_to_take(occupant: Occupant, gpu: GpuMemory) -> int:
-    status, claim = occupant
-    if (held := gpu.processes.get(status.pid or 0)) is not None:
+def _yet_to_take(occupant: Occupant, claim: Claim, gpu: GpuMemory) -> int:
+    if (held := gpu.processes.get(occupant.pid or 0)) is not None:
         return max(claim.gpu_memory - held, 0)
-    # NVML can't say, as in a container. A learner has been near its peak once it has trained.
-    has_trained = status.pid and status.state is not State.STARTING
-    return 0 if has_trained and status.iteration > status.saved_iteration else claim.gpu_memory
+    return 0 if occupant.pid and occupant.has_trained else claim.gpu_memory  # as in a container
 
 
 def _shortage(needed: float, where: str, free: int) -> str:

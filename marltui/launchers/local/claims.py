@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from marltui.config.composing.sweep import Variant, refusal
 from marltui.config.schema import Config, shaping
-from marltui.config.sweep import Variant, refusal
 from marltui.hardware.cores import allowed_cores
 from marltui.processes import run_job
-from marltui.runs.files import Record
-from marltui.runs.forecast import Forecast
-from marltui.runs.records import Claim, Machine, Progress
+from marltui.runs.state.forecast import Forecast
+from marltui.runs.state.records import Claim, Machine, Progress
+from marltui.runs.storage.files import Record
 
 # A forecast counts tensors. CUDA's context comes on top, and so does what the allocator caches.
 CUDA_CONTEXT, CACHE_FACTOR = 2**30, 1.2
@@ -35,7 +35,7 @@ def gpu_memory_for(memory: Forecast | None) -> int:
 
 
 def further_claims(memory: Forecast | None, machine: Machine | None = None) -> tuple[Claim, ...]:
-    """`machine` says which GPUs they are, for a run that has them already."""
+    """A claim for each further GPU. For a run that has them already, `machine` says which."""
     return tuple(
         Claim(
             cores=0,
@@ -83,12 +83,12 @@ class Size(Record):
 
 
 def sizes_of(variants: Sequence[Variant]) -> list[Size]:
-    """One process plans them all, and only one of those that build the same."""
+    """One process plans all the variants, and only one of any that build the same."""
     builds = [shaping(variant.config) for variant in variants]
     distinct: dict[str, Variant] = {}
     for build, variant in zip(builds, variants, strict=True):
         distinct.setdefault(build, variant)
-    found = run_job("plan:survey", configs=[each.config.plain() for each in distinct.values()])
+    found = run_job("plan:sizes_for", configs=[each.config.plain() for each in distinct.values()])
     if found["fault"]:
         raise refusal(list(distinct.values())[len(found["sizes"])].swept, found["fault"])
     sizes = dict(zip(distinct, map(Size.model_validate, found["sizes"]), strict=True))

@@ -1,50 +1,35 @@
-"""Putting runs in a sweep's queue, which gets a dispatcher if it has none."""
+"""Handing runs or a study to the sweep's dispatcher, which is started if there is none."""
 
-import fcntl
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 
-from marltui.errors import MarltuiError
-from marltui.processes import spawn
+from marltui.processes import detach, exclusively
+from marltui.runs.control.queue import Queue, QueueStatus
 from marltui.runs.home import home
-from marltui.runs.lock import take_lock
-from marltui.runs.queue import Queue
-from marltui.runs.run import LOCK_PATIENCE_SECONDS
 
 
-@contextmanager
-def turn() -> Iterator[None]:
-    """One process of a host at a time, or two would give away the same room."""
-    descriptor = os.open(home(), os.O_RDONLY)
-    try:
-        with suppress(OSError):  # some cluster file systems are mounted without locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+def turn() -> AbstractContextManager[None]:
+    """Let in one process of this host at a time, or two would give away the same room."""
+    return exclusively(home())
 
 
 @contextmanager
 def joining(sweep: str) -> Iterator[str]:
-    """Yields the dispatcher that the runs must name. It neither starts one nor leaves meanwhile."""
+    """Yield the name that runs or a study must give as their dispatcher.
+
+    Meanwhile that dispatcher neither starts a run nor leaves.
+    """
     queue = Queue(home(), sweep)
     with turn():
         if (status := queue.status()) is not None:
             yield status.dispatcher
             return
-        if not queue.folder.is_dir():
-            queue.folder.mkdir(exist_ok=True)
-            queue.folder.chmod(home().stat().st_mode)
-        queue.close()  # whatever one that was killed has left
-        if (lock := take_lock(queue.lock_path, LOCK_PATIENCE_SECONDS)) is None:
-            raise MarltuiError(f"Something else has locked {queue.lock_path}.")
+        lock, name = queue.open(), secrets.token_hex(8)
         try:
-            queue.post(dispatcher := secrets.token_hex(8), {})
-            yield dispatcher
-            module = "marltui.launchers.local"
-            if code := spawn(home(), queue.log_path, module, [lock], sweep, dispatcher).wait():
-                raise MarltuiError(f"The queue couldn't start: Python exited with status {code}.")
+            queue.post(QueueStatus(dispatcher=name))
+            yield name
+            detach("dispatcher", home(), queue.log_path, "marltui.studies", [lock], sweep, name)
         finally:
             os.close(lock)

@@ -4,23 +4,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from marltui.errors import MarltuiError
-from marltui.runs.files import stamp_of
+from marltui.launchers.local.capacity import occupant_of
+from marltui.runs.control.lifecycle import Ended, Held, Lifecycle, Queued
+from marltui.runs.control.queue import Occupant
 from marltui.runs.home import folder_names, home
-from marltui.runs.lifecycle import (
-    Ended,
-    Held,
-    Lifecycle,
-    Queued,
-)
 from marltui.runs.run import Run
-from marltui.runs.status import Status
+from marltui.runs.storage.files import stamp_of
 
 
 class ScannedRun(NamedTuple):
     run: Run
     lifecycle: Lifecycle
-    status: Status | None
-    """None unless it has a supervisor."""
+    occupant: Occupant | None = None
+    """None unless the run has a supervisor."""
 
 
 class RunScanner:
@@ -28,7 +24,7 @@ class RunScanner:
         self._resting: dict[str, tuple[object, ScannedRun]] = {}
 
     def scan(self) -> list[ScannedRun]:
-        """In the order of their ids."""
+        """Return the home's runs, in the order of their ids."""
         root, earlier, seen = home(), self._resting, []
         self._resting = {}
         for name in folder_names():
@@ -38,7 +34,7 @@ class RunScanner:
                 scanned = _look(Run(root / name))
             if scanned is not None:
                 seen.append(scanned)
-                if scanned.status is None:
+                if scanned.occupant is None:
                     self._resting[name] = stamp, scanned
         return seen
 
@@ -48,8 +44,9 @@ def _look(run: Run) -> ScannedRun | None:
     with suppress(MarltuiError, OSError):
         run.manifest()
         lifecycle = run.lifecycle()
-        if isinstance(lifecycle.phase, Queued | Held | Ended):
-            return ScannedRun(run, lifecycle, None)
-        status = run.status()
-        return ScannedRun(run, lifecycle, None if status.state.ended or status.in_queue else status)
+        if not isinstance(lifecycle.phase, Queued | Held | Ended):
+            status = run.status()
+            if not (status.state.ended or status.in_queue):
+                return ScannedRun(run, lifecycle, occupant_of(status, lifecycle.claim))
+        return ScannedRun(run, lifecycle)
     return None

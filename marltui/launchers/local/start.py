@@ -5,8 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from marltui.errors import MarltuiError
-from marltui.processes import spawn
+from marltui.processes import detach
 from marltui.runs.run import Run
 
 LOGOUT_WARNING = (
@@ -39,6 +38,16 @@ def _settings(root: Path) -> dict[str, str]:
     return dict(pair for found in lines for pair in found)
 
 
-def start_supervisor(run: Run, lock: int, **variables: str) -> None:
-    if status := spawn(run.path, run.log_path, "marltui.supervisor", [lock], **variables).wait():
-        raise MarltuiError(f"The supervisor couldn't start: Python exited with status {status}.")
+def start_supervisor(
+    run: Run, lock: int, variables: dict[str, str] | None = None, directory: Path | None = None
+) -> None:
+    module = "marltui.supervisor"
+    detach(
+        "supervisor",
+        run.path,
+        run.log_path,
+        module,
+        [lock],
+        variables=variables,
+        directory=directory,
+    )

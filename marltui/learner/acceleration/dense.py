@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from marltui.learner.acceleration.precision import (
     LEAST_MULTIPLICATIONS,
     Bf16Linear,
-    has_bf16_kernels,
 )
+from marltui.learner.acceleration.trace import is_for_machine_code
 from marltui.learner.models.stacked import is_opaque
+from marltui.learner.torch_private import has_bf16_kernels, onednn_linear
 
 # Below this, a call's overhead outweighs what the kernel saves.
 LEAST_VALUES = 8192
@@ -46,7 +47,7 @@ class FastTanh(nn.Tanh):
     """Where it follows something other than a plain linear layer."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if is_opaque(input) and input.numel() >= LEAST_VALUES:
+        if is_opaque(input) and input.numel() >= LEAST_VALUES and not is_for_machine_code():
             return _Squash.apply(input)  # type: ignore[no-any-return, no-untyped-call]
         return input.tanh()
 
@@ -69,7 +70,7 @@ class Dense(torch.autograd.Function):
     ) -> Tensor:
         # In bf16, the way through a sigmoid would round small values to nothing.
         if inputs.dtype == torch.bfloat16 or (onednn and _suits_onednn(inputs, weight.T)):
-            outputs = _onednn_linear(inputs, weight, bias, "tanh" if squash else "none")
+            outputs = onednn_linear(inputs, weight, bias, "tanh" if squash else "none")
         elif squash:
             assert bias is not None
             outputs = _tanh_of_half(torch.addmm(bias, inputs, weight.T, beta=2, alpha=2))
@@ -104,11 +105,13 @@ def product(left: Tensor, right: Tensor, onednn: bool) -> Tensor:
     # A transposed left side is slow, or is copied, so that should be the smaller one.
     if not left.is_contiguous() and right.numel() < left.numel():
         return product(right.T, left.T, onednn).T
-    return _onednn_linear(left, right.T) if onednn and _suits_onednn(left, right) else left @ right
+    return onednn_linear(left, right.T) if onednn and _suits_onednn(left, right) else left @ right
 
 
 def _suits_dense(layer: nn.Linear, values: Tensor) -> bool:
     known = type(layer) is nn.Linear or (type(layer) is Bf16Linear and has_bf16_kernels())
+    if is_for_machine_code() and not (isinstance(layer, Bf16Linear) and layer.is_coarse_on(values)):
+        return False
     rows = len(values) if values.ndim == 2 and layer.bias is not None else 0
     return known and rows * max(layer.weight.shape) >= LEAST_VALUES
 
@@ -116,14 +119,7 @@ def _suits_dense(layer: nn.Linear, values: Tensor) -> bool:
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     """Torch's own products in bf16 are oneDNN's already."""
     large = len(left) * right.numel() >= LEAST_MULTIPLICATIONS
-    return large and left.dtype == torch.float32
-
-
-def _onednn_linear(
-    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none"
-) -> Tensor:
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, then, [], "")
-    return outputs
+    return large and left.dtype == torch.float32 and not is_for_machine_code()
 
 
 def _tanh_of_half(doubled: Tensor) -> Tensor:

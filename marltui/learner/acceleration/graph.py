@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from marltui.learner.torch_private import free_cublas_workspaces, stop_allocating_from
+
 
 class Graph:
     def __init__(self, call: Callable[[], Any], device: torch.device) -> None:
@@ -45,7 +47,7 @@ def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
                 graph.capture_end()
             except RuntimeError:
                 with suppress(RuntimeError):  # torch 2.11 would go on allocating from the pool
-                    torch._C._cuda_endAllocateToPool(stream.device_index, pool)
+                    stop_allocating_from(pool, stream)
                 raise
 
 
@@ -54,10 +56,10 @@ def _undisturbed() -> Iterator[None]:
     """By other graphs. One that is collected ends any capture, and frees cuBLAS's scratch space."""
     was_collecting = gc.isenabled()
     gc.disable()
-    torch._C._cuda_clearCublasWorkspaces()  # so this graph makes its own, in its own pool
+    free_cublas_workspaces()  # so this graph makes its own, in its own pool
     try:
         yield
     finally:
-        torch._C._cuda_clearCublasWorkspaces()
+        free_cublas_workspaces()
         if was_collecting:
             gc.enable()

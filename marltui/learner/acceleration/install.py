@@ -13,13 +13,16 @@ from marltui.learner.acceleration.capture import Capturer
 from marltui.learner.acceleration.dense import FastMlp, FastTanh
 from marltui.learner.acceleration.gru import FastGru
 from marltui.learner.acceleration.precision import Bf16Conv2d, Bf16Linear
-from marltui.learner.acceleration.rollout import UnattendedCollector
+from marltui.learner.acceleration.rollout import OnDeviceCollector
 from marltui.learner.acceleration.spectral import SpectralConv2d, suits_spectra
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.data.collection import Actor, Carried, Collector
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.models.recurrent import GruCell
-from marltui.runs.records import Kernels, Machine
+from marltui.runs.state.records import Kernels, Machine
+
+# Compiling a tape takes about a second, which a run that ends sooner than this wouldn't win back.
+UPDATES_BEFORE_TAPES = 64
 
 
 def best_kernels() -> Kernels:
@@ -40,21 +43,24 @@ def has_onednn() -> bool:
 
 
 def accelerate(
-    group: Algorithm, machine: Machine, notify: Callable[[str], None], uncapturable: Sequence[str]
+    algorithm: Algorithm,
+    machine: Machine,
+    notify: Callable[[str], None],
+    uncapturable: Sequence[str],
 ) -> None:
     """`uncapturable` names the callbacks whose loss terms have to run in Python every time."""
-    for module in group.modules.values():
+    for module in algorithm.modules.values():
         for network in {module.network, module.target}:
             swap_layers(network, machine.kernels, bf16=machine.precision == "bf16")
-    capture = group.experiment.capture
-    uncapturable = [*([] if group.capturable else [type(group).__name__]), *uncapturable]
+    capture = algorithm.experiment.capture
+    uncapturable = [*([] if algorithm.capturable else [type(algorithm).__name__]), *uncapturable]
     if capture == "auto":
         # A capture would leave out whatever a user's module does in Python.
-        capture = machine.kernels != "plain" and not _has_foreign_layers(group)
+        capture = machine.kernels != "plain" and not _has_foreign_layers(algorithm)
     elif capture and uncapturable:
         notify(f"{uncapturable[0]} doesn't say `capturable = True`, so it isn't captured.")
-    if capture and group.capturable:
-        _capture_steps(group, notify, updates=not uncapturable)
+    if capture and algorithm.capturable:
+        _capture_steps(algorithm, notify, updates=not uncapturable)
 
 
 def swap_layers(network: nn.Module, kernels: Kernels, bf16: bool = False) -> None:
@@ -88,30 +94,51 @@ def make_collector(
     }
     if len(groups) < len(actors):
         return Collector(env, actors, carried)
-    # If it gives up, so will the policy's own capture, which tells the user.
-    capturer = Capturer(env.device, lambda: [*map(_layout, groups.values())], lambda cause: None)
-    return UnattendedCollector(env, groups, carried, capturer)
+    capturer = Capturer(
+        env.device,
+        lambda: [*map(_layout, groups.values())],
+        cast(Capturer, next(iter(groups.values())).run_step).give_up,
+        lambda: any(map(_is_due, groups.values())),
+    )
+    return OnDeviceCollector(env, groups, carried, capturer)
 
 
-def _layout(group: Algorithm) -> object:
-    modules = (module.layout for module in group.modules.values())
-    return group.updater.pieces, group.captured_settings, *modules
+def _is_due(algorithm: Algorithm) -> bool:
+    pays = algorithm.updates > UPDATES_BEFORE_TAPES and algorithm.keeps_its_captures
+    return algorithm.device.type == "cuda" or (algorithm.device.type == "cpu" and pays)
 
 
-def _capture_steps(group: Algorithm, notify: Callable[[str], None], updates: bool) -> None:
-    layout = partial(_layout, group)
+def _layout(algorithm: Algorithm) -> object:
+    modules = (module.layout for module in algorithm.modules.values())
+    peers = ((x.policy.layout, x.captured_settings) for x in algorithm.peers.acting)
+    return algorithm.updater.pieces, algorithm.captured_settings, *modules, *peers
+
+
+def _capture_steps(algorithm: Algorithm, notify: Callable[[str], None], updates: bool) -> None:
+    layout = partial(_layout, algorithm)
+
+    def capturer(step: str) -> Capturer:
+        return Capturer(
+            algorithm.device, layout, partial(give_up, step), partial(_is_due, algorithm)
+        )
 
     def give_up(step: str, cause: str) -> None:
-        group.updater.clear_gradients()
-        notify(f"Group {group.spec.name}'s {step} can't be captured, so it runs slower: {cause}")
+        algorithm.updater.clear_gradients()
+        notify(
+            f"Group {algorithm.spec.name}'s {step} can't be captured, so it runs slower: {cause}"
+        )
 
     if updates:
-        group.updater.run_step = Capturer(group.device, layout, partial(give_up, "update"))
-    if not group.experiment.collect_with_grad:
-        group.run_step = Capturer(group.device, layout, partial(give_up, "policy step"))
+        algorithm.updater.run_step = capturer("update")
+    if not algorithm.experiment.collect_with_grad:
+        algorithm.run_step = capturer("policy step")
+    # A pass that can't be captured is a small part of the time, and not worth a notice.
+    algorithm.run_pass = Capturer(
+        algorithm.device, layout, lambda cause: None, partial(_is_due, algorithm)
+    )
 
 
-def _has_foreign_layers(group: Algorithm) -> bool:
-    layers = (layer for module in group.modules.values() for layer in module.network.modules())
+def _has_foreign_layers(algorithm: Algorithm) -> bool:
+    layers = (layer for module in algorithm.modules.values() for layer in module.network.modules())
     packages = {type(layer).__module__.partition(".")[0] for layer in layers}
     return not packages <= {"marltui", "torch", "torchrl"}

@@ -1,23 +1,20 @@
 """Large products in bf16. Weights, sums of gradients and everything else stay in fp32."""
 
 import math
-from functools import cache
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
+from marltui.learner.torch_private import has_bf16_kernels, processor_has_bf16
+
 Precision = Literal["fp32", "tf32", "bf16"]
 
 # Below these, converting costs more than the product saves. So a policy's outputs are never coarse.
-LEAST_SIDE = 64
+LEAST_ROWS, LEAST_WIDTH = 64, 128
 LEAST_IMAGES = 16
 # Below this, a call to oneDNN costs more than it saves, in either precision.
 LEAST_MULTIPLICATIONS = 2**22
-
-
-def processor_has_bf16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
 
 
 def best_precision(device: str) -> Precision:
@@ -33,8 +30,9 @@ def allow_tf32(allowed: bool) -> None:
 
 class Bf16Linear(nn.Linear):
     def is_coarse_on(self, input: Tensor) -> bool:
-        sides = input.shape[:-1].numel(), self.in_features, self.out_features
-        return min(sides) >= LEAST_SIDE and math.prod(sides) >= LEAST_MULTIPLICATIONS
+        rows, widths = input.shape[:-1].numel(), (self.in_features, self.out_features)
+        is_large = rows * math.prod(widths) >= LEAST_MULTIPLICATIONS
+        return is_large and rows >= LEAST_ROWS and min(widths) >= LEAST_WIDTH
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.is_coarse_on(input):
@@ -56,9 +54,3 @@ def coarse(values: Tensor) -> Tensor:
     """A processor with no bf16 kernels is far quicker with the same rounded values in fp32."""
     rounded = values.bfloat16()
     return rounded.float() if values.is_cpu and not has_bf16_kernels() else rounded
-
-
-@cache
-def has_bf16_kernels() -> bool:
-    mkldnn = torch.backends.mkldnn.is_available()
-    return bool(mkldnn and torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -1,1 +1,1 @@
-"""One file per family of algorithms."""
+"""The classes that any algorithm builds on, and the built-in ones, with a file for each paper."""

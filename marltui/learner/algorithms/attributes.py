@@ -63,6 +63,14 @@ class Attributes:
             value = unpacked(saved, self._device, into=vars(self._owner).get(name))
             setattr(self._owner, name, value)
 
+    def fitting(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Of a group with more or fewer agents, leaves out those that are built in other shapes."""
+        return {
+            name: saved
+            for name, saved in state.items()
+            if _shapes(saved) == _shapes(self._as_built.get(name)) or not _shapes(saved)
+        }
+
     def _own(self) -> dict[str, Any]:
         return {name: x for name, x in vars(self._owner).items() if name not in self._others}
 
@@ -75,6 +83,10 @@ class Attributes:
 
     def _name_of(self, attribute: str) -> str:
         return f"{type(self._owner).__name__}.{attribute}"
+
+
+def _shapes(state: Any) -> list[tuple[int, ...]]:
+    return [tuple(leaf.shape) for leaf in leaves(state) if getattr(leaf, "ndim", 0)]
 
 
 def _alike(one: Any, other: Any) -> bool:

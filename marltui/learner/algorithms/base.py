@@ -9,12 +9,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from marltui.config.algorithms import Settings
 from marltui.config.schema import Config
-from marltui.config.sharing import Sharing, block_of_each
+from marltui.config.sections.algorithms import ALGORITHMS, Settings
+from marltui.config.sections.declaration import TRAITS
+from marltui.config.sections.experiment import ExperimentConfig
+from marltui.config.sections.sharing import Sharing, block_of_each
 from marltui.errors import UsageError
 from marltui.learner.algorithms.attributes import Attributes
 from marltui.learner.algorithms.dico import DicoPolicy
+from marltui.learner.algorithms.peers import Peers
 from marltui.learner.algorithms.policy import Policy
 from marltui.learner.algorithms.settings import settings_for
 from marltui.learner.data.collection import Acting
@@ -26,13 +29,16 @@ from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.network import Ensemble, Network, Options
+from marltui.learner.models.other_groups import Others
 from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
-from marltui.learner.optim.gauges import Gauges, Readings
+from marltui.learner.noise import permutation
+from marltui.learner.optim.gauges import Gauges, Measured, Readings
 from marltui.learner.optim.non_finite import require_finite
 from marltui.learner.optim.phases import Phase
 from marltui.learner.optim.trainable import Trainable
-from marltui.learner.optim.updates import Updater
+from marltui.learner.optim.updates import Gather, Updater
 from marltui.learner.tensors import Tensors, directly, leaves, move, restructure, take
+from marltui.runs.migrations.checkpoints import add_other_groups, widen_critics
 
 POLICIES: dict[str, type[Policy]] = {"dico": DicoPolicy}
 """The models that need more than a network."""
@@ -47,6 +53,8 @@ class Setup:
     device: torch.device
     storage: Storage
     total_frames: int
+    others: Sequence[GroupSpec] = ()
+    """The env's other groups."""
 
 
 class Algorithm(ABC):
@@ -54,30 +62,46 @@ class Algorithm(ABC):
     """A subclass declares its config keys by annotating this with a class of its own."""
     on_policy: ClassVar[bool]
     centralised: ClassVar[bool] = False
-    """Whether critics see the whole group, or the env's global state."""
+    """Whether critics see all agents, or the env's global state."""
     takes_continuous: ClassVar[bool] = True
     takes_discrete: ClassVar[bool] = True
     capturable: ClassVar[bool] = False
     """Whether acting and the losses do the same tensor operations each time. Never inherited."""
     acts_together: ClassVar[bool] = False
     """Whether `choose` gives an agent an action that depends on the other agents' outputs."""
+    takes_turns: ClassVar[bool] = False
+    """Whether it has to learn in a random order with the other groups that do."""
     output_name: ClassVar[str] = "policy outputs"
     replay: Replay | None = None
+    _dumped: tuple[object, object]
 
     def __init_subclass__(cls) -> None:
         cls.capturable = vars(cls).get("capturable", False)
+        code = f"{cls.__module__.removeprefix(f'{__package__}.')}:{cls.__name__}"
+        for spec in (each for each in ALGORITHMS.values() if each.code == code):
+            for trait in TRAITS:
+                setattr(cls, trait, getattr(spec, trait))
+
+    @classmethod
+    def for_actions(cls, spec: GroupSpec) -> "type[Algorithm]":
+        """The class that trains a group with these actions."""
+        return cls
 
     def __init__(self, setup: Setup) -> None:
         self.sharing, self.device = setup.sharing, setup.device
-        self.experiment, self._setup = setup.config.experiment, setup
+        self._setup, self._auto_gamma = setup, 0.9
+        self._take_experiment(setup.config.experiment)
         self.settings = settings_for(type(self), setup.config.algorithm)
         self.actions = ActionSpace(setup.spec, self.device)
-        self.inputs = Inputs(setup.spec, self.experiment, self.actions)
+        self.inputs = Inputs(setup.spec, setup.config, self.actions)
         self.spec, self.rewards = self.inputs.spec, Rewards(self.experiment, self.device)
         self.modules: dict[str, Trainable[Any]] = {}
         self.critics: list[str] = []
-        self.gauges = Gauges()
+        self.gauges, self.peers = Gauges(), Peers()
         self.updater, self.run_step = Updater(self.spec.name, self.modules, self.gauges), directly
+        self._dumped = None, None
+        self.run_pass = directly
+        """For the passes over a batch that take no gradient. Its last option names the pass."""
         self.updates, self.frozen = 0, False
         self.recent: Rows | None = None
         """Some of the last batch, as `[batch, time, ...]`, to compare and merge networks on."""
@@ -88,10 +112,16 @@ class Algorithm(ABC):
             name: torch.tensor(float(number), device=self.device)
             for name, number in self._numbers().items()
         }
+        curves = setup.config.annealed(setup.spec.name, 0)
+        own = {key.partition(".")[2] for key in curves if key.startswith("algorithm.")}
+        self.keeps_its_captures = own <= self._read_as_tensors
+        """False if an annealed setting makes each iteration need new ones."""
         self.attributes = Attributes(self, self.device)
         self.build()
         if "policy" not in self.modules:
             raise UsageError(f"{type(self).__name__}.build() has to add a policy.")
+        self.peers.are_seen = any(network.others.shapes for network in self.networks)
+        self.peers.with_actions = any(network.others.with_actions for network in self.networks)
         self.attributes.take_as_built(list(self.modules.values()))
         self._set_rates()
 
@@ -112,9 +142,13 @@ class Algorithm(ABC):
         """The optimizer steps that each minibatch gets, in order."""
         return [Phase(self.losses)]
 
-    def metrics(self) -> Mapping[str, Tensor | float]:
+    def metrics(self) -> Mapping[str, Tensor | float | Measured]:
         """After each iteration's learning. They are named as `log` names them."""
         return {}
+
+    def target_action(self, outputs: Tensor, view: View) -> Tensors:
+        """The action that a target takes these agents to choose, in any group's critic."""
+        return self.choose(outputs, view, "sample")[0]
 
     def distance(self, one: Tensor, other: Tensor, view: View) -> Tensor:
         """How differently two policies' outputs act: `[..., agents]`."""
@@ -125,7 +159,7 @@ class Algorithm(ABC):
     def imitation_loss(self, student: Tensor, teacher: Tensor, view: View) -> Tensor:
         return (student - teacher).square().mean(-1)
 
-    def randomness(self, outputs: Tensor, rows: Rows) -> float | None:
+    def randomness(self, outputs: Tensor, rows: Rows) -> Measured | None:
         """From 0 to 1, for the head that has the most left. Unlike entropy, it suits any action."""
         return None
 
@@ -168,10 +202,14 @@ class Algorithm(ABC):
         model, blocks = self._setup.config.critic_model, self.critic_blocks(self.settings)
         inputs: Any = {
             "centralised": self.centralised,
-            "per_agent": per_agent or (self.centralised and self.experiment.per_agent_values),
+            "per_agent": per_agent or self.centralised,
             "n_actions": n_actions,
             "n_partners": n_partners,
         }
+        if self.centralised and self.experiment.critics_see_all_groups:
+            # Only replay's targets know what the others would do after an episode's last step.
+            with_actions = not self.on_policy and bool(n_actions or n_partners)
+            inputs["others"] = Others(self._setup.others, with_actions)
         options = Options.of(self.experiment)
         make = partial(Network, model, self.spec, n_outputs, blocks, options, **inputs)
         made = make() if copies is None else Ensemble(make() for _ in range(copies))
@@ -183,6 +221,10 @@ class Algorithm(ABC):
     ) -> Trainable[ModuleT]:
         """Any other weights to train, one copy for the whole group."""
         return self._add(name, module, (0,), delayed)
+
+    def shuffled_agents(self) -> list[int]:
+        """The agents' positions in the group, in a random order."""
+        return permutation(len(self.spec.agents)).tolist()
 
     def log(self, name: str, value: Tensor | float) -> None:
         """While learning. Its mean over the iteration becomes `NAME/GROUP`, or `A/GROUP/B`."""
@@ -196,7 +238,7 @@ class Algorithm(ABC):
 
     def configure(self, config: Config) -> None:
         """Take up the group's live settings."""
-        self.experiment = config.experiment
+        self._take_experiment(config.experiment)
         if (settings := settings_for(type(self), config.algorithm)) != self.settings:
             self.settings = settings
             for name, number in self._numbers().items():
@@ -205,18 +247,28 @@ class Algorithm(ABC):
             module.configure(config)
         self._set_rates()
 
+    def take_auto_gamma(self, gamma: float) -> None:
+        if gamma != self._auto_gamma:
+            self._auto_gamma = gamma
+            self._take_experiment(self._as_configured)
+
     @property
     def captured_settings(self) -> object:
         """A capture holds while this stays equal. Users' losses read settings as plain numbers."""
-        built_in = type(self).__module__.startswith("marltui.")
-        return self.settings.model_dump(exclude=set(self._tensors) if built_in else None)
+        if self._dumped[0] is not self.settings:  # every step asks
+            self._dumped = self.settings, self.settings.model_dump(exclude=self._read_as_tensors)
+        return self._dumped[1], self.gamma
+
+    @property
+    def _read_as_tensors(self) -> set[str]:
+        return set(self._tensors) if type(self).__module__.startswith("marltui.") else set()
 
     def critic_blocks(self, settings: Settings) -> Blocks:
         return block_of_each(getattr(settings, "share_param_critic", True), self.spec.agents)
 
     def observe(self, experience: Experience) -> None:
         """Take in a batch, frozen or not."""
-        self.recent = move(recent_part(experience, self.recurrent), "cpu")
+        self.recent = move(recent_part(experience, self.recurrent), self.device)
         self.rewards.follow(experience.rows)
 
     def settle(self, recent: Rows) -> None:
@@ -254,9 +306,13 @@ class Algorithm(ABC):
 
     def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         """One step, on `[envs, agents, ...]`. Also returns the RNN state after it."""
+        self.prepare_to_act()
         action, log_prob, after, outputs = self.run_step(self.decide, (view, rnn_state), acting)
         self.check_outputs(outputs, view)
         return Decision(action, log_prob, rnn_state), after
+
+    def prepare_to_act(self) -> None:  # noqa: B027
+        """Bring the tensors that `decide` reads up to date."""
 
     def decide(
         self, given: tuple[View, Tensor], acting: Acting
@@ -275,23 +331,19 @@ class Algorithm(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         recent = self.recent and leaves(self.recent)
-        progress: dict[str, Any] = {
-            "frozen": self.frozen,
-            "updates": self.updates,
-            "recent": recent,
-        }
+        progress: dict[str, Any] = {"frozen": self.frozen, "recent": recent}
         progress["rewards"] = dict(self.rewards.moments.state_dict())
         return self.acting_state(list(self.modules)) | progress | self.policy.more_state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.load_acting_state(state)
-        self.frozen, self.updates, recent = (
-            state["frozen"],
-            state.get("updates", 0),
-            state["recent"],
+        add_other_groups(
+            state, len(leaves(empty_rows(self.spec).view)), leaves(self.peers.absent())
         )
-        self.recent = recent and restructure(empty_rows(self.spec), [x.clone() for x in recent])
-        self.rewards.moments.load_state_dict(state.get("rewards", {}), strict=False)
+        self.frozen, recent = state["frozen"], state["recent"]
+        copies = [x.to(self.device, copy=True) for x in recent or ()]
+        self.recent = restructure(self._empty_rows(), copies) if recent else None
+        self.rewards.moments.load_state_dict(state["rewards"])
         self.policy.load_more_state(state)
 
     def acting_state(self, modules: Sequence[str] | None = None) -> dict[str, Any]:
@@ -301,18 +353,37 @@ class Algorithm(ABC):
             "sharing": self.sharing,
             "modules": {name: self.modules[name].state_dict() for name in modules},
             "attributes": self.attributes.state_dict(),
+            "updates": self.updates,
+            "ids": self.inputs.ids,
         }
 
     def load_acting_state(self, state: dict[str, Any]) -> None:
+        widen_critics(state, {x: self.modules[x].network.state_dict() for x in self.critics})
         self.sharing = state["sharing"]
+        self.inputs.take_ids(state["ids"])
         for name, saved in state["modules"].items():
             self.modules[name].load_state_dict(saved)
-        self.attributes.load_state_dict(state.get("attributes", {}))
+        self.load_progress(state)
+
+    def load_progress(self, state: dict[str, Any]) -> None:
+        """Takes all of an acting state but the weights."""
+        self.updates = state["updates"]
+        self.attributes.load_state_dict(state["attributes"])
 
     def take_scales(self, state: dict[str, Any]) -> None:
         """Along with the critics of another run, the units that their values are in."""
         if self.experiment.normalize_rewards:
-            self.rewards.moments.load_state_dict(state.get("rewards", {}), strict=False)
+            self.rewards.moments.load_state_dict(state["rewards"])
+
+    def _take_experiment(self, experiment: ExperimentConfig) -> None:
+        """An algorithm always finds a number in `experiment.gamma`."""
+        self._as_configured = experiment
+        self.gamma = self._auto_gamma if experiment.gamma == "auto" else experiment.gamma
+        self.experiment = experiment.model_copy(update={"gamma": self.gamma})
+
+    def _empty_rows(self) -> Rows:
+        rows = empty_rows(self.spec)
+        return rows._replace(view=rows.view._replace(others=self.peers.absent()))
 
     def _numbers(self) -> dict[str, float]:
         """Live settings that the losses read from `_tensors`, so a change keeps the captures."""
@@ -330,7 +401,7 @@ class Algorithm(ABC):
         self.modules[name] = Trainable(network.to(self.device), blocks, self.experiment, delayed)
         return self.modules[name]
 
-    def _update(self, gather: Callable[[], Any], phases: Sequence[Phase]) -> Readings:
+    def _update(self, gather: Gather, phases: Sequence[Phase]) -> Readings:
         """Take a minibatch through the phases that are due. Returns what they noted."""
         self.safe_point()
         self.updates += 1

@@ -5,9 +5,9 @@ from typing import Any, cast
 
 import torch
 
-from marltui.config.models import DicoConfig
 from marltui.config.schema import Config
-from marltui.config.sharing import Sharing, block_of_each
+from marltui.config.sections.models import DicoConfig
+from marltui.config.sections.sharing import Sharing, block_of_each
 from marltui.errors import UsageError
 from marltui.learner.algorithms.policy import Policy
 from marltui.learner.data.experience import Rows

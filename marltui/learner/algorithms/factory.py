@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import torch
 
-from marltui.config.algorithms import ALGORITHMS
-from marltui.config.declaration import TRAITS
 from marltui.config.schema import Config
-from marltui.config.sharing import check_group, sharing_by_group
-from marltui.config.values import code_name
+from marltui.config.sections.algorithms import ALGORITHMS
+from marltui.config.sections.declaration import TRAITS
+from marltui.config.sections.sharing import check_group, sharing_by_group
+from marltui.config.sections.values import code_name
 from marltui.errors import UsageError
 from marltui.learner.algorithms.base import Algorithm, Setup
 from marltui.learner.data.replay import Storage
@@ -16,7 +16,7 @@ from marltui.learner.envs.spec import Box, GroupSpec
 from marltui.learner.user_code import load
 
 
-def make_groups(
+def make_algorithms(
     config: Config,
     specs: Mapping[str, GroupSpec],
     device: torch.device,
@@ -29,17 +29,20 @@ def make_groups(
     sharing = {name: True if each == "auto" else each for name, each in settings.items()}
     total_frames = config.iterations_left(0, 0) * config.frames_per_iteration
     devices = {name: torch.device((elsewhere or {}).get(name, device)) for name in specs}
-    return {
-        name: make_group(
-            Setup(config.for_group(name), spec, sharing[name], devices[name], storage, total_frames)
-        )
-        for name, spec in specs.items()
-    }
+    algorithms = {}
+    for name, spec in specs.items():
+        others = [x for x in specs.values() if x is not spec]
+        own = config.for_group(name), spec, sharing[name], devices[name]
+        algorithms[name] = make_algorithm(Setup(*own, storage, total_frames, others))
+    for name, algorithm in algorithms.items():
+        algorithm.peers.groups = {other: x for other, x in algorithms.items() if other != name}
+        algorithm.peers.played_for = set(config.plays)
+    return algorithms
 
 
 def algorithm_class(name: str) -> type[Algorithm]:
     """Of a built-in algorithm, or from the place of the user's class."""
-    found = load(f"marltui.algorithms{ALGORITHMS[name].code}" if name in ALGORITHMS else name)
+    found = load(f"{__package__}.{ALGORITHMS[name].code}" if name in ALGORITHMS else name)
     if not (
         isinstance(found, type) and issubclass(found, Algorithm) and hasattr(found, "on_policy")
     ):
@@ -52,7 +55,7 @@ def algorithm_class(name: str) -> type[Algorithm]:
     return found
 
 
-def make_group(setup: Setup) -> Algorithm:
+def make_algorithm(setup: Setup) -> Algorithm:
     config, spec = setup.config.algorithm, setup.spec
     kind = algorithm_class(config.name)
     for trait in TRAITS:
@@ -65,4 +68,4 @@ def make_group(setup: Setup) -> Algorithm:
                 f"{config.label} takes only {takes} actions, and group {spec.name} has {head}. "
                 "PPO and SAC take any."
             )
-    return kind(setup)
+    return kind.for_actions(spec)(setup)

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from marltui.errors import UsageError
-from marltui.learner.algorithms.base import Algorithm, Setup
+from marltui.learner.algorithms.base import Setup
+from marltui.learner.algorithms.exploring import Exploring
 from marltui.learner.data.collection import Acting
-from marltui.learner.data.experience import Decision, Experience, Rows, empty_rows
+from marltui.learner.data.experience import Counts, Decision, Experience, Rows
 from marltui.learner.data.replay import Replay, Sample
 from marltui.learner.envs.grouped import View
+from marltui.learner.optim.updates import Gather
 from marltui.learner.tensors import Tensors, masked_mean, send, take
 
 
@@ -56,16 +58,12 @@ class Transitions(NamedTuple):
         return masked_mean(losses * self.importance, self.live)
 
 
-class OffPolicy(Algorithm):
+class OffPolicy(Exploring):
     on_policy = False
     replay: Replay
 
     def __init__(self, setup: Setup) -> None:
         self.replay = Replay(setup.config.experiment, setup.storage, setup.total_frames)
-        self.frames = 0
-        self.exploration = torch.zeros((), device=setup.device)
-        """ε for Q-learning, and the noise's σ for DDPG."""
-        self._first_third = setup.total_frames / 3  # as launched: a longer run doesn't explore anew
         super().__init__(setup)
 
     def target(self, batch: Transitions, values_ahead: Tensor) -> Tensor:
@@ -77,7 +75,7 @@ class OffPolicy(Algorithm):
 
         TorchRL's estimate runs to the end of the window, so n would differ from step to step.
         """
-        gamma, lmbda = self.experiment.gamma, self.experiment.off_policy_lambda
+        gamma, lmbda = self.gamma, self.experiment.off_policy_lambda
         returns = steps.reward + gamma * values_after.where(~steps.terminated, 0)
         for _ in range(self.experiment.off_policy_n_steps - 1):
             now, later = slice(returns.shape[1] - 1), slice(1, returns.shape[1])
@@ -87,11 +85,11 @@ class OffPolicy(Algorithm):
         return returns
 
     def replayed(self, batch: Transitions, view: View) -> Tensors | None:
-        """The actions taken in `batch.now.view` or `batch.ahead`, if critics are to remember them.
+        """The actions taken in `batch.now.view` or `batch.ahead`, for a critic to remember.
 
         A last view that has no step gets the action before, which nothing comes after to recall.
         """
-        if not (self.experiment.off_policy_replayed_history and self.recurrent):
+        if not self.recurrent:
             return None
         times = torch.arange(view.alive.shape[1], device=self.device)
         times = times.clamp_max(batch.onward.live.shape[1] - 1)
@@ -117,18 +115,16 @@ class OffPolicy(Algorithm):
         return self.frames < self.experiment.off_policy_init_random_frames
 
     def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
-        first, last = self.experiment.exploration_eps_init, self.experiment.exploration_eps_end
-        span = self.experiment.exploration_anneal_frames or self._first_third
-        self.exploration.fill_(first + (last - first) * min(self.frames / span, 1))
         decision, rnn_state = super().act(view, rnn_state, acting)
         if acting == "explore" and self.warming_up:
             decision.action.update(self.actions.random(view.action_mask))
         return decision, rnn_state
 
     def observe(self, experience: Experience) -> None:
+        steps, trajectories, _ = Counts.of(experience.rows)
+        # This comes first, since it may be tried again on a full disk.
+        self.replay.add(take(experience.rows, slice(steps + trajectories)))
         super().observe(experience)
-        self.replay.add(experience.rows)
-        self.frames += experience.grid.numel()
 
     def forget(self, agents: list[int]) -> None:
         super().forget(agents)
@@ -139,10 +135,17 @@ class OffPolicy(Algorithm):
         length = experiment.off_policy_sequence_length if self.recurrent else 1
         n_samples = math.ceil(experiment.off_policy_train_batch_size / length)
         gather = partial(self._transitions, length, self.recurrent)
-        phases = self.phases()
+        phases, source = self.phases(), None
+        if self.replay.storage == self.device and self.peers.can_be_captured(self.device):
+            source = (
+                self.replay.place,
+                length,
+                experiment.off_policy_n_steps,
+                experiment.off_policy_burn_in,
+            )
         for _ in range(experiment.off_policy_n_optimizer_steps):
             starts, importance = self.replay.draw(n_samples)
-            readings = self._update(partial(gather, starts, importance), phases)
+            readings = self._update(Gather(gather, (starts, importance), source), phases)
             if "td_error" in readings:
                 self.replay.prioritise(starts, (errors for errors, _ in readings["td_error"]))
         if experiment.off_policy_use_prioritized_replay_buffer and "td_error" not in self.gauges:
@@ -159,24 +162,29 @@ class OffPolicy(Algorithm):
             self.replay.sample_at(starts, importance, length + n_steps - 1), self.device
         )
         batch = Transitions.of(Sample(self.rewards(rows), importance), recurrent, n_steps)
+        if self.peers.with_actions:
+            batch = batch._replace(ahead=self._with_others_actions(batch.ahead, rows.view))
         if burn_in:
             burnt = torch.arange(length, device=self.device) < send(earlier, self.device)[:, None]
             batch = batch._replace(live=batch.live & ~burnt[..., None])
         return batch
 
+    def _with_others_actions(self, ahead: View, window: View) -> View:
+        """A recurrent peer has to start from the window's first step, which has its memory."""
+        remembers = any(peer.rnn_state_size for peer in self.peers.acting)
+        others = self.peers.choosing_anew(window if remembers else ahead)
+        last = slice(-ahead.alive.shape[1], None)
+        return ahead._replace(others=take(others, (slice(None), last)))
+
     def state_dict(self) -> dict[str, Any]:
         replay = (
             None if self.experiment.exclude_buffer_from_checkpoint else self.replay.state_dict()
         )
-        return super().state_dict() | {
-            "frames": self.frames,
-            "first_third": self._first_third,
-            "replay": replay,
-        }
+        return super().state_dict() | {"replay": replay}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.frames, self._first_third = state["frames"], state["first_third"]
-        self.replay = Replay(self.experiment, self._setup.storage, self._setup.total_frames)
+        self.replay = Replay(self.experiment, self.replay.storage, self._setup.total_frames)
         if state["replay"] is not None:
-            self.replay.load_state_dict(state["replay"], like=empty_rows(self.spec))
+            self.replay.load_state_dict(state["replay"], like=self._empty_rows())
+            self.replay.edits += state["replay"].get("is_edited", False)

@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
-from torchrl.objectives.value.functional import generalized_advantage_estimate
 
 from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.data.experience import Experience, Rows, minibatches, rows_at
+from marltui.learner.data.experience import (
+    Experience,
+    Rows,
+    discounted_sums,
+    minibatches,
+    rows_at,
+)
 from marltui.learner.optim.phases import Phase
+from marltui.learner.optim.updates import Gather
 from marltui.learner.tensors import Tensors, masked_mean, move, only_where
 
 
@@ -39,16 +45,23 @@ class OnPolicy(Algorithm):
 
     def run_epochs(self, rows: Rows, extras: Tensors, phases: Sequence[Phase]) -> None:
         size, recurrent = self.experiment.on_policy_minibatch_size, self.recurrent
+        table, source = self.updater.in_place((rows, extras))
+        minibatch = partial(self._minibatch, *table)
         for _ in range(self.experiment.on_policy_n_minibatch_iters):
-            for places, own in minibatches(rows, size, recurrent):
-                self._update(partial(self._minibatch, rows, extras, places, own), phases)
+            for indices in minibatches(rows, size, recurrent):
+                self._update(Gather(minibatch, indices, source), phases)
 
     @torch.no_grad()
     def for_all_rows(self, rows: Rows, function: Callable[[Rows], Tensor]) -> Tensor:
         """Apply a function of `[batch, time, ...]` to `[rows, ...]`, a minibatch at a time."""
 
         def at(places: Tensor, part: slice) -> Tensor:
-            return function(rows_at(rows, places[part]))
+            given = rows_at(rows, places[part])
+            # `capturable` speaks for a built-in method, which calls only what the losses call.
+            if getattr(function, "__self__", None) is self and _is_built_in(function):
+                own = partial(_without_option, function)
+                return cast(Tensor, self.run_pass(own, given, function.__name__))
+            return function(given)
 
         size, results = self.experiment.on_policy_minibatch_size, None
         for places, own in minibatches(rows, size, self.recurrent, with_closing_rows=True):
@@ -56,26 +69,21 @@ class OnPolicy(Algorithm):
             found = torch.cat(self.updater.in_pieces(len(places), partial(at, places)))
             if results is None:
                 results = found.new_zeros(len(rows.is_step), *found.shape[2:])
-            # Padding repeats a trajectory's last row, and adds nothing to it.
+            # Padding repeats rows, and adds nothing to them.
             results.index_add_(0, places.flatten(), only_where(own, found).flatten(0, 1))
         assert results is not None, "a batch has rows"
         return results
 
     def advantages(self, experience: Experience, values: Tensor, lmbda: float) -> Tensor:
         """Each row's generalised advantage estimate. With `values`, it gives their target."""
-        rows, now, then = experience.rows, experience.grid, experience.grid + 1
-        done = rows.terminated[now] | ~rows.view.alive[then] | ~rows.is_step[then, None]
-        advantage = torch.zeros_like(values)
-        advantage[now], _ = generalized_advantage_estimate(
-            self.experiment.gamma,
-            lmbda,
-            state_value=values[now],
-            next_state_value=values[then],
-            reward=rows.reward[now],
-            done=done,
-            terminated=rows.terminated[now],
+        rows, gamma = experience.rows, self.gamma
+        ahead, alive, is_step = (x.roll(-1, 0) for x in (values, rows.view.alive, rows.is_step))
+        errors = rows.reward + gamma * ahead.where(~rows.terminated, 0) - values
+        goes_on = ~rows.terminated & alive & is_step[:, None]
+        sums = discounted_sums(*rows_at((errors, gamma * lmbda * goes_on), experience.grid))
+        return torch.zeros_like(errors).index_copy_(
+            0, experience.grid.flatten(), sums.flatten(0, 1)
         )
-        return advantage
 
     def learn(self, experience: Experience) -> None:
         experience = move(experience, self.device)
@@ -88,3 +96,11 @@ class OnPolicy(Algorithm):
         now, extras = rows_at((rows, extras), places)
         now = now._replace(is_step=own)
         return Minibatch(now, now.live, extras)
+
+
+def _without_option(function: Callable[[Rows], Tensor], rows: Rows, _option: str) -> Tensor:
+    return function(rows)
+
+
+def _is_built_in(function: Callable[..., object]) -> bool:
+    return function.__module__.startswith("marltui.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from marltui.config.schema import Config
-from marltui.config.sharing import Sharing, block_of_each
+from marltui.config.sections.sharing import Sharing, block_of_each
 from marltui.learner.data.experience import Rows
 from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.spec import GroupSpec

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from torchrl.objectives import distance_loss
 
-from marltui.config.algorithms import PpoSettings
+from marltui.config.sections.algorithms import PpoSettings
 from marltui.learner.algorithms.base import Setup
 from marltui.learner.algorithms.on_policy import Minibatch, OnPolicy
 from marltui.learner.algorithms.stochastic import Stochastic
 from marltui.learner.algorithms.value_scale import ValueScale
 from marltui.learner.data.experience import Experience, Rows
-from marltui.learner.tensors import Tensors, masked_mean
+from marltui.learner.optim.gauges import Measured, Reading
+from marltui.learner.tensors import Tensors, directly, masked_mean
 
 # Far out in a narrow Gaussian's tail, one step can overflow a ratio.
 MAX_LOG_RATIO = 20
@@ -40,21 +41,20 @@ class Ippo(Stochastic, OnPolicy):
 
     def prepare(self, experience: Experience) -> Tensors:
         rows = experience.rows
-        values = self.scale.values(outputs := self.for_all_rows(rows, self.value))
+        values = self.scale.values(self.for_all_rows(rows, self.value))
         advantage = self.advantages(experience, values, self.settings.lmbda)
         target = advantage + values
         self.gauges.note(rows.live, value_error=advantage, value_target=target)
-        extras = {"advantage": advantage}
         if self.experiment.on_policy_scale_values:
-            change = self.scale.follow(target, rows.live)
-            if self.settings.preserve_values:
-                self.scale_values(*change)
-        if self.settings.clip_value:
-            moved = self.experiment.on_policy_scale_values and self.settings.preserve_values
-            extras["value"] = self.scale.outputs(values) if moved else outputs
-        return extras | {"value_target": self.scale.outputs(target)}
+            self.scale_values(*self.scale.follow(target, rows.live))
+        return {
+            "advantage": advantage,
+            "value": self.scale.outputs(values),
+            "value_target": self.scale.outputs(target),
+        }
 
     def scale_values(self, factor: Tensor, shift: Tensor) -> None:
+        """Adjust the critic, so that its values stay the same as their scale moves (PopArt)."""
         self.critic.network.scale_outputs(factor, shift)
 
     def losses(self, batch: Minibatch) -> Tensors:
@@ -86,24 +86,32 @@ class Ippo(Stochastic, OnPolicy):
             error = error.maximum(distance_loss(clipped, target, self.settings.loss_critic_type))
         return {"critic": self.settings.critic_coef * batch.mean(error)}
 
-    def metrics(self) -> Mapping[str, Tensor | float]:
-        gauges, values = self.gauges, {}
-        if "log_ratio" in gauges:
-            first, last = gauges.first("log_ratio").counted.exp(), gauges.last("log_ratio").counted
-            if not len(first) or not len(last):
-                return {}
+    def metrics(self) -> Mapping[str, Tensor | float | Measured]:
+        gauges, names = (
+            self.gauges,
+            ("log_ratio", "log_prob", "entropy", "value_error", "value_target"),
+        )
+        readings = {name: gauges.first(name) for name in names if name in gauges}
+        readings |= {"last_log_ratio": gauges.last("log_ratio")} if "log_ratio" in gauges else {}
+        run = directly if self.recurrent else self.run_pass  # whose readings keep changing shape
+        return run(self._metrics, readings, ("metrics", *readings))
+
+    def _metrics(self, readings: dict[str, Reading], _kind: object) -> dict[str, Measured]:
+        values: dict[str, Measured] = {}
+        if "log_ratio" in readings:
+            first, last = readings["log_ratio"], readings["last_log_ratio"]
+            epsilon = self._tensors["clip_epsilon"]
             values = {
-                "first_ratio": first.mean(),
-                "first_ratio_error": (first - 1).abs().mean(),
-                "log_prob": gauges.first("log_prob").counted.mean(),
-                "expected_log_prob": -gauges.first("entropy").counted.mean(),
-                "kl": (last.double().expm1() - last).mean(),
-                "clip_fraction": (last.expm1().abs() > self.settings.clip_epsilon).float().mean(),
+                "first_ratio": first.mean(Tensor.exp),
+                "first_ratio_error": first.mean(lambda x: x.expm1().abs()),
+                "log_prob": readings["log_prob"].mean(),
+                "expected_log_prob": readings["entropy"].mean(Tensor.neg),
+                "kl": last.mean(lambda x: x.double().expm1() - x),
+                "clip_fraction": last.mean(lambda x: (x.expm1().abs() > epsilon).float()),
             }
-        if "value_error" in gauges:
-            error, target = (gauges.first(name).counted for name in ("value_error", "value_target"))
-            if len(target) > 1 and target.var() > 0:
-                values["explained_variance"] = 1 - error.var() / target.var()
+        if "value_error" in readings:
+            error, target = (readings[x].variance() for x in ("value_error", "value_target"))
+            values["explained_variance"] = Measured(1 - error / target, target > 0)
         return {f"ppo/{key}": value for key, value in values.items()}
 
     def state_dict(self) -> dict[str, Any]:
@@ -129,7 +137,7 @@ class Ippo(Stochastic, OnPolicy):
 
 
 class Mappo(Ippo):
-    centralised = capturable = True
+    capturable = True
 
 
 def standardised(advantage: Tensor, live: Tensor) -> Tensor:

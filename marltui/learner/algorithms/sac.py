@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 from torchrl.objectives import distance_loss
 
-from marltui.config.algorithms import MasacSettings, SacSettings
+from marltui.config.sections.algorithms import MasacSettings, SacSettings
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.algorithms.stochastic import Stochastic
 from marltui.learner.data.experience import Rows
 from marltui.learner.envs.grouped import View
-from marltui.learner.models.network import Ensemble, join_partners
+from marltui.learner.models.joining import join_partners
+from marltui.learner.models.network import Ensemble
 from marltui.learner.tensors import Tensors, masked_mean
 
 
@@ -30,18 +31,15 @@ class Isac(Stochastic, OffPolicy):
         self.add_stochastic_policy(settings.scale_mapping, settings.use_tanh_normal)
         self.policy.scale_lr(self.experiment.off_policy_actor_lr_scale)
 
-        # A centralised critic has outputs for every agent, or else the partners' choices as input.
         self.n_combinations, n_agents = self.actions.count_combinations(), len(self.spec.agents)
-        centralised_choices = self.centralised and bool(self.actions.choices)
-        coupled = centralised_choices and getattr(settings, "coupled_discrete_values", False)
-        self.sees_partners = centralised_choices and not coupled
+        coupled = getattr(settings, "coupled_discrete_values", False)
+        self.sees_partners = self.centralised and bool(self.actions.choices) and not coupled
         self.critic = self.add_critic(
             self.n_combinations,
             copies=settings.num_qvalue_nets,
             delayed=settings.delay_qvalue,
             n_actions=self.actions.n_continuous,
             n_partners=n_agents * self.n_combinations * self.sees_partners,
-            per_agent=coupled,
         )
         self.log_alpha = nn.Parameter(
             torch.tensor(math.log(settings.alpha_init), device=self.device)
@@ -53,8 +51,7 @@ class Isac(Stochastic, OffPolicy):
         if self.settings.target_entropy != "auto":
             return self.settings.target_entropy
         discrete = self.settings.discrete_target_entropy_weight * self.actions.most_entropy
-        widening = self.actions.log_half_ranges if self.settings.relative_target_entropy else 0
-        return discrete - self.actions.n_free + widening
+        return discrete - self.actions.n_free + self.actions.log_half_ranges
 
     def critic_outputs(self, critic: Any, batch: Rows) -> Tensor:
         return self.q(critic, batch.view, batch.decision.action).movedim(0, -1).flatten(-2)
@@ -121,4 +118,4 @@ class Isac(Stochastic, OffPolicy):
 
 class Masac(Isac):
     settings: MasacSettings
-    centralised = capturable = True
+    capturable = True

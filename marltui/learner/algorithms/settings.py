@@ -4,10 +4,11 @@ import inspect
 
 from pydantic import ValidationError
 
-from marltui.config.algorithms import Settings
-from marltui.config.declaration import AlgorithmConfig
-from marltui.config.messages import explain
+from marltui.config.composing.messages import explain
+from marltui.config.sections.algorithms import Settings
+from marltui.config.sections.declaration import AlgorithmConfig
 from marltui.errors import UsageError
+from marltui.vault import reveal
 
 
 def settings_class(algorithm: type) -> type[Settings]:
@@ -19,7 +20,7 @@ def settings_class(algorithm: type) -> type[Settings]:
 
 
 def settings_for(algorithm: type, config: AlgorithmConfig) -> Settings:
-    schema, values = settings_class(algorithm), config.values
+    schema, values = settings_class(algorithm), reveal(config.values)
     try:
         return schema.model_validate(values)
     except ValidationError as error:

@@ -1,5 +1,6 @@
 """A policy that gives a distribution over actions, for an on-policy or an off-policy algorithm."""
 
+import torch
 from torch import Tensor
 
 from marltui.learner.algorithms.base import Algorithm
@@ -8,6 +9,7 @@ from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Rows
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.heads import ActionDistribution, StochasticHeads
+from marltui.learner.optim.gauges import Measured
 from marltui.learner.tensors import Tensors
 
 
@@ -45,7 +47,8 @@ class Stochastic(Algorithm):
         first, second = (self.distribution_of(x, view) for x in (student, teacher))
         return first.imitation_loss(second)
 
-    def randomness(self, outputs: Tensor, rows: Rows) -> float | None:
+    def randomness(self, outputs: Tensor, rows: Rows) -> Measured:
         heads = self.distribution_of(outputs, rows.view).heads.values()
-        totals = [[x[rows.live].sum().item() for x in head.spread()] for head in heads]
-        return max((spread / most for spread, most in totals if most > 0), default=None)
+        totals = [x.where(rows.live, 0).sum().float() for head in heads for x in head.spread()]
+        spread, most = torch.stack(totals).view(-1, 2).unbind(1)
+        return Measured((spread / most).where(most > 0, 0).amax(), (most > 0).any())

@@ -1,36 +1,34 @@
 """A checkpoint's networks on the CPU, outside any training."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from marltui.config.schema import Config
-from marltui.config.validation import validate
-from marltui.errors import UsageError
+from marltui.errors import MarltuiError, UsageError
 from marltui.learner.algorithms.base import Algorithm, Setup
-from marltui.learner.algorithms.factory import make_group, make_groups
-from marltui.learner.checkpoints.serialization import load_state
+from marltui.learner.algorithms.factory import make_algorithm, make_algorithms
+from marltui.learner.checkpoints.serialization import load_checkpoint
 from marltui.learner.checkpoints.transfer import Saved, take_policy
+from marltui.learner.code.imports import code_of
 from marltui.learner.envs.factory import make_env
-from marltui.learner.envs.grouped import Lineage
+from marltui.learner.envs.grouped import EnvCarryOver
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.randomness import Randomness
-from marltui.learner.user_code import allow_imports_from, importing_from
-from marltui.runs.changes import Change, Steering
-from marltui.runs.checkpoints import STEERING
-from marltui.runs.files import DamagedFileError, read_record
+from marltui.runs.code.store import CodeCopy, rest_of
 from marltui.runs.run import Run
+from marltui.runs.state.checkpoints import steering_in
 
 CPU = torch.device("cpu")
 
 
 class Loaded(NamedTuple):
     config: Config
-    groups: dict[str, Algorithm]
-    lineage: Lineage
+    algorithms: dict[str, Algorithm]
+    carry_over: EnvCarryOver
 
 
 def use_threads_of(run: Run) -> None:
@@ -38,23 +36,11 @@ def use_threads_of(run: Run) -> None:
     torch.set_num_threads(machine.threads if machine else 1)
 
 
-def action_copies_in(steering: Steering) -> int:
-    return steering.action_copies or validate(steering.config).n_envs
-
-
-def code_of(run: Run, changes: Sequence[Change]) -> AbstractContextManager[Any]:
-    """Within it, the user's code is what the run had after these changes."""
-    allow_imports_from(run.manifest().working_directory)
-    if (copy := run.code.after(changes)) is None:
-        return nullcontext()
-    return importing_from(run.code.folder / copy.id, copy.root, copy.import_paths)
-
-
 def opened(
     run: Run, at: str | None, elsewhere: Config | None = None
 ) -> AbstractContextManager[Loaded]:
     checkpoint = run.checkpoints.find(at)
-    checkpoint.verify(with_replay=False)
+    checkpoint.verify()
     return opened_folder(run, checkpoint.path, elsewhere)
 
 
@@ -64,31 +50,42 @@ def opened_folder(run: Run, folder: Path, elsewhere: Config | None = None) -> It
 
     `elsewhere` takes the place of its config, and may have another task.
     """
-    if (steering := read_record(folder / STEERING, Steering)) is None:
-        raise DamagedFileError(folder / STEERING)
-    saved = Saved.of(steering, state := load_state(folder), run.progress().agents)
+    saved = Saved.of(steering := steering_in(folder), state := load_checkpoint(folder))
     config = elsewhere or saved.config
     same_task = config.task == saved.config.task
     agents = {each.name: list(each.agents) for each in saved.groups} if same_task else {}
-    copies = action_copies_in(steering) if same_task else 1
-    lineage = Lineage(agents, **state.get("env", {}), action_copies=copies)
+    copies = steering.action_copies if same_task else 1
+    carry_over = EnvCarryOver(agents, **state["env"], action_copies=copies)
+    _require_unedited(run.code.after(steering.changes))
     with code_of(run, steering.changes):
         with (
             Randomness([]).set_aside(0),
-            closing(make_env(config, 1, 0, CPU, training=False, lineage=lineage)) as env,
+            closing(make_env(config, 1, 0, CPU, training=False, carry_over=carry_over)) as env,
         ):
             specs = env.groups
         if same_task:
-            groups = make_groups(config, specs, CPU, CPU)
+            algorithms = make_algorithms(config, specs, CPU, CPU)
             for each in saved.groups:
-                groups[each.name].load_acting_state(each.state)
+                algorithms[each.name].configure(saved.config_of(each.name))
+                algorithms[each.name].load_acting_state(each.state)
         else:
-            # A group that it has no policy for may be played for.
-            groups = {
-                name: policy_for(spec, saved, run.id, CPU, optional=name in config.plays)
+            # A group that it has no policy for may be played for. Its own past needs its weights.
+            trained = {each.name for each in saved.groups if saved.learned(each.name)}
+            played = {k for k, x in config.plays.items() if x != "past" or k not in trained}
+            algorithms = {
+                name: policy_for(spec, saved, run.id, CPU, optional=name in played)
                 for name, spec in specs.items()
             }
-        yield Loaded(config, groups, lineage._replace(agents=env.agents))
+        yield Loaded(config, algorithms, carry_over._replace(agents=env.agents))
+
+
+def _require_unedited(copy: CodeCopy | None) -> None:
+    for name, digest in copy.left.items() if copy else ():
+        if copy and rest_of(copy.original(name)) not in (digest, None):
+            raise MarltuiError(
+                f"{copy.original(name)} has been edited since, and the run has no copy of it, as "
+                "it holds credentials. Undo the edit, or fork the run to take the file as it is."
+            )
 
 
 def policy_for(
@@ -99,8 +96,9 @@ def policy_for(
         names = ", ".join(each.name for each in saved.groups if saved.learned(each.name))
         raise UsageError(f"{origin} has no policy for group {spec.name}, only for {names}.")
     blocks = theirs.blocks_for(spec.agents) if theirs else []
-    config = saved.config.for_group(theirs.name if theirs else spec.name)
-    group = make_group(Setup(config, spec, len({*blocks}) < 2, device, CPU, total_frames=1))
+    config = saved.config.for_group(name := theirs.name if theirs else spec.name)
+    algorithm = make_algorithm(Setup(config, spec, len({*blocks}) < 2, device, CPU, total_frames=1))
     if theirs and not optional:
-        take_policy(group, theirs, origin)
-    return group
+        algorithm.configure(saved.config_of(name))
+        take_policy(algorithm, theirs, origin)
+    return algorithm

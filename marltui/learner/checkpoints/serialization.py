@@ -12,9 +12,15 @@ import torch
 from safetensors import SafetensorError
 
 from marltui.errors import MarltuiError, one_line
+from marltui.runs.migrations import checkpoints as migrations
 
 TENSORS = "tensors.safetensors"
 STRUCTURE = "state.json"
+
+
+def load_checkpoint(folder: Path) -> dict[str, Any]:
+    """A trainer's state, in today's format."""
+    return migrations.state(load_state(folder))
 
 
 def save_state(state: dict[str, Any], folder: Path) -> None:

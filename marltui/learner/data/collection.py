@@ -4,17 +4,19 @@ TorchRL's collector is not used: it has no place to pause within a batch, and st
 observation twice.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from marltui.learner.data.episodes import Tally, along_time, is_last_step
-from marltui.learner.data.experience import Decision, Experience, StepRecord, lay_out
+from marltui.learner.data.episodes import Tally, is_last_step
+from marltui.learner.data.experience import Decision
 from marltui.learner.data.inputs import Inputs
+from marltui.learner.data.rollout import Batch, Rollout, StepRecord
 from marltui.learner.envs.grouped import GroupedEnv, Outcome, View
 from marltui.learner.envs.spec import GroupSpec
+from marltui.learner.noise import DrawnAhead
 from marltui.learner.optim.non_finite import require_finite
 from marltui.learner.tensors import (
     Tensors,
@@ -52,11 +54,6 @@ class UnderWay(NamedTuple):
     returns: Tensor
 
 
-class Batch(NamedTuple):
-    experience: dict[str, Experience]
-    tally: Tally
-
-
 class Carried(NamedTuple):
     """From one step to the next."""
 
@@ -69,12 +66,18 @@ Acted = dict[str, tuple[Decision, Tensor]]
 Played = tuple[dict[str, StepRecord], Tally]
 
 
+def records_of(
+    before: Carried, acted: Acted, outcomes: dict[str, Outcome]
+) -> dict[str, StepRecord]:
+    return {k: StepRecord(before.episodes[k].view, acted[k][0], x) for k, x in outcomes.items()}
+
+
 class Collector:
     def __init__(
-        self, env: GroupedEnv, groups: Mapping[str, Actor], carried: Carried | None = None
+        self, env: GroupedEnv, actors: Mapping[str, Actor], carried: Carried | None = None
     ) -> None:
-        """It goes on with the episodes that are `carried` over from another."""
-        self.env, self._groups = env, groups
+        """The collector goes on with any episodes that are `carried` over from another."""
+        self.env, self._actors = env, actors
         if carried is None:
             self.begin_anew()
         else:
@@ -85,10 +88,10 @@ class Collector:
         return Carried(self._episodes, self._lengths)
 
     def begin_unplayed_anew(self) -> None:
-        """Those that have had no step yet, so that they get the task's new settings."""
+        """Reset the envs that have had no step yet, so that they get the task's new settings."""
         if (unplayed := self._lengths == 0).any():
             for name, view in self.env.reset(unplayed).items():
-                shown, episodes = self._groups[name].inputs.shown(view), self._episodes[name]
+                shown, episodes = self._actors[name].inputs.shown(view), self._episodes[name]
                 self._episodes[name] = episodes._replace(
                     view=either(unplayed, shown, episodes.view)
                 )
@@ -99,8 +102,8 @@ class Collector:
         self._check(views)
         for name, view in views.items():
             zeros = torch.zeros_like(view.alive, dtype=torch.float)
-            rnn_state = zeros.new_zeros(*zeros.shape, self._groups[name].rnn_state_size)
-            episodes[name] = UnderWay(self._groups[name].inputs.shown(view), rnn_state, zeros)
+            rnn_state = zeros.new_zeros(*zeros.shape, self._actors[name].rnn_state_size)
+            episodes[name] = UnderWay(self._actors[name].inputs.shown(view), rnn_state, zeros)
         self._episodes, self._lengths = (
             episodes,
             torch.zeros(self.env.n_envs, device=self.env.device),
@@ -116,46 +119,47 @@ class Collector:
         self, n_steps: int, safe_point: Callable[[], None], with_grad: bool = False
     ) -> Batch:
         """`with_grad` keeps the batch's graph, through the policies and a simulator that allows."""
-        steps: list[Tally] = []
-        records: dict[str, list[StepRecord]] = {name: [] for name in self._groups}
         with torch.set_grad_enabled(with_grad):
-            for played, step in self._explore(n_steps, safe_point):
-                steps.append(step)
-                for name, record in played.items():
-                    records[name].append(record)
-            del played
-            tally = along_time(steps)
-            experience = {name: lay_out(records.pop(name), tally.over) for name in self._groups}
+            batch = self._fill(n_steps, safe_point).finish(self.env.settings.task.max_steps)
         self.env.end_batch()
         if with_grad:
             self.env.detach()
             self._episodes = detached(self._episodes)
-        return Batch(experience, tally)
+        return batch
 
     def play(self, acting: Acting) -> Played:
         """Take one step in every env, and begin a new episode where one ends."""
         acted = {}
-        for name, group in self._groups.items():
+        for name, actor in self._actors.items():
             view, rnn_state = self._episodes[name][:2]
-            if group.device == self.env.device:
-                acted[name] = group.act(view, rnn_state, acting)
+            if actor.device == self.env.device:
+                acted[name] = actor.act(view, rnn_state, acting)
             else:
-                view, rnn_state = send((view, rnn_state), group.device)
-                acted[name] = move(group.act(view, rnn_state, acting), self.env.device)
+                view, rnn_state = send((view, rnn_state), actor.device)
+                acted[name] = move(actor.act(view, rnn_state, acting), self.env.device)
         return self._carry_out(acted)
 
-    def _explore(self, n_steps: int, safe_point: Callable[[], None]) -> Iterator[Played]:
-        for _ in range(n_steps):
+    def _fill(self, n_steps: int, safe_point: Callable[[], None]) -> Rollout:
+        rollout, noise = None, DrawnAhead(time := torch.zeros(1, dtype=torch.long), n_steps)
+        for step in range(n_steps):
             safe_point()
-            yield self.play("explore")
+            time.fill_(step)
+            with noise.in_use():
+                played = self.play("explore")
+            rollout = rollout or Rollout(*played, n_steps)
+            rollout.make_room()
+            rollout.write(*played, taken=True)
+        assert rollout is not None, "a batch has steps"
+        return rollout
 
     def _carry_out(self, acted: Acted) -> Played:
         outcomes, over = self.env.step({name: each[0].action for name, each in acted.items()})
         views = self._checked_views(outcomes, acted)
         if over.any():
             self._check(views := self.env.reset(over))
-        outcomes, tally, carried = self._after(self.carried, acted, outcomes, over, views)
-        return self._record(acted, outcomes, carried), tally
+        outcomes, tally, carried = self._after(before := self.carried, acted, outcomes, over, views)
+        self._episodes, self._lengths = carried
+        return records_of(before, acted, outcomes), tally
 
     def _after(
         self,
@@ -166,14 +170,15 @@ class Collector:
         views: dict[str, View],
     ) -> tuple[dict[str, Outcome], Tally, Carried]:
         """Add a step to the episodes under way. `views` are from after any resets."""
-        tally, ended = Tally(over, before.lengths + 1, {}, {}, {}), over[:, None]
+        tally, ended = Tally(over, before.lengths + 1, {}, {}, {}, {}, {}), over[:, None]
         shown, episodes = {}, {}
         for name, outcome in outcomes.items():
             (view, _, returns), (decision, rnn_state) = before.episodes[name], acted[name]
             tally.returns[name] = returns = returns + outcome.reward.detach()
             tally.info[name] = outcome.info
             tally.last[name] = is_last_step(view, outcome, over)
-            inputs = self._groups[name].inputs
+            tally.alive[name] = view.alive
+            inputs = self._actors[name].inputs
             past = inputs.past_after(view, decision.action)
             shown[name] = outcome._replace(view=inputs.shown(outcome.view, past))
             view = inputs.shown(views[name], {k: only_where(~over, x) for k, x in past.items()})
@@ -181,14 +186,6 @@ class Collector:
                 rnn_state = rnn_state.masked_fill(ended[..., None], 0)
             episodes[name] = UnderWay(view, rnn_state, returns.masked_fill(ended, 0))
         return shown, tally, Carried(episodes, tally.length.masked_fill(over, 0))
-
-    def _record(
-        self, acted: Acted, outcomes: dict[str, Outcome], carried: Carried
-    ) -> dict[str, StepRecord]:
-        before, (self._episodes, self._lengths) = self._episodes, carried
-        return {
-            name: StepRecord(before[name].view, acted[name][0], x) for name, x in outcomes.items()
-        }
 
     def _checked_views(self, outcomes: dict[str, Outcome], acted: Acted) -> dict[str, View]:
         views = {name: outcome.view for name, outcome in outcomes.items()}
@@ -208,7 +205,7 @@ class Collector:
             given |= {f"global {key}": x for key, x in view.state.items()}
             given |= {"reward": rewards[name]} if rewards else {}
             cause = decisions and (self._episodes[name].view, decisions[name].action)
-            require_finite(self._groups[name].spec, given, {"gave": given, "after": cause})
+            require_finite(self._actors[name].spec, given, {"gave": given, "after": cause})
 
     def state_dict(self) -> dict[str, Any] | None:
         if (env := self.env.state_dict()) is None:
@@ -219,5 +216,4 @@ class Collector:
         self.env.load_state_dict(state["env"])
         stored = [tensor.to(self.env.device, copy=True) for tensor in state["episodes"]]
         self._episodes = restructure(self._episodes, stored)
-        uncounted = torch.full_like(self._lengths, torch.nan)  # an older checkpoint has none
-        self._lengths = state.get("lengths", uncounted).to(self.env.device, copy=True)
+        self._lengths = state["lengths"].to(self.env.device, copy=True)

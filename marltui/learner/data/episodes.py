@@ -25,6 +25,18 @@ class Tally(NamedTuple):
     """By group and key. NaN where an agent gave none."""
     last: Tensors
     """By group, whether it is the agent's last step of the episode."""
+    alive: Tensors
+    """By group, whether the agent took the step."""
+    final: dict[str, Tensors]
+    """As `info`, for the keys whose final values aren't those of the agents' last steps."""
+
+    @property
+    def something_ends(self) -> Tensor:
+        """Whether the episode is over, or an agent leaves it."""
+        found = self.over
+        for last in self.last.values():
+            found = found | last.any(-1)
+        return found
 
     def ended(self, group: str) -> Tensor:
         """The returns of the episodes that ended: `[episodes, agents]`."""
@@ -50,6 +62,25 @@ def along_time(steps: Sequence[Tally]) -> Tally:
     return tally
 
 
+def joined(parts: Sequence[Tally]) -> Tally:
+    """Stretches of steps, each as `[steps, ...]`. A key may be in only some of them."""
+    bare = (part._replace(info={}, final={}) for part in parts)
+    tally: Tally = map_tensors(lambda *xs: torch.cat(xs), *bare)
+    for group in tally.returns:
+        tally.info[group], tally.final[group] = {}, {}
+        for key in dict.fromkeys(key for part in parts for key in part.info[group]):
+            blanks = (torch.full_like(part.returns[group], torch.nan) for part in parts)
+            given = [x.info[group].get(key, y) for x, y in zip(parts, blanks, strict=True)]
+            tally.info[group][key] = torch.cat(given)
+            tally.final[group][key] = torch.cat(
+                [
+                    part.final.get(group, {}).get(key, x.where(part.last[group], torch.nan))
+                    for part, x in zip(parts, given, strict=True)
+                ]
+            )
+    return tally
+
+
 def by_agent(prefix: str, spec: GroupSpec, values: Tensor) -> dict[str, float]:
     """The means of `[samples, agents]`. With no sample there is no value, rather than a NaN."""
     if not len(values):
@@ -70,7 +101,8 @@ def episode_metrics(tally: Tally, specs: Mapping[str, GroupSpec]) -> dict[str, f
         metrics |= by_agent("return", spec, returns[name])
         for key, values in tally.info[name].items():
             samples[f"info/{name}/{key}"] = values
-            samples[f"final_info/{name}/{key}"] = values[tally.last[name]]
+            settled = tally.final.get(name, {})
+            samples[f"final_info/{name}/{key}"] = settled.get(key, values[tally.last[name]])
     given = {key: values[values.isfinite()] for key, values in samples.items()}
     return metrics | {key: x.double().mean().item() for key, x in given.items() if len(x)}
 

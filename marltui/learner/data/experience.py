@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
-from marltui.learner.envs.grouped import Outcome, View
+from marltui.learner import noise
+from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.tensors import NestT, Tensors, leaves, map_tensors, take
+from marltui.learner.tensors import NestT, Tensors, leaves, map_tensors
+from marltui.learner.torch_private import count_of_writes
 
 MOST_RECENT_FRAMES, MOST_RECENT_BYTES = 4096, 32 * 2**20
 RECENT_WINDOW = 16
-MOST_BYTES_JOINED = 2**20
 
 
 class Decision(NamedTuple):
@@ -55,51 +57,37 @@ class Rows(NamedTuple):
         return self.decision.rnn_state[:, 0]
 
 
+class Counts(NamedTuple):
+    """What the host has to know of some rows."""
+
+    steps: int
+    trajectories: int
+    longest: int
+    """No trajectory has more steps."""
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Counts":
+        """Counting waits for the device, so a rollout says what its own rows have."""
+        if _counted.get(rows.is_step, (None, None))[1] != count_of_writes(rows.is_step):
+            starts, ends = (x.nonzero().flatten() for x in _bounds(rows))
+            cls(int(rows.is_step.sum()), len(ends), int((ends - starts).max())).hold_for(rows)
+        counts: Counts = _counted[rows.is_step][0]
+        return counts
+
+    def hold_for(self, rows: Rows) -> Rows:
+        # A callback may change them in place.
+        _counted[rows.is_step] = self, count_of_writes(rows.is_step)
+        return rows
+
+
+_counted = WeakIdKeyDictionary()
+
+
 class Experience(NamedTuple):
     rows: Rows
+    """Blank rows may follow the last trajectory."""
     grid: Tensor
     """`[envs, time]`: the row of each step."""
-
-
-class StepRecord(NamedTuple):
-    """One step of every env."""
-
-    view: View
-    decision: Decision
-    outcome: Outcome
-
-
-def lay_out(steps: list[StepRecord], episode_over: Tensor) -> Experience:
-    """`episode_over` is `[envs, time]`."""
-    closes = episode_over.clone()
-    closes[:, -1] = True
-    sizes = 1 + closes.long()
-    grid = sizes.flatten().cumsum(0).view_as(sizes) - sizes
-    n_rows = int(sizes.sum())
-
-    is_step = torch.ones_like(closes[:, 0])
-    each = [
-        Rows(x.view, x.decision, x.outcome.reward, x.outcome.terminated, is_step) for x in steps
-    ]
-    rows = map_tensors(lambda x: x.new_zeros(n_rows, *x.shape[1:]), each[0])
-    _put(rows, grid.T, each)
-    # Where envs are out of step, nearly every time has a last view or two.
-    times = closes.any(0).nonzero().flatten()
-    lasts = [steps[time].outcome.view for time in times.tolist()]
-    _put(rows.view, grid.T[times] + 1, lasts, closes.T[times])
-    return Experience(rows, grid)
-
-
-def _put(table: Any, places: Tensor, steps: list[Any], chosen: Tensor | None = None) -> None:
-    """`places` and `chosen` are `[steps, envs]`. Small columns go many steps at a time."""
-    for column, *parts in zip(leaves(table), *map(leaves, steps), strict=True):
-        at_a_time = max(MOST_BYTES_JOINED // max(parts[0].nbytes, 1), 1)
-        for start in range(0, len(parts) if column.numel() else 0, at_a_time):
-            span = slice(start, start + at_a_time)
-            index, values = places[span].flatten(), torch.cat(parts[span])
-            if chosen is not None:
-                index, values = take((index, values), chosen[span].flatten())
-            column.index_copy_(0, index, values)
 
 
 def rows_at(rows: NestT, places: Tensor) -> NestT:
@@ -108,35 +96,64 @@ def rows_at(rows: NestT, places: Tensor) -> NestT:
     return map_tensors(lambda x: x.index_select(0, flat).view(*shape, *x.shape[1:]), rows)
 
 
-def windows(rows: Rows, starts: Tensor, length: int, n_rows: int | None = None) -> Rows:
+def windows(rows: Rows, starts: Tensor, length: int, n_rows: Tensor | None = None) -> Rows:
     """`[starts, length, ...]`. Past the end of its trajectory, a window holds no steps."""
     places = starts[:, None] + torch.arange(length, device=starts.device)
-    window = rows_at(rows, places % (n_rows or len(rows.is_step)))
+    window = rows_at(rows, places % (len(rows.is_step) if n_rows is None else n_rows))
     return window._replace(is_step=window.is_step.cumprod(1).bool())
 
 
 def minibatches(
     rows: Rows, size: int, whole_trajectories: bool, with_closing_rows: bool = False
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """One shuffled pass, about `size` rows at a time.
+    """One shuffled pass, about `size` rows at a time, in few shapes.
 
     Yields `[batch, time]` row numbers, and a mask that is false where they are only padding.
+    Padding repeats real rows, which a model with batch statistics needs.
     """
-    if whole_trajectories:
-        ends = (~rows.is_step).nonzero().flatten()
-        starts = torch.cat([ends.new_zeros(1), ends[:-1] + 1])
-        lengths = ends - starts + with_closing_rows
-    else:
-        starts = (rows.is_step | with_closing_rows).nonzero().flatten()
-        lengths = torch.ones_like(starts)
-    at_a_time = math.ceil(size * len(starts) / int(lengths.sum()))
-    order = torch.randperm(len(starts), device=starts.device)
-    time, last = torch.arange(int(lengths.max()), device=starts.device), lengths[order, None] - 1
-    places, own = starts[order, None] + time.minimum(last), time <= last
-    for part, mask in zip(places.split(at_a_time), own.split(at_a_time), strict=True):
-        # A GPU does better with one shape, and without being asked for a length.
-        longest = int(mask.any(0).sum()) if whole_trajectories and mask.is_cpu else len(time)
-        yield part[:, :longest], mask[:, :longest]
+    device, counts = rows.is_step.device, Counts.of(rows)
+    n_rows = counts.steps + with_closing_rows * counts.trajectories
+    if not whole_trajectories:
+        wanted = rows.is_step | _bounds(rows)[1] if with_closing_rows else rows.is_step
+        places = wanted.nonzero_static(size=n_rows)[noise.permutation(n_rows, device)]
+        each = torch.arange(len(wanted) if with_closing_rows else n_rows, device=device)
+        places = places[each % n_rows] if with_closing_rows else places
+        yield from zip(places.split(size), (each[:, None] < n_rows).split(size), strict=True)
+        return
+    order = noise.permutation(count := counts.trajectories, device)
+    starts, ends = (x.nonzero_static(size=count)[order] for x in _bounds(rows))
+    time = torch.arange(counts.longest + with_closing_rows, device=device)
+    last = ends - starts - int(not with_closing_rows)
+    places, own = starts + time.minimum(last), time <= last
+    n_parts = math.ceil(count / math.ceil(size * count / n_rows))
+    padded = rounded_up(math.ceil(count / n_parts))
+    for part, mask in zip(places.tensor_split(n_parts), own.tensor_split(n_parts), strict=True):
+        extra = padded - len(part)
+        yield torch.cat([part, part[:extra]]), torch.cat([mask, torch.zeros_like(mask[:extra])])
+
+
+def rounded_up(size: int) -> int:
+    """By less than an eighth, to one of few sizes."""
+    unit = 2 ** max(size.bit_length() - 4, 0)
+    return int(-(-size // unit) * unit)
+
+
+def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
+    """Along dimension 1, each term plus its discount times the next sum. Each round doubles."""
+    reach = 1
+    while reach < terms.shape[1]:
+        near, far = slice(-reach), slice(reach, None)
+        sums = torch.addcmul(terms[:, near], discounts[:, near], terms[:, far])
+        terms = torch.cat([sums, terms[:, -reach:]], 1)
+        discounts = torch.cat([discounts[:, near] * discounts[:, far], discounts[:, -reach:]], 1)
+        reach *= 2
+    return terms
+
+
+def _bounds(rows: Rows) -> tuple[Tensor, Tensor]:
+    """Where a trajectory has its first row, and where its closing one."""
+    follows_a_step = rows.is_step.roll(1)  # the last row is no step
+    return rows.is_step & ~follows_a_step, follows_a_step & ~rows.is_step
 
 
 def recent_part(experience: Experience, recurrent: bool) -> Rows:
@@ -145,7 +162,7 @@ def recent_part(experience: Experience, recurrent: bool) -> Rows:
     row_bytes = sum(column[0].nbytes for column in leaves(rows))
     length = RECENT_WINDOW if recurrent else 1
     count = max(min(MOST_RECENT_FRAMES, MOST_RECENT_BYTES // row_bytes) // length, 1)
-    return windows(rows, steps[spread_over(len(steps), count)], length)
+    return windows(rows, steps[spread_over(len(steps), count, steps.device)], length)
 
 
 def empty_rows(spec: GroupSpec) -> Rows:
@@ -155,11 +172,13 @@ def empty_rows(spec: GroupSpec) -> Rows:
     return Rows(view, Decision(dict.fromkeys(spec.action, none), none, none), none, none, none)
 
 
-def spread_over(total: int, count: int) -> Tensor:
+def spread_over(total: int, count: int, device: torch.device | None = None) -> Tensor:
     """Up to `count` positions, spread evenly without drawing a random number.
 
     The golden ratio keeps them from falling in step with the episodes.
     """
     if count >= total:
-        return torch.arange(total)
-    return (torch.arange(count, dtype=torch.double) * 0.6180339887 % 1 * total).long()
+        return torch.arange(total, device=device)
+    return (
+        torch.arange(count, dtype=torch.double, device=device) * 0.6180339887 % 1 * total
+    ).long()

@@ -5,7 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from marltui.config.experiment import ExperimentConfig
+from marltui.config.schema import Config
+from marltui.config.sections.models import CustomModelConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.grouped import View
@@ -13,13 +14,15 @@ from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.tensors import Tensors, only_where
 
 AGENT_ID, LAST_ACTION, PREVIOUS = "agent_id", "last_action", "previous."
+# Of `observe_agent_id=auto`. It is fixed, so that a policy fits any number of agents.
+N_AUTO_IDS = 8
 
 
 class Inputs:
-    """It adds entries to an observation. Those about the past are zeros as an episode begins."""
+    """Adds entries to an observation. Entries about the past are zeros as an episode begins."""
 
-    def __init__(self, spec: GroupSpec, experiment: ExperimentConfig, actions: ActionSpace) -> None:
-        self.env_spec, self._actions = spec, actions
+    def __init__(self, spec: GroupSpec, config: Config, actions: ActionSpace) -> None:
+        self.env_spec, self._actions, experiment = spec, actions, config.experiment
         n_earlier, n_agents = experiment.frame_stack - 1, len(spec.agents)
         self._stacked = list(spec.observation) if n_earlier else []
         self.past = {
@@ -29,8 +32,11 @@ class Inputs:
         }
         """The shapes of the entries that one step hands to the next."""
         self.past |= {LAST_ACTION: (actions.n_encoded,)} if experiment.observe_last_action else {}
-        ids = {AGENT_ID: (n_agents,)} if experiment.observe_agent_id and n_agents > 1 else {}
-        self._has_ids, self._added = bool(ids), ids | self.past
+        n_ids = _n_ids(spec, config)
+        self._added = ({AGENT_ID: (n_ids,)} if n_ids else {}) | self.past
+        with torch.device("cpu"):  # `plan` has another default, which holds no values
+            self.ids = torch.eye(n_ids or 1)[torch.arange(n_agents) % (n_ids or 1), :n_ids]
+        self._ids_by_device: dict[torch.device, Tensor] = {}
         if taken := self._added.keys() & spec.observation.keys():
             raise UsageError(
                 f"Group {spec.name} observes {min(taken)} already. Turn off the key that adds it: "
@@ -44,10 +50,16 @@ class Inputs:
         if not self._added:
             return view
         added = self._no_past(view) if past is None else past
-        if self._has_ids:
-            ids = torch.eye(len(self.spec.agents), device=view.alive.device)[agents]
+        if AGENT_ID in self._added:
+            ids = self._ids_on(view.alive.device)[agents]
             added = {AGENT_ID: ids.expand(*view.alive.shape, -1)} | added
         return view._replace(observation=view.observation | added)
+
+    def take_ids(self, ids: Tensor) -> None:
+        """Those that the weights were trained with, unless they are of another width."""
+        if ids.shape == self.ids.shape:
+            for own in (self.ids, *self._ids_by_device.values()):
+                own.copy_(ids)
 
     def past_after(self, view: View, action: Tensors) -> Tensors:
         """From a view as it was shown, and the action taken in it."""
@@ -59,6 +71,12 @@ class Inputs:
             past[LAST_ACTION] = self._actions.encode(action)
         return {name: only_where(view.alive, entry) for name, entry in past.items()}
 
+    def _ids_on(self, device: torch.device) -> Tensor:
+        """They are kept, since a capture can't copy from the host."""
+        if device not in self._ids_by_device:
+            self._ids_by_device[device] = self.ids.to(device)
+        return self._ids_by_device[device]
+
     def _no_past(self, view: View) -> Tensors:
         def zeros(name: str, shape: tuple[int, ...]) -> Tensor:
             like = view.observation.get(name.removeprefix(PREVIOUS))
@@ -66,3 +84,12 @@ class Inputs:
             return view.alive.new_zeros(*view.alive.shape, *shape, dtype=dtype)
 
         return {name: zeros(name, shape) for name, shape in self.past.items()}
+
+
+def _n_ids(spec: GroupSpec, config: Config) -> int:
+    if (given := config.experiment.observe_agent_id) != "auto":
+        return len(spec.agents) if given and len(spec.agents) > 1 else 0
+    # The user's model takes a lone entry as a tensor, and several as a dict.
+    firsts = (model.stages[0] for model in (config.model, config.critic_model))
+    is_users = any(isinstance(first, CustomModelConfig) for first in firsts)
+    return 0 if is_users or AGENT_ID in spec.observation else N_AUTO_IDS

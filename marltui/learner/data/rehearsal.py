@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 import torch
 
 from marltui.config.schema import Config
-from marltui.config.tasks import CustomTaskConfig
+from marltui.config.sections.tasks import CustomTaskConfig
 from marltui.errors import MarltuiError, one_line
 from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.factory import make_env

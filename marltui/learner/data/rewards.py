@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from marltui.config.experiment import ExperimentConfig
+from marltui.config.sections.experiment import ExperimentConfig
 from marltui.learner.data.experience import Rows
 from marltui.learner.models.moments import Moments
 
 
 class Rewards:
-    """They are scaled and never shifted: a shift would make longer episodes better or worse."""
+    """Rewards are scaled and never shifted, which would make longer episodes better or worse."""
 
     def __init__(self, experiment: ExperimentConfig, device: torch.device) -> None:
         self._summed, self._scaled = experiment.team_reward, experiment.normalize_rewards
@@ -27,7 +27,7 @@ class Rewards:
 
     def follow(self, rows: Rows) -> None:
         if self._scaled:
-            self.moments.add(self._unscaled(rows)[rows.live])
+            self.moments.add(self._unscaled(rows)[..., None], rows.live)
 
     def _unscaled(self, rows: Rows) -> Tensor:
         if not self._summed:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from marltui.errors import UsageError
+from marltui.learner import noise
 from marltui.learner.envs.spec import Box, Choice, GroupSpec
 from marltui.learner.tensors import Tensors
 
@@ -21,7 +22,7 @@ class Bounds(NamedTuple):
     high: Tensor
     bounded: bool
     free: Tensor | None = None
-    """False where the bounds are equal, as they are for padding. None if they nowhere are."""
+    """False where the bounds are equal, as they are for padding. None if all bounds differ."""
 
 
 class ActionSpace:
@@ -38,23 +39,20 @@ class ActionSpace:
         own = spec.own_actions()
         self._own = None if own.all() else torch.tensor(own, device=device)
         self.n_continuous = sum(box.low.shape[-1] for box in self.boxes.values())
+        # The next three are means over the group's agents.
         heads = [each.action.values() for each in spec.own.values()]
-        self.n_free = mean(
-            sum(int((x.low < x.high).sum()) for x in each if isinstance(x, Box)) for each in heads
-        )
-        """An agent's continuous parts that aren't pinned, as the mean over the group."""
-        self.log_half_ranges = mean(
-            sum(_log_half_ranges(x) for x in each if isinstance(x, Box)) for each in heads
-        )
-        """What their bounds add to the entropy of the same policy between -1 and 1, likewise."""
-        self.most_entropy = mean(
-            math.log(math.prod(x.size for x in each if isinstance(x, Choice))) for each in heads
-        )
-        """Of an agent's choices, likewise."""
-        self.n_encoded = self.n_continuous + sum(self.choices.values())
+        boxes = [[x for x in each if isinstance(x, Box)] for each in heads]
+        sizes = [[x.size for x in each if isinstance(x, Choice)] for each in heads]
+        self.n_free = mean(sum(int((x.low < x.high).sum()) for x in each) for each in boxes)
+        """How many continuous parts an agent has whose bounds differ."""
+        self.log_half_ranges = mean(sum(map(_log_half_ranges, each)) for each in boxes)
+        """What an agent's bounds add to the entropy of the same policy between -1 and 1."""
+        self.most_entropy = mean(math.log(math.prod(each)) for each in sizes)
+        """The largest entropy that an agent's choices can have."""
+        self.n_encoded = spec.n_encoded
 
     def allowed(self, action_mask: Tensor) -> Tensors:
-        """Each choice's part of a view's mask. One that allows nothing is taken to allow all."""
+        """Splits a view's mask by choice. A part that allows nothing is taken to allow all."""
         sizes = list(self.choices.values())
         if not action_mask.shape[-1]:
             action_mask = action_mask.new_ones(*action_mask.shape[:-1], sum(sizes))
@@ -66,7 +64,7 @@ class ActionSpace:
         return {name: part | ~part.any(-1, keepdim=True) for name, part in by_name}
 
     def vector(self, action: Tensors) -> Tensor:
-        """The continuous parts side by side. Of width 0 if there are none."""
+        """Returns the continuous parts side by side. The width is 0 if there are none."""
         if not self.boxes:
             return next(iter(action.values()))[..., None][..., :0].float()
         return torch.cat([action[name] for name in self.boxes], -1)
@@ -85,7 +83,7 @@ class ActionSpace:
         return dict(zip(self.boxes, parts, strict=True))
 
     def checked(self, chosen: object, alive: Tensor, chooser: str) -> tuple[Tensors, Tensor | None]:
-        """What an algorithm's `choose` returned, with the heads in order."""
+        """Checks what an algorithm's `choose` returned, and puts the heads in order."""
         if not (isinstance(chosen, tuple) and len(chosen) == 2 and isinstance(chosen[0], dict)):
             raise UsageError(f"{chooser}.choose() should return (action, log_prob or None).")
         action, log_prob = chosen
@@ -101,14 +99,14 @@ class ActionSpace:
         return {name: action[name] for name in self._heads}, log_prob
 
     def random(self, action_mask: Tensor) -> Tensors:
-        """Uniform over what is allowed, and normal in an unbounded box."""
+        """Draws uniformly from the allowed actions, and from a normal in an unbounded box."""
         action = {}
         for name, box in self.boxes.items():
             blank = box.low.expand(*action_mask.shape[:-1], -1)
-            uniform = torch.lerp(box.low, box.high, torch.rand_like(blank))
-            action[name] = uniform if box.bounded else torch.randn_like(blank).clamp(*box[:2])
+            uniform = torch.lerp(box.low, box.high, noise.uniform(blank))
+            action[name] = uniform if box.bounded else noise.normal(blank).clamp(*box[:2])
         for name, allowed in self.allowed(action_mask).items():
-            action[name] = (torch.rand_like(allowed, dtype=torch.float) + allowed).argmax(-1)
+            action[name] = (noise.uniform(allowed.float()) + allowed).argmax(-1)
         return action
 
     # A Q-function gives a value for each combination of an agent's choices.
@@ -122,7 +120,7 @@ class ActionSpace:
         return count
 
     def combination(self, action: Tensors) -> Tensor:
-        """`[..., agents]`. Without choices, there is just combination 0."""
+        """Numbers each agent's combination of choices. Without choices, the number is 0."""
         index = torch.zeros_like(self.vector(action).sum(-1), dtype=torch.long)
         for name, size in self.choices.items():
             index = index * size + action[name]

@@ -7,12 +7,14 @@ from marltui.errors import MarltuiError
 
 @dataclass
 class Auditing:
-    """All of a run's compiled envs share one."""
+    """The facts about the audit that all of a run's compiled envs share."""
 
-    trains_on_gpu: bool = False
-    """The run is then quicker, which leaves less time for the audit."""
+    multiplications: float = 0
+    """About how many the CPU does to learn from a frame. A slower run has more time to audit."""
+    has_opening: bool = True
+    """Whether every step is audited at first."""
     steps: int = 0
-    """How many the simulator itself has replayed."""
+    """How many steps the simulator itself has replayed."""
 
 
 class DifferenceError(MarltuiError):

@@ -7,7 +7,7 @@ import torch
 
 from marltui.config.schema import Config
 from marltui.hardware.cores import allowed_cores
-from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Lineage
+from marltui.learner.envs.grouped import EnvCarryOver, EnvSettings, GroupedEnv
 
 
 def make_env(
@@ -17,7 +17,7 @@ def make_env(
     device: torch.device,
     *,
     training: bool,
-    lineage: Lineage | None = None,
+    carry_over: EnvCarryOver | None = None,
     announce: Callable[[str | None], None] = lambda activity: None,
 ) -> GroupedEnv:
     settings = EnvSettings(
@@ -32,11 +32,11 @@ def make_env(
         # An evaluation would be over before the workers of `auto` had started.
         workers=count_workers(config, torch.get_num_threads() if training else 1),
         training=training,
-        lineage=lineage or Lineage(),
+        carry_over=carry_over or EnvCarryOver(),
         announce=announce,
     )
     family = config.task.family
-    adapter = family.compiled_adapter if settings.lineage.auditing else family.adapter
+    adapter = family.compiled_adapter if settings.carry_over.auditing else family.adapter
     env: GroupedEnv = pkgutil.resolve_name(f"{__package__}.{adapter}")(settings)
     return env
 

@@ -2,31 +2,49 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
-from marltui.config.tasks import TaskConfig
-from marltui.errors import MarltuiError
+from marltui.config.sections.tasks import TaskConfig
+from marltui.errors import MarltuiError, UsageError
 from marltui.learner.envs.auditing import Auditing
+from marltui.learner.envs.codec import Codec
 from marltui.learner.envs.info import numbers_in
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.spec import AgentSpec, GroupMap, GroupSpec, Shapes, make_groups
-from marltui.learner.tensors import Tensors
+from marltui.learner.tensors import Tensors, either, take
 
 
-class View(NamedTuple):
-    """What a group's agents have before them. Tensors are `[..., agents, ...]`."""
+class Other(NamedTuple):
+    """Another group at the same step. All but the first two have width 0 unless they are needed."""
 
     observation: Tensors
     alive: Tensor
-    """Where it is false, the agent's other entries are padding."""
     action_mask: Tensor
-    """The allowed actions of each discrete head in turn. Of width 0 if the env never masks."""
+    rnn_state: Tensor
+    action: Tensor
+    """Encoded."""
+    instead: Tensor
+    """The action that a target values in the place of the one that was taken."""
+
+
+class View(NamedTuple):
+    """What a group's agents can see at one step. Tensors are `[..., agents, ...]`."""
+
+    observation: Tensors
+    alive: Tensor
+    """Where this flag is false, the agent's other entries are padding."""
+    action_mask: Tensor
+    """The allowed actions of each discrete head in turn. The width is 0 if the env never masks."""
     state: Tensors
     """The global state, with an agent dimension of 1."""
+    others: dict[str, Other] = {}
+    """By group, and only while a centralised critic learns."""
 
 
 class Outcome(NamedTuple):
@@ -40,29 +58,39 @@ class Outcome(NamedTuple):
     """The numbers in the agents' `info`, by key. NaN where an agent gave none."""
 
 
-class Unattended(NamedTuple):
+class Stretch(NamedTuple):
+    """Steps that need no host."""
+
+    kind: Hashable
+    """Steps of a kind are the same operations."""
+    n_steps: int
+
+
+class OnDeviceStep(NamedTuple):
     """A step that was tried without the host reading any value, and the resets after it."""
 
     outcomes: dict[str, Outcome]
     over: Tensor
     views: dict[str, View]
     taken: Tensor
-    """One flag. If it is false, the envs are as they were, and it takes `step` to go on."""
+    """If this one flag is false, the envs are as they were, and only `step` can go on."""
 
 
-class Lineage(NamedTuple):
-    """What a new env takes over from those that the run has had."""
+class EnvCarryOver(NamedTuple):
+    """What a new env takes over from the run's earlier envs."""
 
     agents: GroupMap = {}
-    """Each group's, in the order of the run's tensors."""
+    """Each group's agents, in the order of the run's tensors."""
     masking: Sequence[str] = ()
     """The groups whose actions the env has been seen to mask."""
+    flags: dict[str, dict[str, bool]] = {}
+    """By group, the flags that `info` has had, and whether each has only ever been true."""
     transforms: Any = None
-    """Their state, such as running statistics."""
+    """The state of a TorchRL env's transforms, such as running statistics."""
     action_copies: int = 1
-    """As in a checkpoint's `Steering`."""
+    """The field of the same name in a checkpoint's `Steering`."""
     auditing: Auditing | None = None
-    """None unless the envs are to be compiled. Those of `eval` and playback never are."""
+    """None unless the envs are to be compiled, which they never are for `eval` and playback."""
 
 
 @dataclass(frozen=True)
@@ -80,9 +108,9 @@ class EnvSettings:
     workers: int = 0
     """How many processes may step envs that aren't vectorised. With none, this one does."""
     training: bool = True
-    lineage: Lineage = Lineage()  # noqa: RUF009
+    carry_over: EnvCarryOver = EnvCarryOver()  # noqa: RUF009
     announce: Callable[[str | None], None] = lambda activity: None
-    """Hears of something slow that the adapter is doing, and with None that it is over."""
+    """The adapter calls this with the name of a slow activity, and with None when that is over."""
 
 
 class GroupedEnv(ABC):
@@ -90,25 +118,28 @@ class GroupedEnv(ABC):
 
     groups: dict[str, GroupSpec]
     uncompiled_because: str | None = None
-    """For an env that was to be compiled."""
+    """Why an env that was to be compiled isn't."""
 
     def __init__(self, settings: EnvSettings) -> None:
         self.n_envs, self.device, self.settings = settings.n_envs, settings.device, settings
-        self.masking = set(settings.lineage.masking)
+        self.masking = set(settings.carry_over.masking)
+        self.flags = deepcopy(settings.carry_over.flags)
+        self.common_flags: set[str] = set()
+        """The flags in `info` that belong to no agent."""
         self.notices: dict[str, str] = {}
         """What is odd about the env without stopping it, once for each subject."""
 
     def arrange(self, agents: Mapping[str, AgentSpec], default: GroupMap, state: Shapes) -> None:
-        chosen, earlier = self.settings.task.group_map, self.settings.lineage.agents
+        chosen, earlier = self.settings.task.group_map, self.settings.carry_over.agents
         self.groups = make_groups(agents, chosen, default, state, earlier)
         self.notices |= {x: x for group in self.groups.values() for x in group.padding_notices}
 
     def learned(self) -> dict[str, Any]:
-        """The part of its lineage that goes into a checkpoint's state."""
-        return {"masking": sorted(self.masking)}
+        """Returns the part of the `EnvCarryOver` that goes into a checkpoint's state."""
+        return {"masking": sorted(self.masking), "flags": deepcopy(self.flags)}
 
-    def lineage(self) -> Lineage:
-        return self.settings.lineage._replace(agents=self.agents, **self.learned())
+    def carry_over(self) -> EnvCarryOver:
+        return self.settings.carry_over._replace(agents=self.agents, **self.learned())
 
     @property
     def agents(self) -> GroupMap:
@@ -125,40 +156,51 @@ class GroupedEnv(ABC):
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         """Returns each group's outcome, and a mask of the envs whose episode is over."""
 
-    def unattended_kind(self) -> Hashable:
-        """None if it can't step unattended now. Steps of one kind do the same operations."""
+    def codec(self) -> Codec:
+        """Returns the translator for a player in an env like this one, which the user steps."""
+        raise NotImplementedError
+
+    def begin_stretch(self, n_steps: int) -> Stretch | None:
+        """Of up to so many calls of `step_on_device`. None if the next step needs the host."""
         return None
 
-    def step_unattended(self, actions: dict[str, Tensors], only_if: Tensor) -> Unattended:
+    def step_on_device(self, actions: dict[str, Tensors], only_if: Tensor) -> OnDeviceStep:
+        raise NotImplementedError
+
+    def end_stretch(self) -> int:
+        """Waits for the device, and returns how many steps were taken."""
         raise NotImplementedError
 
     def follow(self, task: TaskConfig) -> None:
-        """Where envs are built one by one: each takes these settings with its next episode."""
+        """Give each env these settings from its next episode on, if envs are built one by one."""
         raise NotImplementedError
 
     def settled(self) -> "GroupedEnv":
-        """What takes its place from the next batch on."""
+        """Returns the env that takes this one's place from the next batch on."""
         return self
 
     def check_closely(self) -> None:  # noqa: B027
         """From now on, also make the checks that are too slow for training."""
 
     def render(self) -> Picture | None:
-        """The first env as it looks now, drawn without a display. None if it has no look."""
+        """Draws the first env without a display. Returns None if the env can't be drawn."""
         return None
 
     def state_dict(self) -> dict[str, Any] | None:
-        """None for a simulator that can't be saved."""
+        """Returns None for a simulator that can't be saved."""
         return None
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         raise NotImplementedError
 
     def begin_batch(self, n_steps: int, is_last: bool) -> None:  # noqa: B027
-        """`is_last` is true if the run ends with it."""
+        """`is_last` is true if the run ends with this batch."""
 
     def end_batch(self) -> None:  # noqa: B027
-        """Callbacks and checkpoints come next."""
+        """A checkpoint may come next."""
+
+    def hand_back(self) -> None:  # noqa: B027
+        """The user's code comes next, which may change what the simulator does."""
 
     def detach(self) -> None:  # noqa: B027
         """Cut the autograd graph that a differentiable simulator has built up."""
@@ -168,7 +210,7 @@ class GroupedEnv(ABC):
 
 
 def stacked_observations(each: Sequence[Tensors], group: GroupSpec) -> Tensors:
-    """From each agent's `[envs, ...]` entries to the group's, padded with zeros."""
+    """Joins each agent's `[envs, ...]` entries into the group's, padded with zeros."""
     stacked = {}
     for name, shape in group.observation.items():
         given = [own.get(name) for own in each]
@@ -188,6 +230,38 @@ def stacked_observations(each: Sequence[Tensors], group: GroupSpec) -> Tensors:
     return stacked
 
 
+def stacked_masks(each: Sequence[Tensor | None], group: GroupSpec, alive: Tensor) -> Tensor:
+    """Joins each agent's flags for its own options. An agent without any may take them all."""
+    mask = alive.new_ones(*alive.shape, sum(group.choices.values()))
+    for place, (agent, flags) in enumerate(zip(group.agents, each, strict=True)):
+        if flags is not None and (own := group.own_choices(agent)):
+            if flags.shape[-1] != len(own):
+                raise UsageError(
+                    f"{agent}'s action_mask has {flags.shape[-1]} flags, and its spec has "
+                    f"{len(own)} actions."
+                )
+            mask[:, place, own] = flags
+    return mask
+
+
+def held_to_last_move(mask: Tensor, waiting: Tensor, last: Tensors, group: GroupSpec) -> Tensor:
+    """Returns the mask in which an agent that is waiting can only repeat its last choices."""
+    if not group.choices:
+        return mask
+    only = torch.cat([one_hot(last[head], size) for head, size in group.choices.items()], -1)
+    return either(waiting, only.bool(), mask)
+
+
+def heads_by_agent(
+    actions: Mapping[str, Tensors], groups: Mapping[str, GroupSpec]
+) -> dict[str, Tensors]:
+    return {
+        agent: take(actions[name], (slice(None), place))
+        for name, group in groups.items()
+        for place, agent in enumerate(group.agents)
+    }
+
+
 def one_reward(reward: Any, agent: str, n_envs: int) -> Tensor:
     if not isinstance(reward, Tensor) or reward.numel() != n_envs:
         came = f"has shape {list(reward.shape)}" if isinstance(reward, Tensor) else f"is {reward!r}"
@@ -199,7 +273,7 @@ def one_reward(reward: Any, agent: str, n_envs: int) -> Tensor:
 
 
 def stacked_infos(infos: Sequence[Any], n_envs: int) -> Tensors:
-    """For `Outcome.info`, from each agent's `info` of tensors with the envs in front."""
+    """Makes `Outcome.info` from each agent's `info`, whose tensors have the envs in front."""
 
     def read(value: Any) -> Tensor | None:
         is_number = isinstance(value, Tensor) and value.numel() == n_envs

@@ -1,4 +1,4 @@
-"""The numbers and flags in an env's `info`. Needs no torch."""
+"""The numbers and flags in an env's `info`. This module needs no torch."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -10,32 +10,36 @@ from typing import Any, TypeVar
 from marltui import formatting
 
 MOST_INFO_KEYS = 64
-"""For each group. Every key is a column of the history, and costs each step some time."""
+"""The limit is per group. Each key is a column of the history, and slows each step."""
 LONGEST_KEY = 80
 
 NumberT = TypeVar("NumberT")
 
 
+def dotted_leaves(nested: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value within nested mappings, with `path` and its keys joined by dots."""
+    if not isinstance(nested, Mapping):
+        yield path, nested
+        return
+    for key, part in nested.items():
+        yield from dotted_leaves(part, f"{path}.{key}" if path else str(key))
+
+
 def numbers_in(info: Any, read: Callable[[Any], NumberT | None]) -> dict[str, NumberT]:
-    """By dotted path. It gives one key past the limit, so that the user can be told of it."""
-    found = ((path, read(value)) for path, value in _leaves(info, ""))
+    """Keys are dotted paths. One key past the limit is kept, so that the user can be told."""
+    leaves = dotted_leaves(info) if isinstance(info, Mapping) else ()
+    found = ((path, read(x)) for path, x in leaves if path.rpartition(".")[2] != "action_mask")
     numbers = ((_metric_name(path), number) for path, number in found if number is not None)
     return dict(islice(numbers, MOST_INFO_KEYS + 1))
 
 
 def one_number(value: Any) -> float | None:
-    """None for text, an array of several values, a NaN, and anything else."""
+    """Returns None for text, several values, a NaN and the like. A flag stays a bool."""
     if hasattr(value, "item") and math.prod(getattr(value, "shape", [0])) == 1:
         value = value.item()  # NumPy's or torch's
+    if isinstance(value, bool):
+        return value
     return float(value) if isinstance(value, Real) and math.isfinite(value) else None
-
-
-def _leaves(info: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in info.items() if isinstance(info, Mapping) else ():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
-        elif key != "action_mask":
-            yield f"{prefix}{key}", value
 
 
 @lru_cache(maxsize=1024)

@@ -10,7 +10,7 @@ Picture = NDArray[np.uint8]
 
 
 def rendered(env: Any) -> Picture | None:
-    """By the convention of Gymnasium and PettingZoo. None from an env that doesn't follow it."""
+    """Renders as Gymnasium and PettingZoo do. Returns None for an env that can't."""
     inner = getattr(env, "unwrapped", env)
     if not hasattr(env, "render"):
         return None

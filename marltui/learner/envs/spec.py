@@ -1,4 +1,4 @@
-"""What a group observes and does, in one form for every family of envs. Needs no torch."""
+"""What a group observes and does, in one form for all envs. This module needs no torch."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from marltui.config.sharing import check_partition
+from marltui.config.sections.sharing import check_partition
 from marltui.errors import UsageError
 
 Shapes = dict[str, tuple[int, ...]]
@@ -48,7 +48,7 @@ class AgentSpec(NamedTuple):
     observation: Shapes
     action: Heads
     pixels: frozenset[str] = frozenset()
-    """The entries of its observation that are bytes."""
+    """The entries of the agent's observation that are bytes."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +56,21 @@ class GroupSpec:
     name: str
     agents: tuple[str, ...]
     observation: Shapes
-    """For one agent. An entry is float32, or else uint8 pixels; it has at least one dimension."""
+    """One agent's entries. Each is float32 or uint8 pixels, and has at least one dimension."""
     action: Heads
     state: Shapes
-    """The env's global state. Empty if it has none, or no group needs it."""
+    """The env's global state, which is empty if the env has none or no group needs it."""
     own: Mapping[str, AgentSpec]
-    """By agent, what it has before it is padded to the largest of its group."""
+    """Each agent's spec, before it is padded to the largest of its group."""
 
     @property
     def choices(self) -> dict[str, int]:
         return {name: head.size for name, head in self.action.items() if isinstance(head, Choice)}
+
+    @property
+    def n_encoded(self) -> int:
+        """The width of an agent's action, with each choice as one-hot."""
+        return sum(head.size for head in self.action.values())
 
     def own_choices(self, agent: str) -> list[int]:
         """Where in the group's action mask each of the agent's own options is, head by head."""
@@ -76,7 +81,7 @@ class GroupSpec:
         ]
 
     def own_actions(self) -> NDArray[np.bool_]:
-        """The mask that leaves out padding. Of a head that it lacks, an agent has option 0."""
+        """Returns the mask that leaves out padding. An agent that lacks a head has its option 0."""
         starts = [*accumulate(self.choices.values(), initial=0)]
         mask = np.zeros((len(self.agents), starts.pop()), bool)
         mask[:, starts] = True
@@ -86,7 +91,7 @@ class GroupSpec:
 
     @property
     def spaces(self) -> dict[str, object]:
-        """All that its networks are built from, in a form that can be compared."""
+        """All that the group's networks are built from, in a form that can be compared."""
         bounds = [
             x.tolist()
             for box in self.action.values()
@@ -131,7 +136,7 @@ def make_groups(
     state: Shapes,
     earlier: GroupMap,
 ) -> dict[str, GroupSpec]:
-    """`chosen` is the user's map. `earlier` is the order that the run has had, which it keeps."""
+    """`chosen` is the user's map. `earlier` is the run's order of agents so far, which is kept."""
     if not agents:
         raise UsageError("The env has no agents.")
     group_map = chosen or _parted(default, agents)

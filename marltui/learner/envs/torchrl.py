@@ -13,20 +13,26 @@ from marltui.learner.envs.grouped import (
     GroupedEnv,
     Outcome,
     View,
+    heads_by_agent,
+    held_to_last_move,
     one_reward,
     stacked_infos,
+    stacked_masks,
     stacked_observations,
 )
+from marltui.learner.envs.info import numbers_in
 from marltui.learner.envs.picture import Picture, rendered
-from marltui.learner.envs.torchrl_batch import make_batch
+from marltui.learner.envs.torchrl_batch import Batched
+from marltui.learner.envs.torchrl_codec import TensorCodec
 from marltui.learner.envs.torchrl_specs import (
+    action_mask_in,
     agent_spec,
     as_action,
     as_observation,
     flat,
     shapes_of,
 )
-from marltui.learner.tensors import Tensors, move, take
+from marltui.learner.tensors import Tensors, map_tensors, move, only_where
 from marltui.learner.user_state import packed, unpacked
 
 _NOT_OBSERVED = (
@@ -38,9 +44,9 @@ _NOT_OBSERVED = (
 class TorchRlEnvs(GroupedEnv):
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
-        self._batch = make_batch(settings)
+        self._batch = Batched(settings)
         self._env, own_groups = self._batch.env, self._batch.groups
-        if self._batch.transformed and (states := settings.lineage.transforms):
+        if self._batch.transformed and (states := settings.carry_over.transforms):
             self._batch.load_transform_states(unpacked(states, self.device), not settings.training)
         self._env.set_seed(settings.seed)
         self._max_steps = settings.task.max_steps or float("inf")
@@ -63,14 +69,15 @@ class TorchRlEnvs(GroupedEnv):
         state = shapes_of(_of_one_env(_state(observed))) if settings.with_state else {}
         self.arrange(agents, own_groups, state)
         self._last_choices = {
-            name: torch.zeros(self.n_envs, len(x.agents), len(x.choices), device=self.device).long()
-            for name, x in self.groups.items()
+            name: dict.fromkeys(
+                group.choices, self._steps.new_zeros(self.n_envs, len(group.agents))
+            )
+            for name, group in self.groups.items()
         }
 
     def reset(self, which: Tensor) -> dict[str, View]:
         self._steps[which] = 0
-        for last in self._last_choices.values():
-            last[which] = 0
+        self._last_choices = map_tensors(lambda x: only_where(~which, x), self._last_choices)
         if self._carried is not None:
             for key in self._env.reset_keys:
                 shape = self._carried[key[:-1]].shape if isinstance(key, tuple) else which.shape
@@ -78,7 +85,7 @@ class TorchRlEnvs(GroupedEnv):
                 self._carried.set(key, flag.to(self._carried.device or "cpu"))
         self._carried = self._env.reset(self._carried)
         seen = self._carried.to(self.device).clone()
-        return {name: self._view(seen, name, ~which) for name in self.groups}
+        return self._views(seen, self._by_agent(seen), ~which)
 
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         assert self._carried is not None, "reset comes first"
@@ -86,21 +93,35 @@ class TorchRlEnvs(GroupedEnv):
         stepped = self._env.step(self._carried)
         self._carried = self._env.step_mdp(stepped)  # the free function would carry the reward on
         self._steps += 1
+        self._last_choices = map_tensors(lambda _, x: x.clone(), self._last_choices, actions)
 
         after = stepped["next"].to(self.device).clone()
-        all_done = torch.stack([self._flag(after, agent, "done") for agent in self._places]).all(0)
-        over = all_done | (self._steps >= self._max_steps)
-        outcomes = {}
-        for name, group in self.groups.items():
-            reward = torch.stack([self._reward(after, agent) for agent in group.agents], 1)
-            terminated = torch.stack([self._flag(after, x, "terminated") for x in group.agents], 1)
-            info = stacked_infos([self._info(after, x) for x in group.agents], self.n_envs)
-            outcomes[name] = Outcome(reward, terminated, self._view(after, name, ~over), info)
+        entries, common = self._by_agent(after), _info_in(flat(after.select("info", strict=False)))
+        all_done = torch.stack([own["done"] for own in entries.values()]).all(0)
+        over, outcomes = all_done | (self._steps >= self._max_steps), {}
+        for name, view in self._views(after, entries, ~over).items():
+            agents = self.groups[name].agents
+            rewards = [one_reward(entries[x]["reward"], x, self.n_envs) for x in agents]
+            terminated = torch.stack([entries[x]["terminated"] for x in agents], 1)
+            info = stacked_infos([common | _info_in(entries[x]) for x in agents], self.n_envs)
+            outcomes[name] = Outcome(torch.stack(rewards, 1), terminated, view, info)
+        for key, dtype in numbers_in(common, lambda x: getattr(x, "dtype", None)).items():
+            if dtype == torch.bool:
+                self.common_flags.add(key)
+                for name in (name for name, each in outcomes.items() if key in each.info):
+                    self.flags.setdefault(name, {})[key] = False  # a tensor is never left out
         return outcomes, over
 
     def learned(self) -> dict[str, Any]:
         states = self._batch.transform_states() if self._batch.transformed else None
         return super().learned() | {"transforms": states and packed(states, self.device)}
+
+    def codec(self) -> TensorCodec:
+        on_cpu = {
+            agent: {name: spec.to("cpu") for name, spec in own.items()}
+            for agent, own in self._action_specs.items()
+        }
+        return TensorCodec(self.groups, on_cpu, self._batch.turn_based)
 
     def render(self) -> Picture | None:
         return rendered(self._batch.copies[0])
@@ -113,11 +134,7 @@ class TorchRlEnvs(GroupedEnv):
         self._env.close(raise_if_closed=False)
 
     def _write(self, actions: dict[str, Tensors], data: TensorDictBase) -> None:
-        heads = {
-            agent: move(take(actions[name], (slice(None), position)), data.device or "cpu")
-            for name, group in self.groups.items()
-            for position, agent in enumerate(group.agents)
-        }
+        heads = heads_by_agent(move(actions, data.device or "cpu"), self.groups)
         for key, members in self._batch.groups.items():
             each = [
                 {
@@ -134,29 +151,34 @@ class TorchRlEnvs(GroupedEnv):
             for part, own in zip(parts, each, strict=True):
                 part.update({tuple(name.split(".")): action for name, action in own.items()})
             data.set(key, LazyStackedTensorDict(*parts, stack_dim=1))
-        for name, group in self.groups.items():
-            if self._batch.turn_based and group.choices:  # one that waits can only repeat its last
-                self._last_choices[name] = torch.stack(
-                    [actions[name][x] for x in group.choices], -1
-                )
 
-    def _view(self, data: TensorDictBase, name: str, going_on: Tensor) -> View:
-        group, observations, alive, masks = self.groups[name], [], [], []
-        for place, agent in enumerate(group.agents):
-            own_group, position = self._places[agent]
-            entries = flat(data[own_group][:, position])
-            observations.append(self._observation(agent, entries))
+    def _by_agent(self, data: TensorDictBase) -> dict[str, dict[str, Any]]:
+        """Returns each agent's entries by dotted path, with the root's reward and flags."""
+        entries = {}
+        for agent, (group, position) in self._places.items():
+            entries[agent] = own = {"reward": data.get("reward", None)}
+            own |= flat(data[group][:, position])
+            for key in ("done", "terminated"):
+                flag = torch.zeros(self.n_envs, dtype=torch.bool, device=self.device)
+                common = data.get(key, flag).reshape(self.n_envs, -1).all(1)
+                own[key] = own.get(key, flag).reshape(self.n_envs) | common
+        return entries
+
+    def _views(
+        self, data: TensorDictBase, entries: dict[str, Tensors], going_on: Tensor
+    ) -> dict[str, View]:
+        views = {}
+        for name, group in self.groups.items():
+            each = [entries[agent] for agent in group.agents]
             # At an episode's end, only a termination takes away the value that is bootstrapped.
-            terminated, done = (self._flag(data, agent, key) for key in ("terminated", "done"))
-            here, moves = ~(terminated | (done & going_on)), entries.get("mask")
-            moves = here if moves is None else moves.view(-1)
-            alive.append(here if self._batch.turn_based else moves)
-            masks.append(self._mask(name, place, entries, moves))
-        state = {k: as_observation(x, 1)[:, None] for k, x in _state(data).items() if group.state}
-        if not (name in self.masking or self._batch.turn_based):
-            masks = [mask[:, :0] for mask in masks]
-        stacked = stacked_observations(observations, group)
-        return View(stacked, torch.stack(alive, 1), torch.stack(masks, 1), state)
+            here = [~(own["terminated"] | (own["done"] & going_on)) for own in each]
+            moves = [own.get("mask", x).view(-1) for own, x in zip(each, here, strict=True)]
+            alive = torch.stack(here if self._batch.turn_based else moves, 1)
+            mask = self._mask(name, [*map(action_mask_in, each)], torch.stack(moves, 1))
+            seen = [self._observation(agent, entries[agent]) for agent in group.agents]
+            state = {k: as_observation(x)[:, None] for k, x in _state(data).items() if group.state}
+            views[name] = View(stacked_observations(seen, group), alive, mask, state)
+        return views
 
     def _observation(self, agent: str, entries: Tensors) -> Tensors:
         observation = {}
@@ -170,52 +192,18 @@ class TorchRlEnvs(GroupedEnv):
                         f"{agent}'s {name} has {entries[name][outside][0].item()}, and its spec "
                         f"says that it is below {torch.as_tensor(sizes).tolist()}."
                     )
-            observation[name] = as_observation(entries[name], 1)
+            observation[name] = as_observation(entries[name])
         return observation
 
-    def _mask(self, name: str, place: int, entries: Tensors, moves: Tensor) -> Tensor:
+    def _mask(self, name: str, given: list[Tensor | None], moves: Tensor) -> Tensor:
         group = self.groups[name]
-        mask = moves.new_ones(self.n_envs, sum(group.choices.values()))
-        given = [x.flatten(1) for key, x in entries.items() if key.startswith("action_mask")]
-        if given and (own := group.own_choices(group.agents[place])):
-            if (flags := torch.cat(given, -1).bool()).shape[-1] != len(own):
-                raise MarltuiError(
-                    f"{group.agents[place]}'s action_mask has {flags.shape[-1]} flags, and its "
-                    f"spec has {len(own)} actions."
-                )
-            mask[:, own] = flags
-            self.masking.add(name)
-        if self._batch.turn_based and group.choices:
-            sizes = enumerate(group.choices.values())
-            last = self._last_choices[name][:, place]
-            only = torch.cat(
-                [torch.nn.functional.one_hot(last[:, n], size) for n, size in sizes], -1
-            )
-            mask = mask.where(moves[:, None], only.bool())
-        return mask
-
-    def _info(self, data: TensorDictBase, agent: str) -> dict[str, Any]:
-        """The agent's own, on top of what all agents have in common."""
-        group, position = self._places[agent]
-        parts = (data.get("info", None), data[group][:, position].get("info", None))
-        found = (flat(part) for part in parts if isinstance(part, TensorDictBase))
-        return {key: value for part in found for key, value in part.items()}
-
-    def _reward(self, data: TensorDictBase, agent: str) -> Tensor:
-        """An agent's own, or else the one that all agents have in common."""
-        group, position = self._places[agent]
-        own = data[group][:, position].get("reward", None)
-        return one_reward(data.get("reward", None) if own is None else own, agent, self.n_envs)
-
-    def _flag(self, data: TensorDictBase, agent: str, key: str) -> Tensor:
-        """Raised for the agent, or for the whole env."""
-        group, position = self._places[agent]
-        flag = torch.zeros(self.n_envs, dtype=torch.bool, device=self.device)
-        if (own := data.get((group, key), None)) is not None:
-            flag |= own[:, position].reshape(self.n_envs)
-        if (common := data.get(key, None)) is not None:
-            flag |= common.reshape(self.n_envs, -1).all(1)
-        return flag
+        mask = stacked_masks(given, group, moves)
+        for agent, flags in zip(group.agents, given, strict=True):
+            if flags is not None and group.own_choices(agent):
+                self.masking.add(name)
+        if self._batch.turn_based:
+            return held_to_last_move(mask, ~moves, self._last_choices[name], group)
+        return mask if name in self.masking else mask[..., :0]
 
 
 def _observed(specs: dict[str, Any]) -> dict[str, Any]:
@@ -223,8 +211,12 @@ def _observed(specs: dict[str, Any]) -> dict[str, Any]:
     return {key: spec for key, spec in named.items() if not isinstance(spec, NonTensor)}
 
 
+def _info_in(entries: Tensors) -> Tensors:
+    return {key.removeprefix("info."): x for key, x in entries.items() if key.startswith("info.")}
+
+
 def _state(nested: Any) -> dict[str, Any]:
-    """Of a spec or a tensordict."""
+    """Returns the global state in a spec or a tensordict, by dotted path."""
     if (state := nested.get("state", None)) is None:
         return {}
     is_nested = isinstance(state, TensorDictBase | Composite)

@@ -4,31 +4,50 @@ This is the one place that uses TorchRL's private members.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor, nn
 from torchrl.envs import EnvBase, ParallelEnv, PettingZooWrapper, SerialEnv, TransformedEnv
 
-from marltui.config.tasks import CustomTaskConfig
+from marltui.config.sections.tasks import CustomTaskConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.grouped import EnvSettings
 from marltui.learner.envs.spec import GroupMap
 from marltui.learner.user_code import load, parameters_of
 
 
-class Batched(NamedTuple):
-    env: EnvBase
-    groups: GroupMap
-    transformed: bool
-    turn_based: bool
+class Batched:
+    def __init__(self, settings: EnvSettings) -> None:
+        """A factory that takes `num_envs` makes the whole batch. Any other makes one env a call."""
+        task = settings.task
+        assert isinstance(task, CustomTaskConfig)
+        offered = {"num_envs": settings.n_envs, "device": settings.device}
+        taken = parameters_of(load(task.env))
+        arguments = {key: value for key, value in offered.items() if key in taken} | task.arguments
+        self.turn_based = bool(arguments.pop("turn_based"))
+        make = partial(_make_one, task.env, arguments)
+        self.env = make()
+        base, self.transformed = _base_of(self.env), isinstance(self.env, TransformedEnv)
+        self.turn_based |= isinstance(base, PettingZooWrapper) and not base.parallel
+        self.groups = _groups_of(self.env)
+        if not self.env.batch_size:
+            self.env.close(raise_if_closed=False)
+            in_workers = settings.workers and (settings.training or not self.transformed)
+            self.env = (ParallelEnv if in_workers else SerialEnv)(settings.n_envs, make)
+            self.env._allow_done_after_reset = True
+        if (size := list(self.env.batch_size)) != [settings.n_envs]:
+            raise UsageError(
+                f"{task.env} has batch size {size}, not [{settings.n_envs}]. Give the factory a "
+                "`num_envs` argument."
+            )
 
     @property
     def copies(self) -> list[EnvBase]:
-        """Those in this process."""
+        """The copies of the user's env that are in this process."""
         return list(self.env._envs) if isinstance(self.env, SerialEnv) else [self.env]
 
     def transform_states(self) -> list[dict[str, Any]]:
-        """One for each copy, or one for the whole batch."""
+        """Returns one state for each copy, or one for the whole batch."""
         state = self.env.state_dict()
         states = list(state.values()) if "worker0" in state else [state]
         return [{k: x for k, x in each.items() if not nn.parameter.is_lazy(x)} for each in states]
@@ -48,32 +67,6 @@ class Batched(NamedTuple):
         for copy in self.copies if frozen else ():
             for transform in copy.transform.modules():
                 getattr(transform, "freeze", lambda: None)()
-
-
-def make_batch(settings: EnvSettings) -> Batched:
-    """A factory that takes `num_envs` makes the whole batch. Any other is called once an env."""
-    task = settings.task
-    assert isinstance(task, CustomTaskConfig)
-    offered = {"num_envs": settings.n_envs, "device": settings.device}
-    taken = parameters_of(load(task.env))
-    arguments = {key: value for key, value in offered.items() if key in taken} | task.arguments
-    turn_based = bool(arguments.pop("turn_based"))
-    make = partial(_make_one, task.env, arguments)
-    first = env = make()
-    base, transformed = _base_of(first), isinstance(first, TransformedEnv)
-    turn_based |= isinstance(base, PettingZooWrapper) and not base.parallel
-    groups = _groups_of(first)
-    if not first.batch_size:
-        first.close(raise_if_closed=False)
-        in_workers = settings.workers and (settings.training or not transformed)
-        env = (ParallelEnv if in_workers else SerialEnv)(settings.n_envs, make)
-        env._allow_done_after_reset = True
-    if tuple(env.batch_size) != (settings.n_envs,):
-        raise UsageError(
-            f"{task.env} has batch size {list(env.batch_size)}, not [{settings.n_envs}]. Give the "
-            "factory a `num_envs` argument."
-        )
-    return Batched(env, groups, transformed, turn_based)
 
 
 def _make_one(reference: str, arguments: dict[str, Any]) -> EnvBase:

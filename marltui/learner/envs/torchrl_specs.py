@@ -36,9 +36,15 @@ def agent_spec(observed: dict[str, TensorSpec], acted: dict[str, TensorSpec]) ->
     return AgentSpec(shapes_of(observed), heads, pixels)
 
 
-def as_observation(tensor: Tensor, n_leading: int) -> Tensor:
-    tensor = tensor if tensor.ndim > n_leading else tensor[..., None]
+def as_observation(tensor: Tensor) -> Tensor:
+    """Makes a batch float32 unless it is pixels, with a dimension after the envs'."""
+    tensor = tensor if tensor.ndim > 1 else tensor[..., None]
     return tensor if tensor.dtype == torch.uint8 else tensor.float()
+
+
+def action_mask_in(entries: Tensors) -> Tensor | None:
+    masks = [x.reshape(len(x), -1) for key, x in entries.items() if key.startswith("action_mask")]
+    return torch.cat(masks, -1).bool() if masks else None
 
 
 def heads_of(name: str, spec: TensorSpec) -> Heads:

@@ -1,10 +1,12 @@
 """VMAS scenarios. TorchRL gives their specs; they step directly, which is quicker."""
 
 import copy
+import inspect
 import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,25 +15,28 @@ import vmas
 from torch import Tensor
 from torchrl.data import MultiCategorical, StackedComposite, TensorSpec
 from torchrl.envs import VmasWrapper
-from vmas.simulator.environment import Environment
+from vmas.simulator.environment.environment import Environment, local_seed
 
-from marltui.config.tasks import CustomTaskConfig
+from marltui.config.sections.tasks import CustomTaskConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.grouped import (
     EnvSettings,
     GroupedEnv,
     Outcome,
     View,
+    heads_by_agent,
     one_reward,
     stacked_infos,
     stacked_observations,
 )
+from marltui.learner.envs.info import dotted_leaves
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.spec import AgentSpec
+from marltui.learner.envs.torchrl_codec import TensorCodec
 from marltui.learner.envs.torchrl_specs import agent_spec, as_action, as_observation, flat
 from marltui.learner.envs.vmas_picture import Camera
 from marltui.learner.envs.vmas_state import restore, snapshot
-from marltui.learner.tensors import Tensors, take
+from marltui.learner.tensors import Tensors
 from marltui.learner.user_code import load
 
 _SET_BY_MARLTUI = {
@@ -40,7 +45,7 @@ _SET_BY_MARLTUI = {
     "seed": "seed",
     "grad_enabled": "experiment.collect_with_grad",
 }
-# These change how a step's results are packed, and not the game. The time limit is kept here.
+# These arguments change how results are packed, and not the game. The time limit is kept here.
 _ONLY_FORM = ("terminated_truncated", "dict_spaces", "wrapper", "wrapper_kwargs", "max_steps")
 
 
@@ -74,12 +79,25 @@ class VmasEnvs(GroupedEnv):
         return self.observe()
 
     def begin_episodes(self, indices: list[int] | None) -> None:
-        """None stands for all envs."""
+        """Reset the envs with these indices, or all envs if there is no list."""
         with self._own_random_state(), self.without_bookkeeping():
             if indices is None:
                 self.simulator.reset(return_observations=False)
             for index in indices or ():
                 self.simulator.reset_at(index, return_observations=False)
+
+    @contextmanager
+    def resetting(self) -> Iterator[Callable[[], object]]:
+        """Gives a reset of all envs. VMAS's own takes long to swap the random states."""
+        reset = partial(
+            inspect.unwrap(Environment.reset), self.simulator, return_observations=False
+        )
+        with (
+            self._own_random_state(),
+            local_seed(Environment.vmas_random_state),
+            self.without_bookkeeping(),
+        ):
+            yield reset
 
     def observe(self) -> dict[str, View]:
         with self._own_random_state(), self.without_bookkeeping():
@@ -95,17 +113,10 @@ class VmasEnvs(GroupedEnv):
         return outcomes, done | (self.simulator.steps >= self.max_steps)
 
     def advance(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
-        by_place = {
-            place: self._action_of(agent, take(actions[name], (slice(None), position)))
-            for name, places in self._places.items()
-            for position, (agent, place) in enumerate(
-                zip(self.groups[name].agents, places, strict=True)
-            )
-        }
+        heads = heads_by_agent(actions, self.groups)
+        given = [self._action_of(agent.name, heads[agent.name]) for agent in self.simulator.agents]
         with self._own_random_state(), self.without_bookkeeping():
-            seen, rewards, done, infos = self.simulator.step(
-                [by_place[n] for n in sorted(by_place)]
-            )
+            seen, rewards, done, infos = self.simulator.step(given)
         outcomes, done = {}, done.clone()
         for name, places in self._places.items():
             pairs = zip(places, self.groups[name].agents, strict=True)
@@ -117,8 +128,11 @@ class VmasEnvs(GroupedEnv):
 
     def blank_view(self, group: str) -> View:
         shape = self.n_envs, len(self.groups[group].agents)
-        alive = torch.ones(shape, dtype=torch.bool, device=self.device)
+        alive = torch.ones(shape, dtype=torch.bool, device=self.simulator.device)
         return View({}, alive, action_mask=alive[..., None][..., :0], state={})
+
+    def codec(self) -> TensorCodec:
+        return TensorCodec(self.groups, {k: {"action": x} for k, x in self._action_specs.items()})
 
     def render(self) -> Picture:
         return self._camera.picture(self.simulator.world)
@@ -134,13 +148,13 @@ class VmasEnvs(GroupedEnv):
         restore(self.simulator, snapshot(self.simulator))
 
     def get_random_state(self) -> list[Any]:
-        """Torch's, NumPy's and Python's. On a GPU, VMAS draws from the process's own generator."""
-        if self.device.type == "cuda":
+        """Returns the states of torch, NumPy and Python, after that of the GPU if VMAS uses one."""
+        if self.simulator.device.type == "cuda":
             return [torch.cuda.get_rng_state(self.device), *self.random_state]
         return list(self.random_state)
 
     def set_random_state(self, state: list[Any]) -> None:
-        if self.device.type == "cuda":
+        if self.simulator.device.type == "cuda":
             torch.cuda.set_rng_state(state[0], self.device)
         self.random_state = state[-3:]
 
@@ -161,10 +175,11 @@ class VmasEnvs(GroupedEnv):
             for specs in (self._env.full_observation_spec, self._env.full_action_spec)
         )
         self._action_specs[agent] = action = acted["action"]
-        copies = self.settings.lineage.action_copies
+        copies = self.settings.carry_over.action_copies
         if copies > 1 and isinstance(self._env.full_action_spec[group], StackedComposite):
             action = action.expand(copies, *action.shape)
-        return agent_spec(_observed(observation), {"action": action})
+        observed = {k: x for k, x in flat(observation).items() if k.startswith("observation")}
+        return agent_spec(observed, {"action": action})
 
     def _action_of(self, agent: str, heads: Tensors) -> Tensor:
         spec = self._action_specs[agent]
@@ -174,25 +189,18 @@ class VmasEnvs(GroupedEnv):
         return action[:, : spec.shape[-1]] if action.is_floating_point() else action
 
     def _view(self, group: str, seen: list[Any]) -> View:
-        agents = [_entries("observation", seen[place]) for place in self._places[group]]
+        agents = [
+            {path: as_observation(x) for path, x in dotted_leaves(seen[place], "observation")}
+            for place in self._places[group]
+        ]
         observation = stacked_observations(agents, self.groups[group])
         return self.blank_view(group)._replace(observation=observation)
 
 
 def drawn_outside_torch(of_numpy: Any = None, of_python: Any = None) -> Any:
-    """It changes with each draw from NumPy's generator or Python's. By default, as they now are."""
+    """Returns a value that changes with each draw from NumPy's generator or Python's."""
     state: Any = of_numpy or np.random.get_state()
     return state[1].tobytes(), state[2:], of_python or random.getstate()
-
-
-def _entries(path: str, seen: Any) -> Tensors:
-    if not isinstance(seen, dict):
-        return {path: as_observation(seen, 1)}
-    return {k: x for key, part in seen.items() for k, x in _entries(f"{path}.{key}", part).items()}
-
-
-def _observed(entries: Any) -> dict[str, Any]:
-    return {path: leaf for path, leaf in flat(entries).items() if path.startswith("observation")}
 
 
 @contextmanager

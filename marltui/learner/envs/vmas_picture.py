@@ -20,7 +20,7 @@ _MARGIN = 1.04
 
 
 class Camera:
-    """Looks at the first env from above, and only ever zooms out."""
+    """The camera looks at the first env from above, and only ever zooms out."""
 
     def __init__(self) -> None:
         self._reach = 1.0
@@ -72,7 +72,7 @@ class Camera:
 
 
 def _colour(entity: Any) -> tuple[int, ...]:
-    """Lightened for the dark ground. What can be walked through, like a goal, is see-through."""
+    """Colours are lightened for the dark ground. An entity that isn't solid is see-through."""
     own = entity.color[0] if getattr(entity.color, "ndim", 1) > 1 else entity.color
     solid = entity.collide or entity.movable
     return (*(int(min(70 + 220 * float(x), 255)) for x in own[:3]), 255 if solid else 130)

@@ -6,7 +6,6 @@ Tensors that are views of one another stay so.
 """
 
 from collections import deque
-from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
@@ -14,6 +13,8 @@ import numpy as np
 import torch
 from vmas.simulator.core import Entity
 from vmas.simulator.environment import Environment
+
+from marltui.runs.migrations.vmas import find_views
 
 _PLAIN = (np.ndarray, bool, int, float, str, type(None))
 
@@ -68,8 +69,7 @@ def snapshot(simulator: Environment) -> dict[str, Any]:
 def restore(simulator: Environment, saved: dict[str, Any]) -> None:
     entities = simulator.world.entities
     moved: dict[int, torch.Tensor] = {}
-    if "has_views" not in saved:
-        _find_views(saved, snapshot(simulator))
+    find_views(saved, lambda: snapshot(simulator))
 
     def fill(owner: object, attributes: dict[str, Any]) -> None:
         for name, node in attributes.items():
@@ -102,33 +102,6 @@ def restore(simulator: Environment, saved: dict[str, Any]) -> None:
     for entity, attributes in zip(entities, saved["entities"], strict=True):
         fill(entity, attributes)
     fill(simulator, saved["attributes"])
-
-
-def _find_views(saved: dict[str, Any], fresh: dict[str, Any]) -> None:
-    """Older snapshots hold views as tensors of their own. A new simulator shows which they were."""
-    places = list(_tensors_beside(saved, fresh))
-    wholes = {
-        id(x): holder[key] for holder, key, x, _ in places if holder[key].numel() == x.numel()
-    }
-    for holder, key, storage, layout in places:
-        whole = wholes.get(id(storage))
-        if layout and whole is not None and whole.as_strided(*layout).equal(holder[key]):
-            holder[key] = {"view": whole, "as": layout}
-
-
-def _tensors_beside(saved: Any, fresh: Any) -> Iterator[tuple[Any, Any, torch.Tensor, Any]]:
-    """Each saved tensor's holder and key, with the storage and layout that the other has there."""
-    if type(saved) is not type(fresh) or not isinstance(saved, dict | list):
-        return
-    others = fresh if isinstance(fresh, dict) else dict(enumerate(fresh))
-    for key, node in saved.items() if isinstance(saved, dict) else enumerate(saved):
-        match node, others.get(key):
-            case torch.Tensor(), torch.Tensor() as storage:
-                yield saved, key, storage, None
-            case torch.Tensor(), {"view": storage, "as": layout}:
-                yield saved, key, storage, layout
-            case _, other:
-                yield from _tensors_beside(node, other)
 
 
 def _is_key(key: object) -> bool:

@@ -10,16 +10,16 @@ from marltui.hardware.host import family_memory, family_of
 from marltui.learner.runtime.history import HistoryWriter
 from marltui.learner.runtime.monitor import Monitor
 from marltui.learner.runtime.reporter import Reporter
-from marltui.runs.changes import Change, Steering
-from marltui.runs.checkpoints import STEERING, Reason, SavedCheckpoint
-from marltui.runs.files import write_record
-from marltui.runs.metrics import ITERATION, MetricReader
-from marltui.runs.records import External, GroupProgress
+from marltui.runs.history.metrics import ITERATION, MetricReader
 from marltui.runs.run import Run
+from marltui.runs.state.changes import Change, Steering
+from marltui.runs.state.checkpoints import STEERING, Reason, SavedCheckpoint
+from marltui.runs.state.records import External, GroupProgress
+from marltui.runs.storage.files import write_record
 
 MOST_KEYS, LONGEST_KEY = 2000, 200
 TRAINERS_FOLDER = "trainer"
-"""Within a checkpoint, so that none of its files can take the place of one of marltui's."""
+"""The trainer's folder in a checkpoint, so that none of its files can replace one of marltui's."""
 _BY_GROUP = ("return", "eval_return", "loss", "grad_norm")
 
 
@@ -74,7 +74,9 @@ class Journal:
         self._history.append(self.iteration, row)
         self._monitor.add(self.iteration, row)
 
-    def checkpoint(self, save: Callable[[Path], None], reason: Reason, command: str | None) -> str:
+    def checkpoint(
+        self, save: Callable[[Path], None], reason: Reason, command: str | None, prunes: bool
+    ) -> str:
         def write(folder: Path) -> None:
             (folder / TRAINERS_FOLDER).mkdir()
             save(folder.resolve() / TRAINERS_FOLDER)
@@ -95,9 +97,17 @@ class Journal:
             score=self._monitor.checkpoint_score(experiment["score"], experiment["score_mode"]),
         )
         self._saved, self._history.checkpoint = store.find(saved), saved
-        store.prune(experiment["keep_checkpoints_num"])
+        store.prune(experiment["keep_checkpoints_num"] if prunes else None)
         self.publish()
         return saved
+
+    def settle(self, saved_at_exit: str | None, is_sound: bool) -> None:
+        """A command that exits with a fault may have been in the middle of an iteration."""
+        store = self._run.checkpoints
+        if saved_at_exit and not is_sound:
+            store.delete(store.folder / saved_at_exit)
+            self._saved = store.newest()
+            self._history.checkpoint = self._saved.id if self._saved else None
 
     def measure(self, pid: int) -> None:
         self.external.pids, self.external.host_memory = family_of(pid), family_memory(pid)
@@ -132,7 +142,7 @@ class Journal:
         return key in self._keys and key != ITERATION
 
     def _groups(self) -> dict[str, list[str]]:
-        """From keys like `loss/GROUP/NAME` and `return/GROUP/AGENT`."""
+        """Finds the groups in keys like `loss/GROUP/NAME` and `return/GROUP/AGENT`."""
         groups: dict[str, list[str]] = {}
         for family, *parts in (key.split("/", 2) for key in self._keys):
             if family in _BY_GROUP and parts:

@@ -6,49 +6,68 @@ import select
 import shutil
 import socket
 import subprocess
-import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import marltui_track
+from marltui.config.composing.external import split_variables
 from marltui.errors import UsageError
+from marltui.learner.external.output import Output
+from marltui.processes import anchored, scratch_folder
+from marltui.vault import reveal
 
 POLL_SECONDS = 0.1
+# The most bytes that a socket's path may have.
+LONGEST_ADDRESS = 100
 
 
 class UserProcess:
-    """It is in the learner's process group, so whatever ends that ends it."""
+    """The command is in the learner's process group, so whatever ends that group ends it."""
 
     def __init__(self, command: list[str], folder: str, restored: Path | None) -> None:
         self._stack = ExitStack()
-        scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="marltui-")))
-        # Alone in a folder, since the command's Python may not suit marltui's other packages.
+        scratch = scratch_folder()
+        address = scratch / "track"
+        if len(bytes(address)) > LONGEST_ADDRESS:
+            address = anchored(scratch) / "track"
+        # The module goes alone, since the command's Python may not suit marltui's other packages.
         shutil.copytree(Path(marltui_track.__file__).parent, scratch / "marltui_track")
         self._server = self._stack.enter_context(socket.socket(socket.AF_UNIX))
-        self._server.bind(str(scratch / "track"))
+        self._server.bind(str(address))
         self._server.listen()
         self._connection: socket.socket | None = None
         self._received = b""
-        paths = filter(None, [os.environ.get("PYTHONPATH"), str(scratch)])
+        given, command = split_variables(reveal(command))
+        inherited = os.environ | given
+        paths = filter(None, [inherited.get("PYTHONPATH"), str(scratch)])
         variables = {
             "PYTHONPATH": os.pathsep.join(paths),
             "PYTHONUNBUFFERED": "1",
-            "MARLTUI_TRACK": str(scratch / "track"),
+            "MARLTUI_TRACK": str(address),
             "MARLTUI_RESTORED": str(restored or ""),
         }
         try:
-            self.process = subprocess.Popen(command, cwd=folder, env=os.environ | variables)
+            self.process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=inherited | variables,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
         except OSError as error:
             self.close()
-            raise UsageError(f"Can't run {command[0]}: {error.strerror}.") from None
+            place = f" in {folder}" * (error.filename == folder)
+            raise UsageError(f"Can't run {command[0]}{place}: {error.strerror}.") from None
+        assert self.process.stdout is not None
+        self.output = Output(self.process.stdout)
 
     @property
     def is_tracked(self) -> bool:
         return self._connection is not None
 
     def receive(self) -> dict[str, Any] | None:
-        """None if it has said nothing for a moment. Only the first process to call is heard."""
+        """Returns None after a moment of silence. Only the first process to call is heard."""
         if b"\n" not in self._received:
             listened = filter(None, [self._server, self._connection])
             for ready in select.select(list(listened), [], [], POLL_SECONDS)[0]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from marltui.errors import one_line
 from marltui.processes import close_in_forks, end_children
+from marltui.vault import masked
 
 
 def main(name: str) -> None:
@@ -32,7 +33,7 @@ def main(name: str) -> None:
         tell(result=job(**arguments))
     except (Exception, SystemExit) as error:
         traceback.print_exc()
-        tell(error=one_line(error))
+        tell(error=masked(one_line(error)))
 
 
 if __name__ == "__main__":

@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from marltui.config.algorithms import ALGORITHMS, Settings
-from marltui.config.declaration import TRAITS, Declaration
+from marltui.config.sections.algorithms import ALGORITHMS, Settings
+from marltui.config.sections.declaration import declare
 from marltui.errors import UsageError
 from marltui.learner.algorithms.factory import algorithm_class
 from marltui.learner.algorithms.settings import settings_class
-from marltui.learner.user_code import allow_imports_from
+from marltui.learner.code.imports import allow_imports_from
 
 
 def describe(code: str) -> dict[str, Any]:
-    """Its section of a config: its own defaults, and `declared`."""
+    """Returns the class's section of a config: its own defaults, and `declared`."""
     allow_imports_from(str(Path.cwd()))
     kind = algorithm_class(code)
     settings, base = settings_class(kind), _base_of(kind)
@@ -28,19 +28,12 @@ def describe(code: str) -> dict[str, Any]:
     }
     if taken := own.keys() & {"name", "declared", "declaration", "label", "values"}:
         raise UsageError(f"A setting can't be called {min(taken)!r}.")
-    declared = Declaration(
-        **{trait: getattr(kind, trait) for trait in TRAITS},
-        base=base,
-        own=list(own),
-        live=settings.marked("live"),
-        fixed=settings.marked("fixed"),
-    )
     defaults = {
         key: to_jsonable_python(field.get_default(call_default_factory=True))
         for key, field in own.items()
         if not field.is_required()
     }
-    return defaults | {"declared": declared.model_dump()}
+    return defaults | {"declared": declare(kind, settings, base, list(own)).model_dump()}
 
 
 def _base_of(kind: type) -> str | None:

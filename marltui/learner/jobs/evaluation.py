@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from marltui.config.validation import validate
+from marltui.config.composing.validation import validate
 from marltui.errors import UsageError
 from marltui.learner.checkpoints.loader import CPU, opened, use_threads_of
-from marltui.learner.data.evaluation import evaluate
+from marltui.learner.data.evaluation import acting_in, evaluate
 from marltui.learner.envs.spec import GroupSpec
-from marltui.learner.opponents.lineup import actors_for
+from marltui.learner.opponents.actors import AsEvaluated
+from marltui.learner.opponents.players import actors_for
 from marltui.runs.run import Run
 
 
@@ -21,11 +20,10 @@ def score(
     """On the CPU, since the run may fill its GPU. `values` are its config, with any overrides."""
     use_threads_of(run := Run(Path(folder)))
     trained = validate(run.checkpoints.find(at).steering().config)
-    with opened(run, at, validate(values) if values else None) as (config, groups, lineage):
-        actors = actors_for(config, groups, run.path, trained)
-        evaluation = evaluate(config, actors, episodes, seed, CPU, lineage=lineage)
+    with opened(run, at, validate(values) if values else None) as (config, algorithms, carry_over):
+        actors = actors_for(config, algorithms, run.path, trained)
+        evaluation = evaluate(config, actors, episodes, seed, CPU, carry_over=carry_over)
     metrics, per_episode = evaluation.metrics(), evaluation.per_episode()
-    samples = {key: [each[key] for each in per_episode if key in each] for key in metrics}
     scores = {
         name: {
             "return": metrics[f"return/{name}"],
@@ -33,8 +31,12 @@ def score(
         }
         for name, spec in evaluation.specs.items()
     }
-    std = {key: float(np.std(values, ddof=1)) for key, values in samples.items() if values[1:]}
-    return {"groups": scores, "metrics": metrics, "std": std, "per_episode": per_episode}
+    return {
+        "groups": scores,
+        "metrics": metrics,
+        "std": evaluation.std(),
+        "per_episode": per_episode,
+    }
 
 
 def crossplay(
@@ -49,7 +51,9 @@ def crossplay(
     teams = []
     for run, (_, at) in zip(runs, players, strict=True):
         with opened(run, at) as loaded:
-            teams.append(actors_for(loaded.config, loaded.groups, run.path))
+            actors = actors_for(loaded.config, loaded.algorithms, run.path)
+        acting = acting_in(loaded.config, actors)
+        teams.append({name: AsEvaluated(x, acting) for name, x in actors.items()})
     for run, team in zip(runs, teams, strict=True):
         for name, group in team.items():
             own, first = (_describe(x.inputs.env_spec) for x in (group, teams[0][name]))
@@ -59,10 +63,12 @@ def crossplay(
                 )
 
     results = []
-    with opened(runs[0], players[0][1]) as (config, _, lineage):
+    with opened(runs[0], players[0][1]) as (config, _, carry_over):
         for game in games:
-            lineup = {name: teams[game[name]][name] for name in teams[0]}
-            results.append(evaluate(config, lineup, episodes, seed, CPU, lineage=lineage).returns())
+            actors = {name: teams[game[name]][name] for name in teams[0]}
+            results.append(
+                evaluate(config, actors, episodes, seed, CPU, carry_over=carry_over).returns()
+            )
     return results
 
 

@@ -1,4 +1,4 @@
-"""A checkpoint's greedy policies, traced and saved for torch or for ONNX Runtime."""
+"""A checkpoint's policies, traced and saved for torch or for ONNX Runtime."""
 
 import copy
 import io
@@ -16,12 +16,14 @@ from torch.export import Dim, ExportedProgram
 from marltui.errors import UsageError
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.checkpoints.loader import CPU, opened
+from marltui.learner.data.collection import Acting
+from marltui.learner.data.evaluation import acting_in
 from marltui.learner.data.rehearsal import play_at_random
 from marltui.learner.envs.factory import make_env
 from marltui.learner.envs.grouped import View
 from marltui.learner.models.stacked import Stacked, block_by_block
 from marltui.learner.models.stages import GroupStage
-from marltui.learner.opponents.lineup import learned
+from marltui.learner.opponents.players import learned
 from marltui.learner.tensors import Tensors, take
 from marltui.runs.run import Run
 
@@ -37,23 +39,24 @@ def export(
     agent: str | None,
     out: str,
     onnx: bool,
-    always_mask: bool = False,
+    greedy: bool = False,
 ) -> dict[str, Any]:
     """One agent, one group, or else every group. Returns what the file says about itself."""
     torch.distributions.Distribution.set_default_validate_args(False)  # those branch on the data
     with (
-        opened(run := Run(Path(folder)), checkpoint) as (config, groups, lineage),
-        closing(make_env(config, 1, 0, CPU, training=False, lineage=lineage)) as env,
+        opened(run := Run(Path(folder)), checkpoint) as (config, algorithms, carry_over),
+        closing(make_env(config, 1, 0, CPU, training=False, carry_over=carry_over)) as env,
     ):
         views = take(play_at_random(env), [0] * EXAMPLE_BATCH)
-    masks = {name: always_mask or name in env.masking for name in groups}
-    seats = learned(config, groups)
-    played_for = [name for name, each in groups.items() if each.spec.agents[0] not in seats]
+    masks = {name: name in env.masking for name in algorithms}
+    acting = "greedy" if greedy else acting_in(config, algorithms)
+    seats = learned(config, algorithms)
+    played_for = [name for name, each in algorithms.items() if each.spec.agents[0] not in seats]
     if group in played_for:
         raise UsageError(f"Group {group} was played by {config.plays[group]}, and has no policy.")
     chosen = {
         name: seats[each.spec.agents[0]][0]
-        for name, each in groups.items()
+        for name, each in algorithms.items()
         if group in (None, name) and name not in played_for
     }
     if agent is not None:  # under self-play, its policy may be another group's
@@ -61,20 +64,23 @@ def export(
     program = Program(
         {
             f"{name}." if len(chosen) > 1 else "": (
-                AgentActor(each, views[name], masks[name], agent)
+                AgentActor(each, views[name], masks[name], acting, agent)
                 if agent
-                else GroupActor(each, views[name], masks[name])
+                else GroupActor(each, views[name], masks[name], acting)
             )
             for name, each in chosen.items()
         }
     )
     example = tuple(program.example.values())
+    # Asked to sample, DDPG and ε-greedy Q-learning still draw nothing.
+    before, outputs = torch.get_rng_state(), program.named_outputs(*example)
     about = {
+        "acting": "greedy" if torch.get_rng_state().equal(before) else "sample",
         "run": run.id,
         "checkpoint": checkpoint,
         "agents": {name: [agent] if agent else list(x.spec.agents) for name, x in chosen.items()},
         "inputs": _described(program.example),
-        "outputs": _described(program.named_outputs(*example)),
+        "outputs": _described(outputs),
     }
     batches = tuple({0: Dim.DYNAMIC} for _ in example)
     traced = torch.export.export(program, example, dynamic_shapes=(batches,))
@@ -111,51 +117,54 @@ class GroupActor(nn.Module):
     `memory` is all that one step hands to the next: the RNN state, then the inputs about the past.
     """
 
-    def __init__(self, group: Algorithm, view: View, masked: bool) -> None:
+    def __init__(self, algorithm: Algorithm, view: View, masked: bool, acting: Acting) -> None:
         """`view` shows the types that the env gives."""
         super().__init__()
-        self._group, self.network = group, copy.deepcopy(group.policy.network)
-        self._agents = slice(None)
-        self._entries = _names("observation", group.inputs.env_spec.observation)
+        self._algorithm, self.network = algorithm, copy.deepcopy(algorithm.policy.network)
+        self._agents, self._acting = slice(None), acting
+        self._entries = _names("observation", algorithm.inputs.env_spec.observation)
         self.example = {name: view.observation[entry] for entry, name in self._entries.items()}
         if masked and view.action_mask.shape[-1]:
             self.example["action_mask"] = view.action_mask
-        if group.acts_together:
-            others = (x.network for name, x in group.modules.items() if name != "policy")
+        if algorithm.acts_together:
+            others = (x.network for name, x in algorithm.modules.items() if name != "policy")
             self.others = nn.ModuleList(others)
-        if group.acts_together or any(isinstance(x, GroupStage) for x in self.network.modules()):
+        if algorithm.acts_together or any(
+            isinstance(x, GroupStage) for x in self.network.modules()
+        ):
             self.example["alive"] = view.alive
-        first = group.inputs.shown(view).observation
-        self._past = {name: first[name].dtype for name in group.inputs.past}
-        self._sizes = [self.network.rnn_state_size, *map(math.prod, group.inputs.past.values())]
+        first = algorithm.inputs.shown(view).observation
+        self._past = {name: first[name].dtype for name in algorithm.inputs.past}
+        self._sizes = [self.network.rnn_state_size, *map(math.prod, algorithm.inputs.past.values())]
         if sum(self._sizes):
             self.example["memory"] = torch.zeros(*view.alive.shape, sum(self._sizes))
 
     def forward(self, inputs: Tensors) -> Tensors:
-        group = self._group
+        algorithm = self._algorithm
         observation = {entry: inputs[name] for entry, name in self._entries.items()}
         shape = next(iter(observation.values())).shape[:2]
         alive = inputs.get("alive", torch.ones(shape, dtype=torch.bool))
         view = View(observation, alive, inputs.get("action_mask", alive.new_zeros(*shape, 0)), {})
         rnn_state, *parts = inputs.get("memory", torch.zeros(*shape, 0)).split(self._sizes, -1)
         past = {
-            name: part.unflatten(-1, group.inputs.past[name]).to(dtype)
+            name: part.unflatten(-1, algorithm.inputs.past[name]).to(dtype)
             for (name, dtype), part in zip(self._past.items(), parts, strict=True)
         }
-        view = group.inputs.shown(view, past, self._agents)
+        view = algorithm.inputs.shown(view, past, self._agents)
         with block_by_block(self.network):  # or the batch size would choose the kernels
             outputs, rnn_state = self.network.advance(take(view, (slice(None), None)), rnn_state)
 
         # For one agent the network runs once, but an action comes for each, within its own bounds.
-        action, _ = group.choose(
-            outputs[:, 0].expand(-1, len(group.spec.agents), -1), view, "greedy"
+        action, _ = algorithm.choose(
+            outputs[:, 0].expand(-1, len(algorithm.spec.agents), -1), view, self._acting
         )
         own = slice(None), self._agents
-        past = group.inputs.past_after(view, take(action, own))
-        for head, box in group.actions.boxes.items():  # as the env's adapter does in training
+        past = algorithm.inputs.past_after(view, take(action, own))
+        for head, box in algorithm.actions.boxes.items():  # as the env's adapter does in training
             action[head] = action[head].clamp(box.low, box.high)
         decided = {
-            name: action[head][own] for head, name in _names("action", group.spec.action).items()
+            name: action[head][own]
+            for head, name in _names("action", algorithm.spec.action).items()
         }
         if "memory" in inputs:
             decided["next_memory"] = torch.cat(
@@ -167,14 +176,16 @@ class GroupActor(nn.Module):
 class AgentActor(GroupActor):
     """Tensors are `[batch, ...]`. It holds no other agent's weights."""
 
-    def __init__(self, group: Algorithm, view: View, masked: bool, agent: str) -> None:
-        super().__init__(group, view, masked)
+    def __init__(
+        self, algorithm: Algorithm, view: View, masked: bool, acting: Acting, agent: str
+    ) -> None:
+        super().__init__(algorithm, view, masked, acting)
         if "alive" in self.example:
-            part = type(group).__name__ if group.acts_together else "GNN"
+            part = type(algorithm).__name__ if algorithm.acts_together else "GNN"
             raise UsageError(
-                f"{agent}'s {part} needs its whole group. Use --group {group.spec.name}."
+                f"{agent}'s {part} needs its whole group. Use --group {algorithm.spec.name}."
             )
-        place = group.spec.agents.index(agent)
+        place = algorithm.spec.agents.index(agent)
         self._agents, self.example = (
             slice(place, place + 1),
             take(self.example, (slice(None), place)),

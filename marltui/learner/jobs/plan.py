@@ -4,32 +4,42 @@ import signal
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from marltui.config.code import code_in
+from marltui.config.code import code_in, mirrored
+from marltui.config.composing.validation import validate
 from marltui.config.limits import PATIENCE_AT_START
 from marltui.config.schema import Config
-from marltui.config.validation import validate
+from marltui.config.sections.models import CustomModelConfig
 from marltui.errors import one_line
 from marltui.hardware.cores import auto_threads
+from marltui.learner.algorithms.factory import make_algorithms
 from marltui.learner.callbacks import make_callback
+from marltui.learner.code.imports import allow_imports_from, importing_from
+from marltui.learner.code.keeper import CodeKeeper
 from marltui.learner.data.rehearsal import try_out
 from marltui.learner.envs.factory import count_workers, make_env
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.machine import choose_machine, gpus_present, place
 from marltui.learner.memory.forecaster import Forecaster, held_now
+from marltui.learner.models.mixing import refuse_mixing
+from marltui.learner.opponents.players import learned
+from marltui.learner.randomness import Randomness
 from marltui.learner.trainer import Trainer
-from marltui.learner.user_code import allow_imports_from
-from marltui.runs.forecast import Plan
+from marltui.runs.code.mirror import mirror_of
+from marltui.runs.code.store import CodeStore
+from marltui.runs.state.forecast import Plan
 
 # An env worker's own Python, with NumPy and Gymnasium.
 WORKER_BYTES = 60 * 2**20
-# LLVM and a scenario's kernels. The envs here aren't compiled, since that can take seconds.
+# LLVM and its machine code. The envs here aren't compiled, since that can take seconds.
 COMPILER_BYTES = 36 * 2**20
+# What compiling the tapes leaves, since that happens in the learner's own process.
+TAPE_BYTES = 20 * 2**20
 # Enough to take the user's algorithm through each of its phases.
 TINY: dict[str, Any] = {
     **dict.fromkeys(["train_device", "sampling_device", "buffer_device"], "cpu"),
@@ -69,10 +79,11 @@ def _time_limit(config: Config) -> Iterator[None]:
 
 
 def _check_own_code(config: Config) -> list[str]:
-    allow_imports_from(str(Path.cwd()))
+    allow_imports_from(str(mirrored(Path.cwd())))
     for callback in config.callbacks:
         make_callback(callback)
     notices = try_out(config)
+    _check_own_models(config)
     if any(key.endswith("algorithm.name") for key in code_in(config.plain())):
         few = {f"{x}_policy_n_envs_per_worker": min(config.n_envs, 2) for x in ("on", "off")}
         tiny = config.with_experiment(**TINY, **few).model_copy(update={"callbacks": []})
@@ -82,6 +93,24 @@ def _check_own_code(config: Config) -> list[str]:
         ):
             trainer.iterate(lambda: None, time.monotonic)
     return notices
+
+
+def _check_own_models(config: Config) -> None:
+    configs = [config, *map(config.for_group, config.groups)]
+    stages = (x for each in configs for x in (*each.model.stages, *each.critic_model.stages))
+    if not any(isinstance(stage, CustomModelConfig) for stage in stages):
+        return
+    cpu, meta = torch.device("cpu"), torch.device("meta")
+    in_process = config.with_experiment(parallel_collection=False)
+    with closing(make_env(in_process, 1, 0, cpu, training=False)) as env:
+        specs = env.groups
+    try:
+        with meta:  # the weights may be too many for this machine
+            algorithms = make_algorithms(config, specs, meta, meta)
+    except Exception:  # a model that looks at its values as it is built
+        algorithms = make_algorithms(config, specs, cpu, cpu)
+    learners = dict.fromkeys(algorithm for algorithm, _ in learned(config, algorithms).values())
+    refuse_mixing((x for algorithm in learners for x in algorithm.networks), Randomness([]))
 
 
 def _plan(config: Config) -> Plan:
@@ -106,13 +135,15 @@ def _plan(config: Config) -> Plan:
             n_workers = min(count_workers(config, threads), config.n_envs)
             simulator = base - bare - each
             base += (config.n_envs - 1) * each + n_workers * (WORKER_BYTES + simulator)
-        base += COMPILER_BYTES * config.compiles_env
-        made = Forecaster(place(config), env.groups, views, base).plan(config)
+        base += COMPILER_BYTES * bool(config.compiles_env or config.experiment.capture)
+        base += TAPE_BYTES * bool(config.experiment.capture)
+        (forecaster := Forecaster(place(config), env.groups, views, base)).place_replay(config)
+        made = forecaster.plan(config)
         made.warnings += env.notices.values()
         return made
 
 
-def survey(configs: list[dict[str, Any]]) -> dict[str, Any]:
+def sizes_for(configs: list[dict[str, Any]]) -> dict[str, Any]:
     """What each will take, up to the first that couldn't start. Also the GPUs in CUDA's order."""
     sizes, fault = [], None
     try:
@@ -123,6 +154,25 @@ def survey(configs: list[dict[str, Any]]) -> dict[str, Any]:
         fault = one_line(error)
     gpus = [f"GPU-{torch.cuda.get_device_properties(n).uuid}" for n in range(gpus_present())]
     return {"sizes": sizes, "fault": fault, "gpus": gpus}
+
+
+def keep_data(requests: list[dict[str, Any]]) -> list[list[str]]:
+    """Set up each config's `values`, and add what its code opens to the copies in its `folders`."""
+    notices = []
+    for request in requests:
+        config, stores = (
+            validate(request["values"]),
+            [CodeStore(Path(x)) for x in request["folders"]],
+        )
+        copy = stores[0].launched()
+        assert copy is not None, "only a run with a copy is asked about"
+        mirror = mirror_of(stores[0], copy)
+        with importing_from(mirror), closing(CodeKeeper(mirror, stores)) as keeper:
+            with suppress(Exception, SystemExit), _time_limit(config):  # its run will say why
+                _check_own_code(config)
+                _plan(config)
+            notices.append(keeper.keep_opened())
+    return notices
 
 
 def _size(config: Config) -> dict[str, Any]:

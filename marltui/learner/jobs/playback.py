@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 
 from marltui.config.schema import Config
-from marltui.config.tasks import CustomTaskConfig
+from marltui.config.sections.tasks import CustomTaskConfig
 from marltui.errors import MarltuiError
 from marltui.learner.checkpoints.loader import CPU, opened_folder
 from marltui.learner.data.collection import Collector
 from marltui.learner.data.evaluation import acting_in
 from marltui.learner.envs.factory import make_env
-from marltui.learner.opponents.lineup import actors_for
+from marltui.learner.opponents.players import actors_for
 from marltui.learner.randomness import Randomness, derive_seed
 from marltui.learner.user_code import load, parameters_of
 from marltui.runs.episodes import STEP_MILLISECONDS
@@ -37,13 +37,13 @@ def record(
     frames: list[Image.Image] = []
     env_seed = derive_seed(seed, "env")
     with (
-        opened_folder(Run(Path(folder)), Path(checkpoint)) as (config, groups, lineage),
+        opened_folder(Run(Path(folder)), Path(checkpoint)) as (config, algorithms, carry_over),
         Randomness([]).set_aside(derive_seed(seed, "acting")),
         closing(
-            make_env(rendering(config), 1, env_seed, CPU, training=False, lineage=lineage)
+            make_env(rendering(config), 1, env_seed, CPU, training=False, carry_over=carry_over)
         ) as env,
     ):
-        collector = Collector(env, actors_for(config, groups, Path(folder)))
+        collector = Collector(env, actors_for(config, algorithms, Path(folder)))
         while len(frames) < MOST_STEPS:
             picture = env.render()
             if picture is None and not (pictures := list(_seen_by_agents(collector))):
@@ -52,7 +52,7 @@ def record(
                     "returns an RGB array."
                 )
             frames.append(_frame(np.hstack(pictures) if picture is None else picture))
-            _, step = collector.play(acting_in(config))
+            _, step = collector.play(acting_in(config, algorithms))
             progress(len(frames))
             if step.over.any():
                 break

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from marltui.config.schema import Config
 from marltui.reports.marl_eval import Returns
-from marltui.runs.metrics import Series
+from marltui.runs.history.metrics import Series
 
 History = Mapping[str, Series]
 
@@ -25,7 +25,7 @@ class Row(NamedTuple):
     iteration: int
     values: Mapping[str, float]
     episodes: Returns
-    """Empty without an evaluation."""
+    """Each episode's returns, if the iteration had an evaluation."""
 
 
 class Logger(ABC):
@@ -37,7 +37,7 @@ class Logger(ABC):
     def append(self, row: Row) -> None: ...
 
     def close(self) -> None:  # noqa: B027
-        """Once everything has been appended."""
+        """This is called once everything has been appended."""
 
     def abandon(self) -> None:  # noqa: B027
-        """Instead of that, after a failure."""
+        """This is called instead of `close` after a failure."""

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from marltui.learner.loggers.base import History, Logger, Row, Subject
-from marltui.runs.metrics import ITERATION
+from marltui.runs.history.metrics import ITERATION
 
 
 class CsvLogger(Logger):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from marltui.errors import one_line
 from marltui.learner.loggers.base import History, Logger, Row
-from marltui.runs.metrics import MetricReader
+from marltui.runs.history.metrics import MetricReader
 
 # A logger that falls further behind catches up from the disk.
 BACKLOG = 1000
@@ -28,7 +28,7 @@ class Position(NamedTuple):
 class Follower:
     def __init__(self, open_logger: Callable[[History], Logger], metrics_path: Path) -> None:
         self.failure: str | None = None
-        """The first."""
+        """The message of the logger's first failure."""
         self._open_logger, self._metrics_path = open_logger, metrics_path
         self._logger: Logger | None = None
         self._position: Position | None = None
@@ -39,7 +39,7 @@ class Follower:
         self._thread.start()
 
     def move_to(self, position: Position, row: Row | None = None) -> None:
-        """With the `row` that is there, if it is the next one."""
+        """Pass the `row` at that position too, if it follows the last one."""
         self._backlog.append((position, row))
         self._news.set()
 

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from marltui.learner.loggers.base import History, Logger, Row, Subject
 from marltui.reports import marl_eval
-from marltui.runs.metrics import rows_of
+from marltui.runs.history.metrics import rows_of
 
 
 class MarlEvalLogger(Logger):

@@ -21,7 +21,7 @@ class MlflowLogger(Stream):
     name = "mlflow"
 
     def destination(self) -> str:
-        """Without a password that the URI may have, since this is stored."""
+        """The destination is stored, so it leaves out any password in the URI."""
         server = os.environ.get("MLFLOW_TRACKING_URI", "").rpartition("@")[2]
         return f"{server} {self.subject.config.experiment.project_name}"
 
@@ -57,7 +57,7 @@ class MlflowLogger(Stream):
         self._client.set_terminated(self._id)
 
     def _connect(self) -> None:
-        # One store a run, since SQLite takes only one writer over NFS.
+        # Each run has its own store, since SQLite takes only one writer over NFS.
         own = f"sqlite:///{self.folder / 'mlflow.db'}"
         self._client = MlflowClient(uri := os.environ.get("MLFLOW_TRACKING_URI") or own)
         # A store of plain files makes a path of each key, so `time` and `time/collect` would clash.

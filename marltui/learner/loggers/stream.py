@@ -11,19 +11,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from marltui.learner.loggers.base import History, Logger, Row, Subject
-from marltui.runs.files import DamagedFileError, Record, read_record, write_record
-from marltui.runs.metrics import ITERATION, rows_of
+from marltui.runs.history.metrics import ITERATION, rows_of
+from marltui.runs.storage.files import DamagedFileError, Record, read_record, write_record
 
 
 class Bookmark(Record):
     stream: str
     number: int = 1
-    """Counts the run's streams."""
+    """Which of the run's streams this is."""
     destination: str
     closed: bool = False
     iteration: int = 0
     time: float = 0.0
-    """That iteration's, which tells it from the same iteration on another branch."""
+    """The `time` of that iteration, which tells it from the same iteration on another branch."""
 
     def is_in(self, history: History) -> bool:
         points = history["time"].tolist() if "time" in history else []
@@ -32,7 +32,7 @@ class Bookmark(Record):
 
 class Stream(Logger):
     name: str
-    """Of its folder."""
+    """The name of the logger's folder."""
 
     def __init__(self, subject: Subject, history: History) -> None:
         self.subject, self.folder = subject, subject.folder / self.name

@@ -6,6 +6,7 @@ from typing import Any
 import wandb
 
 from marltui.learner.loggers.stream import Stream, new_id
+from marltui.vault import reveal
 
 
 class WandbLogger(Stream):
@@ -39,13 +40,13 @@ class WandbLogger(Stream):
 
     def _options(self) -> dict[str, Any]:
         config = self.subject.config
-        extra = dict(config.experiment.wandb_extra_kwargs)
-        # It would replace the learner's stdout and stderr, from this thread.
+        extra = reveal(config.experiment.wandb_extra_kwargs)
+        # wandb would otherwise replace the learner's stdout and stderr, from this thread.
         settings = {"console": "off", **extra.pop("settings", {})}
         return {
             "project": config.experiment.project_name,
             "group": config.task.label or config.task.title.partition("/")[2],
             "dir": self.subject.folder,
-            "config": config.plain() | extra.pop("config", {}),
+            "config": config.plain() | config.experiment.wandb_extra_kwargs.get("config", {}),
             "settings": settings,
-        } | extra
+        } | {key: value for key, value in extra.items() if key != "config"}

@@ -4,6 +4,7 @@ import math
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.machine import Placement, gpus_present, group_devices, place
 from marltui.learner.memory.needs import Needs, needs_of, weight_bytes
-from marltui.runs.forecast import PARTS, Forecast, Plan, Side
+from marltui.runs.state.forecast import PARTS, Forecast, Plan, Side
 
 # Torch's kernels and scratch space, and the writers of checkpoints, which load on their first use.
 LOADED_LATER = 80 * 2**20
@@ -32,6 +33,8 @@ ALWAYS_KEPT, SHARE_KEPT = 96 * 2**20, 0.2
 WORTHWHILE = 0.9
 # Past so many times the room, neither swap nor a forecast's error would save a run.
 HOPELESS = 4
+# With its replay, a run may take this share of what is free on a GPU, which others use too.
+GPU_SHARE = 0.5
 IMAGE_SIZED = 32 * 32 * 3
 
 
@@ -80,6 +83,22 @@ class Forecaster:
             needed = forecast.host_peak - forecast.host["replay"] + forecast.gpu.get("batch", 0)
             if needed > HOPELESS * (forecast.host_room + (forecast.gpu_room or 0)):
                 raise UsageError(" ".join(warnings))
+
+    def place_replay(self, config: Config) -> str | None:
+        """Under `auto`, replay goes to the networks' GPU if that has room. Returns it if so."""
+        on_gpu = self._placement._replace(buffer=self._placement.train)
+        if (
+            config.experiment.buffer_device != "auto"
+            or on_gpu.train == "cpu"
+            or group_devices(config)
+        ):
+            return None
+        with suppress(Exception):  # a model that can't be planned may still train
+            forecast = self._add_up(self._needs(config), on_gpu, {})
+            if forecast.gpu["replay"] and forecast.gpu_peak <= GPU_SHARE * (forecast.gpu_room or 0):
+                self._placement = on_gpu
+                return on_gpu.buffer
+        return None
 
     def forecast(self, config: Config) -> Forecast:
         on_disk = config.experiment.buffer_device == "disk"
@@ -142,7 +161,9 @@ class Forecaster:
     ) -> Forecast:
         """Groups train one after another, so only each device's largest update counts."""
         _, sampling, buffer = placement
-        gpus = [x for x in dict.fromkeys([*placement, *elsewhere.values()]) if x.startswith("cuda")]
+        gpus = [
+            x for x in dict.fromkeys([*placement, *elsewhere.values()]) if x not in ("cpu", "disk")
+        ]
         parts = defaultdict[str, Counter[str]](Counter)
         passing = defaultdict[str, list[Counter[str]]](list)
         parts["cpu"]["base"] = self._base + LOADED_LATER + bool(gpus) * LOADED_FOR_CUDA
@@ -150,9 +171,10 @@ class Forecaster:
             train = elsewhere.get(name, placement.train)
             parts[train].update(weights=each.weights, optimizer=2 * each.trained)
             parts[sampling]["batch"] += each.batch
-            parts["cpu"]["batch"] += 2 * each.recent  # as the next is taken
+            parts[train]["batch"] += 2 * each.recent  # as the next is taken
+            parts[train]["activations"] += each.passes
             parts[buffer]["replay"] += each.replay
-            if each.captured and each.update <= MOST_BYTES[torch.device(train).type]:
+            if each.captured and each.update <= MOST_BYTES["cpu" if train == "cpu" else "cuda"]:
                 parts[train]["activations"] += each.update  # a capture keeps its own
             # Gradients, and the copy of the weights that update ratios are measured against.
             training = Counter(

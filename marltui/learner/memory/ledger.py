@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor, UntypedStorage
 
-from marltui.learner.tensors import DispatchMode, leaves
+from marltui.learner.tensors import leaves
+from marltui.learner.torch_private import DispatchMode
 
 
 def peak_bytes(compute: Callable[[], object]) -> int:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torchrl.modules import ConvNet
 
-from marltui.config.models import CnnConfig
+from marltui.config.sections.models import CnnConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.spec import Shapes
 from marltui.learner.models.mlp import as_float, features, make_mlp, n_features

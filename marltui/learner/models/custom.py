@@ -2,12 +2,13 @@
 
 from torch import Tensor, nn
 
-from marltui.config.models import CustomModelConfig
+from marltui.config.sections.models import CustomModelConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.spec import Shapes
 from marltui.learner.models.mlp import as_float
 from marltui.learner.tensors import Tensors
 from marltui.learner.user_code import load
+from marltui.vault import reveal
 
 
 class Custom(nn.Module):
@@ -17,7 +18,7 @@ class Custom(nn.Module):
         super().__init__()
         self._reference, self._n_outputs = config.module, n_outputs
         shape = next(iter(shapes.values())) if len(shapes) == 1 else shapes
-        self.own = load(config.module)(shape, n_outputs, **config.kwargs)
+        self.own = load(config.module)(shape, n_outputs, **reveal(config.kwargs))
         if not isinstance(self.own, nn.Module):
             raise UsageError(f"{config.module} isn't an nn.Module.")
         if any(map(nn.parameter.is_lazy, self.own.parameters())):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torchrl.modules import MLP
 
-from marltui.config.models import DeepSetsConfig
+from marltui.config.sections.models import DeepSetsConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.spec import Shapes
 from marltui.learner.models.mlp import features, n_features

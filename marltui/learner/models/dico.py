@@ -6,7 +6,7 @@ Agent i's policy is shared(o) + deviation_i(o) × desired SND / the deviations' 
 import torch
 from torch import Tensor
 
-from marltui.config.models import DicoConfig
+from marltui.config.sections.models import DicoConfig
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.network import PLAIN, Network, Options

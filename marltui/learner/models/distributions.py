@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from marltui.learner import noise
 from marltui.learner.envs.actions import Bounds
 
 # Finite, so that a masked action's probability of exactly 0 times its log-prob is 0, not NaN.
@@ -37,8 +38,8 @@ class Gaussian:
 
     def draw(self) -> tuple[Tensor, Tensor]:
         """A sample and its log-prob, scored before any squashing, which can't always be undone."""
-        raw = torch.addcmul(self.loc, self.scale, noise := self._noise())
-        return self._finished(raw), self._log_density(raw, noise)
+        raw = torch.addcmul(self.loc, self.scale, drawn := self._noise())
+        return self._finished(raw), self._log_density(raw, drawn)
 
     def greedy(self) -> Tensor:
         return self._finished(self.loc)
@@ -54,7 +55,7 @@ class Gaussian:
         return self._mean_width(self.scale.clamp_max(1))
 
     def _noise(self) -> Tensor:
-        return self.loc.new_empty(self.action_shape).normal_()
+        return noise.normal(self.loc, self.action_shape)
 
     def _finished(self, raw: Tensor) -> Tensor:
         return (
@@ -124,7 +125,12 @@ class Categorical:
     def sample(self) -> Tensor:
         """The first of several exponential clocks to ring."""
         rates = self.logits.detach().exp()
-        return (rates / rates.new_empty(rates.shape).exponential_()).argmax(-1)
+        return (rates / noise.exponential(rates)).argmax(-1)
+
+    def straight_through(self, temperature: float) -> Tensor:
+        """A sample as a one-hot, with the gradient of its Gumbel-softmax."""
+        soft = ((self.logits - noise.exponential(self.logits).log()) / temperature).softmax(-1)
+        return torch.zeros_like(soft).scatter_(-1, soft.argmax(-1, True), 1) - soft.detach() + soft
 
     def greedy(self) -> Tensor:
         return self.logits.argmax(-1)

@@ -5,7 +5,7 @@ import inspect
 import torch
 from torch import Tensor, nn
 
-from marltui.config.models import GnnConfig
+from marltui.config.sections.models import GnnConfig
 from marltui.errors import UsageError, suggest
 from marltui.learner.envs.spec import Shapes
 from marltui.learner.models.mlp import features, n_features
@@ -40,6 +40,11 @@ class Gnn(nn.Module):
     @property
     def geometry_keys(self) -> list[str]:
         return [key for key in (self._position, self._velocity) if key]
+
+    @property
+    def has_edges(self) -> bool:
+        """Whether any can join two different agents."""
+        return self._config.topology != "empty"
 
     def forward(self, given: tuple[Tensors, Tensor, Tensors]) -> Tensor:
         inputs, alive, observation = given

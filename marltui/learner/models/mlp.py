@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torchrl.modules import MLP
 
-from marltui.config.models import MlpConfig
+from marltui.config.sections.models import MlpConfig
 from marltui.learner.envs.spec import Shapes
 from marltui.learner.tensors import Tensors
 from marltui.learner.user_code import load
@@ -24,6 +24,8 @@ class Mlp(nn.Module):
 
 
 def make_mlp(config: MlpConfig, n_inputs: int, n_outputs: int) -> nn.Sequential:
+    norm_class, norm_kwargs = config.norm_class and load(config.norm_class), config.norm_kwargs
+    by_width = [{"normalized_shape": width} for width in config.num_cells]
     layers = MLP(
         in_features=n_inputs,
         out_features=n_outputs,
@@ -31,8 +33,8 @@ def make_mlp(config: MlpConfig, n_inputs: int, n_outputs: int) -> nn.Sequential:
         layer_class=load(config.layer_class),
         activation_class=load(config.activation_class),
         activation_kwargs=config.activation_kwargs,
-        norm_class=config.norm_class and load(config.norm_class),
-        norm_kwargs=config.norm_kwargs,
+        norm_class=norm_class,
+        norm_kwargs=by_width if norm_class is nn.LayerNorm and not norm_kwargs else norm_kwargs,
     )
     return nn.Sequential(*layers)
 

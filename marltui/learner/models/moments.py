@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from marltui.learner.envs.spec import Shapes
-from marltui.learner.tensors import Tensors
+from marltui.learner.tensors import Tensors, move, only_where
 
 # A feature that has hardly varied yet is magnified a hundred times at most, and then clipped.
 LEAST_VARIANCE, CLIP = 1e-4, 10.0
@@ -27,13 +27,18 @@ class Moments(nn.Module):
         self.register_buffer("variance", torch.ones(size))
 
     @torch.no_grad()
-    def add(self, values: Tensor) -> None:
-        if len(values := values.reshape(-1, len(self.mean)).to(self.mean.device)):
-            self.count += len(values)
-            share, shift = len(values) / self.count, values.mean(0) - self.mean
-            self.variance.lerp_(values.var(0, correction=0), share)
-            self.variance += share * (1 - share) * shift.square()
-            self.mean += share * shift
+    def add(self, values: Tensor, counted: Tensor) -> None:
+        """The mask covers the leading dimensions."""
+        values, counted = move((values, counted), self.mean.device)
+        count = counted.sum() * (values.shape[counted.ndim : -1].numel())
+        values = only_where(counted, values)
+        mean = values.flatten(0, -2).sum(0) / count.clamp_min(1)
+        squares = only_where(counted, values - mean).square().flatten(0, -2).sum(0)
+        self.count += count
+        share, shift = count / self.count.clamp_min(1), mean - self.mean
+        self.variance.lerp_(squares / count.clamp_min(1), share)
+        self.variance += share * (1 - share) * shift.square()
+        self.mean += share * shift
 
 
 class Normaliser(nn.Module):
@@ -53,7 +58,7 @@ class Normaliser(nn.Module):
 
     def add(self, entries: Tensors, counted: Tensor) -> None:
         for name, seen in self._taken(entries):
-            seen.add(entries[name][counted])
+            seen.add(entries[name], counted)
 
     def _taken(self, entries: Tensors) -> list[tuple[str, Moments]]:
         """Pixels have a scale already."""

@@ -1,34 +1,52 @@
 """A group's policy or critic: its inputs, put together, go through one stage after another."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from marltui.config.experiment import ExperimentConfig
-from marltui.config.models import ModelConfig, SequenceConfig
+from marltui.config.sections.experiment import ExperimentConfig
+from marltui.config.sections.models import CnnConfig, CustomModelConfig, ModelConfig, SequenceConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.grouped import View
-from marltui.learner.envs.spec import GroupSpec
+from marltui.learner.envs.spec import GroupSpec, Shapes
+from marltui.learner.models.joining import join_agents, join_from_each
+from marltui.learner.models.mlp import features, n_features
 from marltui.learner.models.moments import Normaliser
+from marltui.learner.models.other_groups import VECTOR, OtherInputs, Others
 from marltui.learner.models.stacked import Blocks
-from marltui.learner.models.stages import Stage, make_stage, sees_whole_group
-from marltui.learner.tensors import Tensors, only_where, take
+from marltui.learner.models.stages import GroupStage, Stage, make_stage, sees_whole_group
+from marltui.learner.tensors import Tensors, take
 
 
 class Options(NamedTuple):
     """What the experiment asks of all its networks."""
 
-    normalised: bool = False
+    normalised: bool | Literal["auto"] = False
     orthogonal: bool = False
+    agent_specific: bool | Literal["auto"] = False
 
     @classmethod
     def of(cls, experiment: ExperimentConfig) -> "Options":
-        return cls(experiment.normalize_observations, experiment.orthogonal_init)
+        return cls(
+            experiment.normalize_observations,
+            experiment.orthogonal_init,
+            experiment.agent_specific_critics,
+        )
 
 
-PLAIN = Options()
+PLAIN, NO_OTHERS = Options(), Others()
+# An agent-specific critic takes a pass for each agent, so `auto` leaves out larger groups.
+MOST_SPECIFIC_AGENTS = 8
+
+
+class Part(NamedTuple):
+    """What a stage was built from."""
+
+    config: ModelConfig
+    shapes: Shapes
+    n_outputs: int
 
 
 class Network(nn.Module):
@@ -36,9 +54,13 @@ class Network(nn.Module):
 
     A centralised one takes the global state, or else all agents' observations, and all agents'
     actions. `n_actions` and `n_partners` are the widths of those two optional inputs; the second
-    differs from agent to agent even in a centralised network. With `per_agent`, its last layer has
-    outputs for every agent, and each takes its own.
+    differs from agent to agent even in a centralised network. What it takes of `others` comes last.
+    With `per_agent`, its last layer has outputs for every agent, and each takes its own.
+    An agent-specific one has a pass for each agent instead, with that agent first in what it joins.
     """
+
+    advantage_scale = 1.0
+    """On Q-values less their mean. Below 1, what all actions have in common is learned first."""
 
     def __init__(
         self,
@@ -52,6 +74,7 @@ class Network(nn.Module):
         per_agent: bool = False,
         n_actions: int = 0,
         n_partners: int = 0,
+        others: Others = NO_OTHERS,
     ) -> None:
         super().__init__()
         first = config.stages[0]
@@ -59,12 +82,20 @@ class Network(nn.Module):
         self._joins = centralised and not sees_whole_group(first)
         self._takes_state = self._joins and bool(spec.state)
         seen = spec.state if self._takes_state else spec.observation
-        self.normaliser = Normaliser(seen if options.normalised else {})
-        self._own_outputs = n_outputs if per_agent else 0
-        n_outputs *= len(spec.agents) if per_agent else 1
+        is_users = isinstance(first, CustomModelConfig)
+        # The user's model may rely on what its inputs mean, as an embedding does.
+        normalised = not is_users if options.normalised == "auto" else options.normalised
+        self.normaliser = Normaliser(seen if normalised else {})
+        n_agents, specific = len(spec.agents), options.agent_specific
+        if specific == "auto":
+            specific = not is_users and n_agents <= MOST_SPECIFIC_AGENTS
+        self.is_agent_specific = specific and self._joins and not spec.state and n_agents > 1
+        self._own_outputs = n_outputs if per_agent and not self.is_agent_specific else 0
+        n_outputs *= n_agents if self._own_outputs else 1
         shapes = ({} if self._takes_state else spec.observation) | _input("action", n_actions)
         if self._joins:
-            shapes = {k: (*shape[:-1], shape[-1] * len(spec.agents)) for k, shape in shapes.items()}
+            shapes = {k: (*shape[:-1], shape[-1] * n_agents) for k, shape in shapes.items()}
+            shapes |= _input("place", n_agents * self.is_agent_specific)
         elif n_partners and centralised:
             raise UsageError(
                 f"A critic with an input for each agent, as under coupled_discrete_values=false, "
@@ -72,16 +103,33 @@ class Network(nn.Module):
             )
         shapes = (spec.state if self._takes_state else {}) | shapes | _input("partners", n_partners)
 
+        # The user's model takes a lone input as a tensor, so that has to stay the only one.
+        self._lone = next(iter(shapes)) if is_users and len(shapes) == 1 else None
+        if self._lone and len(shapes[self._lone]) > 1:
+            others = NO_OTHERS
+        images = [x[:2] for x in shapes.values() if len(x) == 3 and isinstance(first, CnnConfig)]
+        self.others = OtherInputs(others, not self._takes_state, normalised, images)
+        shapes |= self.others.shapes
+        if self._lone and VECTOR in self.others.shapes:
+            shapes = {self._lone: (n_features(shapes.values()),)}
+
         between = config.intermediate_sizes if isinstance(config, SequenceConfig) else []
-        self._stages: list[Stage] = []
+        self.stages: list[Stage] = []
+        self.parts: list[Part] = []
         for stage, width in zip(config.stages, [*between, n_outputs], strict=True):
             made = make_stage(stage, shapes, spec.observation, width, blocks, centralised)
-            self._stages.append(made)
-            self.add_module(f"l{len(self._stages)}", made)
+            self.stages.append(made)
+            self.parts.append(Part(stage, shapes, width))
+            self.add_module(f"l{len(self.stages)}", made)
             shapes, centralised = {"features": (width,)}, False
-        self.rnn_state_size = sum(stage.rnn_state_size for stage in self._stages)
+        self.rnn_state_size = sum(stage.rnn_state_size for stage in self.stages)
         if options.orthogonal:
             self._orthogonalise()
+
+    @property
+    def sees_neighbours(self) -> bool:
+        """Whether a policy's outputs for an agent depend on what the others observe."""
+        return any(isinstance(x, GroupStage) and x.has_edges for x in self.stages)
 
     def forward(self, view: View, rnn_state: Tensor | None = None, **given: Tensor) -> Tensor:
         return self.advance(view, rnn_state, **given)[0]
@@ -100,8 +148,8 @@ class Network(nn.Module):
             rnn_state = torch.zeros(
                 view.alive.shape[0], 1, self.rnn_state_size, device=view.alive.device
             )
-        rnn_states = list(rnn_state.split([stage.rnn_state_size for stage in self._stages], -1))
-        for position, stage in enumerate(self._stages):
+        rnn_states = list(rnn_state.split([stage.rnn_state_size for stage in self.stages], -1))
+        for position, stage in enumerate(self.stages):
             outputs, rnn_states[position] = stage(inputs, view, rnn_states[position])
             inputs = {"features": outputs}
         n_agents = view.alive.shape[-1]
@@ -110,6 +158,8 @@ class Network(nn.Module):
         if self._own_outputs:
             by_agent = outputs.unflatten(-1, (-1, self._own_outputs))
             outputs = by_agent.diagonal(dim1=-3, dim2=-2).transpose(-1, -2)
+        if self.advantage_scale != 1:
+            outputs = outputs.mean(-1, keepdim=True).lerp(outputs, self.advantage_scale)
         return outputs, rnn_state
 
     def branching(self, view: View, taken: Tensors, **given: Tensor) -> Tensor:
@@ -120,11 +170,14 @@ class Network(nn.Module):
         for time in range(view.alive.shape[1]):
             seen, past, now = take((view, taken, given), (slice(None), slice(time, time + 1)))
             outputs.append(self(seen, rnn_state, **now))
+            as_taken = {k: x._replace(instead=x.action) for k, x in seen.others.items()}
+            seen = seen._replace(others=as_taken)
             rnn_state = self.advance(seen, rnn_state, **past)[1]
         return torch.cat(outputs, 1)
 
     def follow(self, view: View, is_step: Tensor) -> None:
         """Add these views to the statistics that its inputs are normalised by."""
+        self.others.follow(view, is_step)
         if self._takes_state:
             self.normaliser.add(view.state, is_step)
         else:
@@ -152,15 +205,22 @@ class Network(nn.Module):
 
     def _inputs(self, view: View, given: Tensors) -> Tensors:
         own = {name: given.pop(name) for name in ["partners"] if name in given}
+        own_action = given.pop("own_action", None)
         seen = self.normaliser(view.state if self._takes_state else view.observation)
         inputs = ({} if self._takes_state else seen) | given
-        if self._joins:
+        if self.is_agent_specific:
+            inputs = _from_each(inputs, view.alive, own_action)
+        elif self._joins:
             inputs = {name: join_agents(x, view.alive) for name, x in inputs.items()}
-        return (seen if self._takes_state else {}) | inputs | own
+        inputs = (seen if self._takes_state else {}) | inputs | own
+        if not self.others.shapes:
+            return inputs
+        inputs |= self.others(view)
+        return {self._lone: features(inputs.values(), n_leading=3)} if self._lone else inputs
 
     @property
     def _last_layer(self) -> Any:
-        module = self._stages[-1].stacked.module
+        module = self.stages[-1].stacked.module
         head = getattr(module, "head", getattr(module, "mlp", None))
         return head[-1] if isinstance(head, nn.Sequential) else None
 
@@ -185,15 +245,15 @@ class Ensemble(nn.ModuleList):
         return torch.stack([Network.branching(x, view, taken, **given) for x in self])  # type: ignore[arg-type]
 
 
-def join_agents(tensor: Tensor, alive: Tensor) -> Tensor:
-    """The live agents side by side in the last dimension, which for images is the channels."""
-    return only_where(alive, tensor).movedim(2, -2).flatten(-2).unsqueeze(2)
-
-
-def join_partners(values: Tensor, alive: Tensor) -> Tensor:
-    """As `join_agents`, for each agent, with zeros in its own place."""
-    others = 1 - torch.eye(alive.shape[-1], device=values.device)
-    return join_agents(values, alive) * others.repeat_interleave(values.shape[-1], -1)
+def _from_each(inputs: Tensors, alive: Tensor, own_action: Tensor | None) -> Tensors:
+    """With `own_action`, each agent is the only one to depart from `action`."""
+    joined = {name: join_from_each(x, alive) for name, x in inputs.items()}
+    if own_action is not None:
+        partners = joined["action"][..., own_action.shape[-1] :]
+        joined["action"] = torch.cat([own_action, partners], -1)
+    # Agents that observe the same may still have different rewards.
+    places = torch.eye(alive.shape[-1], device=alive.device).expand(*alive.shape, -1)
+    return joined | {"place": places}
 
 
 def _input(name: str, width: int) -> dict[str, tuple[int, ...]]:

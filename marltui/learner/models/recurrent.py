@@ -7,7 +7,7 @@ nor be batched over agents. A test pins them to torch's.
 import torch
 from torch import Tensor, nn
 
-from marltui.config.models import RecurrentConfig
+from marltui.config.sections.models import RecurrentConfig
 from marltui.learner.envs.spec import Shapes
 from marltui.learner.models.mlp import make_mlp, n_features
 

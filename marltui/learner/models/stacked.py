@@ -10,6 +10,12 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from marltui.learner.tensors import Tensors, leaves, map_tensors
+from marltui.learner.torch_private import (
+    buffer_table,
+    has_function_mode,
+    is_under_vmap,
+    parameter_table,
+)
 
 Blocks = tuple[int, ...]
 """Each agent's block, numbered from 0 by first appearance."""
@@ -162,9 +168,9 @@ def is_opaque(values: Tensor) -> bool:
 
     Those of `plan` stand for such values. All that follows them is torch's default device.
     """
-    if torch._C._are_functorch_transforms_active():
+    if is_under_vmap():
         return False
-    return values.is_meta or (values.is_cpu and not torch._C._len_torch_function_stack())
+    return values.is_meta or (values.is_cpu and not has_function_mode())
 
 
 def _has_few_rows(inputs: Tensor) -> bool:
@@ -176,7 +182,7 @@ def _slots_of(module: nn.Module) -> dict[str, tuple[dict[str, Any], str]]:
     return {
         f"{prefix}.{name}".lstrip("."): (table, name)
         for prefix, part in module.named_modules()
-        for table in (part._parameters, part._buffers)
+        for table in (parameter_table(part), buffer_table(part))
         for name, tensor in table.items()
         if tensor is not None
     }

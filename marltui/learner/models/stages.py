@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from marltui.config import models
+from marltui.config.sections import models
 from marltui.learner.envs.grouped import View
 from marltui.learner.envs.spec import Shapes
 from marltui.learner.models import deepsets
@@ -58,6 +58,11 @@ class GroupStage(Stage):
     def __init__(self, make: Callable[[], nn.Module], blocks: Blocks, pooled: bool) -> None:
         super().__init__(make, blocks)
         self._pooled = pooled
+
+    @property
+    def has_edges(self) -> bool:
+        module = self.stacked.module
+        return len(self.stacked.blocks) > 1 and (not isinstance(module, Gnn) or module.has_edges)
 
     def forward(self, inputs: Tensors, view: View, rnn_state: Tensor) -> tuple[Tensor, Tensor]:
         alive = view.alive

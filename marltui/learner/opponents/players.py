@@ -1,121 +1,98 @@
-"""Actors that don't learn."""
+"""Who acts for each group, as `groups.G.plays` has it."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
 
-import torch
-from torch import Tensor
-
-from marltui.errors import MarltuiError, one_line
-from marltui.learner.algorithms.base import Algorithm
-from marltui.learner.data.collection import Acting, Actor
-from marltui.learner.data.experience import Decision
-from marltui.learner.envs.grouped import View
-from marltui.learner.envs.spec import Box
-from marltui.learner.tensors import Tensors, either, move
-from marltui.learner.user_code import name_of, parameters_of
-
-
-class RandomPlayer:
-    """Uniform over what is allowed."""
-
-    rnn_state_size = 0
-
-    def __init__(self, group: Algorithm) -> None:
-        self.spec, self.inputs, self.device = group.spec, group.inputs, group.device
-        self._actions = group.actions
-
-    def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
-        log_prob = torch.zeros_like(view.alive, dtype=torch.float)
-        return Decision(self._choose(view), log_prob, rnn_state), rnn_state
-
-    def _choose(self, view: View) -> Tensors:
-        return self._actions.random(view.action_mask)
+from marltui.config.schema import Config
+from marltui.config.sections.sharing import check_group
+from marltui.config.sections.values import is_code
+from marltui.errors import UsageError
+from marltui.learner.algorithms.base import Algorithm, Setup
+from marltui.learner.algorithms.factory import make_algorithm
+from marltui.learner.checkpoints.loader import CPU, policy_for
+from marltui.learner.checkpoints.transfer import Saved
+from marltui.learner.code.imports import code_of
+from marltui.learner.data.collection import Actor
+from marltui.learner.opponents.actors import Frozen, FunctionPlayer, RandomPlayer, StandIn
+from marltui.learner.opponents.self_play import SelfPlay
+from marltui.learner.user_code import load
+from marltui.runs.sources import find_source
 
 
-class FunctionPlayer(RandomPlayer):
-    """The user's function, called for each agent that has a choice to make."""
+def actors_for(
+    config: Config, algorithms: Mapping[str, Algorithm], folder: Path, trained: Config | None = None
+) -> dict[str, Actor]:
+    """In evaluation, where `past` is the newest self.
 
-    def __init__(self, group: Algorithm, function: Callable[..., Any]) -> None:
-        super().__init__(group)
-        self._function = function
-        self._wanted = parameters_of(function).keys() & {"agent", "action_mask"}
-
-    def _choose(self, view: View) -> Tensors:
-        action = move(super()._choose(view), "cpu")  # which stands where there is no choice
-        allowed = move(self._actions.allowed(view.action_mask), "cpu")
-        choosing = view.alive.cpu()
-        if not self._actions.boxes:
-            choosing = choosing & torch.stack([x.sum(-1) > 1 for x in allowed.values()]).any(0)
-        seen = {key: x.numpy(force=True) for key, x in view.observation.items()}
-        for env, place in choosing.nonzero().tolist():
-            agent = self.spec.agents[place]
-            shapes = self.spec.own[agent].observation
-            own = {k: seen[k][env, place][tuple(map(slice, x))].copy() for k, x in shapes.items()}
-            masks = {head: flags[env, place].numpy().copy() for head, flags in allowed.items()}
-            for head, value in self._call(agent, own, masks).items():
-                into = action[head][env, place]
-                (into[: len(value)] if value.ndim else into).copy_(value)
-        for head, box in self._actions.boxes.items():
-            action[head] = action[head].clamp(box.low.cpu(), box.high.cpu())
-        return move(action, self.device)
-
-    def _call(self, agent: str, seen: dict[str, Any], masks: dict[str, Any]) -> Tensors:
-        heads, function = self.spec.own[agent].action, name_of(self._function)
-        offered = {"agent": agent, "action_mask": _alone(masks) if masks else None}
-        seen = {key.removeprefix("observation."): x for key, x in seen.items() if key != "my_turn"}
-        try:
-            given = self._function(_alone(seen), **{key: offered[key] for key in self._wanted})
-        except Exception as error:
-            raise MarltuiError(f"{function} failed for {agent}. {one_line(error)}") from error
-        chosen = {}
-        for name, head in heads.items():
-            try:
-                value = torch.as_tensor(given[name] if isinstance(given, dict) else given)
-                value = value.reshape(head.size if isinstance(head, Box) else ())
-                fits = bool(value.isfinite().all())
-                if not value.ndim:
-                    fits = value.item() in masks[name].nonzero()[0].tolist()
-            except (KeyError, IndexError, TypeError, ValueError, RuntimeError, OverflowError):
-                fits = False
-            if not fits:
-                raise MarltuiError(
-                    f"{function} returned {given!r} for {agent}, which isn't an allowed action of "
-                    f"{heads if len(heads) > 1 else head}."
-                )
-            chosen[name] = value
-        return chosen
+    `trained` is the run's own config, if `config` has overrides.
+    """
+    actors: dict[str, Actor] = dict(algorithms)
+    for name, player in config.plays.items():
+        check_group(name, list(algorithms))
+        algorithm = algorithms[name]
+        if player == "random":
+            actors[name] = RandomPlayer(algorithm)
+        elif player == "past":
+            actors[name] = StandIn(
+                algorithm, _twin_of(name, trained or config, algorithms) or algorithm
+            )
+        elif is_code(player):
+            actors[name] = FunctionPlayer(algorithm, load(player))
+        else:
+            saved = Saved.read(source := find_source(player, folder))
+            with code_of(source.run, saved.steering.changes):
+                policy = policy_for(algorithm.inputs.env_spec, saved, player, algorithm.device)
+            actors[name] = Frozen(algorithm, policy)
+    return actors
 
 
-class StandIn:
-    """One group's policy in another's seats, with a `substitute` in those that a mask selects."""
-
-    def __init__(
-        self, seats: Actor, policy: Actor, substitute: tuple[Actor, Tensor] | None = None
-    ) -> None:
-        """The mask is `[envs, agents]`."""
-        self.spec, self.inputs, self.device = seats.spec, policy.inputs, policy.device
-        self.rnn_state_size = policy.rnn_state_size
-        self._policy, self._substitute = policy, substitute
-
-    def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
-        decision, after = self._policy.act(view, rnn_state, acting)
-        if self._substitute is None:
-            return decision, after
-        substitute, mask = self._substitute
-        theirs, their_after = substitute.act(view, rnn_state, "sample")
-        action, after = either(
-            mask.to(self.device), (theirs.action, their_after), (decision.action, after)
+def learned(
+    config: Config, algorithms: Mapping[str, Algorithm]
+) -> dict[str, tuple[Algorithm, int]]:
+    """For each agent that the run has a policy for, that policy's group and the agent's place."""
+    return {
+        agent: (
+            (_twin_of(name, config, algorithms) if name in config.plays else None) or algorithm,
+            place,
         )
-        return decision._replace(action=action), after
+        for name, algorithm in algorithms.items()
+        for place, agent in enumerate(algorithm.spec.agents)
+        if config.plays.get(name, "past") == "past"
+    }
 
 
-class Frozen(StandIn):
-    """Another run's policy, which has no use for exploration."""
+class Players:
+    def __init__(self, config: Config, algorithms: Mapping[str, Algorithm], folder: Path) -> None:
+        self.in_evaluation = actors_for(config, algorithms, folder)
+        self.in_training = dict(self.in_evaluation)
+        self.learners = [name for name in algorithms if name not in config.plays]
+        self.self_play: dict[str, SelfPlay] = {}
+        """By the name of the group that learns."""
+        for name in (name for name, player in config.plays.items() if player == "past"):
+            twin = _twin_of(name, config, algorithms)
+            learner, alone = twin or algorithms[name], len(algorithms) == 1
+            if learner.spec.name in self.self_play or (alone and len(learner.spec.agents) == 1):
+                raise UsageError(f"groups.{name}.plays=past takes two sides, each with an agent.")
+            if config.n_envs < 2:
+                raise UsageError(f"groups.{name}.plays=past takes two envs or more.")
+            own, spec = config.for_group(learner.spec.name), learner.inputs.env_spec
+            double = make_algorithm(Setup(own, spec, learner.sharing, learner.device, CPU, 1))
+            play = SelfPlay(learner, double, twin and algorithms[name], alone, config.n_envs)
+            self.self_play[learner.spec.name] = play
+            self.in_training |= play.actors
+        self.learners = [x for x in algorithms if x in self.learners or x in self.self_play]
+        if not self.learners:
+            raise UsageError("Every group is played for, so none would learn. Use `marltui eval`.")
+        self.at_random = self.in_evaluation | {
+            x: RandomPlayer(algorithms[x]) for x in self.learners
+        }
 
-    def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
-        return super().act(view, rnn_state, "sample" if acting == "explore" else acting)
 
+def _twin_of(name: str, config: Config, algorithms: Mapping[str, Algorithm]) -> Algorithm | None:
+    """A group that learns, and could take this one's seats."""
 
-def _alone(entries: dict[str, Any]) -> Any:
-    return next(iter(entries.values())) if len(entries) == 1 else entries
+    def form(algorithm: Algorithm) -> object:
+        return len(algorithm.spec.agents), algorithm.spec.observation, repr(algorithm.spec.action)
+
+    others = (x for other, x in algorithms.items() if other != name and other not in config.plays)
+    return next((each for each in others if form(each) == form(algorithms[name])), None)

@@ -6,10 +6,13 @@ from typing import Any
 
 import torch
 
+from marltui.config.dotted import flattened
+from marltui.config.live import live_keys
+from marltui.config.schema import Config
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.data.collection import Actor
 from marltui.learner.data.experience import Experience
-from marltui.learner.opponents.players import StandIn
+from marltui.learner.opponents.actors import StandIn
 from marltui.learner.tensors import either, move
 
 
@@ -39,16 +42,21 @@ class SelfPlay:
         seats = [(self._learner, self._past), *([(self._twin, ~self._past)] if self._twin else [])]
         return {x.spec.name: StandIn(x, self._learner, (self._double, mask)) for x, mask in seats}
 
-    def draw(self, generator: random.Random, adding: bool) -> None:
-        """This iteration's opponent. A full pool loses any but its newest, so it stays spread."""
+    def draw(self, generator: random.Random, adding: bool, config: Config) -> None:
+        """Pick this iteration's opponent. A full pool loses any self but its newest, at random.
+
+        `config` is the learner's in this iteration.
+        """
         if adding or not self._pool:
             state = self._learner.acting_state()
             for module in state["modules"].values():
                 module["optimizer"] = {}
-            self._pool.append(copy.deepcopy(state))
+            self._pool.append(copy.deepcopy(state) | {"settings": _acting_settings(config)})
         while len(self._pool) > self._learner.experiment.pool_size:
             del self._pool[generator.randrange(len(self._pool) - 1)]
-        self._double.load_acting_state(generator.choice(self._pool))
+        drawn = generator.choice(self._pool)
+        self._double.configure(config.with_values(drawn["settings"]))
+        self._double.load_acting_state(drawn)
 
     def keep_own(self, experience: dict[str, Experience]) -> None:
         """Leaves the learner with the steps that it took itself."""
@@ -68,3 +76,10 @@ class SelfPlay:
 
     def load_state_dict(self, state: list[dict[str, Any]]) -> None:
         self._pool = copy.deepcopy(state)
+
+
+def _acting_settings(config: Config) -> dict[str, Any]:
+    """The live settings that bear on acting. An earlier self keeps its own values of them."""
+    values = flattened(plain := config.plain())
+    bearing = ("algorithm.", "model.", "experiment.exploration_")
+    return {x: values[x] for x in live_keys(plain) if x.startswith(bearing) and x in values}

@@ -13,7 +13,7 @@ BLOCK_STEPS = "block_steps"
 
 
 class BlockAdam:
-    """Its state is views of the whole optimizer's, which is what gets saved and repartitioned."""
+    """A block's state is a view of the whole optimizer's, which is saved and repartitioned."""
 
     def __init__(self, whole: Adam, make: Callable[[Sequence[Tensor]], Adam]) -> None:
         self._whole, self._make = whole, make

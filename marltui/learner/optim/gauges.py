@@ -1,13 +1,31 @@
 """Where an algorithm leaves values for the probes, without waiting for the device."""
 
 from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from marltui.learner.tensors import masked_mean
+
 # Enough to average over, and few enough to keep whole.
 LAST_UPDATES_KEPT = 16
+
+
+class Measured(NamedTuple):
+    """A metric, and whether there was anything to measure it on."""
+
+    value: Tensor
+    exists: Tensor
+
+
+def as_numbers(metrics: Mapping[str, Tensor | float | Measured]) -> dict[str, float]:
+    return {
+        key: float(x.value if isinstance(x, Measured) else x)
+        for key, x in metrics.items()
+        if not isinstance(x, Measured) or x.exists
+    }
 
 
 class Reading(NamedTuple):
@@ -16,9 +34,12 @@ class Reading(NamedTuple):
     values: Tensor
     live: Tensor
 
-    @property
-    def counted(self) -> Tensor:
-        return self.values[self.live]
+    def mean(self, function: Callable[[Tensor], Tensor] = lambda x: x) -> "Measured":
+        return Measured(masked_mean(function(self.values), self.live), self.live.any())
+
+    def variance(self) -> Tensor:
+        mean = self.mean().value
+        return self.mean(lambda x: (x - mean).square()).value
 
 
 Readings = dict[str, list[Reading]]
@@ -39,7 +60,7 @@ class Gauges:
         return name in self._first
 
     def note(self, live: Tensor, **noted: Tensor) -> None:
-        """They count only once they are taken and kept, since a pass may be tried again."""
+        """Readings count only once they are taken and kept, since a pass may be tried again."""
         for name, values in noted.items():
             self._noted.readings.setdefault(name, []).append(Reading(values.detach(), live))
 

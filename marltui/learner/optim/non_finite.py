@@ -60,7 +60,7 @@ class Incidents:
     def __init__(self) -> None:
         self.in_a_row = 0
         self.latest: list[tuple[NonFiniteError, str]] = []
-        """This iteration's, each with what was done about it."""
+        """This iteration's incidents, each with what was done about it."""
         self._hopeless = False
 
     def begin_iteration(self) -> None:

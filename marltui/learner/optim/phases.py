@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marltui.errors import UsageError, suggest
-from marltui.learner.optim.updates import Objective
+from marltui.learner.optim.updates import Gather, Objective
 from marltui.learner.tensors import Tensors
 
 
@@ -16,7 +16,7 @@ class Phase(NamedTuple):
 
     losses: Callable[[Any], Tensors]
     modules: Sequence[str] | None = None
-    """Those that it trains; by default all. The others pass gradients on, and stay as they are."""
+    """The modules to train; by default all. The others pass gradients on, and don't change."""
     every: int = 1
     agents: Sequence[int] | None = None
     """The positions of the only agents whose steps count, and whose weights change."""
@@ -24,7 +24,7 @@ class Phase(NamedTuple):
     def objective(
         self,
         position: int,
-        gather: Callable[[], Any],
+        gather: Gather,
         counted: Callable[[Tensor], Tensor],
         known: Collection[str],
     ) -> Objective:
@@ -36,15 +36,15 @@ class Phase(NamedTuple):
                 )
         agents = None if self.agents is None else tuple(self.agents)
 
-        def gather_theirs() -> Any:
-            batch = gather()
+        def gather_theirs(*indices: Tensor) -> Any:
+            batch = gather.function(*indices)
             theirs = torch.zeros_like(batch.live)
             for agent in agents or ():
                 theirs[..., agent] = batch.live[..., agent]
             return batch._replace(live=theirs)
 
         return Objective(
-            gather if agents is None else gather_theirs,
+            gather if agents is None else gather._replace(function=gather_theirs),
             [self.losses],
             lambda batch: counted(batch.live),
             modules=tuple(name for name in known if name in given),

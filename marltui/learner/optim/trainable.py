@@ -9,15 +9,23 @@ from typing import Any, Generic, Self
 import torch
 from torch import Tensor, nn
 
-from marltui.config.experiment import ExperimentConfig
 from marltui.config.schema import Config
+from marltui.config.sections.experiment import ExperimentConfig
 from marltui.learner.models.stacked import Blocks, ModuleT, regroup, repartitioned
 from marltui.learner.optim.block_adam import BLOCK_STEPS, BlockAdam
-from marltui.learner.tensors import map_tensors, torch_is_known
+from marltui.learner.tensors import map_tensors
+from marltui.learner.torch_private import (
+    lerp_each,
+    make_capturable,
+    multiply_each,
+    norms_of,
+    skip_next_step_if,
+    torch_is_known,
+)
 
 
 class Trainable(Generic[ModuleT]):
-    """It stays the same object when sharing is switched, and its `network` doesn't."""
+    """A `Trainable` stays the same object when sharing is switched, and its `network` doesn't."""
 
     optimizer: torch.optim.Adam
     _by_block: BlockAdam | None
@@ -60,7 +68,7 @@ class Trainable(Generic[ModuleT]):
         self._limit.fill_(experiment.clip_grad_val or math.inf)
 
     def scale_lr(self, factor: float) -> None:
-        """Its learning rate is from now on the group's, times this."""
+        """From now on, the learning rate is the group's times this factor."""
         self._lr_scale = factor
         self.set_lr(self._own_lr)
 
@@ -71,7 +79,7 @@ class Trainable(Generic[ModuleT]):
 
     def gradient_norms(self) -> Tensor:
         gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]
-        return torch.stack(torch._foreach_norm(gradients))
+        return norms_of(gradients)
 
     def step(self, norms: Tensor, skipped: Tensor, agents: Sequence[int] | None = None) -> None:
         """Clip, apply and clear the gradients, whose norms these are. `agents` limits whose."""
@@ -80,21 +88,27 @@ class Trainable(Generic[ModuleT]):
             for gradient in gradients:
                 gradient.clamp_(-self._limit, self._limit)
         elif gradients:
-            torch._foreach_mul_(gradients, (self._limit / (norms.norm() + 1e-6)).clamp_max(1))
+            multiply_each(gradients, (self._limit / (norms.norm() + 1e-6)).clamp_max(1))
         for optimizer in self._optimizers_for(agents):
-            if optimizer.defaults["fused"]:  # its kernel can skip without the host knowing
-                optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
+            if optimizer.defaults["fused"]:
+                skip_next_step_if(optimizer, skipped)
             if optimizer.defaults["fused"] or not skipped:
                 optimizer.step()
             optimizer.zero_grad()
         self.optimizer.zero_grad()
 
+    def checksum(self) -> Tensor:
+        """It is finite only if all weights and moments are, and costs no copy."""
+        return norms_of(self._floats()).sum()
+
     def is_finite(self) -> bool:
+        return all(x.isfinite().all() for x in self._floats())
+
+    def _floats(self) -> list[Tensor]:
         moments = [x for state in self.optimizer.state.values() for x in state.values()]
-        tensors = [x for x in (*self.weights, *self.buffers, *moments) if x.is_floating_point()]
-        # A sum is finite only if its terms are, and costs no copy.
-        suspects = torch.stack([x.detach().sum() for x in tensors]).isfinite().logical_not()
-        return all(tensors[n].isfinite().all() for n in suspects.nonzero().flatten().tolist())
+        tensors = (*self.weights, *self.buffers, *moments)
+        # An unfused Adam counts its steps on the host.
+        return [x.detach() for x in tensors if x.is_floating_point() and x.device == self.lr.device]
 
     @contextmanager
     def without_gradients(self) -> Iterator[ModuleT]:
@@ -111,7 +125,7 @@ class Trainable(Generic[ModuleT]):
     @torch.no_grad()
     def move_target(self, fraction: float) -> None:
         if self.target is not self.network:
-            torch._foreach_lerp_(*self._delayed_and_current, fraction)
+            lerp_each(*self._delayed_and_current, fraction)
             for delayed, current in zip(self._delayed_buffers, self.buffers, strict=True):
                 delayed.copy_(current)
 
@@ -188,7 +202,6 @@ class Trainable(Generic[ModuleT]):
         options["foreach"] = False  # it changes only the speed, and takes no tensor as its rate
         optimizer = torch.optim.Adam(weights, **options)
         optimizer.param_groups[0]["lr"] = self.lr
-        if self.lr.is_cuda and options["fused"]:  # its kernel is the same, captured or not
-            optimizer.param_groups[0]["capturable"] = True
-            optimizer._warned_capturable_if_run_uncaptured = True
+        if self.lr.is_cuda and options["fused"]:
+            make_capturable(optimizer)
         return optimizer

@@ -16,15 +16,28 @@ from marltui.errors import MarltuiError, UsageError
 from marltui.learner.models.network import Network
 from marltui.learner.optim.gauges import Gauges, Notes, Readings
 from marltui.learner.optim.trainable import Trainable
-from marltui.learner.tensors import Tensors, directly, leaves, take
+from marltui.learner.tensors import NestT, Tensors, directly, leaves, map_tensors, take
 from marltui.learner.user_code import name_of
 
 ResultT = TypeVar("ResultT")
+# A larger batch takes long enough to train on that gathering outside a capture hardly counts.
+MOST_BYTES_IN_PLACE = 4 * 2**20
+
+
+class Gather(NamedTuple):
+    """Gives a minibatch, a nest of tensors with the samples in front. The log needn't hold that."""
+
+    function: Callable[..., Any]
+    indices: tuple[Tensor, ...]
+    source: Hashable = None
+    """Stands for what the function reads, if that stays in place, so that a capture can gather."""
+
+    def __call__(self) -> Any:
+        return self.function(*self.indices)
 
 
 class Objective(NamedTuple):
-    gather: Callable[[], Any]
-    """Gives the minibatch, a nest of tensors with the samples in front. The log needn't hold it."""
+    gather: Gather
     losses: Sequence[Callable[[Any], Tensors]]
     """Each gives some of the terms."""
     counted: Callable[[Any], Tensor]
@@ -83,20 +96,39 @@ class Updater:
     def __init__(self, group: str, modules: Mapping[str, Trainable[Any]], gauges: Gauges) -> None:
         self._group, self._modules, self._gauges = group, modules, gauges
         self._outputs: Tensors = {}
+        self._tables: dict[str, Any] = {}
         self.log: list[Update] = []
         self.pieces = 1
         self.run_step = directly
 
+    def in_place(self, table: NestT) -> tuple[NestT, Hashable]:
+        """A small table in the tensors that the last of its kind had, and a `Gather`'s source."""
+        given = leaves(table)
+        is_small = (
+            all(isinstance(x, Tensor) for x in given)
+            and sum(x.nbytes for x in given) <= MOST_BYTES_IN_PLACE
+        )
+        if self.run_step is directly or not is_small:
+            return table, None
+        kind = repr(map_tensors(lambda x: (x.shape, x.dtype, x.device), table))
+        if kind not in self._tables:
+            self._tables[kind] = map_tensors(lambda x: x.new_empty(x.shape), table)
+        map_tensors(lambda own, x: own.copy_(x.detach()), self._tables[kind], table)
+        return self._tables[kind], kind
+
     def step(self, objective: Objective) -> Readings:
         """Returns what the losses noted on the gauges, piece by piece."""
         self._gauges.keep(self._gauges.take())  # from before the step
-        kind = objective.identity, objective.modules, objective.agents
-        report, notes = self.run_step(partial(self._update, objective), objective.gather(), kind)
+        gather = objective.gather
+        kind = objective.identity, objective.modules, objective.agents, gather.source
+        given = gather() if gather.source is None else gather.indices
+        report, notes = self.run_step(partial(self._update, objective), given, kind)
         self.log.append(Update(objective, report))
         self._gauges.keep(notes)
         return notes.readings
 
-    def _update(self, objective: Objective, batch: Any, _kind: Hashable) -> tuple[Report, Notes]:
+    def _update(self, objective: Objective, given: Any, _kind: Hashable) -> tuple[Report, Notes]:
+        batch = given if objective.gather.source is None else objective.gather.function(*given)
         self._outputs = {}
         restore = self.keep_buffers()
         losses = self.gradients(objective, batch, restore)

@@ -49,7 +49,7 @@ class _Watch(TorchFunctionMode):
 @torch.no_grad()
 def watch_activations(
     module: str, network: nn.Module, run: Callable[[], Tensor]
-) -> tuple[Tensor, dict[str, float]]:
+) -> tuple[Tensor, dict[str, Tensor]]:
     """What `run` returns, and the shares by `LAYER/saturated` and `LAYER/dead`.
 
     An activation counts for the last layer with a matrix before it, past any normalisation.
@@ -66,4 +66,4 @@ def watch_activations(
     finally:
         for hook in hooks:
             hook.remove()
-    return outputs, {key: torch.stack(each).mean().item() for key, each in watch.shares.items()}
+    return outputs, {key: torch.stack(each).mean() for key, each in watch.shares.items()}

@@ -13,32 +13,26 @@ from marltui.learner.probes.layers import layer_names
 from marltui.learner.tensors import Tensors, map_tensors
 
 
-def skipped_updates(group: Algorithm) -> list[Update]:
-    log = group.updater.log
-    flags = torch.stack([update.report.skipped for update in log]).tolist() if log else []
-    return [update for update, skipped in zip(log, flags, strict=True) if skipped]
-
-
-def trace(group: Algorithm, update: Update) -> NonFiniteError:
+def trace(algorithm: Algorithm, update: Update) -> NonFiniteError:
     """Observations and rewards were checked as they came, so this starts at the outputs."""
     batch = update.objective.gather()
 
     def found(place: str, agents: list[str]) -> NonFiniteError:
-        return NonFiniteError(group.spec.name, place, agents, batch)
+        return NonFiniteError(algorithm.spec.name, place, agents, batch)
 
     for module, sums in update.report.outputs.items():
         if (bad := ~sums.isfinite()).any():
-            place = group.output_name if module == "policy" else f"{module} outputs"
-            return found(place, agents_where(group.spec, bad))
+            place = algorithm.output_name if module == "policy" else f"{module} outputs"
+            return found(place, agents_where(algorithm.spec, bad))
     for term, loss in update.report.losses.items():
         if not loss.isfinite():
-            agents = _blame(group, update, lambda losses, _, term=term: losses[term])  # type: ignore[misc]
+            agents = _blame(algorithm, update, lambda losses, _, term=term: losses[term])  # type: ignore[misc]
             return found(f"{term} loss", agents)
 
     # Gradients flow from the last layer to the first. If each is finite, their sum overflowed.
     module, norms = max(update.report.norms.items(), key=lambda pair: _badness(pair[1]).max())
     position = len(norms) - 1 - int(_badness(norms).flip(0).argmax())
-    trainable = group.modules[module]
+    trainable = algorithm.modules[module]
 
     def own_gradient(_: Tensors, agent: int) -> Tensor:
         if (gradient := trainable.weights[position].grad) is None:
@@ -48,7 +42,7 @@ def trace(group: Algorithm, update: Update) -> NonFiniteError:
         return own.square().sum()
 
     layer = layer_names(module, trainable.names)[position]
-    return found(f"gradient of {layer}", _blame(group, update, own_gradient))
+    return found(f"gradient of {layer}", _blame(algorithm, update, own_gradient))
 
 
 def _badness(norms: Tensor) -> Tensor:
@@ -56,13 +50,13 @@ def _badness(norms: Tensor) -> Tensor:
 
 
 def _blame(
-    group: Algorithm, update: Update, suspect: Callable[[Tensors, int], Tensor]
+    algorithm: Algorithm, update: Update, suspect: Callable[[Tensors, int], Tensor]
 ) -> list[str]:
     """The agents whose data alone bring the fault about again.
 
     Masking the others out would not do, since 0 times their infinity is NaN too.
     """
-    agents, updater, batch = group.spec.agents, group.updater, update.objective.gather()
+    agents, updater, batch = algorithm.spec.agents, algorithm.updater, update.objective.gather()
     restore, blamed = updater.keep_buffers(), []
     for place, agent in enumerate(agents):
 

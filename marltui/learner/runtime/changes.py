@@ -9,9 +9,14 @@ import torch
 
 from marltui import formatting
 from marltui.config.commands import Freeze, Resume, Set, Share, Unknown
-from marltui.config.compose import amend, set_live
+from marltui.config.composing.compose import amend, set_live
 from marltui.config.schema import Config
-from marltui.config.sharing import block_of_each, check_group, groups_to_switch, merging_agent
+from marltui.config.sections.sharing import (
+    block_of_each,
+    check_group,
+    groups_to_switch,
+    merging_agent,
+)
 from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
 from marltui.learner.algorithms.base import Algorithm
@@ -78,7 +83,7 @@ def _resume(command: Resume, trainer: Trainer, report: Report) -> Prepared:
 
 @_prepare.register
 def _share(command: Share, trainer: Trainer, report: Report) -> Prepared:
-    agents = {name: group.spec.agents for name, group in trainer.algorithms.items()}
+    agents = {name: algorithm.spec.agents for name, algorithm in trainer.algorithms.items()}
     command = command.among(agents)
     switching = groups_to_switch(command.sharing, command.group, agents)
     leader = merging_agent(command.merge, [agent for name in switching for agent in agents[name]])
@@ -98,12 +103,12 @@ def _share(command: Share, trainer: Trainer, report: Report) -> Prepared:
     if warnings and command.advised and sharing is not True:
         raise MarltuiError(" ".join(warnings))
     for name in switching:
-        if (group := trainer.algorithms[name]).sharing != sharing:
+        if (algorithm := trainer.algorithms[name]).sharing != sharing:
             blocks = block_of_each(sharing, agents[name])
-            policy = _switched(trainer, group, "policy", blocks, command.merge, leader, report)
-            merged = merging.merged_blocks(group.policy, blocks)
+            policy = _switched(trainer, algorithm, "policy", blocks, command.merge, leader, report)
+            merged = merging.merged_blocks(algorithm.policy, blocks)
             moved[name] = (
-                _moved(trainer, group, policy) if merged else dict.fromkeys(agents[name], 0.0)
+                _moved(trainer, algorithm, policy) if merged else dict.fromkeys(agents[name], 0.0)
             )
             altered = [agent for agent, block in enumerate(blocks) if block in merged]
             steps.append(partial(trainer.adopt, name, sharing, policy, altered))
@@ -121,12 +126,14 @@ def _reconfigure(trainer: Trainer, config: Config, report: Report) -> Prepared:
     steps: list[Callable[[], None]] = []
     for name in config.groups:
         check_group(name, list(trainer.algorithms))
-    for name, group in trainer.algorithms.items():
-        blocks = group.critic_blocks(settings_for(type(group), config.for_group(name).algorithm))
-        for part in group.critics:
-            if blocks != group.modules[part].blocks:
-                critic = _switched(trainer, group, part, blocks, "distill", None, report)
-                steps.append(partial(group.modules[part].become, critic))
+    for name, algorithm in trainer.algorithms.items():
+        blocks = algorithm.critic_blocks(
+            settings_for(type(algorithm), config.for_group(name).algorithm)
+        )
+        for part in algorithm.critics:
+            if blocks != algorithm.modules[part].blocks:
+                critic = _switched(trainer, algorithm, part, blocks, "distill", None, report)
+                steps.append(partial(algorithm.modules[part].become, critic))
     if config.task != trainer.collector.env.settings.task:
         when, step = prepare_task(trainer, config.task)
         return Prepared(f"changed, {when}", [*steps, partial(trainer.configure, config), step])
@@ -137,30 +144,34 @@ def _reconfigure(trainer: Trainer, config: Config, report: Report) -> Prepared:
 
 def _switched(
     trainer: Trainer,
-    group: Algorithm,
+    algorithm: Algorithm,
     part: str,
     blocks: Blocks,
     merge: str,
     leader: str | None,
     report: Report,
 ) -> Trainable[Any]:
-    module, agents = group.modules[part], group.spec.agents
+    module, agents = algorithm.modules[part], algorithm.spec.agents
     if merge == "mean":
         return merging.by_mean(module, blocks)
     if leader in agents:
         return merging.by_agent(module, blocks, agents.index(leader))
-    recent, n_steps = trainer.recent(group.spec.name), trainer.experiment.distill_steps
+    recent, n_steps = trainer.recent(algorithm.spec.name), trainer.experiment.distill_steps
     if part == "policy":
         imitation = merging.Imitation(
             recent,
             lambda network, batch: network(batch.view),
-            lambda student, teacher, batch: group.imitation_loss(student, teacher, batch.view),
+            lambda student, teacher, batch: algorithm.imitation_loss(student, teacher, batch.view),
             n_steps,
             report,
         )
     else:
         imitation = merging.Imitation(
-            recent, group.critic_outputs, lambda a, b, _: (a - b).square().mean(-1), n_steps, report
+            recent,
+            algorithm.critic_outputs,
+            lambda a, b, _: (a - b).square().mean(-1),
+            n_steps,
+            report,
         )
     student = merging.by_distilling(module, blocks, imitation)
     if not all(weight.isfinite().all() for weight in student.weights):
@@ -169,10 +180,10 @@ def _switched(
 
 
 @torch.no_grad()
-def _moved(trainer: Trainer, group: Algorithm, policy: Trainable[Any]) -> dict[str, float]:
+def _moved(trainer: Trainer, algorithm: Algorithm, policy: Trainable[Any]) -> dict[str, float]:
     """How far each agent's new behaviour is from its old, on its own recent observations."""
-    batch = move(some_of(trainer.recent(group.spec.name), MOST_FRAMES), group.device)
-    with evaluating(group.policy.network) as old, evaluating(policy.network) as new:
-        gaps = group.distance(new(batch.view), old(batch.view), batch.view)
+    batch = move(some_of(trainer.recent(algorithm.spec.name), MOST_FRAMES), algorithm.device)
+    with evaluating(algorithm.policy.network) as old, evaluating(policy.network) as new:
+        gaps = algorithm.distance(new(batch.view), old(batch.view), batch.view)
     means = masked_mean(gaps, batch.live, dim=(0, 1)).tolist()
-    return dict(zip(group.spec.agents, means, strict=True))
+    return dict(zip(algorithm.spec.agents, means, strict=True))

@@ -5,22 +5,24 @@ from pathlib import Path
 from typing import Any
 
 from marltui.learner.checkpoints.archive import ReplayArchive
-from marltui.learner.checkpoints.serialization import load_state, save_state
+from marltui.learner.checkpoints.serialization import load_checkpoint, save_state
 from marltui.learner.data.replay import Replay
 from marltui.learner.trainer import Trainer
-from marltui.runs.changes import Steering
-from marltui.runs.checkpoints import STEERING, CheckpointStore, SavedCheckpoint
-from marltui.runs.files import write_record
+from marltui.runs.state.changes import Steering
+from marltui.runs.state.checkpoints import STEERING, CheckpointStore, SavedCheckpoint
+from marltui.runs.storage.files import write_record
 
 
 class Checkpointer:
     def __init__(self, store: CheckpointStore, trainer: Trainer) -> None:
         self._store, self._trainer = store, trainer
         self._saved_at = time.monotonic()
+        self.losses: list[str] = []
+        """There is a sentence for each replay that the last `load` found damaged."""
         self._archives = {
             name: ReplayArchive(store.folder / ".replay" / str(position))
-            for position, (name, group) in enumerate(trainer.algorithms.items())
-            if group.replay is not None
+            for position, (name, algorithm) in enumerate(trainer.algorithms.items())
+            if algorithm.replay is not None
         }
 
     @property
@@ -56,13 +58,18 @@ class Checkpointer:
 
     def load(self, checkpoint: SavedCheckpoint, same_episodes: bool) -> str:
         """Returns words for what starts afresh."""
-        state = load_state(checkpoint.path)
+        state = load_checkpoint(checkpoint.path)
         afresh = "" if state["collector"] and same_episodes else "; episodes start afresh"
+        self.losses = []
         for name, archive in self._archives.items():
-            empty: dict[str, Any] = {"increments": [], "pieces": []}
-            archive.load((replay := state["groups"][name]["replay"]) or empty, checkpoint)
-            if replay is None and checkpoint.iteration and "replay" not in afresh:
+            group = state["groups"][name]
+            group["replay"], loss = archive.load(group["replay"], checkpoint)
+            if loss is not None:
+                self.losses.append(f"In checkpoint {checkpoint.id}, the replay of {name} {loss}.")
+            if group["replay"] is None and checkpoint.iteration and "replay" not in afresh:
                 afresh += "; replay starts afresh"
+        if self.losses and "replay" not in afresh:
+            afresh += "; part of the replay is lost"
         self._trainer.load_state_dict(state, same_episodes)
         return afresh
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from marltui.config.commands import Kill, Pause, Resume, Unknown
 from marltui.learner.runtime.reporter import Reporter
-from marltui.runs.mailbox import CommandRequest, Mailbox
+from marltui.runs.control.mailbox import CommandRequest, Mailbox
 
 POLL_SECONDS = 0.1
 
@@ -59,6 +59,7 @@ class Controls:
     def _poll(self) -> None:
         self._next_poll = time.monotonic() + POLL_SECONDS
         self._supervisor.beat()
+        self._reporter.catch_up()
         for request in self._mailbox.pending():
             match request.command:
                 case Pause() | Resume() if self._releasing:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from contextlib import closing
 
-from marltui.config.tasks import TaskConfig
+from marltui.config.sections.tasks import TaskConfig
 from marltui.errors import MarltuiError, one_line
 from marltui.learner.data.rehearsal import play_at_random
-from marltui.learner.envs.succession import Succession
+from marltui.learner.envs.replacement import Replacement
 from marltui.learner.trainer import Trainer
 
 
@@ -39,7 +39,7 @@ def prepare_task(trainer: Trainer, task: TaskConfig) -> tuple[str, Callable[[], 
         if new is None:
             old.follow(task)
         else:
-            trainer.play_in(Succession.of(old, new), trainer.collector.carried)
+            trainer.play_in(Replacement.of(old, new), trainer.collector.carried)
         trainer.collector.begin_unplayed_anew()
 
     def at_once() -> None:

@@ -1,13 +1,12 @@
 """A full disk holds the learner until there is room. It ends nothing."""
 
-import io
 import shutil
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from marltui.errors import MarltuiError
-from marltui.runs.disk_full import is_disk_full
+from marltui.runs.control.disk_full import is_disk_full
 from marltui.runs.run import Run
 
 ResultT = TypeVar("ResultT")
@@ -59,19 +58,3 @@ class DiskGuard:
 
     def _free(self) -> int:
         return shutil.disk_usage(self._run.path).free
-
-
-class _Lossy(io.FileIO):
-    def write(self, data: Any) -> int:
-        try:
-            return super().write(data)
-        except OSError as error:
-            if not is_disk_full(error):
-                raise
-            return len(data)
-
-
-def lossy_stream(descriptor: int) -> io.TextIOWrapper:
-    """For the log: a `print` in the user's env must not be what a full disk ends the run with."""
-    raw = _Lossy(descriptor, "w", closefd=False)
-    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)

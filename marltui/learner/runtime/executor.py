@@ -4,9 +4,9 @@ import traceback
 from collections.abc import Callable
 
 from marltui.config.commands import Checkpoint, Resume, Rollback, Set, Share, Stop
-from marltui.config.compose import amend, set_live
-from marltui.config.sharing import check_group
-from marltui.config.validation import validate
+from marltui.config.composing.compose import amend, set_live
+from marltui.config.composing.validation import validate
+from marltui.config.sections.sharing import check_group
 from marltui.errors import MarltuiError, UsageError, one_line
 from marltui.learner.callbacks import CallbackError
 from marltui.learner.runtime.changes import prepare
@@ -14,10 +14,10 @@ from marltui.learner.runtime.curriculum import check_task
 from marltui.learner.runtime.recorder import Recorder
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.trainer import Trainer
-from marltui.runs.changes import Change
-from marltui.runs.checkpoints import Reason, SavedCheckpoint, number_of
-from marltui.runs.findings import Finding
-from marltui.runs.mailbox import CommandRequest
+from marltui.runs.control.mailbox import CommandRequest
+from marltui.runs.state.changes import Change
+from marltui.runs.state.checkpoints import Reason, SavedCheckpoint, number_of
+from marltui.runs.state.findings import Finding
 
 WAIT_AFTER_A_SWITCH = 20
 """The iterations that `auto` lets pass after a group's first switch."""
@@ -112,10 +112,8 @@ class Executor:
                 return None
             prepared = prepare(self._trainer, command, self._report_progress)
             # After a crash or a rollback, the schedule makes its changes again by itself.
-            saves = scheduled is None or self._trainer.experiment.keep_undo_num is None
-            undo = (
-                recorder.checkpoint("change", patient=patient) if prepared.steps and saves else None
-            )
+            saves = prepared.steps and scheduled is None
+            undo = recorder.checkpoint("change", patient=patient) if saves else None
         except Exception as error:
             self._refuse(request, error)
             return one_line(error)
@@ -204,6 +202,8 @@ class Executor:
         if audit and audit.began_at and number_of(target.id) < number_of(audit.began_at):
             self._reporter.update_audit(began_at=target.id)
         recorder.publish_steering()
+        for loss in recorder.checkpointer.losses:
+            self._reporter.event("notice", loss)
         outcome = f"back at {target.id}{recorder.afresh}; what was left is in {left}"
         self._reporter.answer(request, outcome, details={"undo": left})
         return True

@@ -14,10 +14,10 @@ from marltui.errors import MarltuiError
 from marltui.learner.envs.auditing import DifferenceError
 from marltui.learner.runtime.recorder import Recorder
 from marltui.learner.runtime.reporter import Reporter
-from marltui.runs.audit import Audit
-from marltui.runs.changes import Change
-from marltui.runs.checkpoints import SavedCheckpoint, number_of
 from marltui.runs.run import Run
+from marltui.runs.state.audit import Audit
+from marltui.runs.state.changes import Change
+from marltui.runs.state.checkpoints import SavedCheckpoint, number_of
 
 
 def begin_audit(recorder: Recorder, reporter: Reporter, origin: SavedCheckpoint | None) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 
 from marltui.learner.runtime.reporter import Reporter
-from marltui.runs.checkpoints import number_of
-from marltui.runs.metrics import MetricWriter
+from marltui.runs.history.metrics import MetricWriter
+from marltui.runs.history.segments import read_index
 from marltui.runs.run import Run
+from marltui.runs.state.checkpoints import SavedCheckpoint, number_of
 
 
 class HistoryWriter:
@@ -20,6 +21,14 @@ class HistoryWriter:
     def go_back(self, checkpoint: str, segment: int) -> None:
         """Nothing is written until `branch`."""
         self.checkpoint, self._segment, self.writer = checkpoint, segment, None
+
+    def segment_for(self, origin: SavedCheckpoint) -> int:
+        """For a checkpoint at the origin's iteration, in a history that stays as it is."""
+        segments = read_index(self._run.metrics_path).segments
+        # In an earlier segment than the newest, it would count as abandoned.
+        runs_through_it = segments and segments[-1].after_iteration <= origin.iteration
+        abandoned = self._run.checkpoints.find(origin.id).abandoned
+        return len(segments) - 1 if runs_through_it and not abandoned else origin.metrics_segment
 
     def branch(self, iteration: int) -> MetricWriter:
         """Cut the history after that iteration, and go on from there."""

@@ -1,53 +1,72 @@
 """The learner's life: build or restore a trainer, then iterate, report and obey until the end."""
 
 import gc
-from contextlib import ExitStack
+import traceback
+from contextlib import ExitStack, closing
 from functools import cache, partial
 
+from marltui.config.checks.notices import notices
 from marltui.config.commands import Kill, Pause, Resume, Stop
-from marltui.config.compose import amend
-from marltui.config.notices import notices
-from marltui.config.validation import validate
+from marltui.config.composing.compose import amend
+from marltui.config.composing.validation import validate
+from marltui.errors import one_line
 from marltui.learner.callbacks import CallbackError
-from marltui.learner.checkpoints.loader import action_copies_in, code_of
 from marltui.learner.checkpoints.transfer import Saved, initialise
+from marltui.learner.code.imports import code_of
+from marltui.learner.code.keeper import CodeKeeper
 from marltui.learner.data.rehearsal import try_out
 from marltui.learner.envs.auditing import DifferenceError
-from marltui.learner.envs.grouped import Lineage
-from marltui.learner.machine import choose_machine, configure_torch, machine_notices
+from marltui.learner.envs.grouped import EnvCarryOver
+from marltui.learner.machine import machine_notices
+from marltui.learner.models.mixing import refuse_mixing
 from marltui.learner.optim.non_finite import KeptComingError
+from marltui.learner.placement import Placer
 from marltui.learner.runtime import fallback
 from marltui.learner.runtime.controls import Controls
 from marltui.learner.runtime.executor import Executor
+from marltui.learner.runtime.final import final_evaluation
 from marltui.learner.runtime.recorder import Recorder
 from marltui.learner.runtime.renderer import Renderer
 from marltui.learner.runtime.reporter import Reporter
 from marltui.learner.runtime.supervisor_link import SupervisorLink
 from marltui.learner.trainer import Trainer
-from marltui.runs.audit import Audit
-from marltui.runs.changes import Change, Steering
-from marltui.runs.lifecycle import (
+from marltui.runs.control.lifecycle import (
     ApplyOnly,
     Ended,
     Released,
 )
-from marltui.runs.records import Ending, State
+from marltui.runs.migrations.code import close_old_copies
 from marltui.runs.run import Run
 from marltui.runs.sources import find_source
+from marltui.runs.state.audit import Audit
+from marltui.runs.state.changes import Change, Steering
+from marltui.runs.state.records import Ending, State
 
 # How long a run that has finished waits for the episode that is being drawn.
 LAST_EPISODE_SECONDS = 45
 
 
 def train(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> None:
-    while not _train_to_the_end(run, reporter, supervisor):
+    while True:
+        placer = Placer(reporter.progress.machine, supervisor.beat)
+        try:
+            if _train_to_the_end(run, reporter, supervisor, placer):
+                return
+        except Exception as error:
+            if not placer.falls_back(error):
+                raise
+            traceback.print_exc()
+            reporter.publish(machine=placer.machine)
+            reporter.event("notice", placer.notices[-1])
         gc.collect()  # the next learner needs this one's memory
 
 
-def _train_to_the_end(run: Run, reporter: Reporter, supervisor: SupervisorLink) -> bool:
+def _train_to_the_end(
+    run: Run, reporter: Reporter, supervisor: SupervisorLink, placer: Placer
+) -> bool:
     """False if the audit has faulted the simulator, so that a new learner has to go back."""
     with ExitStack() as stack:
-        learner = _Learner(run, reporter, supervisor, stack)
+        learner = _Learner(run, reporter, supervisor, stack, placer)
         stack.callback(learner.trainer.close)
         try:
             phase = run.lifecycle().phase
@@ -62,7 +81,12 @@ def _train_to_the_end(run: Run, reporter: Reporter, supervisor: SupervisorLink) 
 
 class _Learner:
     def __init__(
-        self, run: Run, reporter: Reporter, supervisor: SupervisorLink, stack: ExitStack
+        self,
+        run: Run,
+        reporter: Reporter,
+        supervisor: SupervisorLink,
+        stack: ExitStack,
+        placer: Placer,
     ) -> None:
         """Where the run was: at its newest checkpoint, with the changes that were made since."""
         self._run, self._reporter, self._supervisor = run, reporter, supervisor
@@ -85,31 +109,41 @@ class _Learner:
         for change in since:
             if isinstance(change.command, Resume):
                 config = amend(config.plain(), change.command.overrides, forking=True)
-        self._machine = choose_machine(config, earlier=reporter.progress.machine)
-        configure_torch(self._machine)
+        placer.choose(config, has_left_its_kernel=bool(audit.difference))
         supervisor.beat()
-        stack.enter_context(code_of(run, changes := saved.changes + since))
+        close_old_copies(run.code)
+        mirror = stack.enter_context(code_of(run, changes := saved.changes + since))
+        self._code = (
+            stack.enter_context(closing(CodeKeeper(mirror, [run.code]))) if mirror else None
+        )
         if origin is None or any(
             isinstance(each.command, Resume) and each.command.code for each in since
         ):
             self._notices = try_out(config)
             supervisor.beat()
-        lineage = Lineage(
+        placer.time_the_choices()
+        carry_over = EnvCarryOver(
             saved.agents or reporter.progress.agents,
-            action_copies=action_copies_in(saved) if origin else 1,
+            action_copies=saved.action_copies,
         )
         self.trainer = Trainer(
             config,
-            self._machine,
+            placer.machine,
             run.path,
-            lineage,
+            carry_over,
             announce=lambda activity: reporter.publish(activity=activity),
             difference=audit.difference,
         )
+        placer.place_replay(self.trainer)
+        self._machine, self._notices = placer.machine, [*self._notices, *placer.notices]
         self.trainer.forecaster.refuse_the_hopeless(config)
+        if origin is None and not reporter.progress.iteration:  # one that has trained may go on
+            groups = (self.trainer.algorithms[name] for name in self.trainer.players.learners)
+            refuse_mixing((x for each in groups for x in each.networks), self.trainer.randomness)
+            supervisor.beat()
         self.trainer.retry_on_disk_full = reporter.disk.retry_on_disk_full
         self._recorder = Recorder(run, reporter, self.trainer)
-        self._recorder.code = run.code.after(changes)
+        self._recorder.code, self._recorder.keeper = run.code.after(changes), self._code
         self.renderer = Renderer(run, self._recorder.steering, partial(reporter.event, "notice"))
         self.outputs = self._recorder.outputs
         self._executor = Executor(self.trainer, self._recorder, reporter)
@@ -127,8 +161,8 @@ class _Learner:
         """Returns words for what `init_from` gave each group."""
         trainer, read = self.trainer, cache(lambda x: Saved.read(find_source(x, self._run.path)))
         return [
-            initialise(trainer.algorithms[name], read(reference), reference)
-            for name in trainer.lineup.learners
+            initialise(trainer.algorithms[name], trainer.config, read(reference), reference)
+            for name in trainer.players.learners
             if (reference := trainer.config.for_group(name).init_from)
         ]
 
@@ -137,6 +171,8 @@ class _Learner:
         self._set_damage_aside()
         if self._going_back:
             fallback.arrive(self._recorder, self._reporter)
+        elif self._restored is not None and isinstance(phase.fallback, Ended):
+            self._recorder.keep_history(self._restored)
         pending = self._run.mailbox.pending()
         requests = [x for x in pending if not isinstance(x.command, Kill | Stop | Pause | Resume)]
         applied = [request for request in requests if self._executor.execute(request)]
@@ -144,6 +180,8 @@ class _Learner:
             return phase.fallback.ending
         if self._recorder.changes != self._saved_changes():
             self._recorder.checkpoint("stop")
+        if isinstance(phase.fallback, Ended):
+            return self._recorder.ending_after_changes(phase.fallback.ending) or self._stopped()
         return Ending(state=State.PAUSED) if phase.fallback == Released() else self._stopped()
 
     def train(self) -> Ending | None:
@@ -187,13 +225,25 @@ class _Learner:
                 self._executor.execute(request)
 
             if not trainer.iterations_left:
-                reporter.event("checkpoint", f"saved {recorder.checkpoint('finish')}")
+                reporter.event("checkpoint", f"saved {(saved := recorder.checkpoint('finish'))}")
+                self._evaluate_finally(saved, controls)
                 return Ending(state=State.FINISHED)
             if cause := self._supervisor.reason_to_stop():
                 saved = recorder.checkpoint("stop")
                 reporter.event("checkpoint", f"{cause}: saved {saved}")
                 return self._supervisor.ending(saved)
             self._iterate(controls)
+
+    def _evaluate_finally(self, checkpoint: str, controls: Controls) -> None:
+        """The training is whole and saved, whatever goes wrong here."""
+        reporter, final = self._reporter, None
+        reporter.publish(activity="playing its final evaluation")
+        try:
+            final = final_evaluation(self.trainer, checkpoint, controls.safe_point, controls.clock)
+        except Exception as error:
+            traceback.print_exc()
+            reporter.event("notice", f"The final evaluation failed. {one_line(error)}")
+        reporter.publish(activity=None, final=final)
 
     def _iterate(self, controls: Controls) -> None:
         trainer, recorder = self.trainer, self._recorder
@@ -202,8 +252,10 @@ class _Learner:
         except KeptComingError:
             recorder.record_giving_up()
             raise
+        for notice in self._opened_files():
+            self._reporter.event("notice", notice)
         trainer.check_finite()  # after recording, so that the charts show what went wrong
-        if trainer.evaluates_now:
+        if trainer.observers.evaluation.is_due:
             self.renderer.render(trainer)
         # Weights that have just given a NaN must not push out the last good checkpoint.
         if trainer.iterations_left and not trainer.incidents.latest:
@@ -224,6 +276,7 @@ class _Learner:
         own = [
             *machine_notices(self.trainer.config),
             *self._notices,
+            *self._opened_files(),
             *self.trainer.notices,
             *self._recorder.overfull,
         ]
@@ -236,11 +289,16 @@ class _Learner:
         if self._resume is not None:
             reporter.answer(self._resume, f"running from {self._origin}")
 
+    def _opened_files(self) -> list[str]:
+        return self._reporter.write(self._code.keep_opened) if self._code else []
+
     def _set_damage_aside(self) -> None:
         for file in self._damaged:
             damage = f"{file.name} of checkpoint {file.parent.name} is damaged"
             self._reporter.event("notice", f"{damage}, so the run goes on from {self._origin}.")
             self._run.checkpoints.set_aside(file)
+        for loss in self._recorder.checkpointer.losses:
+            self._reporter.event("notice", loss)
 
     def _stopped(self) -> Ending:
         return Ending(state=State.STOPPED if self.trainer.iterations_left else State.FINISHED)

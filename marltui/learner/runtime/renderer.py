@@ -8,11 +8,12 @@ from marltui.errors import one_line
 from marltui.learner.checkpoints.serialization import save_state
 from marltui.learner.data.evaluation import seed_at
 from marltui.learner.trainer import Trainer
-from marltui.runs.changes import Steering
-from marltui.runs.checkpoints import STEERING
 from marltui.runs.episodes import Recording
-from marltui.runs.files import write_record
+from marltui.runs.migrations.checkpoints import STATE_FORMAT
 from marltui.runs.run import Run
+from marltui.runs.state.changes import Steering
+from marltui.runs.state.checkpoints import STEERING
+from marltui.runs.storage.files import write_record
 
 
 class Renderer:
@@ -52,9 +53,10 @@ class Renderer:
         self._report()
 
     def _start(self, trainer: Trainer) -> None:
-        groups = {name: group.acting_state() for name, group in trainer.algorithms.items()}
+        groups = {name: algorithm.acting_state() for name, algorithm in trainer.algorithms.items()}
         self._policies.mkdir(parents=True, exist_ok=True)
-        save_state({"groups": groups, "env": trainer.collector.env.learned()}, self._policies)
+        state = {"groups": groups, "env": trainer.collector.env.learned(), "frames": trainer.frames}
+        save_state(state | {"format_version": STATE_FORMAT}, self._policies)
         write_record(self._policies / STEERING, self._steering())
         seed = seed_at(trainer.config, trainer.iteration)
         out = self._folder / f"i{trainer.iteration}.gif"

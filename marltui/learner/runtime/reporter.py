@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any, TypeVar
 
 from marltui.learner.runtime.disk import DiskGuard
-from marltui.runs.events import Event, EventKind
-from marltui.runs.lifecycle import (
-    Training,
-)
-from marltui.runs.mailbox import CommandRequest
+from marltui.runs.control.lifecycle import ApplyOnly, Training
+from marltui.runs.control.mailbox import CommandRequest
+from marltui.runs.history.events import Event, EventKind
 from marltui.runs.run import Run
+from marltui.vault import masked
 
 ResultT = TypeVar("ResultT")
+
+LEAST_SECONDS_APART = 0.2
 
 
 class Reporter:
@@ -27,19 +28,34 @@ class Reporter:
         self.disk.on_release = partial(self.event, "notice")
         lifecycle, earlier = run.lifecycle(), run.progress()
         restarted = isinstance(lifecycle.phase, Training) and lifecycle.phase.restarted
+        applies_only = isinstance(lifecycle.phase, ApplyOnly)
         fresh: dict[str, Any] = {
             "attempt": lifecycle.attempt,
             "ready": False,
             "paused": earlier.paused and restarted,
             "ending": None,
             "activity": None,
-            "unfinished_row": {},
+            "unfinished_row": earlier.unfinished_row if applies_only else {},
         }
-        self.progress = earlier.model_copy(update=fresh)
+        self.progress = self._written = earlier.model_copy(update=fresh)
+        self._written_at = 0.0
 
     def publish(self, **changes: Any) -> None:
         self.progress = self.progress.model_copy(update=changes)
         self.write(partial(self._run.write_progress, self.progress))
+        self._written, self._written_at = self.progress, time.monotonic()
+
+    def publish_soon(self, **changes: Any) -> None:
+        """For an iteration's news, which can come far more often than a viewer looks."""
+        self.progress = self.progress.model_copy(update=changes)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        if (
+            self.progress is not self._written
+            and time.monotonic() > self._written_at + LEAST_SECONDS_APART
+        ):
+            self.publish()
 
     def update_audit(self, **changes: Any) -> None:
         if self.progress.audit is not None:
@@ -58,7 +74,7 @@ class Reporter:
         iteration: int | None = None,
     ) -> None:
         at = self.progress.iteration if iteration is None else iteration
-        event = Event(iteration=at, kind=kind, message=message, details=details)
+        event = Event(iteration=at, kind=kind, message=masked(message), details=details)
         self.write(partial(self._run.events.append, event))
         self._log(kind, message)
 

@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 
 from marltui.processes import ENV_WORKER
-from marltui.runs.records import Ending, State
 from marltui.runs.run import Run
+from marltui.runs.state.records import Ending, State
 
 PULSE_SECONDS = 0.2
 # With no supervisor to end it, a learner that hangs for this long ends itself.

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from marltui.errors import MarltuiError, one_line
-from marltui.tui.controls import Cursor, Field
-from marltui.tui.draw.table import pointed
+from marltui.tui.controls import Field
 from marltui.tui.draw.text import Block, Line, crop, fit, spread, width_of, wrap
 from marltui.tui.session import Session
 from marltui.tui.threads import or_why_not
@@ -20,7 +19,7 @@ class Dialog(Modal):
     hint: str
     width = 72
     field: Field | None = None
-    """The one that typing goes to."""
+    """The field that typing goes to."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -30,11 +29,13 @@ class Dialog(Modal):
     def body(self, width: int, height: int) -> Block: ...
 
     def confirm(self) -> None:
-        """Raises while what is entered can't work. The dialog then stays open."""
+        """Act on what was entered. If that can't work this raises, and the dialog stays open."""
 
     def close(self) -> None:
         if self.session.dialog is self:
             self.session.dialog = None
+
+    do_escape = do_back = close
 
     def type(self, key: str) -> bool:
         self.problem = ""
@@ -50,12 +51,6 @@ class Dialog(Modal):
             self.problem = one_line(error)
         else:
             self.close()
-
-    def do_escape(self) -> None:
-        self.close()
-
-    def do_back(self) -> None:
-        self.close()
 
     def load(self, read: Callable[[], T], take: Callable[[T], None]) -> None:
         """Read what the dialog needs off the UI thread. Keys wait for that, but for Esc."""
@@ -98,10 +93,6 @@ def _border(first: str, last: str, left: Line, right: Line, width: int) -> Line:
     return [(f"{first}─", "accent"), *left, (fill, "accent"), *right, (f"─{last}", "accent")]
 
 
-def choices(cursor: Cursor, label: Callable[[int], Line], width: int, height: int) -> Block:
-    return [pointed(label(at), at == cursor.index, width) for at in cursor.window(height)]
-
-
 def entry(field: Field, width: int) -> Line:
     return [("> ", "accent"), *field.draw(width - 2)]
 
@@ -122,7 +113,7 @@ class Confirmation(Dialog):
 
 
 class FilterPrompt(Modal):
-    """Takes the footer's place, and filters at each key."""
+    """A line of input that takes the footer's place, and filters at each key."""
 
     def __init__(self, session: Session, query: str, apply: Callable[[str], None]) -> None:
         self._session, self._apply = session, apply

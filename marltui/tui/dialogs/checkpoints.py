@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from marltui.config.commands import Rollback
 from marltui.errors import MarltuiError
-from marltui.runs.checkpoints import SavedCheckpoint
+from marltui.runs.control.status import Status
 from marltui.runs.run import Run
-from marltui.runs.status import Status
+from marltui.runs.state.checkpoints import SavedCheckpoint
 from marltui.tui.controls import Cursor, Field
-from marltui.tui.dialogs.base import Dialog, choices, entry
+from marltui.tui.dialogs.base import Dialog, entry
 from marltui.tui.draw.run import reason_for
 from marltui.tui.draw.text import Block, Line, wrap
 from marltui.tui.session import Session
@@ -20,7 +20,7 @@ class _CheckpointDialog(Dialog):
     explanation: str
 
     def __init__(self, session: Session, status: Status, preferred: list[str | None]) -> None:
-        """It opens on the first of the `preferred` checkpoints that exists, or on the newest."""
+        """The cursor starts on the first `preferred` checkpoint that exists, or on the newest."""
         super().__init__(session)
         self._status, self._cursor = status, Cursor()
         self._saved: list[SavedCheckpoint] = []
@@ -49,7 +49,7 @@ class _CheckpointDialog(Dialog):
         below = [[], entry(self.field, width)] if self.field else []
         rows = min(height - len(above) - len(below), MOST_LISTED)
         absent = [("There is no checkpoint yet. c takes one." if self.ready else "", "warn")]
-        return [*above, *(choices(self._cursor, label, width, rows) or [absent]), *below]
+        return [*above, *(self._cursor.draw(label, width, rows) or [absent]), *below]
 
 
 class RollbackDialog(_CheckpointDialog):

@@ -6,15 +6,14 @@ from typing import Any
 from marltui.config.verbs import Command, Verb
 from marltui.tui.controls import Cursor, Field
 from marltui.tui.dialogs.base import Dialog
-from marltui.tui.draw.table import pointed
-from marltui.tui.draw.text import Block, wrap
+from marltui.tui.draw.text import Block, Line, wrap
 from marltui.tui.session import Session
 
 LABEL_WIDTH = 12
 
 
 class Form(Dialog):
-    """A line for each field."""
+    """A dialog with a line for each field."""
 
     def __init__(self, session: Session, about: str, fields: dict[str, Field]) -> None:
         super().__init__(session)
@@ -26,15 +25,14 @@ class Form(Dialog):
         self.field = self.fields.get(self._cursor.item or "")
 
     def body(self, width: int, height: int) -> Block:
-        lines = [*wrap(self._about, width), []]
-        for name, field in self.fields.items():
-            shown = (
+        def label(at: int) -> Line:
+            field = self.fields[name := self._cursor.items[at]]
+            text = (
                 field.draw(width - LABEL_WIDTH - 2) if field is self.field else [(field.text, "")]
             )
-            lines.append(
-                pointed([(f"{name:<{LABEL_WIDTH}}", ""), *shown], field is self.field, width)
-            )
-        return lines
+            return [(f"{name:<{LABEL_WIDTH}}", ""), *text]
+
+        return [*wrap(self._about, width), [], *self._cursor.draw(label, width, len(self.fields))]
 
 
 class CommandDialog(Form):

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from marltui.config.commands import set_
-from marltui.config.declaration import declaration_in
 from marltui.config.dotted import flattened, for_group, spelled
-from marltui.config.live import PER_GROUP, is_live, live_keys
+from marltui.config.live import is_live, live_keys
+from marltui.config.sections.declaration import declaration_in
+from marltui.config.sections.experiment import PER_GROUP
 from marltui.config.verbs import Command
 from marltui.errors import MarltuiError
+from marltui.runs.control.status import Status
 from marltui.runs.run import Run
-from marltui.runs.status import Status
 from marltui.tui.controls import Cursor, Field
-from marltui.tui.dialogs.base import Dialog, choices, entry
+from marltui.tui.dialogs.base import Dialog, entry
 from marltui.tui.draw.text import Block, Line
 from marltui.tui.session import Session
 
@@ -37,7 +38,10 @@ def _has_effect(name: str, config: dict[str, Any], group: str | None) -> bool:
     if name.startswith("exploration_"):
         owners = [groups.get(group) or {}] if group else [{}, *groups.values()]
         declared = (declaration_in(x.get("algorithm") or config["algorithm"]) for x in owners)
-        return any(x and not x.on_policy and not (x.base or "").endswith("sac") for x in declared)
+        return any(
+            x and (x.base == "pqn" or not (x.on_policy or (x.base or "").endswith("sac")))
+            for x in declared
+        )
     return True
 
 
@@ -51,7 +55,7 @@ class EditDialog(Dialog):
         send: Callable[[Callable[[Run], Command]], None],
         try_out: Callable[[list[str]], None] | None,
     ) -> None:
-        """It lists the settings of `status`, which is one of the runs that `subject` names."""
+        """The dialog lists the settings of `status`, one of the runs that `subject` names."""
         super().__init__(session)
         self.title, self._send = f"Edit {subject}", send
         self._try_out, self._external = try_out, status.external
@@ -93,7 +97,7 @@ class EditDialog(Dialog):
         return [
             [("For ", ""), (self._scopes[0] or "all groups", "bold")],
             [],
-            *choices(self._settings, label, width, height - 4),
+            *self._settings.draw(label, width, height - 4),
             [],
             entry(self._field, width),
         ]

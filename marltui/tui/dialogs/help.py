@@ -4,7 +4,7 @@ from marltui.errors import MarltuiError
 from marltui.runs.filtering import words_of
 from marltui.tui import keys
 from marltui.tui.controls import Cursor, Field, Scroll, matches
-from marltui.tui.dialogs.base import Dialog, choices, entry
+from marltui.tui.dialogs.base import Dialog, entry
 from marltui.tui.draw.text import Block, Line, beside, highlighted, sized, spread
 from marltui.tui.session import Session
 from marltui.tui.views import Choice
@@ -22,8 +22,7 @@ class HelpDialog(Dialog):
         self.do_move, self.do_page = self._scroll.do_move, self._scroll.do_page
         self.do_top, self.do_bottom = self._scroll.do_top, self._scroll.do_bottom
 
-    def do_help(self) -> None:
-        self.close()
+    do_help = Dialog.close
 
     def cover(self, frame: Block, width: int) -> Block:
         self.width = max(min((width - 4) // COLUMN_WIDTH, 2), 1) * COLUMN_WIDTH + 5
@@ -85,7 +84,7 @@ class Palette(Dialog):
             return spread(found, [(f" {note}", "accent")], width - 2)
 
         rows = min(height - 1, 14)
-        return [entry(self._field, width), *sized(choices(self._cursor, label, width, rows), rows)]
+        return [entry(self._field, width), *sized(self._cursor.draw(label, width, rows), rows)]
 
     def _find(self) -> None:
         words = words_of(self._field.text)

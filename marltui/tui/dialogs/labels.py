@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from marltui.client import labels
+from marltui.runs.control.status import Status
 from marltui.runs.run import Run
-from marltui.runs.status import Status
 from marltui.tui.controls import Field
 from marltui.tui.dialogs.command import Form
 from marltui.tui.session import Session

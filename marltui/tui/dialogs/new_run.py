@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from marltui import formatting
 from marltui.errors import MarltuiError
-from marltui.runs.forecast import Plan
 from marltui.runs.run import Run
+from marltui.runs.state.forecast import Plan
 from marltui.tui import checker, draft
 from marltui.tui.controls import Cursor, Field
 from marltui.tui.dialogs.base import Dialog
@@ -59,9 +59,8 @@ class NewRunDialog(Dialog):
 
     def do_open(self) -> None:
         self._launching = True
-        self.session.start(
-            self._follow, self.session.start_protected(or_why_not(checker.launch_draft, self.typed))
-        )
+        launch = self.session.start_protected(or_why_not(checker.launch_draft, self.typed))
+        self.session.start(self._follow, launch)
 
     def body(self, width: int, height: int) -> Block:
         for name, section in draft.SECTIONS.items():
@@ -108,33 +107,31 @@ class NewRunDialog(Dialog):
         return [(" " * 11, ""), *joined(shown)]
 
     def _verdict(self, width: int) -> Block:
-        config, plan = self._checker.config, self._checker.plan
+        config = self._checker.config
         if self._launching:
-            return wrap(
-                "Starting: loading torch, then building the env and networks.", width, "warn"
-            )
+            doing = "Starting: loading torch, then building the env and networks."
+            return wrap(doing, width, "warn")
         if config is None or self.problem:
             return []
-        if isinstance(config, str):
-            if self._half_typed():
-                return [[("Tab completes it.", "muted")]]
-            return wrap(config, width, "bad", [("✗ ", "bad")])
-        if plan is None:
+        if isinstance(config, str) and self._half_typed():
+            return [[("Tab completes it.", "muted")]]
+        verdict = config if isinstance(config, str) else self._checker.plan
+        if verdict is None:
             return [[("✓ ", "good"), ("The config is valid. Working out its memory…", "muted")]]
-        if isinstance(plan, str):
-            return wrap(plan, width, "bad", [("✗ ", "bad")])
+        if isinstance(verdict, str):
+            return wrap(verdict, width, "bad", [("✗ ", "bad")])
         groups = joined(
             [
                 (name, group_role(position)),
                 (f" {formatting.counted(len(group.agents), 'agent')},", ""),
                 (f" {formatting.number(group.policy_parameters)} params", ""),
             ]
-            for position, (name, group) in enumerate(plan.groups.items())
+            for position, (name, group) in enumerate(verdict.groups.items())
         )
         warnings = [
-            row for text in plan.warnings for row in wrap(text, width, "warn", [("! ", "warn")])
+            row for text in verdict.warnings for row in wrap(text, width, "warn", [("! ", "warn")])
         ]
-        return [groups, *forecast_lines(plan.memory, width), *warnings]
+        return [groups, *forecast_lines(verdict.memory, width), *warnings]
 
     async def _follow(self, launch: Awaitable[Run | str]) -> None:
         if not isinstance(run := await launch, str):

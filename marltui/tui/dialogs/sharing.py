@@ -6,11 +6,11 @@ from marltui import formatting
 from marltui.client.preview import preview
 from marltui.config.commands import Share
 from marltui.config.dotted import as_override
-from marltui.config.sharing import SharingSetting, parse_sharing
+from marltui.config.sections.sharing import SharingSetting, parse_sharing
 from marltui.errors import MarltuiError
-from marltui.runs.status import Status
+from marltui.runs.control.status import Status
 from marltui.tui.controls import Cursor, Field
-from marltui.tui.dialogs.base import Dialog, choices, entry
+from marltui.tui.dialogs.base import Dialog, entry
 from marltui.tui.draw.text import Block, wrap
 from marltui.tui.draw.theme import group_role
 from marltui.tui.session import Session
@@ -84,7 +84,7 @@ class SharingDialog(Dialog):
         self.close_after(lambda: self._try_out([f"{key}={as_override(self.chosen().sharing)}"]))
 
     def chosen(self) -> Share:
-        """Raises for what can't work."""
+        """The command for what is selected. Raises if that can't work."""
         sharing: SharingSetting = self._choice.index == SHARED
         if self._choice.index == BLOCKS:
             sharing = parse_sharing(self._blocks.text)
@@ -102,17 +102,11 @@ class SharingDialog(Dialog):
         auto = ", on auto" * group.auto
         name = (self._name, f"{group_role(self._groups.index)} bold")
         return [
-            [
-                name,
-                (
-                    f" is {formatting.sharing(group.share_policy_params)}{auto}",
-                    "",
-                ),
-            ],
+            [name, (f" is {formatting.sharing(group.share_policy_params)}{auto}", "")],
             [(" ".join(group.agents), "muted")],
             *(wrap(self._advice.message, width, "warn") if self._advice else []),
             [],
-            *choices(self._choice, lambda at: [(_CHOICES[at], "")], width, len(_CHOICES)),
+            *self._choice.draw(lambda at: [(_CHOICES[at], "")], width, len(_CHOICES)),
             entry(self._blocks, width) if self._choice.index == BLOCKS else _ABOUT_AUTO,
             [],
             *([] if self.problem else self._effect(width)),

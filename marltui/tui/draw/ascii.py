@@ -1,8 +1,4 @@
-"""Stand-ins for every glyph that the dashboard draws, for a locale without UTF-8."""
-
-import locale
-import os
-import sys
+"""Stand-ins for every glyph that the dashboard draws, for a terminal without UTF-8."""
 
 from rich.cells import cell_len
 
@@ -24,16 +20,8 @@ STAND_INS |= {0x2800 + dots: _braille(dots) for dots in range(256)}
 
 
 def to_ascii(text: str) -> str:
-    """As wide as it was."""
+    """The result is as wide as the text."""
     text = text.translate(STAND_INS)
     if text.isascii():
         return text
     return "".join(each if each.isascii() else "?" * cell_len(each) for each in text)
-
-
-def speaks_utf8() -> bool:
-    if sys.flags.utf8_mode:
-        # Python has replaced a C locale. Where none was named at all, as in a container, the
-        # terminal is most likely UTF-8 all the same.
-        return "utf" in (os.environ.get("LC_ALL") or os.environ.get("LANG") or "utf").lower()
-    return "utf" in locale.getencoding().lower()

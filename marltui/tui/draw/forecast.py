@@ -1,7 +1,7 @@
 """Predicted memory by part, against the room that each device has."""
 
 from marltui import formatting
-from marltui.runs.forecast import PARTS, Forecast
+from marltui.runs.state.forecast import PARTS, Forecast
 from marltui.tui.draw.text import Block, Line, joined, width_of
 from marltui.tui.draw.theme import series_role
 

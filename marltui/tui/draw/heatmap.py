@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from marltui.runs.metrics import Series
-from marltui.tui.draw.plot import Floats
+from marltui.runs.history.metrics import Series
+from marltui.runs.history.stretches import Floats
 from marltui.tui.draw.text import Line, Span, joined
 
 STUCK_SHARE = 0.7
-"""Of a layer's units, saturated or dead."""
+"""A layer counts as stuck once this share of its units is saturated or dead."""
 
 Cells = Callable[[str], Floats]
 """A layer's statistic by name, for each cell of its row. NaN where it wasn't measured."""
@@ -24,7 +24,7 @@ class Scale(NamedTuple):
     title: str
     steps: tuple[float, ...]
     looks: tuple[Span, ...]
-    """One more than the steps."""
+    """A look for the values below each step, and one for those above the last."""
     words: tuple[str, ...]
     read: Callable[[Cells], Floats]
 
@@ -78,7 +78,7 @@ SCALES = (
 
 
 def by_cell(points: Series | None, iterations: NDArray[np.uint32], count: int) -> Floats:
-    """The mean over each cell's iterations. While there are fewer of those, each takes several."""
+    """The mean over each cell's iterations. In a short history, an iteration has several cells."""
     if points is None or not count:
         return np.full(count, np.nan)
     first, span = int(iterations[0]), int(iterations[-1]) - int(iterations[0]) + 1

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from marltui import formatting
-from marltui.runs.records import State
-from marltui.runs.status import Status
+from marltui.runs.control.status import Status
+from marltui.runs.state.records import State
 from marltui.tui.draw import marks
 from marltui.tui.draw.run import alarms, finding_line, labels_of, needs_attention, share_done
 from marltui.tui.draw.table import Column
@@ -25,9 +26,9 @@ def _urgency(status: Status) -> tuple[bool, bool, bool]:
     return not needs, status.state.ended, not (needs and grave)
 
 
-def _standing(status: Status) -> tuple[bool, float]:
-    """A run that a search has stopped is out of the race, whatever its last score was."""
-    return status.study == "search" and status.state is State.STOPPED, -status.merit
+def _standing(status: Status) -> tuple[str, bool, float]:
+    """A run's rank in its game. One that a search has stopped comes last, whatever its score."""
+    return status.game, status.study == "search" and status.state is State.STOPPED, -status.merit
 
 
 ORDERS: dict[str, Callable[[Status, float | None], Any]] = {
@@ -42,7 +43,7 @@ ORDERS: dict[str, Callable[[Status, float | None], Any]] = {
     "task": lambda status, _: (status.task, status.algorithm),
     "age": lambda status, _: 0,
 }
-"""Each takes a run and its GPU memory. Among equals the newest comes first."""
+"""Each order is a sort key of a run and its GPU memory. Among equals the newest comes first."""
 
 
 def columns(width: int, in_sweep: bool, scored: bool) -> list[Column]:
@@ -54,14 +55,22 @@ def columns(width: int, in_sweep: bool, scored: bool) -> list[Column]:
         Column("FPS", right=True, optional=5),
         Column("Score" if scored else "Returns"),
         Column("GPU", right=True, optional=4),
-        Column("Overrides", most=width // 3) if in_sweep else Column("Task", optional=6, most=32),
+        Column("Overrides", most=max(width - 44, width // 3))
+        if in_sweep
+        else Column("Task", optional=6, most=32),
         Column("Host", optional=7, most=16),
         Column("Started", optional=8),
-        Column("Remarks", least=max(width // 5, 14)),
+        Column("Remarks", least=max(width // 5, 14), optional=2 * in_sweep),
     ]
 
 
-def row(status: Status, gpu_memory: float | None, width: int, several_hosts: bool) -> list[Line]:
+def row(
+    status: Status,
+    gpu_memory: float | None,
+    width: int,
+    several_hosts: bool,
+    swept: Mapping[str, str],
+) -> list[Line]:
     done = f"{min(share_done(status), 1):.0%}" if status.total_iterations else ""
     progress = [(done, "")]
     if width >= 150 and done:
@@ -69,6 +78,7 @@ def row(status: Status, gpu_memory: float | None, width: int, several_hosts: boo
         progress = [*marks.bar(share_done(status), 10, role), (done.rjust(5), "")]
     left = status.seconds_left
     speed = status.fps if status.state is State.RUNNING else None
+    task = f"{status.algorithm} {status.task.rpartition('/')[2]}"
     return [
         [(_name(status), "muted" if status.state.ended and not status.state.ended_badly else "")],
         [marks.state_label(status.state)],
@@ -77,7 +87,7 @@ def row(status: Status, gpu_memory: float | None, width: int, several_hosts: boo
         [(formatting.number(round(speed)) if speed and math.isfinite(speed) else "", "")],
         _returns(status, width),
         [(f"{gpu_memory / 2**30:.1f}G" if gpu_memory else "", "")],
-        [(_swept(status) or f"{status.algorithm} {status.task.rpartition('/')[2]}", "muted")],
+        [(swept.get(status.id) or _swept(status) or task, "muted")],
         [((status.host or "") if several_hosts else "", "muted")],
         [(formatting.date(status.created) if width >= 100 else "", "muted")],
         _remarks(status),
@@ -85,7 +95,7 @@ def row(status: Status, gpu_memory: float | None, width: int, several_hosts: boo
 
 
 def detail(status: Status, size: int | None, hint: Line, place: str, width: int) -> Block:
-    """What a narrow row has no room for."""
+    """The lines under the list, which say what a narrow row has no room for."""
     parts = (status.algorithm, status.task, *status.swept)
     about = [(f" {status.id}", "bold"), (f" {' '.join(parts)} ", "muted")]
     progress = [(f"{status.iterations_text}, {formatting.number(status.frames)} frames", "")]
@@ -106,16 +116,33 @@ def _name(status: Status) -> str:
     return f"└ {status.id.rpartition('.')[2]}" if is_trial else status.id
 
 
+def differences(runs: Sequence[Status]) -> dict[str, str]:
+    """By run, the overrides that not all runs share, with each key as short as stays unique."""
+    pairs = {x.id: [text.partition("=")[::2] for text in x.swept] for x in runs}
+    common = set.intersection(*map(set, pairs.values())) if len(runs) > 1 else set()
+    ends = Counter(key.rpartition(".")[2] for key in {k for own in pairs.values() for k, _ in own})
+
+    def word(key: str, value: str) -> str:
+        if key in ("algorithm", "task", "model"):
+            return value.rpartition("/")[2]
+        end = key.rpartition(".")[2]
+        return f"{end if ends[end] == 1 else _SECTION.sub('', key)}={value}"
+
+    return {
+        run: " ".join(word(*pair) for pair in own if pair not in common)
+        for run, own in pairs.items()
+    }
+
+
 def _swept(status: Status) -> str:
-    pairs = (text.partition("=") for text in status.swept)
-    return " ".join(f"{_SECTION.sub('', key)}={value}" for key, _, value in pairs)
+    return " ".join(_SECTION.sub("", text) for text in status.swept)
 
 
 def _returns(status: Status, width: int) -> Line:
     """The figures always show, and their sparklines where there is room."""
-    groups = list(status.groups.values())[: MOST_GROUPS_LISTED if width >= 120 else 2]
+    groups = list(status.groups.items())[: MOST_GROUPS_LISTED if width >= 120 else 2]
     cells = 6 if width < 130 else 10 if width < 180 else 20
-    shown = [(x.return_trend, x.last_return, group_role(n)) for n, x in enumerate(groups)]
+    shown = [(x.return_trend, status.returns[k], group_role(n)) for n, (k, x) in enumerate(groups)]
     if status.score is not None:
         shown = [(status.score_trend, status.score.value, "accent")]
     parts: list[Line] = []

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def machine_summary(readings: Readings, width: int) -> Block:
-    """Every GPU, several to a line if there are several."""
+    """The memory of every GPU and of the host. Several GPUs share lines."""
     if len(readings.gpus) <= 1:
         return machine_lines(readings, readings.gpus)
     cells = [_small_meter(f"GPU {gpu.index}", gpu.used, gpu.total) for gpu in readings.gpus]
@@ -31,7 +31,7 @@ def machine_lines(
     on_gpus: Sequence[float | None] = (),
     on_host: float | None = None,
 ) -> Block:
-    """A line for each of `gpus`, and the host's. The amounts are one run's."""
+    """A line for each of `gpus` and for the host. `on_gpus` and `on_host` are one run's bytes."""
 
     def line(name: str, used: int | None, total: int | None, own: float | None) -> Line:
         share = "" if own is None else f", this run {formatting.memory(own)}"

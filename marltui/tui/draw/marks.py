@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from marltui import formatting
-from marltui.runs.findings import Finding
-from marltui.runs.records import State
+from marltui.runs.state.findings import Finding
+from marltui.runs.state.records import State
 from marltui.tui.draw.text import Line, Span, joined
 from marltui.tui.draw.theme import group_role
 
@@ -43,7 +43,7 @@ def severity_mark(finding: Finding) -> Span:
 
 
 def kind_role(kind: str) -> str:
-    """For an event, or for where a command stands."""
+    """The role for a kind of event, or for where a command stands."""
     return _KINDS.get(kind, "muted")
 
 
@@ -73,7 +73,7 @@ def meter(used: int | None, total: int | None, width: int = 10) -> Line:
 
 @lru_cache(maxsize=1024)
 def sparkline(values: tuple[float, ...], width: int) -> str:
-    """The means of equal stretches. One with a non-finite value is a cross."""
+    """A bar for the mean of each stretch, or a cross if it has a value that isn't finite."""
     count = min(len(values), width)
     edges = [len(values) * n // max(count, 1) for n in range(count + 1)]
     stretches = (values[edges[n] : edges[n + 1]] for n in range(count))

@@ -14,7 +14,7 @@ _KEPT_BITS = 0xF8F8F8  # near colours become one, and so one span
 
 
 def picture(image: Image.Image, width: int, height: int, colour_system: str | None) -> Block:
-    """As large as fits, in its own proportions."""
+    """The image as large as fits, in its own proportions."""
     scale = min(width / image.width, 2 * height / image.height)
     across, down = max(int(image.width * scale), 1), max(int(image.height * scale / 2), 1)
     method = Image.Resampling.BOX if scale < 1 else Image.Resampling.NEAREST

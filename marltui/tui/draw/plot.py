@@ -10,16 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marltui import formatting
-from marltui.tui.draw.text import Block, Line, spread
-
-Floats = NDArray[np.float64]
+from marltui.runs.history.stretches import Floats, means_between
+from marltui.tui.draw.text import Block, spread
 
 _BRAILLE = 0x2800
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]], np.uint8)
 DOTS_DOWN, DOTS_ACROSS = _DOTS.shape
 
 AUTO = -1.0
-"""Smooths the curves whose steps are typically over `NOISY` of the chart's height."""
+"""Smooth only the curves whose typical step is over `NOISY` of the chart's height."""
 NOISY, LEAST_NOISY_POINTS = 0.06, 12
 
 
@@ -30,7 +29,9 @@ class Curve(NamedTuple):
     tag: str = ""
     """A letter at its end, which tells curves apart where there is no colour."""
     band: tuple[Floats, Floats] | None = None
-    """Lows and highs, shaded behind the curves. It must lie within the lens."""
+    """Lows and highs, to shade behind the curves. A band must lie within the lens."""
+    weights: Floats | None = None
+    """The number of episodes behind each point."""
 
 
 class Lens(NamedTuple):
@@ -44,16 +45,19 @@ class Lens(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """A curve, by column of dots. NaN where it doesn't pass."""
+    """A curve by column of dots, with NaN in the columns that it doesn't cross."""
 
     low: Floats
     high: Floats
     mean: Floats
     broken: NDArray[np.bool_]
-    """Where it has a value that isn't finite."""
+    """The columns that hold a value that isn't finite."""
+    weight: Floats
 
 
-def by_column(x: Floats, y: Floats, start: float, stop: float, count: int) -> Columns:
+def by_column(
+    x: Floats, y: Floats, start: float, stop: float, count: int, weights: Floats | None = None
+) -> Columns:
     """Each column reaches from its lowest point to its highest, so a one-step spike survives."""
     step = (stop - start) / max(count - 1, 1) or 1.0
     edges = start + (np.arange(count + 1) - 0.5) * step
@@ -64,25 +68,27 @@ def by_column(x: Floats, y: Floats, start: float, stop: float, count: int) -> Co
     crossing = np.interp(edges, x, y, left=np.nan, right=np.nan)
     low, high = np.fmin(crossing[:-1], crossing[1:]), np.fmax(crossing[:-1], crossing[1:])
     mean, broken = (low + high) / 2, np.zeros(count, bool)
+    weights = np.ones(len(y)) if weights is None else weights
+    weight = np.interp(edges[1:] - step / 2, x, weights)
     if len(filled):
         low[filled] = np.fmin(low[filled], np.fmin.reduceat(inside, starts))
         high[filled] = np.fmax(high[filled], np.fmax.reduceat(inside, starts))
-        mean[filled] = np.add.reduceat(inside, starts) / np.diff(bounds)[filled]
+        mean[filled] = means_between(y, weights, starts, bounds[filled + 1])
         broken[filled] = np.isnan(mean[filled])
-    return Columns(low, high, mean, broken)
+    return Columns(low, high, mean, broken, weight)
 
 
 def smoothed(columns: Columns, weight: float) -> Columns:
     """An exponential average along the columns, corrected for its start. A gap stays a gap."""
     total = count = 0.0
     averages = columns.mean.tolist()
-    for position, mean in enumerate(averages):
+    for position, (mean, own) in enumerate(zip(averages, columns.weight.tolist(), strict=True)):
         if mean == mean:
-            total, count = total * weight + mean, count * weight + 1
+            total, count = total * weight + own * mean, count * weight + own
             averages[position] = total / count
     line = np.array(averages)
     halfway = np.where(np.isnan(line), np.nan, np.append(np.nan, line[:-1]))
-    return Columns(np.fmin(line, halfway), np.fmax(line, halfway), line, columns.broken)
+    return Columns(np.fmin(line, halfway), np.fmax(line, halfway), line, *columns[3:])
 
 
 @np.errstate(all="ignore")
@@ -93,8 +99,13 @@ def plot(
     height: int,
     marks: Sequence[float] = (),
     cursor: float | None = None,
+    ticks: tuple[str, str] | None = None,
 ) -> Block:
-    """With its axis. `marks` and the `cursor` are upright lines, at those values of x."""
+    """A chart with its y axis, and an x axis too if `ticks` labels the ends of that.
+
+    `marks` and the `cursor` are upright lines, at those values of x.
+    """
+    height -= bool(ticks)
     edges = [curve._replace(y=y) for curve in curves for y in curve.band or ()]
     visible = [_visible(each, lens) for each in (*curves, *edges)]
     scaled, labels = _normalised(visible, lens.log, height)
@@ -110,7 +121,9 @@ def plot(
     for mark in marks:
         grid.upright(mark, lens, "┊", "muted")
     for curve in (curve for curve in curves if len(curve.x)):
-        columns = by_column(curve.x, curve.y, lens.start, lens.stop, grid.width * DOTS_ACROSS)
+        columns = by_column(
+            curve.x, curve.y, lens.start, lens.stop, grid.width * DOTS_ACROSS, curve.weights
+        )
         if weight := _weight_for(curve) if lens.smoothing == AUTO else lens.smoothing:
             if len(curves) == 1:
                 grid.draw(columns, "faint")
@@ -120,25 +133,37 @@ def plot(
         grid.draw(columns, curve.role, curve.tag)
     if cursor is not None:
         grid.upright(cursor, lens, "│", "accent")
-    return [
+    lines = [
         [(labels.get(y, "").rjust(margin) + ("┤" if y in labels else "│"), "muted"), *row]
         for y, row in enumerate(grid.rows())
     ]
+    if ticks:
+        first, last = " " * margin + f"└ {ticks[0]} ", f" {ticks[1]}"
+        lines.append(spread([(first, "muted")], [(last, "muted")], width, "─"))
+    return lines
 
 
-def ticks_under(body: Block, first: str, last: str, width: int) -> Line:
-    corner = " " * (len(body[0][0][0]) - 1) + f"└ {first} "
-    return spread([(corner, "muted")], [(f" {last}", "muted")], width, "─")
+def plot_over_frames(
+    curves: Sequence[Curve], width: int, height: int, smoothing: float, marks: Sequence[float] = ()
+) -> Block:
+    """A chart of whole curves whose x is frames. A mark at the very end is left out."""
+    start, stop = min(each.x[0] for each in curves), max(each.x[-1] for each in curves)
+    lens, inside = Lens(start, stop, smoothing=smoothing), [x for x in marks if x < stop]
+    ticks = formatting.number(start), f"{formatting.number(stop)} frames"
+    return plot(curves, lens, width, height, inside, ticks=ticks)
 
 
 def _visible(curve: Curve, lens: Lens) -> Curve:
     first, last = np.searchsorted(curve.x, lens.start), np.searchsorted(curve.x, lens.stop, "right")
     y = curve.y[first:last]
-    return curve._replace(x=curve.x[first:last], y=np.where(np.isfinite(y), y, np.nan))
+    weights = None if curve.weights is None else curve.weights[first:last]
+    return curve._replace(
+        x=curve.x[first:last], y=np.where(np.isfinite(y), y, np.nan), weights=weights
+    )
 
 
 def _weight_for(curve: Curve) -> float:
-    """An average over about a tenth of its points, so that a short curve doesn't lag."""
+    """The smoothing for `AUTO`. It spans a tenth of the points, so a short curve doesn't lag."""
     steps = np.abs(np.diff(curve.y[-500:]))
     steps = steps[np.isfinite(steps)]
     if len(steps) < LEAST_NOISY_POINTS or np.quantile(steps, 0.75) < NOISY:
@@ -147,7 +172,7 @@ def _weight_for(curve: Curve) -> float:
 
 
 def _normalised(curves: list[Curve], log: bool, height: int) -> tuple[list[Curve], dict[int, str]]:
-    """With heights from 0 to 1, between two round values. Also the labels, by row."""
+    """The curves scaled to 0 to 1 between two round values, and the axis's labels by row."""
 
     def extreme(pick: np.ufunc, arrays: Sequence[Floats]) -> Any:
         return pick.reduce([np.nan, *(pick.reduce(each) for each in arrays if len(each))])
@@ -224,12 +249,12 @@ class _Grid:
             self._put((row, whole[-1] // DOTS_ACROSS), ord(tag), f"{role} bold")
 
     def shade(self, lows: Floats, highs: Floats, role: str) -> None:
-        """The cells whose middles lie between those, which are one for each column of cells."""
+        """Shade the cells whose middles lie between their column's low and high."""
         middles = 1 - (np.arange(self._height)[:, None] + 0.5) / self._height
         self._put((lows <= middles) & (middles <= highs), ord("░"), role)
 
     def upright(self, x: float, lens: Lens, glyph: str, role: str) -> None:
-        """Through the cells that no curve is in."""
+        """Draw an upright line through the cells that no curve is in."""
         if lens.start <= x <= lens.stop:
             share = (x - lens.start) / (lens.stop - lens.start or 1)
             column = round(share * (self.width * DOTS_ACROSS - 1)) // DOTS_ACROSS

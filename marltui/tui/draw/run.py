@@ -1,13 +1,13 @@
-"""What is said about a run in more than one place."""
+"""Words and lines about a run that several screens use."""
 
 import time
 
-from marltui.runs.checkpoints import SavedCheckpoint
-from marltui.runs.events import Event
-from marltui.runs.findings import Finding
-from marltui.runs.mailbox import CommandRequest
-from marltui.runs.records import State
-from marltui.runs.status import Status
+from marltui.runs.control.mailbox import CommandRequest
+from marltui.runs.control.status import Status
+from marltui.runs.history.events import Event
+from marltui.runs.state.checkpoints import SavedCheckpoint
+from marltui.runs.state.findings import Finding
+from marltui.runs.state.records import State
 from marltui.tui.draw import marks
 from marltui.tui.draw.text import Block, Line, wrap
 
@@ -22,7 +22,7 @@ _ADVICE = {
 }
 
 
-def advice(status: Status) -> str:
+def _advice(status: Status) -> str:
     """What is happening, and what to press."""
     if status.state is State.PAUSED and status.error:
         return "waits for room on the disk; K kills"
@@ -37,7 +37,7 @@ def advice(status: Status) -> str:
 
 
 def advice_line(status: Status) -> Line:
-    return [(words, "warn")] if (words := advice(status)) else []
+    return [(words, "warn")] if (words := _advice(status)) else []
 
 
 def labels_of(status: Status) -> list[str]:

@@ -1,5 +1,6 @@
 """The one widget: it shows a frame, and sends the terminal only the cells that differ."""
 
+import sys
 from collections.abc import Callable, Iterator
 from os.path import commonprefix
 
@@ -9,7 +10,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from marltui.tui.draw.ascii import speaks_utf8, to_ascii
+from marltui.tui.draw.ascii import to_ascii
 from marltui.tui.draw.text import Block, Line
 from marltui.tui.draw.theme import Theme
 
@@ -21,20 +22,21 @@ class Surface(Widget):
         super().__init__()
         self._theme, self._resized = theme, resized
         self._frame: Block = []
-        self._encode = str if speaks_utf8() else to_ascii
+        stdout = sys.__stdout__  # Textual replaces `sys.stdout` while it runs
+        self._encode = str if stdout and stdout.encoding == "utf-8" else to_ascii
 
     def on_resize(self) -> None:
         self._frame = []  # the terminal may have reflowed what it had
         self._resized()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """For Textual's own repaints, as after a resize."""
+        """Textual calls this for its own repaints, as after a resize."""
         lines = (self._frame[y] if y < len(self._frame) else [] for y in crop.line_range)
         page = self._theme.style("")
         return [self._strip(line).crop_extend(crop.x, crop.right, page) for line in lines]
 
     def show(self, frame: Block, theme: Theme) -> int:
-        """Takes lines as wide as the terminal. Returns how many bytes it took to show them.
+        """Show lines that are as wide as the terminal, and return how many bytes that took.
 
         Textual would send each changed row from its left edge, several times as many.
         """
@@ -45,9 +47,8 @@ class Surface(Widget):
             old = before[y] if y < len(before) else []
             if line != old:
                 for x, run in changed_runs(old, line):
-                    output.append(
-                        f"\x1b[{y + 1};{x + 1}H{self._strip(run).render(self.app.console)}"
-                    )
+                    move = f"\x1b[{y + 1};{x + 1}H"
+                    output.append(move + self._strip(run).render(self.app.console))
         text = "".join(output)
         if text and (driver := self.app._driver) is not None:
             driver.write(text)

@@ -10,10 +10,10 @@ class Column(NamedTuple):
     title: str
     right: bool = False
     optional: int = 0
-    """The higher, the sooner it is left out. At 0 it stays."""
+    """The column with the highest number is left out first. One with 0 always stays."""
     most: int = 1000
     least: int | None = None
-    """For the last column: it is cut down to this before another is left out."""
+    """The width that the last column is cut down to before another is left out."""
 
 
 def table(
@@ -53,7 +53,7 @@ def pointed_table(
     width: int,
     marks: Sequence[Span] = (),
 ) -> Block:
-    """With the cursor on one of the rows, and any `marks` in the gutter, one for each."""
+    """A table with a pointer on the chosen row. `marks` has a span for each row's gutter."""
     heading, *lines = table(columns, rows, width - 2)
     return [
         pointed(heading, False, width),

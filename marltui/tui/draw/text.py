@@ -19,16 +19,16 @@ Block = list[Line]
 def inert(text: str) -> str:
     if text.isprintable():
         return text
-    spaced = formatting.printable(text).replace("\n", " ").expandtabs(4)
+    spaced = formatting.single_line(text.expandtabs(4))
     return "".join(filter(str.isprintable, spaced))
 
 
 def width_of(line: Line) -> int:
-    return sum(cell_len(text) for text, _ in line)
+    return sum(cell_len(inert(text)) for text, _ in line)
 
 
 def fit(line: Line, width: int) -> Line:
-    """Exactly `width` cells: padded, or cut with an ellipsis."""
+    """The line at exactly `width` cells: padded, or cut with an ellipsis."""
     line = [(inert(text), role) for text, role in line if text]
     spare = width - width_of(line)
     if spare >= 0:
@@ -38,8 +38,8 @@ def fit(line: Line, width: int) -> Line:
 
 def crop(line: Line, start: int, stop: int) -> Line:
     cropped, x = [], 0
-    for text, role in line:
-        size = cell_len(text)
+    for given, role in line:
+        size = cell_len(text := inert(given))
         if x < stop and x + size > start:
             kept = min(x + size, stop) - max(x, start)
             if x < start:  # cut from the left, by cutting the reverse from the right
@@ -50,7 +50,7 @@ def crop(line: Line, start: int, stop: int) -> Line:
 
 
 def spread(left: Line, right: Line, width: int, fill: str = " ") -> Line:
-    """One part at each end. The left one is cut if they don't both fit."""
+    """A line with one part at each end. The left one is cut if they don't both fit."""
     room = width - width_of(right)
     if room < min(width // 4, 12):
         return fit(left, width)
@@ -68,12 +68,12 @@ def styled(line: Line, role: str) -> Line:
 
 
 def banner(left: Line, right: Line, width: int) -> Line:
-    """Across the top or the bottom of a screen."""
+    """A bar across the top or the bottom of a screen."""
     return styled(spread(left, right, width), "bar")
 
 
 def indented(block: Iterable[Line]) -> Block:
-    """By the screen's margin of one cell."""
+    """The block, moved right by the screen's margin of one cell."""
     return [[(" ", ""), *line] for line in block]
 
 
@@ -85,7 +85,7 @@ def joined(parts: Iterable[Line], separator: str = "  ") -> Line:
 
 
 def wrap(text: str, width: int, role: str = "", lead: Sequence[Span] = ()) -> Block:
-    """At spaces where it can. Later lines are indented as far as `lead` is wide."""
+    """Wrap at spaces where possible. Later lines are indented as far as `lead` is wide."""
     indent = width_of(list(lead))
     if indent > width * 2 // 3:
         return [list(lead), *wrap(text, width, role)]
@@ -123,7 +123,7 @@ def centred(block: Block, width: int, height: int) -> Block:
 
 
 def notice(text: str, width: int, height: int) -> Block:
-    """What stands where there is nothing to show yet."""
+    """Centred text, for where there is nothing to show yet."""
     return centred(wrap(text, min(width, 72), "muted"), width, height)
 
 

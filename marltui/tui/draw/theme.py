@@ -12,7 +12,7 @@ GROUP_COLOURS = 8
 class Theme(NamedTuple):
     name: str
     colour_system: str | None
-    """The terminal's, by Rich's name for it. None where there is to be no colour."""
+    """Rich's name for the terminal's colour system, or None where there is to be no colour."""
 
     def style(self, role: str) -> Style:
         """A role is words, of which the later win: those of `_ROLES`, or Rich's own."""
@@ -20,7 +20,7 @@ class Theme(NamedTuple):
 
 
 def _indexed(groups: tuple[int, ...], **colours: int) -> dict[str, str]:
-    """From the 256 colours that nearly every terminal has. They also take the fewest bytes."""
+    """Roles from the 256 colours that nearly every terminal has, which take the fewest bytes."""
     roles = {role: f"color({number})" for role, number in colours.items()}
     roles |= {role: f"on {roles[role]}" for role in ("page", "bar", "cursor")}
     return roles | {f"group{n}": f"color({number})" for n, number in enumerate(groups)}
@@ -59,7 +59,7 @@ def _style(theme: str, role: str) -> Style:
 
 
 def themes_for(colour_system: str | None, no_colour: bool) -> list[Theme]:
-    """Those that the terminal can show, beginning with the one to start in."""
+    """The themes that the terminal can show, beginning with the one to start in."""
     if no_colour or colour_system is None:
         return [Theme("mono", None)]
     if colour_system == "standard":
@@ -72,7 +72,7 @@ def themes_for(colour_system: str | None, no_colour: bool) -> list[Theme]:
 
 
 def series_role(position: int) -> str:
-    """For runs and other things that aren't groups: the first groups' colours come last."""
+    """The colour of a run or another thing that isn't a group. The first groups' come last."""
     return group_role(position + 2)
 
 

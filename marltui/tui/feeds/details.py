@@ -2,20 +2,18 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from marltui.errors import MarltuiError
-from marltui.runs.files import bytes_in
+from marltui.runs.control.status import Status
 from marltui.runs.filtering import searchable_settings
 from marltui.runs.run import Run
-from marltui.runs.status import Status
-
-if TYPE_CHECKING:
-    from marltui.runs.studies import Search, Trial
+from marltui.runs.storage.files import bytes_in
+from marltui.runs.studies import Search, StudyFolder, Trial
 
 
 class Details:
-    """Each is read again only once its run has changed."""
+    """A run's settings and size are read again only once the run has changed."""
 
     def __init__(self) -> None:
         self.settings: dict[str, dict[str, Any]] = {}
@@ -34,8 +32,6 @@ class Details:
         if selected and self._is_due("size", selected, selected.saved_iteration, selected.state):
             self.sizes[selected.id] = bytes_in([selected.path])
         for name in studies:
-            from marltui.runs.studies import StudyFolder  # the first screen mostly needs none
-
             with suppress(MarltuiError, OSError):
                 if study := StudyFolder(name).read():
                     self.studies[name] = study

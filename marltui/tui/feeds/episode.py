@@ -20,10 +20,10 @@ class Episode(NamedTuple):
     returns: dict[str, float]
     gif: bytes
     pictures: list[Image.Image]
-    """One for each step."""
+    """A picture for each step."""
 
     def save(self, folder: Path) -> Path:
-        """Under a name that no file has yet."""
+        """Save the GIF under a name that no file has yet."""
         names = (f"{self.name}{f'-{n}' if n else ''}.gif" for n in itertools.count())
         path = next(folder / name for name in names if not (folder / name).exists())
         path.write_bytes(self.gif)

@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from marltui.runs.checkpoints import Score
-from marltui.runs.records import State
-from marltui.runs.status import Status, tally
+from marltui.runs.control.status import Status, ranked_together, tally
+from marltui.runs.state.checkpoints import Score
+from marltui.runs.state.records import State
+from marltui.runs.studies import Search, Trial
 from marltui.tui.feeds.runs import Entry
-
-if TYPE_CHECKING:
-    from marltui.runs.studies import Search, Trial
 
 # A sweep shows the first of these that any of its runs is in.
 _STATES = (
@@ -24,10 +22,8 @@ class Fold(NamedTuple):
     members: list[Status]
 
 
-def fold_sweeps(
-    entries: Iterable[Entry], studies: Mapping[str, "Trial | Search"]
-) -> dict[str, Fold]:
-    """Each under its name and a slash, which no run's id has."""
+def fold_sweeps(entries: Iterable[Entry], studies: Mapping[str, Trial | Search]) -> dict[str, Fold]:
+    """Each sweep under its name and a slash, which no run's id has."""
     sweeps: dict[str, list[Status]] = {}
     for entry in entries:
         if entry.status.sweep is not None:
@@ -38,11 +34,11 @@ def fold_sweeps(
     }
 
 
-def _summary(name: str, runs: Sequence[Status], study: "Trial | Search | None") -> Status:
-    """It has its best run's score. The mean over different settings would say nothing."""
-    best, is_trial = max(runs, key=lambda run: run.merit), runs[0].study == "trial"
+def _summary(name: str, runs: Sequence[Status], study: Trial | Search | None) -> Status:
+    """A status for the whole sweep, with its best run's score if all runs play one game."""
+    best, is_trial = max(ranked_together(runs), key=lambda run: run.merit), runs[0].study == "trial"
     score = None
-    if best.ranked_by and not is_trial:
+    if best.ranked_by and not is_trial and all(run.game == best.game for run in runs):
         mode = best.score.mode if best.score else "max"
         score = Score(key=best.ranked_by, mode=mode, value=best.ranked_value)
     if study and study.kind == "search" and study.best is not None:
@@ -75,7 +71,7 @@ def _common(values: set[str], plural: str) -> str:
 
 
 def with_trials_under_their_runs(statuses: Sequence[Status]) -> list[str]:
-    """Their ids, otherwise in the order given."""
+    """The ids in the order given, but with each trial moved to below its run."""
     ids, under = {status.id for status in statuses}, defaultdict[str, list[str]](list)
     for status in statuses:
         is_folded = status.study == "trial" and status.id.endswith("/") and status.parent in ids

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from marltui.runs.metrics import ITERATION, POINT, MetricReader, Series
-from marltui.tui.draw.plot import Floats
+from marltui.runs.history.metrics import ITERATION, POINT, MetricReader, Series
+from marltui.runs.history.stretches import EPISODES, Floats, is_by_episode, weights_of
 
 BYTES_KEPT = 32_000_000
 
 
 class History:
-    """At one moment. Asking it for a key that it hasn't loaded makes the next one have it."""
+    """The metrics at one moment. Asking for a key that isn't loaded makes the next one load it."""
 
     def __init__(
         self,
@@ -28,11 +28,11 @@ class History:
         self._axes: dict[str, Floats] = {}
 
     @property
-    def hungry(self) -> bool:
+    def lacks_data(self) -> bool:
         return not self.asked <= self._loaded
 
     def give_up(self) -> None:
-        """After a read that failed, so that it isn't tried again without a rest."""
+        """Count the asked keys as loaded, so that a read that failed isn't retried at once."""
         self._loaded |= self.asked
 
     def get(self, key: str) -> Series | None:
@@ -58,7 +58,7 @@ class History:
         return self._axes[key]
 
     def along(self, key: str, iterations: Sequence[int] | NDArray[np.uint32]) -> Floats:
-        """Where those iterations are on that axis."""
+        """The positions of the iterations on an axis."""
         return np.interp(iterations, self.axis(ITERATION), self.axis(key))
 
     def points(self, key: str, axis: str) -> tuple[Floats, Floats] | None:
@@ -68,6 +68,11 @@ class History:
         x = self.axis(axis) if everywhere else self.along(axis, points["iteration"])
         return x, points["value"]
 
+    def weights(self, key: str) -> Floats | None:
+        if (points := self.get(key)) is None or not is_by_episode(key):
+            return None
+        return weights_of(key, points, self.get(EPISODES))
+
 
 class HistoryFeed:
     def __init__(self, folder: Path) -> None:
@@ -76,20 +81,17 @@ class HistoryFeed:
         self._history = History()
 
     def poll(self) -> History:
-        """The same object, while there is nothing new."""
+        """The present history, which stays the same object while there is nothing new."""
         earlier = self._history
         try:
-            return self._follow(earlier)
+            if (news := self._reader.has_news()) or earlier.lacks_data:
+                # What has left the screen is kept while it is up to date and small, for going back.
+                size = len(self._wanted) * len(earlier.iterations) * POINT.itemsize
+                kept = frozenset() if news or size > BYTES_KEPT else self._wanted
+                self._wanted = kept | frozenset(earlier.asked)
+                series = self._reader.read()
+                self._history = History(self._reader.keys(), series, self._wanted)
         except Exception:
             earlier.give_up()
             raise
-
-    def _follow(self, earlier: History) -> History:
-        if (news := self._reader.has_news()) or earlier.hungry:
-            # What has left the screen is kept while it is up to date and small, for going back.
-            size = len(self._wanted) * len(earlier.iterations) * POINT.itemsize
-            kept = frozenset() if news or size > BYTES_KEPT else self._wanted
-            self._wanted = kept | frozenset(earlier.asked)
-            series = self._reader.read()
-            self._history = History(self._reader.keys(), series, self._wanted)
         return self._history

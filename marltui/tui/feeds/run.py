@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from marltui.config.dotted import flattened
 from marltui.errors import MarltuiError, one_line
-from marltui.runs.checkpoints import SavedCheckpoint
-from marltui.runs.events import Event
-from marltui.runs.files import LineTail, size_of, stamp_of
-from marltui.runs.mailbox import CommandRequest
+from marltui.runs.control.mailbox import CommandRequest
+from marltui.runs.control.status import Status
+from marltui.runs.history.events import Event
 from marltui.runs.run import Run
-from marltui.runs.status import Status
+from marltui.runs.state.checkpoints import SavedCheckpoint
+from marltui.runs.storage.files import LineTail, size_of, stamp_of
 from marltui.tui.feeds.history import History, HistoryFeed
 from marltui.tui.feeds.runs import Entry, RunsFeed, read_entry
 
@@ -46,7 +46,7 @@ class Snapshot:
         return [*self.events, *self.pending]
 
     def marks(self, group: str | None = None) -> list[tuple[History, int]]:
-        """Where the run was changed: in any way, or in one that bears on this group."""
+        """The iterations at which the run was changed, or changed in a way that affects `group`."""
         return [
             (self.history, change.iteration)
             for change in self.status.changes
@@ -113,9 +113,8 @@ class RunFeed:
             news["config"] = news["launch_config"] = flattened(run.config())
             if stamp_of(run.path / "launch.yaml"):
                 news["launch_config"] = flattened(run.launch_config())
-        if "checkpoints" in topics and self._touched(
-            "checkpoints", snapshot.status.saved_iteration
-        ):
+        saved_at = snapshot.status.saved_iteration
+        if "checkpoints" in topics and self._touched("checkpoints", saved_at):
             news["checkpoints"] = run.checkpoints.saved()
         if "neighbours" in topics:
             entries = self._all_runs.poll() | {run.id: snapshot.entry}

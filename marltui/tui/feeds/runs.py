@@ -13,10 +13,11 @@ from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 
 from marltui.errors import MarltuiError
-from marltui.runs.files import stamp_of
+from marltui.runs.control.status import Status
 from marltui.runs.home import folder_names, home
-from marltui.runs.run import LABELS, MANIFEST, Run
-from marltui.runs.status import Status
+from marltui.runs.run import LABELS, Run
+from marltui.runs.state.records import MANIFEST
+from marltui.runs.storage.files import stamp_of
 
 if TYPE_CHECKING:
     from marltui.hardware.readings import Readings
@@ -27,9 +28,9 @@ ENDED_RUNS_A_POLL = 50
 class Entry(NamedTuple):
     status: Status
     recorded: Readings | None = None
-    """Its host's, if it is live on another."""
+    """The readings of the run's host, if it is live on another one."""
     reserved: float | None = None
-    """Its GPU memory by torch's own count, from the second read on."""
+    """The run's GPU memory by torch's own count, from the second read on."""
 
     def readings(self, here: Readings | None) -> Readings | None:
         return self.recorded if is_elsewhere(self.status) else here
@@ -61,7 +62,7 @@ def _recorded(run: Run) -> Readings | None:
 
 
 def _reserved(run: Run) -> float | None:
-    from marltui.runs.metrics import MetricReader
+    from marltui.runs.history.metrics import MetricReader
 
     try:
         return MetricReader(run.metrics_path).latest("memory/gpu_reserved")
@@ -77,7 +78,7 @@ class RunsFeed:
         self._lock = Lock()
 
     def poll(self, watched: Collection[str] = ()) -> dict[str, Entry]:
-        """Of the runs that have ended, it looks at the `watched`, and at some others in turn."""
+        """Read every live run. Of the ended ones, check the `watched` and some others in turn."""
         with self._lock:
             root, entries, settled = str(home()), {}, self._settled
             due = {*islice(settled, ENDED_RUNS_A_POLL), *watched}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from marltui import formatting
-from marltui.runs.status import Status
+from marltui.runs.control.status import Status
 from marltui.tui.browser import MetricBrowser
 from marltui.tui.dialogs.base import FilterPrompt
 from marltui.tui.draw.text import Block, banner, indented, notice
@@ -27,8 +27,8 @@ class OverlayScreen(Screen):
         return [self, self._browser, self._browser.cursor, self._overlaid.charts]
 
     @property
-    def hungry(self) -> bool:
-        return self._overlaid.hungry
+    def lacks_data(self) -> bool:
+        return self._overlaid.lacks_data
 
     async def refresh(self) -> bool:
         changed = await self._overlaid.refresh()
@@ -51,23 +51,21 @@ class OverlayScreen(Screen):
         if self._query:
             self._filter("")
         else:
-            self._session.back()
+            self._session.do_back()
 
     def draw(self, width: int, height: int) -> Block:
         overlaid = self._overlaid
         overlaid.aim()
         count = len(overlaid.differences())
         differ = f"{formatting.counted(count, 'setting')} differ{'s' * (count == 1)}"
-        title = [
-            (f" {formatting.counted(len(overlaid.snapshots), 'run')}  ", "bold"),
-            (differ, ""),
-        ]
+        runs = formatting.counted(len(overlaid.snapshots), "run")
+        title = [(f" {runs}  ", "bold"), (differ, "")]
         scroll = [("[ ] scroll them ", "muted")] if count > 1 else []
         lines = overlaid.legend(width - 2, self._first_setting)[: max(height // 3, 2)]
         rest = height - 1 - len(lines)
         if overlaid.keys:
             lines += self._browser.draw(overlaid.plotted, width - 2, rest)
-        elif not overlaid.hungry:
+        elif not overlaid.lacks_data:
             lines += notice("None of these runs has finished an iteration.", width - 2, rest)
         return [banner(title, scroll, width), *indented(lines)]
 

@@ -26,7 +26,7 @@ class PlayerScreen(Screen):
 
     _feed: EpisodeFeed
     _episode: Episode | str | None
-    """A string says why there is none."""
+    """A string says why there is no episode, and None that it is still being played."""
     _position: float
     _playing: bool
     _clock: float
@@ -73,13 +73,11 @@ class PlayerScreen(Screen):
         if isinstance(self._episode, Episode):
             self._session.start(self._save, self._episode)
 
-    def do_escape(self) -> None:
-        self._session.back()
-
     def draw(self, width: int, height: int) -> Block:
         episode = self._episode
         at = episode.checkpoint if isinstance(episode, Episode) else self._at or "newest checkpoint"
         title = [(f" {self._run.id}", "bold"), (f"  {at}, seed {self._seed}", "muted")]
+        returns: Line = []
         if episode is None:
             step = self._feed.step
             doing = f"Playing the episode: step {step}" if step else "Loading the policy and env"
@@ -92,21 +90,15 @@ class PlayerScreen(Screen):
             colours = self._session.themes[0].colour_system
             drawn = picture(episode.pictures[step], width, height - 2, colours)
             body = [*centred(drawn, width, height - 2), self._progress(episode, step, width)]
-        return [banner(title, self._returns(), width), *body]
-
-    def _returns(self) -> Line:
-        if not isinstance(self._episode, Episode):
-            return []
-        return [(" return  ", "muted"), *marks.by_group(self._episode.returns), (" ", "")]
+            returns = [(" return  ", "muted"), *marks.by_group(episode.returns), (" ", "")]
+        return [banner(title, returns, width), *body]
 
     def _progress(self, episode: Episode, step: int, width: int) -> Line:
         count = len(episode.pictures)
         pace = f"{self._speed:g}×" if self._playing else "held"
         words = f" step {step + 1:>{len(str(count))}} of {count}  {pace:<6}"
-        return [
-            (words, ""),
-            *marks.bar((step + 1) / count, max(width - len(words) - 1, 0), "accent"),
-        ]
+        cells = max(width - len(words) - 1, 0)
+        return [(words, ""), *marks.bar((step + 1) / count, cells, "accent")]
 
     def _begin(self) -> None:
         self._episode = None

@@ -4,23 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from marltui import formatting
-from marltui.runs.records import State
+from marltui.runs.control.status import Status
 from marltui.runs.run import Run
-from marltui.runs.status import Status
+from marltui.runs.state.records import State
 from marltui.tui.actions import RunActions, Selection
 from marltui.tui.controls import Cursor
 from marltui.tui.dialogs.base import FilterPrompt
 from marltui.tui.draw import marks
 from marltui.tui.draw.run import advice_line, alarms, labels_of, share_done
-from marltui.tui.draw.text import (
-    Block,
-    Line,
-    banner,
-    indented,
-    joined,
-    width_of,
-    wrap,
-)
+from marltui.tui.draw.text import Block, Line, banner, indented, joined, width_of, wrap
 from marltui.tui.feeds.run import RunFeed, Snapshot
 from marltui.tui.feeds.runs import Entry, is_elsewhere
 from marltui.tui.session import Session
@@ -82,10 +74,9 @@ class RunScreen(Screen):
 
     @property
     def _fixes(self) -> list[list[str]]:
-        """Those that a trial can stand in for, the selected group's first."""
-        findings = sorted(
-            self._shown.status.findings, key=lambda x: x.group != self._shown.groups.item
-        )
+        """The overrides of each fix that a trial can try out, the selected group's first."""
+        shown = self._shown
+        findings = sorted(shown.status.findings, key=lambda x: x.group != shown.groups.item)
         return [finding.change for finding in findings if finding.change]
 
     @property
@@ -97,9 +88,9 @@ class RunScreen(Screen):
         return self.tab.note
 
     @property
-    def hungry(self) -> bool:
+    def lacks_data(self) -> bool:
         snapshot = self._shown.snapshot
-        return snapshot.history.hungry or not snapshot.topics.issuperset(self.tab.topics)
+        return snapshot.history.lacks_data or not snapshot.topics.issuperset(self.tab.topics)
 
     @property
     def places(self) -> list[Choice]:
@@ -110,6 +101,7 @@ class RunScreen(Screen):
         shown, earlier = self._shown, self._shown.snapshot
         shown.snapshot, self._known = await in_thread(self._feed.poll, self.tab.topics), True
         shown.groups.follow(list(shown.status.groups))
+        self._metrics.filter(self._metrics.query or "")  # so that it lists any new keys
         self.poll_seconds = 1.0 if shown.status.state.ended else Screen.poll_seconds
         return shown.snapshot != earlier
 
@@ -126,15 +118,14 @@ class RunScreen(Screen):
     def do_filter(self) -> None:
         if self.tab.query is None:
             self.do_tab("metrics")
-        apply = partial(setattr, self.tab, "query")
-        self._session.dialog = FilterPrompt(self._session, self.tab.query or "", apply)
+        self._session.dialog = FilterPrompt(self._session, self.tab.query or "", self.tab.filter)
 
     def do_escape(self) -> None:
         charts = self._shown.charts
         if charts in self.tab.handlers and charts.step_back():
             return
         if self.tab.query:
-            self.tab.query = ""
+            self.tab.filter("")
         else:
             self._session.pop()
 
@@ -142,13 +133,14 @@ class RunScreen(Screen):
         if self._names.index:
             self.do_tab("overview")
         else:
-            self._session.back()
+            self._session.do_back()
 
     def do_watch(self) -> None:
         from marltui.tui.screens.player import PlayerScreen  # Pillow is needed nowhere else
 
         if not self._shown.status.external or self._actions.one_run():
-            self._session.push(PlayerScreen(self._session, self._run, self._selection().checkpoint))
+            player = partial(PlayerScreen, self._session, self._run, self._selection().checkpoint)
+            self._actions.once_trusted([self._shown.status], lambda: self._session.push(player()))
 
     def do_try(self) -> None:
         if not self._fixes:
@@ -170,8 +162,9 @@ class RunScreen(Screen):
         self._actions.sender.perform(f"pin {key}", pin)
 
     def do_evaluate(self) -> None:
-        self._session.start(self._evaluate, self._selection().checkpoint)
+        evaluate = partial(self._session.start, self._evaluate, self._selection().checkpoint)
         self.do_tab("checkpoints")
+        self._actions.once_trusted([self._shown.status], evaluate)
 
     def draw(self, width: int, height: int) -> Block:
         shown = self._shown
@@ -185,14 +178,12 @@ class RunScreen(Screen):
 
     def _selection(self) -> Selection:
         at = self._checkpoints.cursor.item if self.tab is self._checkpoints else None
-        return Selection(
-            self._shown.status if self._known else None, (), self._shown.groups.item, at
-        )
+        run = self._shown.status if self._known else None
+        return Selection(run, group=self._shown.groups.item, checkpoint=at)
 
     def _leave_if_gone(self) -> None:
-        """For the list, which has it under its new name."""
+        """Go back to the list once the run has been deleted or renamed."""
         if self._session.screen is self and not self._run.path.exists():
-            self._session.screens[-2].is_first |= self.is_first
             self._session.pop()
 
     def _chart(self, key: str) -> None:

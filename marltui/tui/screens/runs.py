@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from marltui.runs.control.status import Status, ranked_together
 from marltui.runs.filtering import needs_settings, run_matches, words_of
 from marltui.runs.home import home
 from marltui.runs.run import Run
-from marltui.runs.status import Status
 from marltui.tui.actions import RunActions, Selection
 from marltui.tui.controls import Cursor
 from marltui.tui.dialogs.base import FilterPrompt
@@ -15,15 +15,7 @@ from marltui.tui.draw import listing
 from marltui.tui.draw.machine import machine_summary
 from marltui.tui.draw.run import advice_line, needs_attention
 from marltui.tui.draw.table import pointed_table
-from marltui.tui.draw.text import (
-    Block,
-    Line,
-    banner,
-    indented,
-    joined,
-    notice,
-    sized,
-)
+from marltui.tui.draw.text import Block, Line, banner, indented, joined, notice, sized
 from marltui.tui.feeds.details import Details
 from marltui.tui.feeds.folds import Fold, fold_sweeps, with_trials_under_their_runs
 from marltui.tui.feeds.runs import Entry, RunsFeed
@@ -46,7 +38,8 @@ class RunsScreen(Screen):
     ) -> None:
         self._session, self._sweep, self._feed = session, sweep, feed or RunsFeed()
         self._folds: dict[str, Fold] = {}
-        self._entries: dict[str, Entry] | None = None
+        self._entries: dict[str, Entry] = {}
+        self._has_read = False
         self._cursor, self._actions = Cursor(), RunActions(session, self._selection)
         self._order, self._reversed = Cursor(list(listing.ORDERS)), False
         self._query, self._details = "", Details()
@@ -79,14 +72,17 @@ class RunsScreen(Screen):
         return ["open", "filter", "mark", "new", "pause", "sort", "checkpoint", "watch"]
 
     @property
-    def hungry(self) -> bool:
-        return self._overlaid is not None and self._overlaid.hungry
+    def lacks_data(self) -> bool:
+        return self._overlaid is not None and self._overlaid.lacks_data
 
     @property
     def places(self) -> list[Choice]:
-        entries = (self._entries or {}).values()
-        runs = [Choice(x.status.id, "run", partial(self._open, x.status)) for x in entries]
+        runs = [Choice(x.id, "run", partial(self._open, x)) for x in self._statuses]
         return [*runs, *self._actions.forms]
+
+    @property
+    def _statuses(self) -> list[Status]:
+        return [entry.status for entry in self._entries.values()]
 
     async def refresh(self) -> bool:
         watched, selected = [run.id for run in self._selection().runs], self._selection().run
@@ -98,14 +94,15 @@ class RunsScreen(Screen):
         detailed = await in_thread(self._details.read, statuses, selected, with_settings)
         if self._leaderboard is not None:
             detailed |= await in_thread(self._leaderboard.read, statuses)
-        earlier, self._entries = self._entries, entries
-        if changed := detailed or self._entries != earlier:
-            self._folds = (
-                {} if self._sweep else fold_sweeps(entries.values(), self._details.studies)
-            )
+            entries = {x.id: entries[x.id]._replace(status=x) for x in ranked_together(statuses)}
+        changed = detailed or entries != self._entries or not self._has_read
+        self._entries, self._has_read = entries, True
+        if changed:
+            if self._sweep is None:
+                self._folds = fold_sweeps(entries.values(), self._details.studies)
             self._queued = sum(status.in_queue for status in statuses)
             self._live = sum(not status.state.ended for status in statuses) - self._queued
-            self._urgent = sum(needs_attention(entry.status) for entry in entries.values())
+            self._urgent = sum(map(needs_attention, statuses))
             self._cursor.follow([x for x in self._cursor.items if x in entries or x in self._folds])
             self._mark([name for name in self._marked if name in entries])
             self._arrange(keep=self._cursor.item)
@@ -125,7 +122,8 @@ class RunsScreen(Screen):
         from marltui.tui.screens.player import PlayerScreen
 
         if (run := self._actions.one_run()) is not None:
-            self._session.push(PlayerScreen(self._session, Run(run.path)))
+            player = partial(PlayerScreen, self._session, Run(run.path))
+            self._actions.once_trusted([run], lambda: self._session.push(player()))
 
     def do_filter(self) -> None:
         self._session.dialog = FilterPrompt(self._session, self._query, self._filter)
@@ -169,7 +167,7 @@ class RunsScreen(Screen):
         runs = self._selection().runs
         if self._sweep and not self._marked:  # one run has nothing to be compared with
             shown = set(self._cursor.items)
-            runs = [x.status for x in (self._entries or {}).values() if x.status.id in shown]
+            runs = [x for x in self._statuses if x.id in shown]
         if runs:
             self._session.push(StatisticsScreen(self._session, runs))
 
@@ -179,7 +177,7 @@ class RunsScreen(Screen):
             readings = self._session.readings
             above += indented(machine_summary(readings, width)) if readings else [[]]
         rest = height - len(above)
-        if self._entries is None:
+        if not self._has_read:
             return above
         if (name := self._cursor.item) is None:
             return above + notice(self._why_empty(), width, rest)
@@ -194,14 +192,14 @@ class RunsScreen(Screen):
         return [*above, *sized(self._table(width, rest - len(below)), rest - len(below)), *below]
 
     def _selection(self) -> Selection:
-        entries, name = self._entries or {}, self._cursor.item
+        entries, name = self._entries, self._cursor.item
         marked = [entries[each].status for each in self._marked]
         if fold := self._folds.get(name or ""):
             return Selection(None, marked or fold.members, sweep=fold.members[0].sweep)
         return Selection(entries[name].status if name else None, marked)
 
     def _entry(self, name: str) -> Entry:
-        return self._folds[name].entry if name in self._folds else (self._entries or {})[name]
+        return self._folds[name].entry if name in self._folds else self._entries[name]
 
     def _runs_in(self, rows: Sequence[str]) -> list[str]:
         members = {name: [run.id for run in fold.members] for name, fold in self._folds.items()}
@@ -225,13 +223,13 @@ class RunsScreen(Screen):
             from marltui.tui.run_overlay import OverlaidRuns
 
             self._marked = names
-            marked = self._selection().marked if self._entries and len(names) > 1 else ()
+            marked = self._selection().marked if len(names) > 1 else ()
             self._overlaid = OverlaidRuns(marked) if marked else None
 
     def _arrange(self, keep: str | None = None) -> None:
         """`keep` stays in spite of the filter, or the cursor would slide to another run."""
         order, words = listing.ORDERS[self._order.item or ""], words_of(self._query)
-        entries = list((self._entries or {}).values())
+        entries = list(self._entries.values())
         if words:
             entries = [
                 x
@@ -250,7 +248,7 @@ class RunsScreen(Screen):
 
     def _title(self, width: int) -> Line:
         parts: list[Line] = []
-        if self._entries is not None:
+        if self._has_read:
             parts.append([(f"{self._live} of {len(self._entries)} runs live", "")])
         if urgent := self._urgent:
             parts.append([(f"{urgent} need{'s' * (urgent == 1)} attention", "bad bold")])
@@ -268,10 +266,9 @@ class RunsScreen(Screen):
         cursor, here = self._cursor, self._session.readings
         shown = [self._entry(cursor.items[at]) for at in cursor.window(height - 1)]
         hosts = len({entry.status.host for entry in shown}) > 1
-        rows = [listing.row(x.status, x.gpu_memory(here), width, hosts) for x in shown]
-        columns = listing.columns(
-            width, self._sweep is not None, any(x.status.score for x in shown)
-        )
+        swept = listing.differences(self._statuses) if self._sweep else {}
+        rows = [listing.row(x.status, x.gpu_memory(here), width, hosts, swept) for x in shown]
+        columns = listing.columns(width, bool(self._sweep), any(x.status.score for x in shown))
         gutter = [self._gutter(entry.status) for entry in shown]
         return pointed_table(columns, rows, cursor.row, width, gutter)
 

@@ -1,15 +1,18 @@
 """Runs grouped by the settings that differ, with error bars, as `marltui compare` gives them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from marltui import formatting
+from marltui.errors import MarltuiError
 from marltui.reports import tables
 from marltui.reports.comparison import Report, compare
 from marltui.reports.results import Result
+from marltui.runs.control.status import Status
+from marltui.runs.history.metrics import MetricReader
 from marltui.runs.run import Run
-from marltui.runs.status import Status
 from marltui.tui.controls import Cursor
-from marltui.tui.draw.plot import Curve, Lens, plot, ticks_under
+from marltui.tui.draw.plot import Curve, plot_over_frames
 from marltui.tui.draw.table import Column, pointed_table
 from marltui.tui.draw.text import Block, Line, banner, indented, notice, rule, wrap
 from marltui.tui.draw.theme import series_role
@@ -17,11 +20,12 @@ from marltui.tui.session import Session
 from marltui.tui.threads import in_thread, or_why_not
 from marltui.tui.views import Screen
 
-METRICS = ("score", "eval_return")
+SCORE, EVAL_RETURN = "score", "eval_return"
 LEAST_CHART_HEIGHT = 4
-NUMBERS_WIDTH = 52
-# Of the runs, the IQM and its interval, and the chance and its interval.
-_SPARENESS = (2, 0, 0, 1, 3)
+# The width of the letter, the runs, the IQM and its interval. The chances give way to the settings.
+NUMBERS_WIDTH = 36
+# `Column.optional` for the runs, the IQM and its interval, and the chance and its interval.
+_OPTIONAL = (0, 0, 0, 1, 2)
 
 
 class StatisticsScreen(Screen):
@@ -30,9 +34,9 @@ class StatisticsScreen(Screen):
 
     def __init__(self, session: Session, runs: Sequence[Status]) -> None:
         self._session, self._runs = session, [Run(status.path) for status in runs]
-        self._metric, self._results, self._rival = Cursor(METRICS), Cursor(), Cursor()
+        self._metric, self._results, self._rival = Cursor([SCORE]), Cursor(), Cursor()
         self._report: Report | str = "Reading the runs."
-        """Or else why there is none."""
+        """A string says why there is no report."""
         self._basis: object = None
 
     @property
@@ -41,14 +45,26 @@ class StatisticsScreen(Screen):
 
     @property
     def note(self) -> str:
-        return f"j k choose the rival, Tab shows {METRICS[self._metric.index - 1]}"
+        others = (f", Tab shows {x}" for x in self._metric.items if x != self._metric.item)
+        return "j k choose the rival" + "".join(others)
+
+    @property
+    def footer_words(self) -> dict[str, str]:
+        results = [] if isinstance(self._report, str) else self._report.results
+        differing = {
+            "task": len({tuple(result.tasks) for result in results}),
+            "group": len({result.group for result in results}),
+        }
+        return {"group": " or ".join(word for word, x in differing.items() if x > 1)}
 
     async def refresh(self) -> bool:
-        metric = METRICS[self._metric.index]
+        metric = self._metric.item
         basis = metric, await in_thread(self._progress)
         if basis == self._basis:
             return False
-        named = None if metric == "score" else metric
+        if EVAL_RETURN not in self._metric.items and await in_thread(self._has_evaluated):
+            self._metric.follow([SCORE, EVAL_RETURN])
+        named = None if metric == SCORE else metric
         self._report, self._basis = await or_why_not(compare, self._runs, named), basis
         if isinstance(self._report, Report):
             self._results.follow([result.title for result in self._report.results])
@@ -61,9 +77,6 @@ class StatisticsScreen(Screen):
         self._metric.cycle(step)
         self._session.wake()
 
-    def do_escape(self) -> None:
-        self._session.back()
-
     def draw(self, width: int, height: int) -> Block:
         title = [(f" {formatting.counted(len(self._runs), 'run')}  ", "bold")]
         if isinstance(report := self._report, str):
@@ -74,7 +87,10 @@ class StatisticsScreen(Screen):
         roles = {variant.name: series_role(n) for n, variant in enumerate(report.variants)}
 
         place = f"{self._results.index + 1} of {len(report.results)}"
-        above = [rule(tables.heading(report, result), inner, place)]
+        above = [rule(heading := tables.heading(report, result), inner, place)]
+        if len(heading) + len(place) + 2 > inner:
+            measure = heading.removeprefix(f"{result.title}: ")
+            above = [rule(result.title, inner, place), *wrap(measure, inner, "muted")]
         above += self._table(report, result, roles, inner, max(height // 3, 2))
         notes = [line for note in report.notes for line in wrap(note, inner, "warn")]
         notes = notes[: max(height - 1 - len(above) - LEAST_CHART_HEIGHT, 1)]
@@ -83,20 +99,28 @@ class StatisticsScreen(Screen):
 
     def _progress(self) -> list[object]:
         """A report stays right while this stays the same."""
-        return [(x.state, x.iteration, x.changes) for x in map(Run.status, self._runs)]
+        return [(x.state, x.iteration, x.changes, x.final) for x in map(Run.status, self._runs)]
+
+    def _has_evaluated(self) -> bool:
+        for run in self._runs:
+            with suppress(MarltuiError, OSError):  # the report says so
+                keys = MetricReader(run.metrics_path).keys()
+                if any(key.startswith(f"{EVAL_RETURN}/") for key in keys):
+                    return True
+        return False
 
     def _table(
         self, report: Report, result: Result, roles: dict[str, str], width: int, height: int
     ) -> Block:
-        titles, *rows = tables.summary(report, result, self._rival.item or "")
+        titles, *rows = tables.summary(report, result, self._rival.item or "", short=True)
         room = max(width - NUMBERS_WIDTH, width // 3)
         columns = [Column(titles[0]), Column(titles[1], most=room)]
-        spare = zip(titles[2:], _SPARENESS, strict=False)  # a lone variant has no chances
+        spare = zip(titles[2:], _OPTIONAL, strict=False)  # a lone variant has no chances
         columns += [Column(title, optional=rank) for title, rank in spare]
-        shown = self._rival.window(height - 1)
+        unscored = range(len(result.standings), len(rows))
         cells: list[list[Line]] = [
             [[(cell, roles[rows[at][0]] if n < 2 else "")] for n, cell in enumerate(rows[at])]
-            for at in shown
+            for at in [*self._rival.window(height - 1), *unscored][: height - 1]
         ]
         lines = pointed_table(columns, cells, self._rival.row, width)
         name, label, *_ = rows[self._rival.index]
@@ -114,8 +138,4 @@ class StatisticsScreen(Screen):
                 curves.append(Curve(frames, values, roles[name], name[0], (lows, highs)))
         if not curves or height < 2:
             return [[]] * height
-        lens = Lens(min(curve.x[0] for curve in curves), max(curve.x[-1] for curve in curves))
-        scored = [frames for frames in result.tasks.values() if frames < lens.stop]
-        body = plot(curves, lens, width, height - 1, scored)
-        ends = formatting.number(lens.start), f"{formatting.number(lens.stop)} frames"
-        return [*body, ticks_under(body, *ends, width)] if body else []
+        return plot_over_frames(curves, width, height, smoothing=0, marks=[*result.tasks.values()])

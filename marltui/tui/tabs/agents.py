@@ -1,15 +1,15 @@
 """Each agent's block and returns, and how differently the selected group's agents act."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from marltui import formatting
-from marltui.config.sharing import MOST_PAIRED, block_of_each
-from marltui.runs.records import GroupProgress
+from marltui.config.sections.sharing import MOST_PAIRED, block_of_each
+from marltui.runs.state.records import GroupProgress
 from marltui.tui.charts import Trace
 from marltui.tui.controls import Cursor
 from marltui.tui.draw.marks import sparkline, value
 from marltui.tui.draw.table import Column, pointed_table
-from marltui.tui.draw.text import Block, Line, beside, sized, spread, width_of
+from marltui.tui.draw.text import Block, Line, beside, inert, sized, spread, width_of
 from marltui.tui.tabs.base import Shown, Tab
 from marltui.tui.tabs.overview import group_summary
 
@@ -35,10 +35,7 @@ class AgentsTab(Tab):
         self._members: dict[str, tuple[str, str]] = {}
         """The group and the agent for each `GROUP/AGENT`, as in the metrics' keys."""
         self._group: str | None = None
-
-    @property
-    def handlers(self) -> Sequence[object]:
-        return [self.run.charts, self]
+        self.handlers = [run.charts, self]
 
     def do_move(self, step: int) -> None:
         self._follow_group()
@@ -96,7 +93,7 @@ class AgentsTab(Tab):
         ]
 
     def _agreement(self, name: str, chosen: str, height: int) -> Block:
-        """For a group with one policy, whose agents can't differ in how they act."""
+        """The matrix for a group with one policy, whose agents can't differ in how they act."""
         group, history = self.run.status.groups[name], self.run.history
         if group.share_policy_params is not True:
             return []
@@ -150,7 +147,7 @@ def _matrix(
     height: int,
     stands_out: Callable[[float], bool],
 ) -> Block:
-    labels = [f"{number} {agent}" for number, agent in enumerate(agents, 1)]
+    labels = [f"{number} {inert(agent)}" for number, agent in enumerate(agents, 1)]
     margin = max(map(len, labels))
     numbers = "".join(f"{number:>7}" for number in range(1, len(labels) + 1))
     first = max(agents.index(chosen) - (height - 3), 0) if chosen in agents else 0

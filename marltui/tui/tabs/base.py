@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from marltui.hardware.readings import Readings
-from marltui.runs.records import State
-from marltui.runs.status import Status
+from marltui.runs.control.status import Status
+from marltui.runs.state.records import State
 from marltui.tui.charts import Charts
 from marltui.tui.controls import Cursor
 from marltui.tui.draw.text import Block, notice
@@ -28,7 +28,7 @@ class Shown:
 
     snapshot: Snapshot
     readings: Readings | None = None
-    """Of the host that it runs on; for one that has ended, of this one."""
+    """The readings of the run's host, or of this host once the run has ended."""
     groups: Cursor = field(default_factory=Cursor)
     charts: Charts = field(default_factory=Charts)
 
@@ -45,21 +45,22 @@ class Shown:
         return group_role(names.index(group)) if group in names else "text"
 
     def waiting(self, width: int, height: int) -> Block | None:
-        """Why there is nothing to chart, if there isn't."""
+        """A notice that says why there is nothing to chart, or None if there is something."""
         if len(self.history.iterations) and (self.status.groups or self.status.external):
             return None
         if self.status.iteration:
             return [[]]  # the history is being read
         if self.status.external:
-            return notice(
-                "No metrics yet: those take marltui_track. l shows the log.", width, height
-            )
+            words = "No metrics yet: those take marltui_track. l shows the log."
+            return notice(words, width, height)
         held = self.status.error if self.status.state is State.PAUSED else None
         reason = held or _WITHOUT_ITERATIONS.get(self.status.state)
         return notice(reason or "No iteration finished. l shows the log.", width, height)
 
 
 class Tab(ABC):
+    handlers: Sequence[object] = ()
+    """The objects that take keys in this tab, innermost first."""
     hints: Sequence[str] = ()
     topics: Sequence[Topic] = ()
     query: str | None = None
@@ -69,9 +70,8 @@ class Tab(ABC):
     def __init__(self, run: Shown) -> None:
         self.run = run
 
-    @property
-    def handlers(self) -> Sequence[object]:
-        return [self]
+    def filter(self, query: str) -> None:
+        self.query = query
 
     @abstractmethod
     def draw(self, width: int, height: int) -> Block: ...

@@ -1,12 +1,12 @@
 """The run's checkpoints, newest first. Forking, rolling back, scoring and watching start here."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from marltui import formatting
-from marltui.runs.checkpoints import SavedCheckpoint, best_of
+from marltui.runs.state.checkpoints import SavedCheckpoint, best_of
 from marltui.tui.controls import Cursor
 from marltui.tui.draw.marks import value
 from marltui.tui.draw.run import reason_for
@@ -26,10 +26,7 @@ class CheckpointsTab(Tab):
         super().__init__(run)
         self.cursor = Cursor()
         self.scores: dict[str, Scores] = {}
-
-    @property
-    def handlers(self) -> Sequence[object]:
-        return [self.cursor]
+        self.handlers = [self.cursor]
 
     def draw(self, width: int, height: int) -> Block:
         saved, cursor = self.run.snapshot.checkpoints[::-1], self.cursor
@@ -54,21 +51,19 @@ class CheckpointsTab(Tab):
     def _row(self, saved: SavedCheckpoint, best: dict[str, str]) -> list[Line]:
         run, scores = self.run, self.scores.get(saved.id, {})
         trained = {name: self._return_at(name, saved.iteration) for name in run.status.groups}
+        score = value(saved.score.value if saved.score else None)
+        prizes = [(f", best for {g}", run.role_of(g)) for g, at in best.items() if at == saved.id]
         return [
             [(saved.id, "")],
             [(formatting.number(saved.frames), "")],
             [(time.strftime("%b %d %H:%M", time.localtime(saved.created)), "muted")],
-            value(saved.score.value if saved.score else None)
-            if run.status.score
-            else joined(value(x, run.role_of(name)) for name, x in trained.items()),
-            [("playing…", "warn")]
-            if scores is None
-            else joined(value(x, run.role_of(name)) for name, x in scores.items()),
-            [
-                (reason_for(saved, run.status), ""),
-                *((f", best for {g}", run.role_of(g)) for g, at in best.items() if at == saved.id),
-            ],
+            score if run.status.score else self._in_colours(trained),
+            [("playing…", "warn")] if scores is None else self._in_colours(scores),
+            [(reason_for(saved, run.status), ""), *prizes],
         ]
+
+    def _in_colours(self, returns: Mapping[str, float | None]) -> Line:
+        return joined(value(x, self.run.role_of(name)) for name, x in returns.items())
 
     def _return_at(self, group: str, iteration: int) -> float | None:
         if (points := self.run.history.get(f"return/{group}")) is None:

@@ -1,7 +1,5 @@
 """The findings with their fixes, and each group's layers by time."""
 
-from collections.abc import Sequence
-
 from marltui.tui.controls import Scroll
 from marltui.tui.draw.heatmap import SCALES, STUCK_SHARE, by_cell
 from marltui.tui.draw.marks import value
@@ -20,10 +18,7 @@ class HealthTab(Tab):
         super().__init__(run)
         self._scroll, self._scale = Scroll(), 0
         self._drawn: tuple[object, Block] = (None, [])
-
-    @property
-    def handlers(self) -> Sequence[object]:
-        return [self, self._scroll]
+        self.handlers = [self, self._scroll]
 
     def do_panel(self, step: int) -> None:
         self._scale = (self._scale + step) % len(SCALES)
@@ -39,17 +34,14 @@ class HealthTab(Tab):
             names, at = run.groups.items, run.groups.index
             maps = [self._heat_map(name, width) for name in (*names[at:], *names[:at])]
             self._drawn = inputs, [line for lines in maps for line in lines]
-        maps_first = self._drawn[1][: self._first_map_height()]
+        _, drawn = self._drawn
+        first_height = drawn.index([]) + 1 if drawn else 0
         findings = findings or [[("✓ ", "good"), ("No rule has anything to report.", "")]]
-        lines = [*findings, [], *self._drawn[1]]
-        if len(findings) + 1 + len(maps_first) > height:  # or the map would be out of sight
-            lines = [*maps_first, *findings, [], *self._drawn[1][len(maps_first) :]]
-        shown = self._scroll.lines(lines, height)
+        # The first map goes above the findings if they would push it out of sight.
+        split = first_height if len(findings) + 1 + first_height > height else 0
+        shown = self._scroll.lines([*drawn[:split], *findings, [], *drawn[split:]], height)
         self.note = self._scroll.position
         return shown
-
-    def _first_map_height(self) -> int:
-        return next((n + 1 for n, line in enumerate(self._drawn[1]) if not line), 0)
 
     def _heat_map(self, group: str, width: int) -> Block:
         history, scale = self.run.history, SCALES[self._scale]

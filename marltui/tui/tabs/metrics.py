@@ -1,7 +1,5 @@
 """Any of the run's metrics, by name."""
 
-from collections.abc import Sequence
-
 from marltui.tui.browser import MetricBrowser, Plotted
 from marltui.tui.charts import Trace
 from marltui.tui.draw.text import Block
@@ -15,23 +13,21 @@ class MetricsTab(Tab):
     def __init__(self, run: Shown) -> None:
         super().__init__(run)
         self._browser = MetricBrowser(run.charts)
+        self.handlers = [self._browser, self._browser.cursor, run.charts]
 
-    @property
-    def handlers(self) -> Sequence[object]:
-        self._browser.offer(self.run.history.keys, self.query or "")
-        return [self._browser, self._browser.cursor, self.run.charts]
+    def filter(self, query: str) -> None:
+        self.query = query
+        self._browser.offer(self.run.history.keys, query)
 
     @property
     def selected(self) -> str | None:
         return self._browser.cursor.item
 
     def select(self, key: str) -> None:
-        self.query = ""
-        self._browser.offer(self.run.history.keys, "")
+        self.filter("")
         self._browser.cursor.select(key)
 
     def draw(self, width: int, height: int) -> Block:
-        self._browser.offer(self.run.history.keys, self.query or "")
         return self.run.waiting(width, height) or self._browser.draw(self._plotted, width, height)
 
     def _plotted(self, key: str) -> Plotted:

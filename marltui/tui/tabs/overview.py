@@ -1,12 +1,10 @@
 """Memory, findings, and a row of charts for each group: its return, losses and gradient norms."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from marltui import formatting
-from marltui.runs.records import GroupProgress
-from marltui.runs.status import Status
+from marltui.runs.control.status import Status
+from marltui.runs.state.records import GroupProgress
 from marltui.tui.charts import Trace
 from marltui.tui.controls import Cursor
 from marltui.tui.draw.machine import machine_lines
@@ -22,7 +20,7 @@ _COUNTERS = ("iteration", "frames", "time", "fps", "memory/rss")
 
 
 def chart_titles(group: str, history: History, width: int, status: Status) -> dict[str, str]:
-    """Metric key to title. Diversity, and gradient norms by module, show where there is room."""
+    """A group's charts, from key to title. Diversity and modules' norms show if there is room."""
 
     def varies(key: str) -> bool:  # a term whose coefficient is 0 would be a flat line
         return (points := history.get(key)) is not None and bool(np.any(points["value"]))
@@ -42,10 +40,10 @@ def chart_titles(group: str, history: History, width: int, status: Status) -> di
     diversity = {f"snd/{group}": "diversity"} if fits and varies(f"snd/{group}") else {}
     names = [name for name in history.under(f"grad_norm/{group}/") if "." not in name]
     norms = {f"grad_norm/{group}/{name}": f"{name} grad norm" for name in names}
-    if not norms or (len(titles) + len(norms) + len(diversity)) * ROOMY_CHART_WIDTH > width:
+    crowded = (len(titles) + len(norms) + len(diversity)) * ROOMY_CHART_WIDTH > width
+    has_total = not status.external or f"grad_norm/{group}" in history.keys
+    if has_total and (crowded or not norms):
         norms = {f"grad_norm/{group}": "grad norm"}
-        if status.external and f"grad_norm/{group}" not in history.keys:
-            norms = {f"grad_norm/{group}/{name}": f"{name} grad norm" for name in names}
     return titles | norms | diversity
 
 
@@ -57,7 +55,7 @@ def _short_name(key: str, group: str) -> str:
 
 
 def _shows(key: str, group: str, status: Status) -> bool:
-    """Unless it is another group's."""
+    """True unless the key belongs to another group."""
     owner = key.partition("/")[2].partition("/")[0]
     return owner == group or owner not in status.groups
 
@@ -83,10 +81,7 @@ class OverviewTab(Tab):
     def __init__(self, run: Shown) -> None:
         super().__init__(run)
         self._chart = Cursor()
-
-    @property
-    def handlers(self) -> Sequence[object]:
-        return [self, self.run.charts, self.run.groups]
+        self.handlers = [self, run.charts, run.groups]
 
     def do_panel(self, step: int) -> None:
         self._chart.cycle(step)
@@ -146,13 +141,10 @@ class OverviewTab(Tab):
 
     def _group(self, name: str, width: int, height: int) -> Block:
         run, charts = self.run, self.run.charts
-        role, selected, marks = run.role_of(name), name == run.groups.item, run.snapshot.marks(name)
-        group, selected = run.status.groups.get(name), selected or not run.groups.items
-        summary = (
-            group_summary(name, group, role, selected and len(run.groups.items) > 1)
-            if group
-            else []
-        )
+        role, marks = run.role_of(name), run.snapshot.marks(name)
+        group, selected = run.status.groups.get(name), run.groups.item in (name, None)
+        has_pointer = selected and len(run.groups.items) > 1
+        summary = group_summary(name, group, role, has_pointer) if group else []
         caption = f" {'┊ changed, ' if marks else ''}{charts.caption}"
         rows = 2 if height >= ROOMY_ROW_HEIGHT else 1
         titles = chart_titles(name, run.history, width * rows, run.status)

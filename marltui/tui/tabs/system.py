@@ -2,12 +2,11 @@
 
 import math
 import time
-from collections.abc import Sequence
 
 from marltui import formatting
 from marltui.hardware.gpus import GpuMemory
 from marltui.hardware.readings import Readings
-from marltui.runs.status import SILENCE_SECONDS
+from marltui.runs.control.status import SILENCE_SECONDS
 from marltui.tui.controls import Scroll
 from marltui.tui.draw import marks
 from marltui.tui.draw.forecast import forecast_lines
@@ -27,18 +26,14 @@ class SystemTab(Tab):
     def __init__(self, run: Shown) -> None:
         super().__init__(run)
         self._scroll = Scroll()
-
-    @property
-    def handlers(self) -> Sequence[object]:
-        return [self._scroll]
+        self.handlers = [self._scroll]
 
     def draw(self, width: int, height: int) -> Block:
         sections = self._machine, self._simulator, self._memory, self._time
         parts = [lines for section in sections if (lines := section(width))]
         spaced = [line for part in parts for line in [*part, []]][:-1]
-        shown = self._scroll.lines(
-            spaced if len(spaced) <= height else [*filter(None, spaced)], height
-        )
+        lines = spaced if len(spaced) <= height else [line for line in spaced if line]
+        shown = self._scroll.lines(lines, height)
         self.note = self._scroll.position
         return shown
 
@@ -57,18 +52,14 @@ class SystemTab(Tab):
         cells = min(max(width // 5, 8), 40)
         busy = "" if readings.busy is None else f"{readings.busy:.0%} of "
         gpus = [line for gpu in readings.gpus for line in self._gpu(gpu, readings, cells)]
+        cores = f" {busy}{formatting.counted(readings.cores, 'core')}"
+        disk = marks.meter(readings.disk_used, readings.disk_total, cells)
         return [
             rule(readings.host_name, width, note),
             *(gpus or [_named("GPU", [("none on this machine", "muted")])]),
-            _named(
-                "CPU",
-                marks.bar(readings.busy or 0, cells, "good"),
-                [(f" {busy}{formatting.counted(readings.cores, 'core')}", "")],
-            ),
+            _named("CPU", marks.bar(readings.busy or 0, cells, "good"), [(cores, "")]),
             _named("Memory", marks.meter(readings.memory.used, readings.memory.total, cells)),
-            _named("Disk", marks.meter(readings.disk_used, readings.disk_total, cells))
-            if readings.disk_total
-            else _named("Disk", [("not reported", "muted")]),
+            _named("Disk", disk if readings.disk_total else [("not reported", "muted")]),
         ]
 
     def _gpu(self, gpu: GpuMemory, readings: Readings, cells: int) -> Block:
@@ -83,9 +74,8 @@ class SystemTab(Tab):
                 ours += held or 0
                 name = (status.id, "bold" if status.id == self.run.status.id else "")
                 amount = (formatting.memory(held) if held else "not reported", "")
-                lines.append(
-                    _named("", joined([[name], [marks.state_label(status.state)], [amount]]))
-                )
+                state = marks.state_label(status.state)
+                lines.append(_named("", joined([[name], [state], [amount]])))
         if ours and gpu.used and gpu.used > ours:
             lines.append(_named("", [(f"the rest  {formatting.memory(gpu.used - ours)}", "muted")]))
         return lines

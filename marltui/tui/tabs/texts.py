@@ -33,10 +33,7 @@ class _TextTab(Tab):
         super().__init__(run)
         self._scroll = Scroll(self.follows)
         self._found: tuple[object, list[Item]] = (None, [])
-
-    @property
-    def handlers(self) -> Sequence[object]:
-        return [self._scroll]
+        self.handlers = [self._scroll]
 
     @property
     @abstractmethod
@@ -57,9 +54,8 @@ class _TextTab(Tab):
             return [highlighted(row, words, "warn reverse") for row in rows]
 
         rows = self._scroll.draw(self._found[1], rows_of, height)
-        self.note = "  ".join(
-            filter(None, (self.query and f"/{self.query}", self._scroll.position))
-        )
+        searched = f"/{self.query}" if self.query else ""
+        self.note = "  ".join(filter(None, (searched, self._scroll.position)))
         if rows or not self.run.snapshot.topics.issuperset(self.topics):
             return rows
         unmatched = f"Nothing matches {self.query}. Esc drops the filter."
@@ -110,8 +106,7 @@ class ConfigTab(_TextTab):
             if (was := spelled(launched.get(key))) == spelled(value):
                 rest.append(Item([(f"{key}: ", "muted")], was))
             else:
-                changed.append(
-                    Item([(f"{key}: ", "bold")], f"{spelled(value)}  (was {was})", "warn")
-                )
+                text = f"{spelled(value)}  (was {was})"
+                changed.append(Item([(f"{key}: ", "bold")], text, "warn"))
         above = [*changes, *changed]
         return [*above, Item([], ""), *rest] if above else rest

@@ -1,11 +1,14 @@
 """Captured steps against direct ones: tapes on a CPU, and CUDA graphs where there is a GPU."""
 
+import warnings
+
 import pytest
 import torch
 
 from marltui.config.commands import Set
-from marltui.learner.acceleration import capture
+from marltui.learner.acceleration import capture, install
 from marltui.learner.acceleration.capture import Capturer
+from marltui.learner.envs.compiled import sampling
 from tests.learner.combinations import SUPPORTED, make
 from tests.learner.support import (
     change,
@@ -22,17 +25,18 @@ ENOUGH_UPDATES = {"on_policy_n_minibatch_iters": 4, "off_policy_n_optimizer_step
 
 @pytest.fixture(autouse=True)
 def capture_soon(monkeypatch):
-    monkeypatch.setattr(capture, "CALLS_BEFORE_CAPTURE", 1)
+    monkeypatch.setattr(capture, "CALLS_BEFORE_GRAPH", 1)
+    monkeypatch.setattr(install, "UPDATES_BEFORE_TAPES", 1)
 
 
-def assert_same(captured, direct, device):
-    """A GPU adds some gradients up in no fixed order."""
-    tolerance = {"rtol": 0, "atol": 0} if device == "cpu" else {"rtol": 1e-3, "atol": 1e-4}
-    torch.testing.assert_close(captured, direct, **tolerance)
+def assert_same(captured, direct):
+    """A tape rounds in its own way, and a GPU adds some gradients up in no fixed order."""
+    torch.testing.assert_close(captured, direct, rtol=1e-3, atol=1e-4)
 
 
-def is_captured(group):
-    return all(any(each.run_step.captures.values()) for each in (group, group.updater))
+def is_captured(trainer, group):
+    steps = trainer.collector, trainer.algorithms[group].updater
+    return all(any(each.run_step.captures.values()) for each in steps)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -59,8 +63,8 @@ def test_metrics_and_weights_are_those_of_direct_calls(algorithm, model, shared,
         return trainer, (iterate(trainer, 2), weights_of(trainer.algorithms["agent"]))
 
     (trainer, captured), (_, direct) = trained(True), trained(False)
-    assert (trainer.notices, is_captured(trainer.algorithms["agent"])) == ([], True)
-    assert_same(captured, direct, device)
+    assert (trainer.notices, is_captured(trainer, "agent")) == ([], True)
+    assert_same(captured, direct)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -88,7 +92,7 @@ def test_live_settings_reach_a_capture_without_a_new_one(choices, settings, devi
 
     (captured, kept), (direct, _) = trained("true"), trained("false")
     assert kept
-    assert_same(captured, direct, device)
+    assert_same(captured, direct)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -107,8 +111,8 @@ def test_steps_are_captured_again_after_a_switch_a_load_or_another_way_to_clip(d
         return trainer, rows + iterate(trainer, 2)
 
     (trainer, captured), (_, direct) = trained("true"), trained("false")
-    assert is_captured(trainer.algorithms["adversary"])
-    assert_same(captured, direct, device)
+    assert is_captured(trainer, "adversary")
+    assert_same(captured, direct)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -124,7 +128,7 @@ def test_a_step_that_looks_at_its_values_falls_back_and_says_so(device):
         "Group adversary's update",
         "Group agent's update",
     ]
-    assert_same(captured, direct, device)
+    assert_same(captured, direct)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +140,49 @@ def test_an_operation_that_a_tape_would_get_wrong_is_left_to_run_directly(step):
     for values in torch.randn(4, 3, generator=torch.Generator().manual_seed(0)):
         assert torch.equal(run_step(step, values), step(values))
     assert len(causes) == 1
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["algorithm=happo", "experiment.share_policy_params=false"],
+        ["algorithm=mappo", "model=layers/gru", "model.hidden_size=8", "model.mlp_num_cells=[]"],
+        [
+            "algorithm=masac",
+            "model.norm_class=torch.nn.BatchNorm1d",
+            "model.norm_kwargs={num_features:16}",
+        ],
+    ],
+    ids=lambda overrides: overrides[0],
+)
+def test_a_run_that_resumes_into_its_tapes_is_the_unbroken_one(overrides, tmp_path):
+    given = ["task=vmas/navigation", "task.n_agents=2", "experiment.capture=true", *overrides]
+    iterate(unbroken := make_trainer(*given), 2)
+    state, expected = saved_and_loaded(unbroken, tmp_path), iterate(unbroken, 2)
+    (resumed := make_trainer(*given)).load_state_dict(state)
+    assert iterate(resumed, 2) == expected
+    assert any(resumed.algorithms["agents"].updater.run_step.captures.values())
+
+
+@pytest.mark.parametrize(("key", "taped"), [("alpha_lr", False), ("target_entropy", True)])
+def test_no_tape_is_compiled_that_a_curve_would_outdate_in_each_iteration(key, taped):
+    given = ["algorithm=masac", f"algorithm.{key}=0.1", f"anneal=[{{key:algorithm.{key},to:0}}]"]
+    iterate(trainer := make_trainer(*given), 2)
+    assert any(trainer.algorithms["agent"].updater.run_step.captures.values()) == taped
+
+
+def test_the_traced_call_leaves_no_trace_of_its_own():
+    def results(run_step):
+        torch.manual_seed(0)
+        norm, total = torch.nn.BatchNorm1d(3), torch.zeros(3)
+
+        def step(values):
+            return total.add_(norm(values + torch.rand(4, 3)).detach()[0]) + 1
+
+        return [run_step(step, torch.ones(4, 3)) for _ in range(3)], norm.state_dict()
+
+    capturer = Capturer(torch.device("cpu"), lambda: 0, pytest.fail)
+    torch.testing.assert_close(results(capturer), results(lambda step, given: step(given)))
 
 
 def test_a_users_module_is_captured_only_if_they_ask():
@@ -162,7 +209,7 @@ def test_a_replay_runs_no_python_and_leaves_earlier_results_alone(device):
     run_step = Capturer(torch.device(device), lambda: 0, pytest.fail)
     results = [run_step(step, torch.full((3,), float(n), device=device), 2) for n in range(6)]
     assert [each["scaled"].tolist() for each in results] == [[x, x] for x in (2, 6, 12, 20, 30, 42)]
-    assert len(calls) == (2 if device == "cpu" else 3)
+    assert len(calls) == (1 if device == "cpu" else 3)
     assert run_step(step, torch.zeros(3, device=device), 10)["scaled"].tolist() == [220, 220]
 
 
@@ -208,3 +255,20 @@ def test_no_update_waits_for_the_gpu(algorithm, buffer):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(group.updater.log) > 5
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("algorithm", ["mappo", "masac", "qmix"])
+def test_an_iteration_waits_for_the_gpu_five_times_at_most(algorithm, monkeypatch):
+    monkeypatch.setattr(sampling, "OPENING_SECONDS", (0.01, 0.01))
+    monkeypatch.setattr(sampling, "SHARE_OF_TIME", 1e-6)
+    placed = [f"experiment.{role}_device=cuda" for role in ("train", "sampling", "buffer")]
+    trainer = make_trainer(f"algorithm={algorithm}", "task=vmas/navigation", *placed)
+    iterate(trainer, 4)
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            iterate(trainer)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert 0 < sum("called a synchronizing" in str(each.message) for each in heard) <= 5

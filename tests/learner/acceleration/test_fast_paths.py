@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from marltui.learner.acceleration.install import has_onednn, swap_layers
-from marltui.learner.acceleration.precision import has_bf16_kernels
 from marltui.learner.models.recurrent import GruCell
+from marltui.learner.torch_private import has_bf16_kernels
 from tests.learner.support import iterate, make_trainer
 
 LARGE = [

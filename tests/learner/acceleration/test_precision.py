@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.learner.acceleration import precision
 from marltui.learner.machine import choose_machine
 from tests.learner.combinations import make

@@ -10,7 +10,9 @@ from tests.learner.support import iterate, make_trainer, steps_of, transitions_o
 from tests.support import game
 
 LINEAR = ["model.num_cells=[]", "critic_model.num_cells=[]", "experiment.gamma=0.5"]
+LINEAR += ["experiment.off_policy_n_steps=1"]
 UNSHARED = ["experiment.share_policy_params=false", "algorithm.share_param_critic=false"]
+JOINT = "experiment.agent_specific_critics=false"
 BOX_CUE = [*game("Cue"), "task.kwargs.actions=box"]
 
 
@@ -37,7 +39,9 @@ def policy_gradient(group, batch):
 @pytest.mark.parametrize(("own_q", "slopes"), [(False, [1 + 4, 2 + 8]), (True, [1, 8])])
 def test_whose_q_an_actor_climbs(own_q, slopes):
     """Q₀ = a₀ + 2a₁, and Q₁ = 4a₀ + 8a₁."""
-    group, batch = prepared("algorithm=maddpg", *BOX_CUE, *UNSHARED, f"algorithm.own_q={own_q}")
+    group, batch = prepared(
+        "algorithm=maddpg", *BOX_CUE, *UNSHARED, JOINT, f"algorithm.own_q={own_q}"
+    )
     make_linear(group.policy.network)
     make_linear(group.critic.network, [[[1.0, 2]], [[4.0, 8]]])
     assert policy_gradient(group, batch).flatten().tolist() == [-x / 2 for x in slopes]
@@ -45,7 +49,7 @@ def test_whose_q_an_actor_climbs(own_q, slopes):
 
 def test_gumbel_softmax_gives_the_critic_one_hots_and_the_logits_a_gradient():
     """Q is 4 for the first choice. The slope p(1 - p) has a mean of 1/6, as p is uniform."""
-    group, batch = prepared("algorithm=iddpg", *game("Cue"))
+    group, batch = prepared("algorithm=iddpg", *game("Cue"), "algorithm.q_by_choice=false")
     make_linear(group.policy.network)
     make_linear(group.critic.network, [4.0, 0])
     one = take(batch, slice(1))
@@ -56,10 +60,10 @@ def test_gumbel_softmax_gives_the_critic_one_hots_and_the_logits_a_gradient():
 
 def test_with_q_by_choice_the_one_hot_picks_among_the_critics_outputs():
     """Q is 4 for one's own first choice, and 10 more for the partner's first."""
-    given = ["algorithm.q_by_choice=true", "algorithm.own_q=true"]
+    given = ["algorithm.q_by_choice=true", "algorithm.own_q=true", JOINT]
     group, batch = prepared("algorithm=maddpg", *game("Cue"), *given)
     make_linear(group.policy.network)
-    make_linear(group.critic.network, [[10.0, 0, 10, 0]], [4.0, 0])
+    make_linear(group.critic.network, [[10.0, 0, 10, 0]], [4.0, 0] * 2)
     first = (batch.now.decision.action["action"] == 0).float()
     taken = group.actions.encode(batch.now.decision.action)
     [q] = group.q(group.critic.network, batch, batch.now.view, taken)
@@ -74,7 +78,7 @@ def test_matd3s_target_is_the_lower_critic_on_the_target_policys_action_with_cli
     make_linear(group.policy.network, bias=9.0)
     make_linear(group.policy.target)
     for critic, bias in zip(group.critic.target, (7.0, 3.0), strict=True):
-        make_linear(critic, [4.0, 0], bias)
+        make_linear(critic, [4.0, 0, 0, 0], bias)  # two actions, and two places
     group.critic_losses(batch)
     future = group.gauges.take().readings["q_target"][0].values - batch.now.reward
     assert not future[batch.now.terminated].any()
@@ -104,6 +108,25 @@ def test_qplexs_mix():
         batch.now.decision.action["action"][:] = torch.tensor(joint)
         totals[joint] = group.mix(group.q_taken(batch), batch.now.view, False)[0].item()
     assert totals == {(0, 0): 10, (1, 0): 10 - 2 * 6 * 2, (0, 1): 10 - 3 * 6 * 2, (1, 1): -50}
+
+
+def test_qplexs_advantages_give_the_states_weights_no_gradient():
+    """The total's slope in an agent's w is its Q alone, whatever λ adds for its advantage."""
+    group, batch = prepared("algorithm=qplex", *game("Cue"))
+    make_linear(group.policy.network, bias=[1.0, -1])
+    mixer = group.mixer.network
+    for name, bias in {
+        "weights": [2.0, 3],
+        "keys": -6.0,
+        "by_agent": 0.0,
+        "by_action": 0.0,
+    }.items():
+        make_linear(getattr(mixer, name)[-1], bias=bias)
+    batch.now.decision.action["action"][:] = torch.tensor([0, 1])
+    _, total = group.team_q(batch)
+    torch.testing.assert_close(total, group.mix(group.q_taken(batch), batch.now.view, False))
+    [slopes] = torch.autograd.grad(total[0].sum(), mixer.weights[-1].bias)
+    assert slopes.tolist() == [1, -1]
 
 
 def mat_on_three_agents():

@@ -1,12 +1,13 @@
-"""Every algorithm with every model and kind of action, shared and unshared."""
+"""Algorithms, models, kinds of action and sharing, so that every two choices meet."""
 
 import copy
 from functools import partial
+from itertools import chain, combinations, product
 
 import pytest
 import torch
 
-from marltui.config.algorithms import ALGORITHMS
+from marltui.config.sections.algorithms import ALGORITHMS
 from marltui.errors import UsageError
 from marltui.learner.tensors import take
 from tests.learner.combinations import MODELS, SUPPORTED, make
@@ -36,12 +37,24 @@ def assert_every_weight_gets_a_gradient(trainer):
         assert by_block.any(1).all() if is_stacked else by_block.any()
 
 
-@pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_every_weight_gets_a_finite_gradient_that_is_not_zero(algorithm, model):
-    for actions in SUPPORTED[algorithm]:
-        for shared in (True, False):
-            assert_every_weight_gets_a_gradient(make(algorithm, model, actions, shared))
+PAIRWISE = [
+    (algorithm, model, kinds[(row + column) % len(kinds)], (row + column // 2) % 2 == 0)
+    for row, (algorithm, kinds) in enumerate(SUPPORTED.items())
+    for column, model in enumerate(MODELS)
+]
+
+
+def test_every_two_choices_meet_in_some_combination():
+    def pairs(cases):
+        return {pair for case in cases for pair in combinations(enumerate(case), 2)}
+
+    every = (product([x], MODELS, kinds, (True, False)) for x, kinds in SUPPORTED.items())
+    assert pairs(PAIRWISE) == pairs(chain(*every))
+
+
+@pytest.mark.parametrize(("algorithm", "model", "actions", "shared"), PAIRWISE)
+def test_every_weight_gets_a_finite_gradient_that_is_not_zero(algorithm, model, actions, shared):
+    assert_every_weight_gets_a_gradient(make(algorithm, model, actions, shared))
 
 
 @pytest.mark.gpu

@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 import torch
 
-from marltui.config.algorithms import ALGORITHMS
+from marltui.config.sections.algorithms import ALGORITHMS
 from marltui.learner.data.evaluation import evaluate
 from tests.learner.support import iterate, make_trainer
 from tests.support import game
@@ -26,7 +26,7 @@ ALWAYS_EXPLORING = ["experiment.exploration_eps_init=1", "experiment.exploration
 
 
 def greedy_return(overrides, iterations):
-    trainer = make_trainer(*BRISK, *overrides)
+    trainer = make_trainer(*BRISK, "experiment.evaluation_deterministic_actions=true", *overrides)
     iterate(trainer, iterations)
     [returns] = (
         evaluate(trainer.config, trainer.algorithms, 32, 0, torch.device("cpu")).returns().values()
@@ -42,18 +42,19 @@ def options_for(algorithm):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_with_discrete_actions(algorithm):
-    assert greedy_return([*options_for(algorithm), *game("Cue")], 8) == 2
+    assert (
+        greedy_return([*options_for(algorithm), *game("Cue")], 16 if algorithm == "matd3" else 8)
+        == 2
+    )
 
 
-@pytest.mark.parametrize(
-    "algorithm", ["ippo", "mappo", "mat", "iddpg", "maddpg", "matd3", "isac", "masac"]
-)
+@pytest.mark.parametrize("algorithm", [k for k, x in ALGORITHMS.items() if x.takes_continuous])
 def test_with_continuous_actions(algorithm):
     overrides = [*options_for(algorithm), *game("Cue"), "task.kwargs.actions=box"]
     on_policy = ALGORITHMS[algorithm].on_policy
     if on_policy:  # at the brisk rate, its steps outgrow a Gaussian that has narrowed
         overrides.append(f"experiment.lr={1e-3 if algorithm == 'mat' else 3e-3}")
-    assert greedy_return(overrides, 30 if on_policy else 14) > 1.8
+    assert greedy_return(overrides, 30 if on_policy else 20 if algorithm == "masac" else 14) > 1.8
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,8 @@ def test_qmix_finds_the_8_of_the_two_step_game_where_vdn_settles_for_7(algorithm
 @pytest.mark.parametrize(("algorithm", "found"), [("qplex", 8), ("qmix", 0)])
 def test_qplex_finds_the_8_among_the_penalties_where_qmix_settles_for_0(algorithm, found):
     overrides = [f"algorithm={algorithm}", *game("Penalties"), *ALWAYS_EXPLORING]
-    assert greedy_return([*overrides, "experiment.share_policy_params=false"], 20) == found
+    iterations = 80 if algorithm == "qplex" else 20  # its mixer learns slowly
+    assert greedy_return([*overrides, "experiment.share_policy_params=false"], iterations) == found
 
 
 @pytest.mark.parametrize(("algorithm", "found"), [("mat", 1), ("mappo", 0)])

@@ -16,7 +16,8 @@ from tests.learner.support import (
 )
 from tests.support import game
 
-UNSHARED = ["algorithm=happo", "experiment.share_policy_params=false"]
+UNSHARED = ["algorithm=happo"]
+SHARED = [*UNSHARED, "experiment.share_policy_params=true"]
 
 
 def sigmoid(x):
@@ -35,6 +36,9 @@ def test_the_sequential_update_by_hand():
         "model.num_cells=[]",
         f"experiment.lr={lr}",
         "experiment.adam_eps=1e-12",
+        "algorithm.normalize_advantage=false",
+        "algorithm.entropy_coef=0",
+        "experiment.normalize_observations=false",
         "experiment.on_policy_n_minibatch_iters=1",
     )
     happo = trainer.algorithms["agent"]
@@ -109,4 +113,4 @@ def test_it_resumes_exactly_across_switches_and_captures(tmp_path):
 def test_it_solves_the_game_that_sharing_cant():
     """From Kuba et al.: the team earns 1 only if half of it plays 0 and the other half 1."""
     assert greedy_return([*UNSHARED, *game("Halves")], 10) == 1
-    assert greedy_return(["algorithm=happo", *game("Halves")], 3) == 0
+    assert greedy_return([*SHARED, *game("Halves")], 3) == 0

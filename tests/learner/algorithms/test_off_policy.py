@@ -20,7 +20,8 @@ from tests.support import game
     ("limit", "target"), [(1, 19.0), (2, 1.0)], ids=["truncated", "terminated"]
 )
 def test_only_a_termination_drops_the_last_value(limit, target):
-    trainer = make_trainer("algorithm=iql", *game("Rivals"), f"task.max_steps={limit}")
+    given = [f"task.max_steps={limit}", "experiment.off_policy_n_steps=1"]
+    trainer = make_trainer("algorithm=iql", *game("Rivals"), *given)
     batch = transitions_of(trainer, "early", steps=2)
     targets = trainer.algorithms["early"].target(batch, torch.full_like(batch.now.reward, 20))
     assert targets[1::2].unique().tolist() == [target]
@@ -38,7 +39,8 @@ def test_a_masked_action_is_never_chosen(algorithm):
 
 @pytest.mark.parametrize("algorithm", ["iql", "isac"])
 def test_a_masked_action_is_left_out_of_the_target(algorithm):
-    trainer = make_trainer(f"algorithm={algorithm}", *game("Masked"))
+    own_outputs = ["algorithm.advantage_scale=1"] if algorithm == "iql" else []
+    trainer = make_trainer(f"algorithm={algorithm}", *game("Masked"), *own_outputs)
     group, batch = trainer.algorithms["agent"], transitions_of(trainer, "agent")
 
     def errors():
@@ -89,7 +91,8 @@ def test_exploration_anneals_over_its_frames_or_a_third_of_the_run(length):
 
 def test_alpha_stays_fixed_or_within_its_bounds():
     for option, expected in (("fixed_alpha=true", 1.0), ("min_alpha=0.9", 0.9)):
-        trainer = make_trainer("algorithm=isac", f"algorithm.{option}", "experiment.lr=0.1")
+        brisk = ["algorithm.alpha_init=1", "algorithm.alpha_lr=0.1"]
+        trainer = make_trainer("algorithm=isac", f"algorithm.{option}", *brisk)
         iterate(trainer, 2)
         sac = trainer.algorithms["agent"]
         sac.losses(transitions_of(trainer, "agent"))
@@ -102,6 +105,7 @@ def test_a_decoupled_critics_q_depends_on_the_partners_action():
         "algorithm.coupled_discrete_values=false",
         *game("Match"),
         "experiment.lr=1e-2",
+        "experiment.normalize_rewards=false",
         "experiment.off_policy_init_random_frames=999",
         "experiment.off_policy_n_optimizer_steps=40",
         "experiment.off_policy_train_batch_size=32",
@@ -149,4 +153,5 @@ def test_an_actor_takes_its_share_of_the_learning_rate_also_once_that_is_set(alg
     trainer = make_trainer(f"algorithm={algorithm}", "experiment.off_policy_actor_lr_scale=0.25")
     change(trainer, Set(values={"experiment.lr": 0.5}))
     rates = {name: module.lr.item() for name, module in trainer.algorithms["agent"].modules.items()}
+    rates.pop("alpha", None)  # which has a rate of its own
     assert rates == dict.fromkeys(rates, 0.5) | {"policy": 0.5 * scale}

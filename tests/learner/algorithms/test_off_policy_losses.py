@@ -31,7 +31,10 @@ class Reference(nn.Module):
             inputs = [x.flatten(-2)[..., None, :].expand(-1, -1, 3, -1) for x in inputs]
         hidden = torch.cat(inputs, -1)[..., None]
         hidden = (self.mlp_0_weight @ hidden + self.mlp_0_bias[..., None]).tanh()
-        return self.finish((self.mlp_2_weight @ hidden)[..., 0] + self.mlp_2_bias)
+        outputs = (self.mlp_2_weight @ hidden)[..., 0] + self.mlp_2_bias
+        if self.centralised:  # each agent has an output of its own
+            outputs = outputs.diagonal(dim1=-2, dim2=-1)[..., None]
+        return self.finish(outputs)
 
 
 def plain(name):
@@ -40,7 +43,9 @@ def plain(name):
 
 def prepare(*overrides):
     """A group whose targets lag, and some of its transitions in our form and in TorchRL's."""
-    trainer = make_trainer("experiment.lr=1e-2", "experiment.share_policy_params=false", *overrides)
+    plainly = ["tuned=false", "experiment.lr=1e-2"]  # as TorchRL's losses have no options
+    plainly += ["experiment.critics_see_all_groups=false"]
+    trainer = make_trainer(*plainly, "experiment.share_policy_params=false", *overrides)
     iterate(trainer)
     group, batch = trainer.algorithms["adversary"], transitions_of(trainer, "adversary")
     batch.now.reward.copy_(torch.randn(batch.now.reward.shape))

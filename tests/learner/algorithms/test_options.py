@@ -28,7 +28,6 @@ RECURRENT = [part + setting for part in ("model", "critic_model") for setting in
 EVERY_OPTION = {
     **dict.fromkeys(["observe_agent_id", "observe_last_action", "team_reward"], True),
     **dict.fromkeys(["normalize_observations", "normalize_rewards", "orthogonal_init"], True),
-    **dict.fromkeys(["per_agent_values", "off_policy_replayed_history"], True),
     "frame_stack": 2,
     "critic_lr": 3e-3,
     "off_policy_n_steps": 2,
@@ -37,9 +36,9 @@ EVERY_OPTION = {
     "off_policy_train_batch_size": 6,
 }
 OWN_OPTIONS = {
-    "mappo": {"clip_value": 0.2, "preserve_values": True},
-    "mat": {"width": 8, "n_heads": 2, "preserve_values": True},
-    "maddpg": {"q_by_choice": True, "own_q": True, "prefer_continuous": False},
+    "mappo": {"clip_value": 0.2},
+    "mat": {"width": 8, "n_heads": 2},
+    "maddpg": {"q_by_choice": True, "own_q": True},
     "matd3": {},
     "masac": {"alpha_lr": 0.1, "coupled_discrete_values": False},
     "qmix": {"double_q": True, "boltzmann": True, "hypernet_embed_dim": 8},
@@ -58,6 +57,7 @@ def test_with_every_option_a_switched_run_resumes_exactly(algorithm, model, tmp_
     overrides = [f"algorithm={algorithm}", "task=vmas/navigation", *model]
     overrides += [f"experiment.{key}={x}" for key, x in EVERY_OPTION.items()]
     overrides += [f"algorithm.{key}={x}" for key, x in OWN_OPTIONS[algorithm].items()]
+    overrides += [f"experiment.prefer_continuous_actions={algorithm != 'maddpg'}"]
     iterate(trainer := make_trainer(*overrides))
     share(trainer, False)
     iterate(trainer, 2)
@@ -102,6 +102,7 @@ def test_a_target_of_three_steps(lmbda, terminated, live, expected):
 @pytest.mark.parametrize("model", [[], RECURRENT], ids=["mlp", "gru"])
 def test_with_enough_steps_a_target_is_the_rest_of_the_episode(algorithm, weights, model):
     given = ["experiment.off_policy_n_steps=4", "experiment.gamma=1", "experiment.capture=false"]
+    given += ["experiment.off_policy_lambda=1", "experiment.normalize_rewards=false"]
     trainer, group = group_of(f"algorithm={algorithm}", *game("Count"), *model, *given)
     seen = []
     group.log_q = lambda batch, q, target, **_: seen.append((batch, target))
@@ -123,8 +124,7 @@ def test_burn_in_takes_the_steps_before_a_sample_and_no_loss_counts_them():
 
 
 def test_a_recurrent_critic_values_a_new_action_after_the_replayed_ones():
-    option = "experiment.off_policy_replayed_history=true"
-    trainer, group = group_of("algorithm=maddpg", *RECURRENT, option, name="adversary")
+    trainer, group = group_of("algorithm=maddpg", *RECURRENT, name="adversary")
     batch = transitions_of(trainer, "adversary")
     view, taken = batch.now.view, batch.now.decision.action["action"]
     new = torch.randn_like(taken)
@@ -137,7 +137,8 @@ def test_a_recurrent_critic_values_a_new_action_after_the_replayed_ones():
 
 @pytest.mark.parametrize(("double_q", "expected"), [(False, 5), (True, 3)])
 def test_double_q_lets_the_policy_pick_and_the_target_value(double_q, expected):
-    trainer, group = group_of("algorithm=iql", *game("Count"), f"algorithm.double_q={double_q}")
+    given = [f"algorithm.double_q={double_q}", "algorithm.advantage_scale=1"]
+    trainer, group = group_of("algorithm=iql", *game("Count"), *given)
     for network, values in ((group.policy.network, [1.0, 0]), (group.policy.target, [3.0, 5])):
         network.scale_outputs(0, torch.tensor(values))
     assert (group.best_ahead(transitions_of(trainer, "agent")) == expected).all()
@@ -167,6 +168,7 @@ def test_a_deeper_mixer_still_rises_with_each_agents_value():
 
 def test_orthogonal_weights_for_each_agent():
     given = ["experiment.orthogonal_init=true", "experiment.share_policy_params=false"]
+    given += ["model.norm_class=null"]
     _, group = group_of("algorithm=iql", "model.num_cells=[32]", *given, name="adversary")
     first, first_bias, last, last_bias = group.policy.weights
     torch.testing.assert_close(first.mT @ first, 2 * torch.eye(first.shape[-1]).expand(3, -1, -1))
@@ -188,29 +190,28 @@ def test_a_value_that_has_moved_far_towards_its_target_is_clipped(old, loss):
 
 
 @pytest.mark.parametrize("algorithm", ["mappo", "mat"])
-@pytest.mark.parametrize("preserved", [True, False])
-def test_values_can_be_preserved_as_their_scale_moves(algorithm, preserved):
-    option = f"algorithm.preserve_values={preserved}"
-    trainer, group = group_of(f"algorithm={algorithm}", *game("Count"), option)
+def test_values_are_preserved_as_their_scale_moves(algorithm):
+    trainer, group = group_of(f"algorithm={algorithm}", *game("Count"))
     experience = collect(trainer).experience["agent"]
     rows = take(experience.rows, (slice(None), None))
     before = group.scale.values(group.value(rows))
     with torch.no_grad():
         group.prepare(experience)
-    assert group.scale.values(group.value(rows)).allclose(before, atol=1e-5) == preserved
+    assert group.scale.centre_and_unit.tolist() != [0, 1]
+    assert group.scale.values(group.value(rows)).allclose(before, atol=1e-5)
 
 
-@pytest.mark.parametrize(("per_agent", "expected"), [(False, [5.5, 5.5]), (True, [1, 10])])
-def test_a_shared_critic_can_give_each_agent_its_own_value(per_agent, expected):
-    given = ["experiment.gamma=0", "experiment.lr=0.03", f"experiment.per_agent_values={per_agent}"]
+def test_a_shared_critic_gives_each_agent_its_own_value():
+    given = ["experiment.gamma=0", "experiment.lr=0.03"]
     trainer, group = group_of(*game("Count"), "task.max_steps=1", *given)
     iterate(trainer, 40)
     values = group.scale.values(group.value(steps_of(trainer, "agent")))
-    assert values[0, 0].tolist() == pytest.approx(expected, abs=0.5)
+    assert values[0, 0].tolist() == pytest.approx([1, 10], abs=0.5)
 
 
 def test_a_critic_and_alpha_have_their_own_live_rates():
     given = ["experiment.critic_lr=0.5", "algorithm.alpha_lr=0.25", "experiment.lr=1"]
+    given += ["experiment.off_policy_actor_lr_scale=0.1"]
     trainer, group = group_of("algorithm=isac", *given)
 
     def rates():
@@ -223,25 +224,28 @@ def test_a_critic_and_alpha_have_their_own_live_rates():
     assert trainer.algorithms["adversary"].critic.lr == 0.5
 
 
-@pytest.mark.parametrize(("relative", "target"), [(False, -2), (True, -2 + 2 * math.log(0.1))])
-def test_sacs_target_entropy_in_a_narrow_box(relative, target):
+def test_sacs_target_entropy_in_a_narrow_box():
     """No policy there has more than 2 log 0.2 = -3.2."""
-    option = f"algorithm.relative_target_entropy={relative}"
-    _, group = group_of("algorithm=isac", *game("Narrow"), option)
-    assert group.target_entropy == pytest.approx(target)
+    _, group = group_of("algorithm=isac", *game("Narrow"))
+    assert group.target_entropy == pytest.approx(-2 + 2 * math.log(0.1))
 
 
-@pytest.mark.parametrize(("relative", "moved"), [(False, 0.1), (True, 0.05)])
-def test_ddpgs_noise_in_a_narrow_box(relative, moved):
-    _, group = group_of("algorithm=iddpg", *game("Narrow"), f"algorithm.relative_noise={relative}")
+def test_ddpgs_noise_in_a_narrow_box():
+    _, group = group_of("algorithm=iddpg", *game("Narrow"))
     noisy = group.with_noise({"action": torch.zeros(2, 2)}, {"action": torch.full((2, 2), 0.5)})
-    assert noisy["action"].flatten().tolist() == pytest.approx([moved] * 4)
+    assert noisy["action"].flatten().tolist() == pytest.approx([0.05] * 4)
 
 
-@pytest.mark.parametrize(
-    ("overrides", "choices"),
-    [([], {}), (["algorithm.prefer_continuous=false"], {"action": 9})],
-)
-def test_ddpg_takes_a_tasks_continuous_actions_unless_it_is_told(overrides, choices):
-    given = ["algorithm=maddpg", "experiment.prefer_continuous_actions=false", *overrides]
+@pytest.mark.parametrize(("continuous", "choices"), [(True, {}), (False, {"action": 9})])
+def test_ddpg_takes_the_kind_of_action_that_is_preferred(continuous, choices):
+    given = ["algorithm=maddpg", f"experiment.prefer_continuous_actions={continuous}"]
     assert group_of(*given)[1].spec.choices == choices
+
+
+def test_a_group_trains_with_its_own_algorithms_defaults():
+    trainer = make_trainer("groups.agent.algorithm=qmix")
+    own, other = (trainer.algorithms[name] for name in ("agent", "adversary"))
+    assert (own.settings.double_q, own.experiment.polyak_tau) == (True, 0.02)
+    assert (own.policy.lr.item(), other.policy.lr.item()) == pytest.approx((7e-4, 1e-3))
+    iterate(trainer)
+    assert (own.rewards.moments.count, other.rewards.moments.count) == (16, 0)

@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from marltui.config.algorithms import ALGORITHMS
+from marltui import algorithms
+from marltui.algorithms import OnPolicy
 from marltui.config.commands import set_
-from marltui.config.compose import amend, compose
-from marltui.config.declaration import TRAITS, declaration_in
+from marltui.config.composing.compose import amend, compose
 from marltui.config.live import live_keys
+from marltui.config.sections.algorithms import ALGORITHMS
+from marltui.config.sections.declaration import TRAITS
 from marltui.errors import UsageError
 from marltui.learner.algorithms.factory import algorithm_class
 from marltui.learner.algorithms.settings import settings_class
@@ -37,19 +39,34 @@ def own(name):
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
-def test_the_table_says_what_each_built_in_class_declares(name):
-    kind, declared = algorithm_class(name), declaration_in({"name": name})
-    assert [getattr(declared, x) for x in TRAITS] == [getattr(kind, x) for x in TRAITS]
-    settings = settings_class(kind)
-    assert (declared.live, declared.fixed) == (settings.marked("live"), settings.marked("fixed"))
-    assert list(compose([f"algorithm={name}"]).algorithm.values) == list(settings.model_fields)
+def test_a_built_in_class_has_the_traits_and_settings_of_its_spec(name):
+    kind, spec = algorithm_class(name), ALGORITHMS[name]
+    assert [getattr(spec, x) for x in TRAITS] == [getattr(kind, x) for x in TRAITS]
+    assert issubclass(kind, OnPolicy) == spec.on_policy
+    assert settings_class(kind) is spec.settings
     assert kind.capturable
 
 
-def test_happo_imports_only_what_a_user_can():
-    source = Path(algorithm_class("happo").train.__code__.co_filename).read_text()
-    assert re.findall(r"(?:from|import) (marltui\S*)", source) == ["marltui.algorithms"]
+def test_happo_has_its_public_name_and_uses_only_what_a_user_can():
+    from marltui.algorithms.happo import Happo
+
+    assert Happo is algorithm_class("happo")
+    source = Path(Happo.train.__code__.co_filename).read_text()
+    imported = ", ".join(re.findall(r"from marltui\S* import (.*)", source)).split(", ")
+    assert {*imported} <= {*algorithms.__all__}
     assert not re.search(r"self\.(_|gauges|updater)", source)
+
+
+def test_a_subclass_of_ddpg_keeps_its_methods_on_discrete_actions(tmp_path):
+    (file := tmp_path / "marked.py").write_text(
+        "from marltui.algorithms import Maddpg\n"
+        "class Marked(Maddpg):\n"
+        "    def policy_losses(self, batch):\n"
+        "        losses = super().policy_losses(batch)\n"
+        "        return losses | {'mark': 0 * losses['actor']}\n"
+    )
+    [row] = iterate(make_trainer(f"algorithm={file}:Marked", *game("Cue")))
+    assert row["loss/agent/mark"] == 0 < row["loss/agent/logits"]
 
 
 def test_a_subclass_has_its_parents_keys_under_its_own_defaults():
@@ -182,14 +199,18 @@ def test_an_attribute_that_cant_be_saved_is_named_once():
         ("HeirOfPromising", "auto", 20),
     ],
 )
-def test_it_is_captured_only_if_its_own_class_says_that_it_may_be(name, capture, calls):
+def test_it_is_captured_only_if_its_own_class_says_that_it_may_be(
+    name, capture, calls, monkeypatch
+):
+    monkeypatch.setattr("marltui.learner.acceleration.install.UPDATES_BEFORE_TAPES", 8)
     trainer = make_trainer(own(name), f"experiment.capture={capture}")
     iterate(trainer, 5)
     assert trainer.algorithms["agent"].calls == calls
     assert any("capturable = True" in x for x in trainer.notices) == (capture == "true")
 
 
-def test_a_captured_algorithm_follows_its_live_settings():
+def test_a_captured_algorithm_follows_its_live_settings(monkeypatch):
+    monkeypatch.setattr("marltui.learner.acceleration.install.UPDATES_BEFORE_TAPES", 8)
     histories = []
     for capture in ("true", "false"):
         trainer = make_trainer(f"experiment.capture={capture}")

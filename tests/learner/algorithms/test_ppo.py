@@ -74,7 +74,8 @@ def torchrl_losses(ppo, distribution, batch, advantage, value_target):
     ],
 )
 def test_the_losses_equal_torchrls_in_value_and_gradient(overrides, distribution):
-    trainer = make_trainer(*overrides, "algorithm.entropy_coef=0.1", "algorithm.critic_coef=0.5")
+    given = ["algorithm.entropy_coef=0.1", "algorithm.critic_coef=0.5"]
+    trainer = make_trainer(*overrides, *given, "algorithm.scale_mapping=biased_softplus_1.0")
     ppo, batch = trainer.algorithms["adversary"], batch_of(trainer)
     results = []
     for compute in (
@@ -166,16 +167,15 @@ def test_the_scale_shrinks_only_large_values_and_leaves_out_absent_agents(values
 
 
 @pytest.mark.parametrize("scaled", [True, False])
-def test_a_large_reward_is_learned_with_small_outputs_if_values_are_scaled(scaled):
+def test_a_large_reward_gives_small_targets_if_values_are_scaled(scaled):
     trainer = make_trainer(*game("Rich"), f"experiment.on_policy_scale_values={scaled}")
     iterate(trainer, 30)
     ppo = trainer.algorithms["agent"]
-    outputs = ppo.value(steps_of(trainer, "agent")).detach()
-    if scaled:
-        assert outputs.abs().max() < 3
-        assert ppo.scale.values(outputs).mean() == pytest.approx(100, abs=1)
-    else:
-        assert torch.equal(ppo.scale.values(outputs), outputs)
+    experience = collect(trainer).experience["agent"]
+    with torch.no_grad():
+        targets = ppo.prepare(experience)["value_target"][experience.rows.live]
+    assert ppo.scale.values(targets).mean() == pytest.approx(100, abs=1)
+    assert targets.abs().max() < 3 if scaled else targets.equal(ppo.scale.values(targets))
 
 
 def test_a_checkpoint_keeps_the_scale(tmp_path):

@@ -4,8 +4,8 @@ import pytest
 
 from marltui.learner.checkpoints import archive
 from marltui.learner.runtime.checkpointer import Checkpointer
-from marltui.runs.changes import Steering
-from marltui.runs.checkpoints import CheckpointStore
+from marltui.runs.state.changes import Steering
+from marltui.runs.state.checkpoints import CheckpointStore
 from tests.learner.support import iterate, make_trainer, share
 
 SETTINGS = [
@@ -13,6 +13,7 @@ SETTINGS = [
     "task=vmas/navigation",
     "model=gru",
     "model.hidden_size=4",
+    "experiment.observe_agent_id=false",  # the size of a row decides where the files end
     "experiment.share_policy_params=false",
     "experiment.off_policy_memory_size=90",
     "experiment.off_policy_use_prioritized_replay_buffer=true",
@@ -37,7 +38,7 @@ def saving(tmp_path, monkeypatch):
 
 
 def increments(checkpoint):
-    return {path.name: path.stat().st_ino for path in checkpoint.path.glob("replay-*")}
+    return {path.name: path.stat().st_ino for path in checkpoint.path.glob("replay-0-[0-9]*")}
 
 
 def assert_goes_on_alike(trainer, checkpoint, tmp_path):

@@ -8,7 +8,7 @@ import torch
 from marltui.errors import UsageError
 from marltui.learner.data.inputs import Inputs
 from tests.learner.support import collect, iterate, make_trainer, share, steps_of
-from tests.support import game
+from tests.support import EXAMPLES, game
 
 PAST = ["experiment.frame_stack=3", "experiment.observe_last_action=true"]
 
@@ -36,9 +36,10 @@ def test_a_captured_rollout_shows_the_same():
 
 
 def test_an_entry_of_the_envs_own_is_never_replaced():
-    group = make_trainer(*game("Count"), "experiment.observe_agent_id=true").algorithms["agent"]
+    trainer = make_trainer(*game("Count"), "experiment.observe_agent_id=true")
+    group = trainer.algorithms["agent"]
     with pytest.raises(UsageError, match="Group agent observes agent_id already"):
-        Inputs(group.spec, group.experiment, group.actions)
+        Inputs(group.spec, trainer.config, group.actions)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_an_entry_of_the_envs_own_is_never_replaced():
 )
 @pytest.mark.parametrize("algorithm", ["ippo", "iql"])
 def test_the_rewards_that_a_loss_sees(algorithm, options, first_step):
-    overrides = [f"experiment.{option}=true" for option in options]
+    overrides = [f"experiment.{x}={x in options}" for x in ("team_reward", "normalize_rewards")]
     trainer = make_trainer(f"algorithm={algorithm}", *game("Count"), *overrides)
     batches = []
     trainer.algorithms["agent"].more_losses.append(lambda batch: batches.append(batch.now) or {})
@@ -81,3 +82,11 @@ def test_the_statistics_stay_the_groups_through_a_split_and_a_merge():
     share(trainer, False)
     torch.testing.assert_close(policy(view), before)
     assert "unchanged" in share(trainer, True).outcome
+
+
+def test_by_default_only_the_users_own_model_gets_observations_as_they_are():
+    own = f"model={EXAMPLES}/beacons.py:Looker"
+    trainer = make_trainer("task=pettingzoo/custom", f"task.env={EXAMPLES}/beacons.py:Beacons", own)
+    [algorithm] = trainer.algorithms.values()
+    assert not algorithm.policy.network.normaliser.moments
+    assert algorithm.critic.network.normaliser.moments

@@ -8,11 +8,11 @@ import sys
 import pytest
 import torch
 
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.errors import MarltuiError, one_line
 from marltui.learner.data.rehearsal import try_out
 from marltui.learner.envs.factory import make_env
-from marltui.learner.envs.grouped import Lineage
+from marltui.learner.envs.grouped import EnvCarryOver
 from marltui.learner.jobs.plan import plan
 from marltui.learner.trainer import Trainer
 from tests.learner.algorithms.test_games import BRISK
@@ -69,7 +69,7 @@ def test_a_resume_finds_each_agents_weights_by_its_name(tmp_path):
     iterate(first)
     order = first.collector.env.agents
     for _ in range(3):
-        resumed = Trainer(first.config, first.machine, tmp_path, Lineage(order))
+        resumed = Trainer(first.config, first.machine, tmp_path, EnvCarryOver(order))
         resumed.load_state_dict(saved_and_loaded(first, tmp_path))
         assert resumed.collector.env.agents == order
         assert returns(resumed) == WAGES
@@ -108,7 +108,9 @@ def test_unequal_agents_are_padded_and_never_take_anothers_action(algorithm):
 
 def test_a_padded_part_of_an_action_counts_in_no_log_prob():
     trainer = make_trainer(
-        *odd("Unequal", "task.kwargs.continuous=true"), "algorithm.use_tanh_normal=false"
+        *odd("Unequal", "task.kwargs.continuous=true"),
+        "algorithm.use_tanh_normal=false",
+        "algorithm.scale_mapping=biased_softplus_1.0",
     )
     group, rows = trainer.algorithms["agent"], collect(trainer).experience["agent"].rows
     entropy = group.heads.distribution(torch.zeros(3, 6), rows.view.action_mask[0]).entropy()
@@ -150,8 +152,8 @@ def test_agents_that_no_padding_can_make_alike_get_groups_of_their_own():
 @pytest.mark.parametrize("kind", ["running", "old", "random"])
 def test_a_transforms_state_reaches_a_resume_and_an_evaluation(kind, tmp_path):
     def first_seen(trainer):
-        lineage, cpu = trainer.collector.env.lineage(), torch.device("cpu")
-        env = make_env(trainer.config, 1, 0, cpu, training=False, lineage=lineage)
+        carry_over, cpu = trainer.collector.env.carry_over(), torch.device("cpu")
+        env = make_env(trainer.config, 1, 0, cpu, training=False, carry_over=carry_over)
         return [env.reset_all()["team"].observation["observation"] for _ in range(2)]
 
     overrides = [*game("normalised", "torchrl"), f"task.kwargs.kind={kind}"]
@@ -227,7 +229,7 @@ def test_the_old_reset_is_refused():
             "observation has 7 where its space says -1 to 1",
         ),
         (game("Knockout", "rllib"), "With task.turn_based=true, agents also see"),
-        (odd("Panorama"), "is 64×64×3, so the critics and mixers have 3,212,033 parameters"),
+        (odd("Panorama"), "is 64×64×3, so the critics and mixers have 1,590,020 parameters"),
     ],
 )
 def test_plan_says_what_is_odd_and_can_train_anyway(overrides, notice):
@@ -237,18 +239,19 @@ def test_plan_says_what_is_odd_and_can_train_anyway(overrides, notice):
 
 def test_without_the_state_a_critic_takes_the_observations():
     made = plan(compose([*odd("Panorama", "task.use_state=false"), *SMALL_BATCHES]).plain())
-    assert (made["groups"]["agent"]["parameters"]["critic"], made["warnings"]) == (67_329, [])
+    assert (made["groups"]["agent"]["parameters"]["critic"], made["warnings"]) == (17_668, [])
 
 
 def test_an_env_may_start_processes_in_a_worker_and_leave_them_running():
     overrides = [*SMALL_BATCHES, *odd("Foreman", "experiment.parallel_collection=true")]
-    status = marltui_json("launch", *overrides, "experiment.max_n_iters=1", "--wait")
+    brief = ["experiment.max_n_iters=1", "experiment.final_episodes=0"]
+    status = marltui_json("launch", *overrides, *brief, "--wait")
     assert status["groups"]["agent"]["last_return"] == 7.5
     marltui("rm", status["id"], "--yes")
 
 
 def test_a_sample_of_other_libraries_envs_trains():
-    script = EXAMPLES.parent / "benchmarks" / "envs.py"
     sample = ["classic/tictactoe", "sisl/pursuit", "mpe2/simple_adversary", "mamujoco/reacher"]
-    said = subprocess.run([sys.executable, script, *sample], capture_output=True, text=True)
-    assert "6 of 6 train" in said.stdout, said.stdout + said.stderr
+    command = [sys.executable, "-m", "benchmarks", "envs", *sample]
+    said = subprocess.run(command, cwd=EXAMPLES.parent, capture_output=True, text=True)
+    assert "| all | 6 of 6 |" in said.stdout, said.stdout + said.stderr

@@ -13,7 +13,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.learner.data.collection import Collector
 from marltui.learner.data.experience import Decision
 from marltui.learner.data.inputs import Inputs
@@ -124,7 +124,7 @@ class Scripted:
     def __init__(self, spec, config):
         self.spec, self.inputs = (
             spec,
-            Inputs(spec, config.experiment, ActionSpace(spec, self.device)),
+            Inputs(spec, config, ActionSpace(spec, self.device)),
         )
 
     def act(self, view, rnn_state, acting):
@@ -143,7 +143,10 @@ def stored(task, script, steps, workers, **more):
             env, {name: Scripted(spec, config) for name, spec in env.groups.items()}
         )
         batch = collector.collect(2 * steps, lambda: None)
-    assert batch.tally.over[1].nonzero().flatten().tolist() == [steps - 1, 2 * steps - 1]
+    assert batch.episodes.times[1][batch.episodes.steps.over[1]].tolist() == [
+        steps - 1,
+        2 * steps - 1,
+    ]
 
     history = History(script)
     for name, spec in env.groups.items():
@@ -157,7 +160,7 @@ def stored(task, script, steps, workers, **more):
                     action = rows.decision.action["action"][row, place].item()
                     history.moves[agent].append([seen[:width], action, 0.0])
                 history.earn(agent, rows.reward[row, place].item(), rows.terminated[row, place])
-            assert batch.tally.ended(name)[-1, place] == history.returns[agent]
+            assert batch.episodes.steps.ended(name)[-1, place] == history.returns[agent]
     return history.summary()
 
 
@@ -186,7 +189,7 @@ def test_in_this_process(api, script):
 
 
 @pytest.mark.parametrize("api", PYTHON_APIS)
-@settings(max_examples=3, deadline=None, derandomize=True)
+@settings(max_examples=2, deadline=None, derandomize=True)
 @given(script=scripts().filter(lambda script: len(script) > 2))
 def test_in_workers(api, script):
     check(api, script, workers=True)

@@ -1,12 +1,15 @@
 """Each family of envs, on the real simulator."""
 
 import math
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 
-from marltui.config import catalog
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
+from marltui.config.sections import catalog
 from marltui.errors import MarltuiError, UsageError, one_line
 from tests.learner.support import collect, iterate, make_trainer, saved_and_loaded, trainer_for
 from tests.support import game
@@ -28,8 +31,38 @@ def returns_of(row):
 def test_a_built_in_task_trains(task):
     trainer = make_trainer(f"task={task}", *TWO_ENVS)
     [row] = iterate(trainer)
+    trainer.close()
     assert all(map(math.isfinite, row.values()))
     assert all(f"return/{name}" in row for name in trainer.algorithms)
+
+
+# The hook makes the package read-only, even for root, and sees where the robot's file goes.
+BUILD_A_ROBOT = """
+import sys
+from pathlib import Path
+import gymnasium_robotics
+from marltui.config.composing.compose import compose
+from marltui.learner.envs.python.mamujoco import make_mamujoco
+
+def watch(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".xml") and "w" in str(arguments[1]):
+        if Path(arguments[0]).is_relative_to(Path(gymnasium_robotics.__file__).parent):
+            raise PermissionError(arguments[0])
+        print(arguments[0])
+
+sys.addaudithook(watch)
+task = compose([sys.argv[1]]).task
+print(*(len(make_mamujoco(task, None).reset(0).to_act) for _ in range(2)))
+"""
+
+
+@pytest.mark.parametrize(("robot", "n_agents"), [("ant_2x3", "2"), ("swimmer_10x2", "10")])
+def test_each_robot_of_many_segments_has_a_file_of_its_own(robot, n_agents):
+    command = [sys.executable, "-c", BUILD_A_ROBOT, f"task=mamujoco/many_segment_{robot}"]
+    *_, first, second, one, other = subprocess.check_output(command, text=True).split()
+    assert (one, other) == (n_agents, n_agents)
+    assert first != second
+    assert not any(Path(file).parent.exists() for file in (first, second))
 
 
 def test_the_cheetahs_recipe_has_two_agents_that_see_the_whole_body():
@@ -137,7 +170,7 @@ def test_an_rllib_style_env(turns, first):
     options = [f"task.kwargs={{prize:2,alternate:{turns}}}", f"task.turn_based={turns}"]
     trainer = make_trainer(*game("Countdown", "rllib"), *options)
     batch = collect(trainer, steps=3)
-    assert batch.tally.ended("agents").tolist() == [[first, 2]] * 4
+    assert batch.episodes.steps.ended("agents").tolist() == [[first, 2]] * 4
     rows, grid = batch.experience["agents"]
     assert rows.terminated[grid[0]].sum(0).tolist() == [0, 1]  # the time limit only truncates
 

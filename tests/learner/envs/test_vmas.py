@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from marltui.config import catalog
+from marltui.config.sections import catalog
 from marltui.errors import UsageError
 from marltui.learner.checkpoints.serialization import load_state, save_state
 from marltui.learner.envs.compiled.factory import make_compiled
@@ -36,8 +36,10 @@ def test_a_return_is_the_sum_of_its_episodes_rewards_across_batches():
     rewards = [
         rows.reward[grid] for rows, grid in (b.experience["agents"] for b in (first, second))
     ]
-    assert len(first.tally.ended("agents")) == 0
-    torch.testing.assert_close(second.tally.ended("agents"), torch.cat(rewards, 1)[:, :5].sum(1))
+    assert len(first.episodes.steps.ended("agents")) == 0
+    torch.testing.assert_close(
+        second.episodes.steps.ended("agents"), torch.cat(rewards, 1)[:, :5].sum(1)
+    )
 
 
 def test_a_group_map_regroups_the_agents():

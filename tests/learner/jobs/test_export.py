@@ -12,7 +12,7 @@ import torch
 from marltui.errors import UsageError
 from marltui.learner.jobs.export import export
 from marltui.learner.tensors import take
-from tests.learner.support import make_trainer
+from tests.learner.support import iterate, make_trainer
 from tests.reports.support import checkpointed
 from tests.support import EXAMPLES, game, marltui, marltui_json
 
@@ -121,6 +121,70 @@ def test_an_exported_policy_acts_the_same_without_marltui_or_torchrl(tmp_path):
     )
     assert done.returncode == 0, done.stderr.decode()
     torch.testing.assert_close(pickle.loads(done.stdout), expected, rtol=0, atol=1e-5)
+
+
+SAMPLING = "experiment.evaluation_deterministic_actions=false"
+BOLTZMANN = ["algorithm=iql", "algorithm.boltzmann=true", "experiment.exploration_anneal_frames=16"]
+BOLTZMANN += ["experiment.exploration_eps_init=9", "experiment.exploration_eps_end=0.7"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "agent"),
+    [
+        ([*game("HalfMasked"), "algorithm=ippo"], None),
+        ([*game("HalfMasked"), *BOLTZMANN], "agent_1"),
+        ([*NAVIGATION, "algorithm=isac"], "agent_0"),
+        ([*game("Game"), "algorithm=mat", "algorithm.width=8"], None),
+    ],
+    ids=["choices", "boltzmann", "vectors", "mat"],
+)
+def test_a_run_that_evaluates_by_sampling_exports_the_same_distribution(overrides, agent, tmp_path):
+    with closing(make_trainer(*overrides, SAMPLING)) as trainer:
+        iterate(trainer)
+        run, [(name, group)] = checkpointed("a", trainer), trainer.algorithms.items()
+        view = take(trainer.collector.view_of(name), [0] * 20_000)
+    with torch.no_grad():
+        [drawn] = group.act(view, torch.zeros(*view.alive.shape, 0), "sample")[0].action.values()
+    own = slice(None), slice(None) if agent is None else group.spec.agents.index(agent)
+    given = named(
+        "observation", {x: view.observation[x] for x in group.inputs.env_spec.observation}
+    )
+    given |= {"action_mask": view.action_mask, "alive": view.alive}
+    step, jobs = {key: x[own].numpy().copy() for key, x in given.items()}, {}
+    for path in (tmp_path / "a.pt2", tmp_path / "a.onnx"):
+        about = export(run.path, "0001-i0", name, agent, path, onnx=path.suffix == ".onnx")
+        jobs[str(path)] = about, [step, step]
+    greedy = export(run.path, "0001-i0", name, agent, tmp_path / "b.pt2", False, greedy=True)
+    assert (about["acting"], greedy) == ("sample", about | {"acting": "greedy"})
+
+    seeded = OUTSIDER.replace("results = {}", "results = {}; torch.manual_seed(0)")
+    seeded = seeded.replace("\ndef load", "onnxruntime.set_seed(0)\ndef load")
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", seeded], input=pickle.dumps(jobs), capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    for steps in pickle.loads(done.stdout).values():
+        first, second = (torch.from_numpy(each["action"]) for each in steps)
+        assert not first.equal(second)
+        moments = (torch.std_mean(x.float(), 0) for x in (first, drawn[own]))
+        torch.testing.assert_close(*moments, rtol=0.03, atol=0.03)
+        if not first.is_floating_point():
+            assert view.action_mask[own].gather(-1, first[..., None]).all()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options", "words"),
+    [
+        ("ippo", [], "It samples its actions"),
+        ("ippo", ["--greedy"], "It acts greedily"),
+        ("iql", [], "It acts greedily"),
+    ],
+)
+def test_the_command_says_whether_the_file_samples(algorithm, options, words, tmp_path):
+    checkpointed("a", make_trainer(*game("Game"), f"algorithm={algorithm}", SAMPLING))
+    assert words in marltui("export", "a", "--out", tmp_path / "a.pt2", *options).stdout
+    actions = torch.export.load(tmp_path / "a.pt2").module()(torch.ones(200, 2, 1))
+    assert len(actions.unique()) == 1 + ("samples" in words)
 
 
 def test_the_command_saves_one_agents_weights_and_says_what_the_file_takes(tmp_path):

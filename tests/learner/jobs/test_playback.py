@@ -7,17 +7,17 @@ import pytest
 import torch
 from PIL import Image
 
-from marltui.config.compose import compose
-from marltui.config.extras import extra_for
+from marltui.config.checks.extras import extra_for
+from marltui.config.composing.compose import compose
 from marltui.errors import MarltuiError
 from marltui.learner.checkpoints.loader import CPU
 from marltui.learner.checkpoints.serialization import save_state
 from marltui.learner.envs.factory import make_env
 from marltui.learner.jobs import playback
 from marltui.learner.runtime.renderer import Renderer
-from marltui.runs.changes import Steering
-from marltui.runs.checkpoints import STEERING
-from marltui.runs.files import write_record
+from marltui.runs.state.changes import Steering
+from marltui.runs.state.checkpoints import STEERING
+from marltui.runs.storage.files import write_record
 from tests.learner.support import assert_identical, trainer_for
 from tests.support import SMALL_BATCHES, TINY, game, marltui, marltui_json, stored_run
 

@@ -1,6 +1,7 @@
 """Each tool's own reader finds the history that `metrics` prints, however the run got there."""
 
 import json
+import socket
 import struct
 import threading
 import time
@@ -10,25 +11,27 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from marltui.config import extras
-from marltui.config.compose import compose
+from marltui.config.checks import extras
+from marltui.config.composing.compose import compose
 from marltui.errors import UsageError
 from marltui.learner.loggers import follower, outputs
 from marltui.learner.loggers.csv import CsvLogger
 from marltui.learner.runtime.recorder import Recorder
 from marltui.learner.runtime.reporter import Reporter
+from marltui.runs.history.metrics import MetricReader
 from marltui.runs.home import find_run
-from marltui.runs.metrics import MetricReader
 from tests.learner.support import make_trainer
 from tests.support import TINY, marltui, marltui_json, stored_run, wait_for
 
 SHAPED = ["task.shape_agent_rew=true", "task.shape_adversary_rew=true"]  # or returns would be 0
+BRIEF = ["experiment.compile_env=false", "experiment.final_episodes=0"]
 ALL = [
     "experiment.loggers=[csv,tensorboard,wandb,mlflow]",
     "experiment.create_json=true",
     "experiment.evaluation_interval=32",
     "experiment.evaluation_episodes=3",
     *SHAPED,
+    *BRIEF,
 ]
 
 
@@ -189,6 +192,20 @@ def test_mlflows_store_of_plain_files_takes_keys_that_begin_alike(tmp_path, monk
         train(1)
     assert notices_of(run) == []
     assert {"time", "time.collect"} <= in_mlflow(uri, "marltui")["a"][1].keys()
+
+
+def test_a_failure_doesnt_give_the_password_of_mlflows_server_away(monkeypatch):
+    with socket.socket() as refusing:  # it is bound, and doesn't listen
+        refusing.bind(("127.0.0.1", 0))
+        port = refusing.getsockname()[1]
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:made-up@127.0.0.1:{port}")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        logged = ["experiment.max_n_iters=1", "experiment.loggers=[mlflow]"]
+        marltui("launch", "--name", "a", *TINY, *BRIEF, *logged)
+    run = find_run("a")
+    for text in (run.log_path.read_text(), run.events.path.read_text()):
+        assert "http://me:***@127.0.0.1" in text
+        assert "made-up" not in text
 
 
 def test_a_logger_that_fails_is_said_once_and_catches_up_when_it_can(monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.errors import UsageError
 from marltui.learner.data.experience import minibatches
 from marltui.learner.models.cnn import Cnn

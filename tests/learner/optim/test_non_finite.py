@@ -6,7 +6,7 @@ import torch
 from marltui.errors import MarltuiError
 from marltui.learner.checkpoints.serialization import load_state
 from marltui.learner.tensors import leaves
-from marltui.runs.records import State
+from marltui.runs.state.records import State
 from tests.learner.support import assert_identical, iterate, make_trainer, weights_of
 from tests.support import TINY, game, marltui, marltui_json
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from marltui.learner.probes.layers import layer_names
-from marltui.runs.trend import Trend
+from marltui.runs.history.trend import Trend
 from tests.learner.support import assert_identical, iterate, make_trainer, weights_of
 from tests.support import game
 
@@ -75,8 +75,9 @@ def test_a_critic_that_has_learned_explains_the_variance():
 
 
 def test_actions_at_their_bounds_and_the_size_of_q():
+    one_step = ["experiment.off_policy_n_steps=1", "experiment.normalize_rewards=false"]
     trainer = make_trainer(
-        "algorithm=iddpg", "experiment.lr=0", "experiment.exploration_eps_init=0"
+        "algorithm=iddpg", "experiment.lr=0", "experiment.exploration_eps_init=0", *one_step
     )
     group = trainer.algorithms["agent"]
     for network in (group.policy.network, group.critic.network, group.critic.target):

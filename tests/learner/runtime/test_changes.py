@@ -34,6 +34,8 @@ def test_agents_that_must_differ_stall_while_shared_and_reach_the_best_return_on
 def test_distilling_keeps_each_agents_behaviour_where_the_mean_does_not(algorithm):
     actions = "discrete" if algorithm == "iql" else "box"
     overrides = [f"algorithm={algorithm}", *game("Cue"), f"task.kwargs.actions={actions}"]
+    overrides += ["model.activation_class=torch.nn.Tanh"]  # whose symmetry is used below
+    overrides += ["model.norm_class=null"]
     moved = {}
     for merge in ("distill", "mean"):
         trainer = make_trainer(*BRISK, *overrides, UNSHARED, "experiment.distill_steps=600")
@@ -107,7 +109,7 @@ def test_the_critic_switches_through_set_and_comes_back_from_a_checkpoint(algori
 
 
 def test_a_setting_holds_for_one_group_and_then_for_all():
-    trainer = make_trainer()
+    trainer = make_trainer("algorithm.entropy_coef=0")
     change(trainer, Set(values={"experiment.lr": 0, "algorithm.entropy_coef": 1}, group="agent"))
     [row] = iterate(trainer)
     assert row["update_ratio/agent/policy"] == 0 < row["update_ratio/adversary/policy"]

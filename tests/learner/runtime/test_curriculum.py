@@ -14,7 +14,9 @@ WAGES = {
 
 
 def returns_of(trainer, steps):
-    return next(iter((tally := collect(trainer, steps).tally).returns.values()))[0][tally.over[0]]
+    return next(iter((tally := collect(trainer, steps).episodes.steps).returns.values()))[0][
+        tally.over[0]
+    ]
 
 
 @pytest.mark.parametrize("family", WAGES)

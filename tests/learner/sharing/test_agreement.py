@@ -38,6 +38,15 @@ def test_two_hidden_roles_are_found(tmp_path, algorithm):
     ]
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("iterations", [3, 10])
+def test_two_hidden_roles_among_six_agents_make_two_blocks(tmp_path, seed, iterations):
+    given = [*game("HiddenRoles"), "task.kwargs.n_agents=6", f"seed={seed}"]
+    _, advice = advice_on(tmp_path, *given, iterations=iterations)
+    roles = [[f"agent_{n}" for n in range(role, 6, 2)] for role in (0, 1)]
+    assert [each.sharing for each in advice] in ([roles], *[[]] * (iterations == 3))
+
+
 def test_agents_that_must_differ_are_told_apart_from_those_that_must_agree(tmp_path):
     row, [advice] = advice_on(tmp_path, *game("Specialise"), iterations=3)
     assert (advice.sharing, row["agreement/agent"] < -0.3) == (False, True)

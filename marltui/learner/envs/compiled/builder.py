@@ -8,22 +8,20 @@ from typing import Any
 
 import torch
 
-from marltui.config.tasks import CustomTaskConfig
+from marltui.config.sections.tasks import CustomTaskConfig
 from marltui.errors import one_line
 from marltui.learner.envs.compiled.conditions import following_collides
-from marltui.learner.envs.compiled.llvm import Target
 from marltui.learner.envs.compiled.obstacle import ObstacleError, place_where
 from marltui.learner.envs.compiled.program import TracedCall
-from marltui.learner.envs.compiled.resets import rows_set_by_a_reset
+from marltui.learner.envs.compiled.resets import are_resets_alike, rows_set_by_a_reset
 from marltui.learner.envs.compiled.state_scan import StateScan, first_difference, names_mentioned
-from marltui.learner.envs.compiled.state_table import Slot, slots_of, tensors_of
+from marltui.learner.envs.compiled.state_table import Slot, count_rows, slots_of
 from marltui.learner.envs.compiled.tracer import BRANCHES, Tracer
 from marltui.learner.envs.compiled.variant import (
     Compiled,
     Flat,
     Memory,
     Variant,
-    flat_actions,
     flat_step,
     flat_views,
     random_actions,
@@ -31,9 +29,11 @@ from marltui.learner.envs.compiled.variant import (
 from marltui.learner.envs.grouped import EnvSettings
 from marltui.learner.envs.vmas import VmasEnvs, drawn_outside_torch
 from marltui.learner.envs.vmas_state import restore, snapshot
+from marltui.learner.machine_code import Target
+from marltui.learner.tensors import Tensors
 
 N_ENVS = 2, 3
-"""Two show whether a step keeps its envs apart, and a third what depends on their number."""
+"""Two envs show whether a step keeps its envs apart, and three what depends on their number."""
 # Resets are tried until so many in a row have brought no new variant, for each that there is.
 RESETS_FOR_EACH_VARIANT = 8
 MOST_VARIANTS = 12
@@ -42,24 +42,20 @@ MOST_STATE = 20_000
 
 class Builder:
     def __init__(self, settings: EnvSettings) -> None:
-        """It depends on no seed, so that all runs of a task get the same kernels."""
+        """The builder ignores the run's seed, so that all runs of a task get the same kernels."""
         self._settings = settings
         self._pair, self._trio = map(self._env, N_ENVS)
         names = self._names_mentioned()
         few, more = (StateScan(env.simulator, names) for env in (self._pair, self._trio))
-        counts = tuple(map(str, N_ENVS))
-        self._compiled = Compiled(
-            names=names,
-            axes={
-                path: axis
-                for path in few.tensors.keys() & more.tensors.keys()
-                for axis, sizes in enumerate(
-                    zip(*(x.tensors[path].tensor.shape for x in (few, more)), strict=False)
-                )
-                if sizes == N_ENVS
-            },
-            counts={path for path, x in few.values.items() if (x, more.values.get(path)) == counts},
-        )
+        axes = {
+            path: axis
+            for path in few.tensors().keys() & more.tensors().keys()
+            for axis, sizes in enumerate(zip(few[path].shape, more[path].shape, strict=False))
+            if sizes == N_ENVS
+        }
+        spelled = tuple(map(str, N_ENVS))
+        counts = {path for path, x in few.values.items() if (x, more.values.get(path)) == spelled}
+        self._compiled = Compiled(names=names, axes=axes, counts=counts)
         self._steps: list[TracedCall] = []
         self._observe: TracedCall | None = None
 
@@ -75,22 +71,22 @@ class Builder:
         return self._compiled
 
     def compile_for(self, target: Target) -> None:
-        """In the place of the target that it was traced for."""
+        """Compile the kernels again, for another target than the one that `trace` was given."""
         for variant, traced in zip(self._compiled.variants, self._steps, strict=True):
             variant.step = traced.compile(target)
             if variant.observe is not None and self._observe is not None:
                 variant.observe = self._observe.compile(target)
 
     def check_a_step(self) -> None:
-        """The audit would find these too, but only once a kernel had been made."""
+        """The audit would find these obstacles too, but only once a kernel had been made."""
         env, step = self._pair, partial(self._step, self._pair)
-        before, drawn = self._values(env), env.drawn_outside_torch()
+        before, drawn = self._values(), env.drawn_outside_torch()
         step()
         if env.drawn_outside_torch() != drawn:
             drawn = env.drawn_outside_torch()
             place = place_where(lambda: drawn_outside_torch() != drawn, step)
             raise ObstacleError("it draws random numbers outside torch", place)
-        if self._values(env) != before:
+        if self._values() != before:
             raise self._changing(step, "a step changes")
 
     def check_another_count(self) -> None:
@@ -104,7 +100,7 @@ class Builder:
         else:
             raise ObstacleError(f"in a second scenario object, with more envs, {variant}")
         ours = self._steps[[*map(id, compiled.variants)].index(id(variant))]
-        other = self._trace_a_step(env, variant.slots, variant.memory.replaced)
+        other = self._trace(env, random_actions(env), variant.slots, variant.memory.replaced)
         if name := ours.first_difference(other):
             for holds, guard in ours.tracer.guards.items():
                 if guard.cause == BRANCHES and holds not in other.tracer.guards:
@@ -112,16 +108,16 @@ class Builder:
             raise ObstacleError(f"{name} depends on the number of envs")
 
     def _add_variants(self, target: Target) -> None:
-        """One for each set of Python's values that a step has after some reset."""
+        """Add a variant for each set of Python's values that a step has after some reset."""
         env, compiled, in_vain = self._pair, self._compiled, 0
         compiled.variants, self._steps = [], []
         self._add_variant(target)  # first, since it may well fail
-        starts: dict[str, Any] = {repr(self._values(env)): None}
+        starts: dict[str, Any] = {repr(self._values()): None}
         seen = set(starts)
         while in_vain < RESETS_FOR_EACH_VARIANT * len(starts):
             env.begin_episodes(None)
             in_vain += 1
-            if (values := repr(self._values(env))) in seen:
+            if (values := repr(self._values())) in seen:
                 continue
             seen.add(values)
             names = self._names_mentioned()
@@ -129,7 +125,7 @@ class Builder:
                 compiled.names = names and names | compiled.names
                 self._add_variants(target)
                 return
-            if (values := repr(self._values(env))) not in starts:
+            if (values := repr(self._values())) not in starts:
                 if len(starts) == MOST_VARIANTS:
                     raise self._changing(env.reset_all, "resets keep changing")
                 starts[values], in_vain = snapshot(env.simulator), 0
@@ -139,15 +135,15 @@ class Builder:
 
     def _add_variant(self, target: Target) -> None:
         env, compiled = self._pair, self._compiled
-        before = tensors_of(compiled.scan(env))
+        before = compiled.scan(env).tensors()
         self._step(env)
         slots = slots_of(scan := compiled.scan(env), compiled.axes)
-        if (size := sum(slot.n_rows for slot in slots)) > MOST_STATE:
+        if (size := count_rows(slots)) > MOST_STATE:
             raise ObstacleError(f"an env holds {size:,} numbers, and the limit is {MOST_STATE:,}")
-        now = tensors_of(scan).items()  # the envs of an expanded tensor have to be told apart
+        now = scan.tensors().items()  # the envs of an expanded tensor have to be told apart
         memory = Memory.of(scan, {k for k, x in now if x is not before.get(k) or 0 in x.stride()})
         values = compiled.values_of(scan)
-        self._steps.append(traced := self._trace_a_step(env, slots, memory.replaced))
+        self._steps.append(traced := self._trace(env, random_actions(env), slots, memory.replaced))
         memory.written, memory.read = traced.written, traced.read
         if misfit := memory.misfit(compiled.scan(env)):
             raise ObstacleError(misfit)
@@ -169,35 +165,31 @@ class Builder:
             raise ObstacleError(f"a reset chooses {path} for all envs at once")
         rows = rows_set_by_a_reset(self._compiled, self._steps[0], self._trio)
         variant.reset_rows, variant.reset_constants = rows
+        variant.resets_alike = are_resets_alike(self._compiled, self._trio)
+        scan = self._compiled.scan(self._trio)
+        self._trio.begin_episodes(None)
+        now = self._compiled.scan(self._trio).tensors().items()
+        variant.resets_keep_holders = all(scan[path] is tensor for path, tensor in now)
         self._step(env)
         env.begin_episodes([0])
-        traced = self._trace(
-            env, partial(flat_views, env), {}, variant.slots, variant.memory.replaced
-        )
+        traced = self._trace(env, {}, variant.slots, variant.memory.replaced)
         self._observe, variant.observe = traced, traced.compile(target)
 
-    def _trace_a_step(self, env: VmasEnvs, slots: list[Slot], replaced: set[str]) -> TracedCall:
-        actions = random_actions(env)
-        call = partial(flat_step, env, actions)
-        return self._trace(env, call, flat_actions(actions), slots, replaced)
-
     def _trace(
-        self,
-        env: VmasEnvs,
-        call: Callable[[], Flat],
-        inputs: Flat,
-        slots: list[Slot],
-        replaced: set[str],
+        self, env: VmasEnvs, actions: dict[str, Tensors], slots: list[Slot], replaced: set[str]
     ) -> TracedCall:
+        """Traces a step, or without actions the look at the envs that follows a reset."""
+
         def state() -> object:
             with tracer.unheard():
                 scan = self._compiled.scan(env)
-            return scan.values, {path: id(x) for path, x in tensors_of(scan).items()}
+            return scan.values, {path: id(x) for path, x in scan.tensors().items()}
 
+        inputs: Flat = {(name, k): x for name, heads in actions.items() for k, x in heads.items()}
         tracer = Tracer(env.n_envs)
         traced = TracedCall(tracer, self._compiled.scan(env), slots, replaced, inputs)
         with following_collides(env.simulator.world, tracer, state), tracer.listening():
-            outputs = call()
+            outputs = flat_step(env, actions) if actions else flat_views(env)
         traced.finish(outputs, self._compiled.scan(env))
         return traced
 
@@ -211,20 +203,20 @@ class Builder:
         env.step(random_actions(env))
 
     def _names_mentioned(self) -> set[str] | None:
-        """It takes a step."""
+        """This takes a step of the pair of envs."""
         return names_mentioned(partial(self._pair.step, random_actions(self._pair)))
 
-    def _values(self, env: VmasEnvs) -> dict[str, str]:
-        return self._compiled.values_of(self._compiled.scan(env))
+    def _values(self) -> dict[str, str]:
+        return self._compiled.values_in(self._pair)
 
     def _changing(self, call: Callable[[], object], words: str) -> ObstacleError:
         """Makes the call once more, to find the line."""
-        before, paths = self._values(self._pair), []
+        before, paths = self._values(), []
 
         def has_changed() -> bool:
-            paths.append(first_difference(before, self._values(self._pair)))
+            paths.append(first_difference(before, self._values()))
             return paths[-1] is not None
 
         place = place_where(has_changed, call)
-        path = paths[-1] if place else first_difference(before, self._values(self._pair))
+        path = paths[-1] if place else first_difference(before, self._values())
         return ObstacleError(f"{words} {path or 'a value'}, which isn't a tensor", place)

@@ -12,12 +12,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from marltui.learner.envs.compiled.kernel import Kernel, Port
-from marltui.learner.envs.compiled.variant import Variant, by_env
+from marltui.learner.envs.compiled.kernel import Kernel, Port, by_env
+from marltui.learner.envs.compiled.state_table import count_rows
+from marltui.learner.envs.compiled.variant import Variant
 
 RELATIVE, ABSOLUTE = 1e-5, 1e-6
 LEEWAY_FOR_LEFTOVERS = 100
-"""For what a step leaves behind and no step reads, such as VMAS's sums of large forces."""
+"""The tolerance is this much wider for what no step reads, such as VMAS's sums of forces."""
 MOST_NUDGES, TIMES_THE_NOISE = 256, 4
 _EPSILON = torch.finfo(torch.float32).eps
 
@@ -35,18 +36,16 @@ class Comparison:
         self._kernel, self._n_envs, ports = kernel, n_envs, [*kernel.code.outputs[:-1], *slots]
         self._ports = [port for port in ports for _ in range(math.prod(port.shape))]
         self._leeway = torch.tensor([float(x.dtype.startswith("float")) for x in self._ports])
-        first_row = len(self._ports) - sum(slot.n_rows for slot in slots)
+        first_row = len(self._ports) - count_rows(slots)
         self._leeway[[first_row + row for row in leftovers]] *= LEEWAY_FOR_LEFTOVERS
-        own = [x.dtype.startswith("float") and x.axis is not None for x in slots]
-        self._can_be_nudged = torch.tensor(own).repeat_interleave(
-            torch.tensor([slot.n_rows for slot in slots])
-        )
+        own = [x.dtype.startswith("float") and x.axis is not None for x in slots for _ in x.rows]
+        self._can_be_nudged = torch.tensor(own)
 
     def first_mismatch(
         self, state: Tensor, inputs: list[Tensor], outputs: list[Tensor], table: Tensor
     ) -> Mismatch | None:
         """`outputs` and `table` are what VMAS made of that state and those inputs."""
-        theirs, (ours, _) = self._joined(outputs, table), self._run(state, inputs)
+        theirs, (ours, _) = self._joined(outputs, table).to(state.device), self._run(state, inputs)
         leeway, generator = self._leeway.to(state.device), torch.Generator().manual_seed(0)
         error = _distance(ours, theirs)
         allowed = (RELATIVE * theirs.abs().nan_to_num(0, 0, 0) + ABSOLUTE) * leeway
@@ -66,7 +65,7 @@ class Comparison:
         return None
 
     def _run(self, state: Tensor, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Also returns the envs in which all guards held."""
+        """Returns the kernel's results, and the envs in which all guards held."""
         *outputs, failed = self._kernel(state, inputs)
         self._kernel.commit(after := state.clone())
         return self._joined(outputs, by_env(after, self._n_envs)), failed == 0
@@ -77,7 +76,7 @@ class Comparison:
 
 
 def _nudged(numbers: Tensor, generator: torch.Generator) -> Tensor:
-    """By up to 4 units in the last place, of a float32 of their own size or else of size 1.
+    """Moves floats by up to 4 units in the last place of a float32, of their own size or of 1.
 
     Whole numbers stay, since they are counts more often than results of rounding.
     """

@@ -59,7 +59,7 @@ def _top(x: Tensor, k: int, dim: int = -1, largest: bool = True, in_order: bool 
 def _variance(
     power: float, x: Tensor, dim: Any = None, correction: float | None = 1, keepdim: bool = False
 ) -> Tensor:
-    """Raised to a power. Torch works it out in doubles."""
+    """Returns the variance to this power. Torch works it out in doubles."""
     _only_if(x.isfinite())
     mean = x.double().mean(dim, keepdim=True)
     freedom = x.numel() // mean.numel() - (1 if correction is None else correction)

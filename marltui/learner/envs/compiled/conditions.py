@@ -30,7 +30,7 @@ class _Block(NamedTuple):
 
     lines: range
     used_outside: set[str]
-    """The names that the rest of its function reads."""
+    """The names that the rest of the block's function reads."""
 
 
 @contextmanager
@@ -127,7 +127,7 @@ def _block_at(frame: FrameType) -> _Block | None:
 
 @cache
 def _blocks_in(file: str) -> dict[tuple[int | None, int | None], _Block]:
-    """By where each call ends whose falsehood skips the block."""
+    """Returns the blocks, each by the end of a call that skips it by returning False."""
     blocks, tree = {}, ast.parse("".join(linecache.getlines(file)))
     for function in (x for x in ast.walk(tree) if isinstance(x, ast.FunctionDef)):
         for node in (x for x in ast.walk(function) if isinstance(x, ast.If) and not x.orelse):

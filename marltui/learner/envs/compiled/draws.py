@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from marltui.learner.envs.compiled.obstacle import ObstacleError, callers, is_the_simulators
-from marltui.learner.tensors import DispatchMode
+from marltui.learner.torch_private import DispatchMode
 
 
 class Drawn(NamedTuple):

@@ -20,7 +20,7 @@ def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
 
 
 def _half_turns(x: Scalar) -> Scalar:
-    """x / π, less an even number. Each product is exact for a float32, however large."""
+    """Returns x / π, less an even number. Each product is exact for a float32, however large."""
     products: list[Scalar] = [x * piece for piece in _PIECES]
     first, *others = (each - apply("rint", each) for each in products)
     return reduce(Scalar.__add__, others, first) * 2

@@ -11,16 +11,16 @@ import torch
 from marltui.errors import MarltuiError, one_line
 from marltui.learner.envs.compiled.builder import Builder
 from marltui.learner.envs.compiled.env import CompiledVmasEnvs
-from marltui.learner.envs.compiled.llvm import target_for
 from marltui.learner.envs.compiled.rehearsal import rehearse
 from marltui.learner.envs.compiled.variant import Compiled
 from marltui.learner.envs.grouped import EnvSettings
 from marltui.learner.envs.vmas import VmasEnvs
+from marltui.learner.machine_code import target_for
 from marltui.learner.randomness import Randomness
 
 MOST_SECONDS = 120
 traced: dict[str, Compiled] = {}
-"""This process's, so that each evaluation needn't trace its task again."""
+"""The tasks that this process has traced, so that each evaluation needn't trace its own again."""
 
 
 def make_compiled(settings: EnvSettings) -> VmasEnvs:
@@ -52,7 +52,7 @@ def build(settings: EnvSettings) -> Compiled:
 
 
 def _in_a_process_of_its_own(settings: EnvSettings) -> Compiled:
-    """Its steps then leave the scenario's globals alone, and a crash costs only the kernel."""
+    """The trace then leaves the scenario's globals alone, and a crash costs only the kernel."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_build_and_send, args=(settings, theirs))

@@ -29,7 +29,7 @@ class Indexing:
         self._tracer, self.shadows = tracer, tracer.shadows
 
     def __call__(self, func: Any, name: str, args: Any, kwargs: Any) -> Tensor:
-        """Every way of indexing, as reading or writing `x[indices]`."""
+        """Traces every way of indexing as a read or a write of `x[indices]`."""
         if kwargs or (name == "index_put" and args[3:] and args[3]):
             raise ObstacleError(f"torch's {name} isn't supported with those options")
         x, writes = args[0], name in ("index_put", "scatter")
@@ -69,7 +69,7 @@ class Indexing:
     def _choices(
         self, x: Tensor, indices: list[Any], wraps: bool
     ) -> Iterator[tuple[list[Any], Tensor | None]]:
-        """Each value that the traced indices might have, with flags for where they have it."""
+        """Yields each value that the traced indices might have, with flags for where they do."""
         traced = [n for n, i in enumerate(indices) if self._varies(i)]
         if not traced:
             yield indices, None
@@ -144,7 +144,7 @@ def _are_distinct(x: Tensor, places: Sequence[Any]) -> bool:
 
 
 def _spread(by_index: Tensor, x: Tensor, indices: Sequence[Any]) -> Tensor:
-    """From the shape of the indices to one that broadcasts with `x[indices]`."""
+    """Takes the shape of the indices to one that broadcasts with `x[indices]`."""
     used = [n for n, index in enumerate(indices) if index is not None]
     n_used = sum(indices[n].ndim if indices[n].dtype == torch.bool else 1 for n in used)
     leading = used[0] if used == list(range(used[0], used[-1] + 1)) else 0

@@ -1,20 +1,17 @@
 """A compiled function, and calling it on a CPU or a GPU."""
 
-import ctypes
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
-import llvmlite.binding as llvm
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from marltui.learner.launching import function_in
+
 LANES = 16
 """Envs go in blocks of this many, and a block's numbers in rows of doubles."""
 ENTRY = "kernel"
-THREADS_A_BLOCK = 64
 
 
 class Port(BaseModel):
@@ -28,6 +25,9 @@ class Port(BaseModel):
     def of(cls, tensor: Tensor, **others: Any) -> Self:
         dtype = str(tensor.dtype).removeprefix("torch.")
         return cls(shape=list(tensor.shape[1:]), dtype=dtype, **others)
+
+    def empty(self, n_envs: int, device: torch.device) -> Tensor:
+        return torch.empty(n_envs, *self.shape, dtype=getattr(torch, self.dtype), device=device)
 
 
 ROUNDING = Port(shape=[4], dtype="float32")
@@ -53,9 +53,9 @@ class Code(BaseModel):
     inputs: list[Port]
     draws: list[Draw]
     outputs: list[Port]
-    """The last says which guard has failed, counting from 1."""
+    """The last output says which guard has failed, counting from 1."""
     guards: list[str]
-    """For each, why VMAS has to take a step on which it fails."""
+    """For each guard, why VMAS has to take a step on which it fails."""
     read_rows: set[int]
     changed_rows: list[int]
     binary: Binary
@@ -63,33 +63,24 @@ class Code(BaseModel):
 
 class Kernel:
     def __init__(self, code: Code, n_envs: int, device: torch.device) -> None:
-        self.code, self._n_envs, self._device = code, n_envs, device
-        n_blocks, binary = -(-n_envs // LANES), code.binary
+        self.code, self._n_envs, binary = code, n_envs, code.binary
         self._flags = torch.zeros(binary.n_flags + 1, dtype=torch.long, device=device)
         self._changed = torch.tensor(code.changed_rows, dtype=torch.long, device=device)
-        side_by_side = device.type == "cuda" or binary.n_stages > 1
-        self._after, self._scratch = (
-            torch.zeros(blocks, rows, LANES, dtype=torch.double, device=device)
-            for blocks, rows in [
-                (n_blocks, len(code.changed_rows)),
-                (n_blocks if side_by_side else 1, binary.n_scratch_rows),
-            ]
-        )
-        self._draws, self._outputs = (
-            [
-                torch.empty(n_envs, *x.shape, dtype=getattr(torch, x.dtype), device=device)
-                for x in ports
-            ]
-            for ports in (code.draws, code.outputs)
-        )
+        on_gpu = device.type == "cuda"
+        side_by_side = on_gpu or binary.n_stages > 1
+        self._after = blank_rows(n_envs, len(code.changed_rows), device)
+        self._scratch = blank_rows(n_envs if side_by_side else 1, binary.n_scratch_rows, device)
+        self.draws = [port.empty(n_envs, device) for port in code.draws]
+        self._outputs = [port.empty(n_envs, device) for port in code.outputs]
         self.rounding = torch.ones(n_envs, *ROUNDING.shape, device=device)
-        self._launch = self._load()
-        _kernels[id(self)] = self
+        self._always = torch.ones((), dtype=torch.bool, device=device)
+        self._function = function_in(binary.code, ENTRY, device)
 
-    def draw(self, generator: torch.Generator) -> None:
-        """The random numbers for the calls that follow."""
-        for tensor, draw in zip(self._draws, self.code.draws, strict=True):
-            getattr(tensor, draw.method)(*draw.numbers, generator=generator)
+    def draw(self, generator: torch.Generator, into: list[Tensor] | None = None) -> None:
+        """Draw on the CPU, for the calls that follow or else `into` other tensors."""
+        for tensor, draw in zip(into or self.draws, self.code.draws, strict=True):
+            blank = draw.empty(self._n_envs, torch.device("cpu"))
+            tensor.copy_(getattr(blank, draw.method)(*draw.numbers, generator=generator))
 
     def __call__(
         self, state: Tensor, inputs: Sequence[Tensor], only_if: Tensor | None = None
@@ -99,12 +90,15 @@ class Kernel:
         A call that may be captured has a flag, `only_if`. If that is false, the results are junk.
         """
         outputs = [*map(torch.empty_like, self._outputs)]
-        given = [state, *inputs, *self._draws, self.rounding]
+        given = [state, *inputs, *self.draws, self.rounding]
         written = [self._after, self._scratch, self._flags, *outputs]
-        if only_if is None:
-            self.launch(given, written)
-        else:
-            torch.ops.marltui.launch.default(id(self), only_if, given, written)
+        if self.code.binary.n_flags:
+            self._flags.zero_()
+        for stage in range(self.code.binary.n_stages):
+            flag = self._always if only_if is None else only_if
+            torch.ops.marltui.launch.default(
+                self._function, self._n_envs, stage, flag, given, written
+            )
         return outputs
 
     def commit(self, state: Tensor, only_if: Tensor | None = None) -> None:
@@ -113,67 +107,17 @@ class Kernel:
             after = after.where(only_if, state.index_select(1, self._changed))
         state.index_copy_(1, self._changed, after)
 
-    def launch(self, given: list[Tensor], written: list[Tensor]) -> None:
-        pointers = [x.data_ptr() for x in (given[0], *written[:3], *given[1:], *written[3:])]
-        if self.code.binary.n_flags:
-            written[2].zero_()
-        for stage in range(self.code.binary.n_stages):
-            self._launch(self._n_envs, stage, *pointers)
 
-    def _load(self) -> Callable[..., None]:
-        code = self.code
-        if self._device.type == "cuda":
-            return _on_gpu(code.binary.code, self._device)
-        n_pointers = 5 + len(code.inputs) + len(code.draws) + len(code.outputs)
-        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * n_pointers)
-        return signature(_loaded(code.binary.code).get_function_address(ENTRY))
+def blank_rows(n_envs: int, n_rows: int, device: torch.device) -> Tensor:
+    """Returns zeros in a kernel's layout, `[blocks, rows, lanes]`."""
+    return torch.zeros(-(-n_envs // LANES), n_rows, LANES, dtype=torch.double, device=device)
 
 
-def _launch(kernel: int, only_if: Tensor, given: list[Tensor], written: list[Tensor]) -> None:
-    if not only_if.is_cpu or only_if:  # asking a GPU would mean waiting for it
-        _kernels[kernel].launch(given, written)
+def in_blocks(table: Tensor) -> Tensor:
+    """Takes `[..., envs, rows]` to a kernel's layout."""
+    padded = torch.nn.functional.pad(table, (0, 0, 0, -table.shape[-2] % LANES))
+    return torch.unflatten(padded, -2, (-1, LANES)).mT.contiguous()
 
 
-# An operation of torch's, so that a capture records it like any other.
-_kernels = WeakValueDictionary[int, Kernel]()
-torch.library.define(
-    "marltui::launch", "(int kernel, Tensor only_if, Tensor[] given, Tensor(a!)[] written) -> ()"
-)
-torch.library.impl("marltui::launch", ("cpu", "cuda"), _launch)
-
-
-@cache
-def _loaded(binary: bytes) -> Any:
-    """Kept for good: the code lives only as long as its engine does."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
-    engine.finalize_object()
-    return engine
-
-
-@cache
-def _on_gpu(ptx: bytes, device: torch.device) -> Callable[..., None]:
-    from cuda.bindings import driver  # comes with torch's CUDA builds
-
-    def checked(status: Any, *results: Any) -> Any:
-        if status != driver.CUresult.CUDA_SUCCESS:
-            raise RuntimeError(f"CUDA gave {status.name}")
-        return results[0] if results else None
-
-    with torch.cuda.device(device):
-        torch.cuda.synchronize()  # which makes the device's context this thread's
-        module = checked(*driver.cuModuleLoadData(ptx + b"\0"))
-    function = checked(*driver.cuModuleGetFunction(module, ENTRY.encode()))
-
-    def launch(n_envs: int, stage: int, *pointers: int) -> None:
-        types = ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * len(pointers)
-        arguments = (n_envs, stage, *pointers), types
-        sizes = -(-n_envs // THREADS_A_BLOCK), 1, 1, THREADS_A_BLOCK, 1, 1
-        with torch.cuda.device(device):
-            stream = driver.CUstream(torch.cuda.current_stream().cuda_stream)
-            checked(*driver.cuLaunchKernel(function, *sizes, 0, stream, arguments, 0))
-
-    return launch
+def by_env(state: Tensor, n_envs: int) -> Tensor:
+    return state.mT.flatten(0, 1)[:n_envs]

@@ -12,13 +12,10 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
-import torch
-
-from marltui.learner.envs.compiled.cache import cached
 from marltui.learner.envs.compiled.elementary import DEFINITIONS
 from marltui.learner.envs.compiled.kernel import ENTRY, LANES, Binary, Port
 from marltui.learner.envs.compiled.scalars import Kind, Scalar, given, in_order
+from marltui.learner.machine_code import ATTRIBUTES, Target, compiled
 
 # LLVM's time grows faster than a function's length, so a long step is cut into parts.
 LONGEST_PART = 400
@@ -38,50 +35,20 @@ _BASES = "ptr noalias %state, ptr noalias %after, ptr noalias %scratch, ptr %fla
 class Program(NamedTuple):
     n_state_rows: int
     inputs: dict[str, Port]
-    """By the source that `given` names."""
+    """Each input's key is the source that `given` names."""
     outputs: list[tuple[Port, list[Scalar]]]
     changes: list[Scalar]
-
-
-class Target(NamedTuple):
-    triple: str
-    processor: str
-    features: str = ""
-
-    @property
-    def is_gpu(self) -> bool:
-        return self.triple.startswith("nvptx")
-
-
-def target_for(device: torch.device) -> Target:
-    if device.type == "cuda":  # the driver takes PTX on to any later architecture
-        return Target("nvptx64-nvidia-cuda", "sm_52")
-    features = llvm.get_host_cpu_features().flatten()
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 def compile_program(program: Program, target: Target) -> Binary:
     writer = _Writer(program, target.is_gpu)
     source = "\n".join(writer.module())
     return Binary(
-        code=cached(f"{llvm.llvm_version_info}{target}{source}", lambda: _assemble(source, target)),
+        code=compiled(source, target),
         n_scratch_rows=writer.n_scratch_rows,
         n_flags=len(writer.flags),
         n_stages=writer.n_stages,
     )
-
-
-def _assemble(source: str, target: Target) -> bytes:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    module = llvm.parse_assembly(source)
-    model = "default" if target.is_gpu else "jitdefault"  # its constants may be loaded far away
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        target.processor, target.features, opt=1, jit=not target.is_gpu, codemodel=model
-    )
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    return machine.emit_assembly(module).encode() if target.is_gpu else machine.emit_object(module)  # type: ignore[no-any-return]
 
 
 class _Writer:
@@ -97,7 +64,7 @@ class _Writer:
         self._left_at: dict[Scalar, int] = {}
         self._results = [*program.changes, *(x for _, scalars in program.outputs for x in scalars)]
         self._stage_of: dict[Scalar, int] = {}
-        """The first stage in which it can be known."""
+        """The first stage in which each scalar can be known."""
         for x in in_order(self._results):
             before = max(map(self._stage_of.__getitem__, x.operands), default=0)
             self._stage_of[x] = before + (x.operation == "any")
@@ -120,10 +87,10 @@ class _Writer:
         for dtype in _STORED:
             yield from (_copier(dtype, taking) for taking in (True, False))
         yield self._entry(calls)
-        yield 'attributes #0 = { noinline nounwind "min-legal-vector-width"="512" }'
+        yield ATTRIBUTES
 
     def _parts(self) -> Iterator[tuple[int, list[str]]]:
-        """Each with its stage."""
+        """Yields each part's stage and lines."""
         program, stores = self._program, defaultdict[Scalar, list[tuple[str, int]]](list)
         for row, scalar in enumerate(program.changes):
             stores[scalar].append(("after", row))
@@ -167,7 +134,7 @@ class _Writer:
             done.update(scalars)
 
     def _raise_flag(self, number: int, condition: str) -> None:
-        """Without a branch: if no env meets the condition, a spare flag is raised instead."""
+        """To avoid a branch, a spare flag is raised if no env meets the condition."""
         if not self._for_gpu:  # the last block has lanes that stand for no env
             lanes = ", ".join(f"i64 {lane}" for lane in range(LANES))
             exist = self._emit(f"icmp ult {self._type('i64')} <{lanes}>, {self._splat('%count')}")
@@ -285,8 +252,9 @@ class _Writer:
         cases = " ".join(f"i64 {n}, label %stage{n}" for n in range(self.n_stages))
         stages = [x for n, own in enumerate(calls) for x in (f"stage{n}:", *own, "br label %done")]
         position = [f"%block = udiv i64 %env, {LANES}", f"%lane = urem i64 %env, {LANES}"]
-        ports = (f"port{n}" for n in range(len(copies)))
-        pointers = ", ".join(f"ptr %{x}" for x in [*(f"{x}.all" for x in sizes), "flags", *ports])
+        ports, n_inputs = [f"port{n}" for n in range(len(copies))], len(program.inputs)
+        written = ["after.all", "scratch.all", "flags", *ports[n_inputs:]]
+        pointers = ", ".join(f"ptr %{x}" for x in ["state.all", *ports[:n_inputs], *written])
         return (_THREAD if self._for_gpu else _LOOP).format(
             signature=f"@{ENTRY}(i64 %n, i64 %stage, {pointers})",
             body="\n".join(
@@ -329,7 +297,7 @@ done:
 
 
 def _copier(dtype: str, taking: bool) -> str:
-    """Between `count` envs of a tensor, from `env` on, and rows of the scratch space."""
+    """Writes a function that copies between `count` envs of a tensor and the scratch space."""
     own, widen, narrow = _STORED[dtype]
     sides = [(own, "%outside"), ("double", "%inside")]
     (source, read), (kind, written) = sides if taking else sides[::-1]

@@ -4,7 +4,6 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -26,7 +25,7 @@ class ObstacleError(MarltuiError):
 
 
 def callers(innermost: FrameType) -> Iterator[FrameType]:
-    """The frames that are the scenario's or VMAS's, from the innermost on."""
+    """Yields the frames that are the scenario's or VMAS's, from the innermost on."""
     frames: list[FrameType] = []
     for frame, _ in traceback.walk_stack(innermost):
         if (file := frame.f_code.co_filename).endswith("envs/vmas.py"):  # which called VMAS
@@ -37,13 +36,13 @@ def callers(innermost: FrameType) -> Iterator[FrameType]:
 
 
 def present_place() -> str:
-    """The scenario's own line, if it has one on the stack, and else VMAS's."""
+    """Names the scenario's own line, if it has one on the stack, and else VMAS's."""
     frames = sorted(callers(sys._getframe()), key=lambda x: is_the_simulators(x.f_code.co_filename))
     return _place_of(frames[0]) if frames else ""
 
 
 def place_where(has_happened: Callable[[], bool], call: Callable[[], object]) -> str:
-    """Makes the call, and looks after each of the scenario's lines."""
+    """Makes the call, and names the scenario's first line after which `has_happened` is true."""
     latest, found = [""], list[str]()
 
     def watch(frame: FrameType, event: str) -> None:
@@ -52,21 +51,19 @@ def place_where(has_happened: Callable[[], bool], call: Callable[[], object]) ->
         elif event == "line":
             latest[0] = _place_of(frame)
 
-    with _watching(watch):
-        call()
+    _call_watched(call, watch)
     return "".join(found)
 
 
 def place_of_return(method: str, call: Callable[[], object]) -> str:
-    """Makes the call. The line at which the scenario's method of this name last returned."""
+    """Makes the call, and names the line at which this method of the scenario last returned."""
     found = [""]
 
     def watch(frame: FrameType, event: str) -> None:
         if event == "return" and frame.f_code.co_name == method:
             found[0] = _place_of(frame)
 
-    with _watching(watch):
-        call()
+    _call_watched(call, watch)
     return found[0]
 
 
@@ -82,8 +79,7 @@ def is_the_simulators(file: str) -> bool:
     return file.startswith(_SIMULATOR)
 
 
-@contextmanager
-def _watching(watch: Callable[[FrameType, str], None]) -> Iterator[None]:
+def _call_watched(call: Callable[[], object], watch: Callable[[FrameType, str], None]) -> None:
     def hear(frame: FrameType, event: str, _: object) -> Any:
         if not is_the_scenarios(frame.f_code.co_filename):
             return None
@@ -93,7 +89,7 @@ def _watching(watch: Callable[[FrameType, str], None]) -> Iterator[None]:
     earlier = sys.gettrace()
     sys.settrace(hear)
     try:
-        yield
+        call()
     finally:
         sys.settrace(earlier)
 

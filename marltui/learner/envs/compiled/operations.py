@@ -66,7 +66,7 @@ def _remainder(x: Scalar, y: Scalar) -> Scalar:
 
 
 def _floor_divide(x: Scalar, y: Scalar) -> Scalar:
-    """From the remainder, as in Python. So 1.0 // 0.1 is 9, though 1.0 / 0.1 rounds to 10."""
+    """Works from the remainder, as Python does. So 1.0 // 0.1 is 9, though 1.0 / 0.1 is 10."""
     rest = _fmod(x, y)
     quotient = (x - rest) / y - _differ_in_sign(rest, y)
     whole = floor(quotient) + (quotient - floor(quotient) > 0.5)
@@ -119,7 +119,7 @@ def _logaddexp(x: Scalar, y: Scalar) -> Scalar:
 
 
 def _lerp(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
-    """From the nearer end."""
+    """Works from the nearer end, as torch does."""
     is_near = abs(weight) < 0.5
     share, base = where(is_near, weight, weight - 1), where(is_near, start, end)
     return apply("fma", share, end - start, base)
@@ -204,7 +204,7 @@ ON_INTEGERS: dict[str, Callable[..., Scalar]] = {
     "remainder": lambda x, y: x - y * floor(x / y),
     "fmod": lambda x, y: x - y * trunc(x / y),
 }
-"""They take the place of the rules above. A guard on every integer catches a division by 0."""
+"""On integers, these replace the rules above. A guard on every integer catches a division by 0."""
 DOMAINS: dict[str, Callable[..., Scalar]] = {
     **dict.fromkeys(["floor_divide", "remainder", "fmod"], _has_small_quotient),
     "div": partial(_has_small_quotient, rounding_mode=None),
@@ -213,7 +213,7 @@ DOMAINS: dict[str, Callable[..., Scalar]] = {
 
 
 def with_rounding(name: str, result: Scalar) -> Scalar:
-    """Times an input that is 1, except when the audit tries what the last bit can do."""
+    """Multiplies by an input that is 1, except when the audit tries what the last bit can do."""
     if name not in _SERIES or result.kind != "float" or result.operation == "constant":
         return result
     return result * given("rounding", _SERIES.index(name) % ROUNDING.shape[0], "float")
@@ -237,7 +237,7 @@ TESTS: dict[str, Callable[..., Scalar]] = {
     "isnan": isnan,
     "isinf": lambda x: abs(x).equals(math.inf),
 }
-"""They give flags, and compare in their operands' type."""
+"""These operations give flags, and compare in their operands' type."""
 _LOGICAL: dict[str, Callable[..., Scalar]] = {
     "and": operator.and_,
     "or": operator.or_,
@@ -288,10 +288,8 @@ REDUCTIONS: dict[str, Callable[..., Scalar]] = {
     "all": partial(reduce, operator.and_),
 }
 
-REARRANGING = {
-    *("clone", "cat", "stack", "repeat", "flip", "roll", "_unsafe_view", "unsafe_split"),
-}
-"""They only move their operands' numbers about."""
+REARRANGING = {"clone", "cat", "stack", "repeat", "flip", "roll", "_unsafe_view", "unsafe_split"}
+"""These operations only move their operands' numbers about."""
 SHAPE_ONLY = {
     *(f"{name}_like" for name in ("zeros", "ones", "full", "empty")),
     *(f"new_{name}" for name in ("zeros", "ones", "full", "empty", "empty_strided")),

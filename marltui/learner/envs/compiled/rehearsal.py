@@ -12,7 +12,7 @@ from marltui.learner.envs.grouped import EnvSettings
 
 STEPS, STEPS_AN_ACTION, MOST_MISSES = 12, 4, 3
 RESET_EVERY = 5
-"""Steps. Each time, two envs are reset."""
+"""Two envs are reset after every so many steps."""
 
 
 def rehearse(compiled: Compiled, settings: EnvSettings) -> None:

@@ -1,4 +1,4 @@
-"""Whether an env that ends early can take its next start from a reset of all envs, made ahead.
+"""Whether an env can take its next start from a reset of all envs, made ahead.
 
 VMAS takes as long to reset one env as to reset all. The two come to the same only if a reset of one
 env sets some of its numbers afresh, from its own random draws, and leaves all else alone.
@@ -15,7 +15,7 @@ from marltui.learner.envs.compiled.obstacle import ObstacleError, callers, is_th
 from marltui.learner.envs.compiled.program import TracedCall
 from marltui.learner.envs.compiled.scalars import Scalar, given, rows_read_by, with_state
 from marltui.learner.envs.compiled.state_scan import StateScan, first_difference, names_mentioned
-from marltui.learner.envs.compiled.state_table import read_state, write_state
+from marltui.learner.envs.compiled.state_table import count_rows, read_state, write_state
 from marltui.learner.envs.compiled.tracer import BRANCHES, Tracer
 from marltui.learner.envs.compiled.variant import Compiled, random_actions
 from marltui.learner.envs.vmas import VmasEnvs
@@ -37,7 +37,7 @@ class _ResetTracer(Tracer):
 def rows_set_by_a_reset(
     compiled: Compiled, step: TracedCall, env: VmasEnvs
 ) -> tuple[list[int], dict[int, float]]:
-    """On envs of their own. Returns a variant's `reset_rows` and `reset_constants`."""
+    """Returns a variant's `reset_rows` and `reset_constants`. This steps and resets `env`."""
     [variant], reset_one = compiled.variants, partial(env.begin_episodes, [0])
     _check_the_rest(compiled, env)
     env.step(random_actions(env))
@@ -49,16 +49,14 @@ def rows_set_by_a_reset(
         raise ObstacleError(f"after a reset of one env, {misfit}")
 
     rows: dict[int, Scalar] = {}
-    shared = {n for x in variant.slots if x.axis is None for n in traced.rows[x.path]}
+    shared = {n for x in variant.slots if x.axis is None for n in x.rows}
     constants = shared - {*variant.step.changed_rows}
     for slot in variant.slots:
-        shadow = tracer.shadows[after.tensors[name := slot.path].tensor]
-        by_env = [shadow, shadow] if slot.axis is None else shadow.movedim(slot.axis, 0)[:2]
-        for row, *elements in zip(
-            traced.rows[name], *map(tracer.shadows.elements, by_env), strict=True
-        ):
+        name = slot.path
+        first, *others = tracer.by_env(after[name], slot.axis)
+        for row, *elements in zip(slot.rows, first, others[0] if others else first, strict=True):
             own, other = (x.scalar for x in elements)
-            # It may work out anew, for all envs, what the last step has left there anyway.
+            # A reset may work out anew, for all envs, what the last step has left there anyway.
             unchanged = given("state", traced.origins[row], other.kind)
             if with_state(other, step.changes) is not with_state(unchanged, step.changes):
                 raise ObstacleError(f"a reset of one env changes {name} in the others")
@@ -74,17 +72,34 @@ def rows_set_by_a_reset(
     return list(rows), {row: rows[row].detail for row in left_alone}
 
 
+def are_resets_alike(compiled: Compiled, env: VmasEnvs) -> bool:
+    """Whether a reset of all envs leaves alone all that a reset of one does, and no more."""
+    [variant] = compiled.variants
+    others = sorted({*range(count_rows(variant.slots))} - {*variant.reset_rows})
+    env.step(random_actions(env))
+    for mark in (0, 1):
+        table = read_state(scan := compiled.scan(env), variant.slots)
+        table[:, sorted({*others} & {*variant.step.changed_rows})] = mark
+        write_state(scan, variant.slots, table)
+        before = read_state(scan, variant.slots)
+        env.begin_episodes(None)
+        after = read_state(compiled.scan(env), variant.slots)
+        if not after[:, others].allclose(before[:, others], 0, 0, equal_nan=True):
+            return False
+    return not variant.reset_constants
+
+
 def _left_by_a_reset_of_all(compiled: Compiled, env: VmasEnvs, rows: list[int]) -> list[int]:
-    """Those of the rows that come out otherwise if they were otherwise before."""
+    """Returns those of the rows whose values after a reset depend on their values before."""
     slots, random_state, results = compiled.variants[0].slots, env.get_random_state(), []
     env.begin_episodes(None)
     for mark in (0, 1):
-        table = read_state(scan := compiled.scan(env), slots, env.n_envs, env.device)
+        table = read_state(scan := compiled.scan(env), slots)
         table[:, rows] = mark
         write_state(scan, slots, table)
         env.set_random_state(random_state)
         env.begin_episodes(None)
-        results.append(read_state(compiled.scan(env), slots, env.n_envs, env.device)[:, rows])
+        results.append(read_state(compiled.scan(env), slots)[:, rows])
     alike = results[0].isclose(results[1], 0, 0, equal_nan=True).all(0).tolist()
     return [row for row, is_alike in zip(rows, alike, strict=True) if not is_alike]
 
@@ -92,11 +107,11 @@ def _left_by_a_reset_of_all(compiled: Compiled, env: VmasEnvs, rows: list[int]) 
 def _check_the_rest(compiled: Compiled, env: VmasEnvs) -> None:
     """What only resets look at is no part of a kernel's state, so they may not change it."""
     reset_one = partial(env.begin_episodes, [0])
-    names, known = names_mentioned(reset_one), compiled.scan(env).tensors
+    names, known = names_mentioned(reset_one), compiled.scan(env).tensors()
 
     def state() -> dict[str, Any]:
         scan = StateScan(env.simulator, names)
-        further = {k: x.tensor.tolist() for k, x in scan.tensors.items() if k not in known}
+        further = {k: x.tolist() for k, x in scan.tensors().items() if k not in known}
         return scan.values | further | {"a generator outside torch": env.drawn_outside_torch()}
 
     before = state()

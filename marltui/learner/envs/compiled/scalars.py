@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 Kind = Literal["float", "double", "i1"]
-"""As LLVM calls them. Integers are doubles, and guards keep them where those are exact."""
+"""LLVM's names of types. Integers are doubles, and guards keep them where those are exact."""
 Operand: TypeAlias = "Scalar | float"
 
 _NUMPY: dict[Kind, Any] = {"float": np.float32, "double": np.float64, "i1": np.bool_}
@@ -132,7 +132,7 @@ def _constant(text: str, kind: Kind) -> Scalar:
 
 @cache
 def given(source: str, row: int, kind: Kind) -> Scalar:
-    """An input."""
+    """Returns an input of the kernel."""
     return Scalar("given", kind, detail=(source, row))
 
 
@@ -161,12 +161,12 @@ def where(condition: Scalar, one: Operand, other: Operand) -> Scalar:
 
 
 def in_any_env(flag: Scalar) -> Scalar:
-    """The one operation that looks at other envs. Its result is the same in all of them."""
+    """This is the one operation that looks at other envs. Its result is the same in all."""
     return apply("any", flag)
 
 
 def in_order(results: Iterable[Scalar], known: Container[Scalar] = ()) -> list[Scalar]:
-    """All that the results need, each after its operands. Depth first, so few are live at once."""
+    """Lists what the results need, each after its operands. Depth first keeps few of them live."""
     ordered: dict[Scalar, None] = {}
     stack = [x for x in results if x not in known][::-1]
     while stack:
@@ -180,7 +180,7 @@ def in_order(results: Iterable[Scalar], known: Container[Scalar] = ()) -> list[S
 
 
 def with_state(scalar: Scalar, rows: Mapping[int, Scalar]) -> Scalar:
-    """The same expression, with these in the place of some of the state's rows."""
+    """Returns the expression with these scalars in the place of some of the state's rows."""
     new: dict[Scalar, Scalar] = {}
     for x in in_order([scalar]):
         if x.operation == "given" and x.detail[0] == "state":

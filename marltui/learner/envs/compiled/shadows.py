@@ -18,7 +18,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from marltui.learner.envs.compiled.obstacle import ObstacleError
 from marltui.learner.envs.compiled.scalars import Kind, Scalar, constant, where
 
-# For each env that is traced. Beyond that, a launch would wait too long.
+# The limit is for each env that is traced. Beyond it, a launch would wait too long.
 MOST_ELEMENTS = 80_000
 
 _KINDS: dict[torch.dtype, Kind] = {
@@ -34,9 +34,9 @@ TOO_LARGE = "an integer is too large for a kernel"
 class Element(NamedTuple):
     scalar: Scalar
     envs: int = 0
-    """A bit for each env that it depends on. Their inputs are the same scalars."""
+    """A bit for each env that the number depends on. All envs' inputs are the same scalars."""
     only_if: Scalar | None = None
-    """After `x[mask]`, its part of the mask. Such a tensor is traced as if all were selected."""
+    """The number's flag in `x[mask]`. Such a tensor is traced as if all were selected."""
 
 
 def kind_of(dtype: torch.dtype) -> Kind:
@@ -66,14 +66,12 @@ class Shadows:
         return len(self._elements)
 
     def __contains__(self, value: Any) -> bool:
-        return (
-            isinstance(value, Tensor) and StorageWeakRef(value.untyped_storage()) in self._storages
-        )
+        return isinstance(value, Tensor) and _storage(value) in self._storages
 
     def __getitem__(self, tensor: Tensor) -> Tensor:
         if tensor not in self:
             return self.constants(tensor)
-        shadow = self._storages[StorageWeakRef(tensor.untyped_storage())]
+        shadow = self._storages[_storage(tensor)]
         return shadow.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
     def __setitem__(self, tensor: Tensor, shadow: Tensor) -> None:
@@ -82,15 +80,13 @@ class Shadows:
             whole = tensor.detach().as_strided([size], [1], 0)
             covered = size == tensor.numel()
             made = torch.empty(size, dtype=torch.long) if covered else self.constants(whole)
-            self._storages[StorageWeakRef(tensor.untyped_storage())] = made
+            self._storages[_storage(tensor)] = made
         self[tensor].copy_(shadow.clone())  # which may be another view of it
         if shadow.numel() and self._elements[shadow.numpy().flat[0]].only_if:
-            self._selections.add(StorageWeakRef(tensor.untyped_storage()))
+            self._selections.add(_storage(tensor))
 
     def is_selection(self, value: Tensor) -> bool:
-        return (
-            bool(self._selections) and StorageWeakRef(value.untyped_storage()) in self._selections
-        )
+        return bool(self._selections) and _storage(value) in self._selections
 
     def constants(self, tensor: Tensor) -> Tensor:
         kind, values = kind_of(tensor.dtype), tensor.flatten().tolist()
@@ -135,9 +131,8 @@ class Shadows:
         return self.combine(where, torch.stack(torch.broadcast_tensors(flags, one, other), -1))
 
     def _number(self, element: Element) -> int:
-        if (number := self._numbers.setdefault(element, len(self._elements))) == len(
-            self._elements
-        ):
+        number = self._numbers.setdefault(element, len(self._elements))
+        if number == len(self._elements):
             self._elements.append(element)
             if number == self._most:
                 raise ObstacleError("a step has too much arithmetic to compile quickly")
@@ -146,3 +141,7 @@ class Shadows:
 
 def _tensor(numbers: list[int], shape: Sequence[int]) -> Tensor:
     return torch.from_numpy(np.array(numbers, np.int64)).view(tuple(shape))
+
+
+def _storage(tensor: Tensor) -> StorageWeakRef:
+    return StorageWeakRef(tensor.untyped_storage())

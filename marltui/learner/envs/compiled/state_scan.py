@@ -1,6 +1,6 @@
 """All that a simulator's step could depend on: its tensors, and every other value within reach.
 
-A kernel holds Python's values as they were traced. So it is used only while they are the same. What
+A kernel holds Python's values as they were traced, and is used only while they are the same. What
 a scan can't reach is left to the audit.
 """
 
@@ -13,7 +13,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from enum import Enum
 from functools import cache
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,45 +31,48 @@ MOST_VALUES = 50_000
 _PLAIN = frozenset([bool, int, float, str, bytes, type(None)])
 
 
-class Place(NamedTuple):
-    holder: Any
-    key: Any
-
-    @property
-    def tensor(self) -> Tensor:
-        return self.holder[self.key]  # type: ignore[no-any-return]
-
-
 class StateScan:
+    """`scan[path]` reads or replaces the tensor that the simulator now holds at that path."""
+
     def __init__(self, simulator: Environment, names: Container[str] | None = None) -> None:
         """`names` are the attributes that a step's code mentions. None stands for all."""
-        self.n_envs: int = simulator.num_envs
-        self.tensors: dict[str, Place] = {}
+        self.n_envs, self.device = simulator.num_envs, simulator.device
+        self._places: dict[str, tuple[Any, Any]] = {}
+        """Each tensor's holder and key."""
         self.values: dict[str, str] = {}
         self._names, self._package = names, type(simulator.scenario).__module__.partition(".")[0]
         roots = {"env": simulator, "scenario": simulator.scenario, "world": simulator.world}
         for entity in simulator.world.entities:
             roots[f"{entity.name}{'_' * len(roots) * (entity.name in roots)}"] = entity
-        # The objects are kept, since one that went could hand its id on.
+        # The objects are kept, since a new object could take the id of one that was freed.
         self._seen = {id(root): (name, root) for name, root in roots.items()}
         for name, root in roots.items():
             self._enter(root, name)
 
+    def __getitem__(self, path: str) -> Tensor:
+        holder, key = self._places[path]
+        return holder[key]  # type: ignore[no-any-return]
+
+    def __setitem__(self, path: str, tensor: Tensor) -> None:
+        holder, key = self._places[path]
+        holder[key] = tensor
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {path: self[path] for path in self._places}
+
     def sharing(self) -> list[list[str]]:
-        """The tensors that share their memory with another, in groups."""
+        """Returns the groups of tensors that share their memory."""
         groups: dict[int, list[str]] = {}
-        for path, place in self.tensors.items():
-            groups.setdefault(place.tensor.untyped_storage().data_ptr(), []).append(path)
+        for path, tensor in self.tensors().items():
+            groups.setdefault(tensor.untyped_storage().data_ptr(), []).append(path)
         return sorted(sorted(paths) for address, paths in groups.items() if address and paths[1:])
 
     def _visit(self, value: Any, path: str) -> None:
-        if type(value) in _PLAIN:
+        if type(value) in _PLAIN or isinstance(value, Enum | np.generic | torch.dtype | range):
             self.values[path] = repr(value)
         elif isinstance(value, Tensor | np.ndarray):  # out of a kernel's reach, so a constant
             array = value.numpy(force=True) if isinstance(value, Tensor) else value
             self.values[path] = hashlib.sha256(array.tobytes()).hexdigest()[:16]
-        elif isinstance(value, Enum | np.generic | torch.dtype | range):
-            self.values[path] = repr(value)
         elif isinstance(value, tuple):
             self._fill(value, enumerate(value), path + "[{}]", can_be_set=False)
         elif isinstance(value, set | frozenset):
@@ -112,13 +115,13 @@ class StateScan:
             for kind in filter(self._is_users, type(value).__mro__):
                 self._visit(kind, f"{path}.{kind.__name__}")
         else:  # its parts have no names that a user knows, and a kernel can't set them
-            known = self.values, self.tensors
-            self.values, self.tensors = {}, {}
+            known = self.values, self._places
+            self.values, self._places = {}, {}
             self._visit(_pickled_state(value), path)
-            for place in self.tensors.values():
-                self._visit(place.tensor, f"{path}{len(self.values)}")
+            for tensor in self.tensors().values():
+                self._visit(tensor, f"{path}{len(self.values)}")
             digest = hashlib.sha256(repr(self.values).encode()).hexdigest()[:16]
-            self.values, self.tensors = known
+            self.values, self._places = known
             self.values[path] = digest
 
     def _fill(self, holder: Any, items: Any, pattern: str, can_be_set: bool) -> None:
@@ -127,7 +130,7 @@ class StateScan:
         for key, item in items:
             path = f"{before}{key if type(key) in _PLAIN else self._label(key)}{after}"
             if can_be_set and isinstance(item, Tensor):
-                self.tensors[path] = Place(holder, key)
+                self._places[path] = holder, key
             elif not are_attributes or self._is_read(key):
                 self._visit(item, path)
 
@@ -171,7 +174,7 @@ def first_difference(one: Mapping[str, str], other: Mapping[str, str]) -> str | 
 
 
 def names_mentioned(call: Callable[[], object]) -> set[str] | None:
-    """By all the code that the call runs. None if the scenario may spell a name as it goes."""
+    """Returns the names in the code that the call runs, or None if the scenario computes names."""
     ran: set[CodeType] = set()
     earlier = sys.getprofile()
     sys.setprofile(lambda frame, event, _: ran.add(frame.f_code))
@@ -198,7 +201,7 @@ def _names_in(code: CodeType) -> list[str]:
 
 
 def _pickled_state(value: Any) -> Any:
-    """What pickle would store of a counter or a random generator. None for a file."""
+    """Returns what pickle would store of a counter or a random generator, and None for a file."""
     try:
         parts = value.__reduce_ex__(4)
     except Exception:  # each type refuses in its own way

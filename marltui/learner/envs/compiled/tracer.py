@@ -24,7 +24,8 @@ from marltui.learner.envs.compiled.shadows import (
     is_integer,
     kind_of,
 )
-from marltui.learner.tensors import DispatchMode, leaves
+from marltui.learner.tensors import leaves
+from marltui.learner.torch_private import DispatchMode, is_composite, schema_of, without_any_mode
 
 BRANCHES = "Python branches on a tensor's values"
 _BY_ELEMENT = operations.POINTWISE | operations.TESTS | operations.LOGICAL
@@ -45,30 +46,32 @@ class Tracer(DispatchMode):
         super().__init__()
         self.n_envs, self.shadows = n_envs, Shadows(n_envs)
         self.guards: dict[Scalar, Guard] = {}
-        """By the flag that has to be true in every env."""
+        """Each guard's key is the flag that has to be true in every env."""
         self.draws: list[Draw] = []
         self.changed_in_place: set[int] = set()
-        """The addresses of those storages."""
+        """The addresses of the storages that have been written to."""
         self.conditions: list[Tensor] = []
-        """Flags. A write in place has an effect only where all of them are true."""
+        """A write in place has an effect only where all of these flags are true."""
         self.n_operations = 0
         self._assumed: list[Tensor] | None = None
         self._cause = BRANCHES
         self._index = indexing.Indexing(self)
 
     def take(self, tensor: Tensor, source: str, first_row: int = 0, axis: int | None = 0) -> None:
-        """Make it an input. `axis` runs over the envs, unless they share the tensor."""
-        by_env = tensor[None] if axis is None else tensor.movedim(axis, 0)
+        """Make the tensor an input. `axis` runs over the envs, unless they share the tensor."""
+        by_env = _envs_first(tensor, axis)
         rows, kind = range(first_row, first_row + by_env[0].numel()), kind_of(tensor.dtype)
         envs = [0] if axis is None else [1 << env for env in range(self.n_envs)]
         elements = [Element(given(source, row, kind), env) for env in envs for row in rows]
         self.shadows[by_env] = self.shadows.of(elements, by_env.shape)
 
+    def by_env(self, tensor: Tensor, axis: int | None) -> list[list[Element]]:
+        """Returns each env's elements, or just one list if the envs share the tensor."""
+        return [*map(self.shadows.elements, _envs_first(self.shadows[tensor], axis))]
+
     def results(self, tensor: Tensor, name: str, axis: int | None = 0) -> list[Scalar]:
-        """One env's, which have to be every env's."""
-        shadow = self.shadows[tensor]
-        by_env = shadow[None] if axis is None else shadow.movedim(axis, 0)
-        each = [self.shadows.elements(own) for own in by_env]
+        """Returns one env's expressions, which have to be every env's."""
+        each = self.by_env(tensor, axis)
         for env, elements in enumerate(each):
             for element, first in zip(elements, each[0], strict=True):
                 if element.only_if:
@@ -86,13 +89,13 @@ class Tracer(DispatchMode):
 
     @contextmanager
     def unheard(self) -> Iterator[None]:
-        """For a look at the tensors in the midst of a call."""
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        """Within this, the tensors can be looked at in the midst of a call without being traced."""
+        with without_any_mode():
             yield
 
     @contextmanager
     def assuming(self) -> Iterator[list[Tensor]]:
-        """Meanwhile any flag that Python reads is true, with no guard. Yields those flags."""
+        """Within this, each flag that Python reads is true, with no guard. Yields those flags."""
         self._assumed = []
         try:
             yield self._assumed
@@ -113,16 +116,14 @@ class Tracer(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
-        if func._can_decompose():  # autograd does this, unless it is off altogether
+        if is_composite(func):  # autograd does this, unless it is off altogether
             with self:
                 return func.decompose(*args, **kwargs)
         self.n_operations += 1
-        is_view = (func.is_view and func is not torch.ops.aten.view.dtype) or (
-            torch.Tag.inplace_view in func.tags
-        )
-        if is_view or name in operations.SHAPE_ONLY:
+        is_view = func.is_view and func is not torch.ops.aten.view.dtype
+        if is_view or torch.Tag.inplace_view in func.tags or name in operations.SHAPE_ONLY:
             return func(*args, **kwargs)
-        target = kwargs.get("out", args[0]) if func._schema.is_mutable else None
+        target = kwargs.get("out", args[0]) if schema_of(func).is_mutable else None
         if target is not None:
             self.changed_in_place.add(target.untyped_storage().data_ptr())
         if torch.Tag.nondeterministic_seeded in func.tags:
@@ -149,10 +150,8 @@ class Tracer(DispatchMode):
                 return self._index(func, name, args, kwargs)
         if name in operations.REARRANGING:
             return self._rearrange(func, name, args, kwargs, options)
-        if func._schema.is_mutable:  # which overwrites values that may be read as constants
-            copies = [
-                x.clone() if isinstance(x, Tensor) and x not in self.shadows else x for x in args
-            ]
+        if schema_of(func).is_mutable:  # which overwrites values that may be read as constants
+            copies = [x if x in self.shadows or not torch.is_tensor(x) else x.clone() for x in args]
         else:
             copies = args
         result = func(*args, **kwargs)
@@ -164,7 +163,7 @@ class Tracer(DispatchMode):
 
     @contextmanager
     def _guarding(self, cause: str) -> Iterator[None]:
-        """Meanwhile it is a rule that branches, and not the scenario."""
+        """Within this, a branch is one of a rule's and not the scenario's, and has this cause."""
         earlier, self._cause = self._cause, cause
         try:
             yield
@@ -212,7 +211,7 @@ class Tracer(DispatchMode):
         return self.shadows.combine(compute, torch.stack(each, -1))
 
     def _reduce(self, func: Any, name: str, args: Any, options: Any, result: Tensor) -> Tensor:
-        named = dict(zip((x.name for x in func._schema.arguments), args, strict=False)) | options
+        named = dict(zip((x.name for x in schema_of(func).arguments), args, strict=False)) | options
         dtype = torch.double if name.startswith("arg") else result.dtype
         shadow, dims = torch.atleast_1d(self.shadow_as(dtype, args[0])), named.get("dim")
         dims = [dims] if isinstance(dims, int) else list(dims or range(shadow.ndim))
@@ -242,7 +241,7 @@ class Tracer(DispatchMode):
         return in_any_env(first) if is_any else ~in_any_env(first)
 
     def _checked(self, x: Scalar, dtype: torch.dtype) -> Scalar:
-        """A result as one of this type. An integer has a range, and no -0."""
+        """Casts a result to this type. An integer gets a guard on its range, and has no -0."""
         x = x.to(kind_of(dtype))
         is_a_flag = x.operation == "cast" and x.operands[0].kind == "i1"
         if not is_integer(dtype) or is_a_flag:
@@ -256,11 +255,11 @@ class Tracer(DispatchMode):
             raise ObstacleError("Python reads one env's value")
         if tensor.dtype != torch.bool:
             self.require(element.scalar.equals(value), self._cause)
-        elif self._assumed is not None and element.scalar.operation != "constant":
-            self._assumed.append(tensor)
-            return True
         elif element.scalar.operation == "constant":
             return bool(element.scalar.detail)
+        elif self._assumed is not None:
+            self._assumed.append(tensor)
+            return True
         else:
             self.require(element.scalar if value else ~element.scalar, self._cause)
         return value
@@ -296,6 +295,10 @@ class Tracer(DispatchMode):
         self.take(tensor, f"draw{len(self.draws)}")
 
 
+def _envs_first(tensor: Tensor, axis: int | None) -> Tensor:
+    return tensor[None] if axis is None else tensor.movedim(axis, 0)
+
+
 class _Escapes(TorchFunctionMode):
     """The ways in which values or sizes can reach Python without an operation."""
 
@@ -307,7 +310,7 @@ class _Escapes(TorchFunctionMode):
         name = getattr(getattr(func, "__self__", func), "__name__", "")
         name = name if name == "shape" else getattr(func, "__name__", "")
         if name == "one_hot" and (count := [*args[1:], *(kwargs or {}).values(), -1][0]) > 0:
-            # Torch's own asks for the least and the most of all envs.
+            # Torch's own `one_hot` asks for the least and the most of all envs.
             rows = torch.eye(count, dtype=torch.long).index_select(0, args[0].flatten())
             return rows.view(*args[0].shape, count)
         copies_a_tensor = name.endswith("tensor") and isinstance(args[0], Tensor)

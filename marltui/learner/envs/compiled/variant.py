@@ -1,6 +1,6 @@
 """A scenario as compiled, and whether a simulator is in a state that its kernels cover."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,10 +8,9 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from marltui.learner.envs.actions import ActionSpace
-from marltui.learner.envs.compiled.kernel import LANES, Code
+from marltui.learner.envs.compiled.kernel import Code
 from marltui.learner.envs.compiled.state_scan import StateScan, first_difference
 from marltui.learner.envs.compiled.state_table import Slot
-from marltui.learner.envs.grouped import View
 from marltui.learner.envs.vmas import VmasEnvs
 from marltui.learner.tensors import Tensors
 
@@ -22,11 +21,11 @@ class Memory(BaseModel):
     """What a step does to tensors, as far as it matters for those that share their memory."""
 
     replaced: set[str]
-    """These were traced as tensors of their own. The others stay, with all of their views."""
+    """The tensors that were traced as tensors of their own. The others stay, with their views."""
     views: list[list[str]]
-    """The groups of those that stay and share their memory."""
+    """The groups of tensors that stay and share their memory."""
     written: set[str] = set()
-    """In place."""
+    """The tensors that a step changes in place."""
     read: set[str] = set()
 
     @classmethod
@@ -34,7 +33,7 @@ class Memory(BaseModel):
         return cls(replaced=replaced, views=_without(replaced, scan.sharing()))
 
     def misfit(self, scan: StateScan) -> str | None:
-        """Why the step would go otherwise with the memory as this simulator shares it."""
+        """Says why the step would go otherwise with the memory as this simulator shares it."""
         groups = scan.sharing()
         if (views := _without(self.replaced, groups)) != self.views:
             odd = min(x for x in views + self.views if x not in views or x not in self.views)
@@ -55,24 +54,28 @@ class Variant(BaseModel):
     memory: Memory
     step: Code
     n_operations: int
-    """Of torch's, in a step of VMAS."""
+    """How many of torch's operations a step of VMAS takes."""
     n_numbers: int
-    """That such a step works out for each env."""
+    """How many numbers such a step works out for each env."""
     observe: Code | None = None
-    """What follows a reset. None if envs can't take their starts from a pool."""
+    """The kernel that observes after a reset. None if envs can't take their starts from a pool."""
     reset_rows: list[int] = []
-    """Those that a reset of one env sets."""
+    """The rows that a reset of one env sets."""
     reset_constants: dict[int, float] = {}
-    """Its values for the rows among them that a reset of all envs leaves alone."""
+    """What a reset of one env writes into the rows that a reset of all envs leaves alone."""
+    resets_alike: bool = False
+    """Whether a reset of all envs sets the same rows as a reset of one."""
+    resets_keep_holders: bool = False
+    """Whether a reset leaves the tensors in the objects that held them, so that a scan holds."""
 
 
 class Compiled(BaseModel):
     axes: dict[str, int] = {}
-    """For each tensor that has an axis over the envs."""
+    """The axis that runs over the envs, for each tensor that has one."""
     counts: set[str] = set()
     """The values that are the number of envs."""
     names: set[str] | None = None
-    """Those that a step's code mentions."""
+    """The names that a step's code mentions."""
     variants: list[Variant] = []
     obstacle: str | None = None
     slow_resets: str | None = None
@@ -81,15 +84,19 @@ class Compiled(BaseModel):
     def scan(self, env: VmasEnvs) -> StateScan:
         return StateScan(env.simulator, self.names)
 
+    def values_in(self, env: VmasEnvs) -> dict[str, str]:
+        return self.values_of(self.scan(env))
+
     def values_of(self, scan: StateScan) -> dict[str, str]:
+        """Returns what a kernel holds fixed: Python's values, and each tensor's type and shape."""
         values = {path: x for path, x in scan.values.items() if path not in self.counts}
-        for path, place in scan.tensors.items():
-            envs, sizes = (self.axes.get(path), scan.n_envs), enumerate(place.tensor.shape)
-            values[path] = f"{place.tensor.dtype}{[-1 if x == envs else x[1] for x in sizes]}"
+        for path, tensor in scan.tensors().items():
+            envs, sizes = (self.axes.get(path), scan.n_envs), enumerate(tensor.shape)
+            values[path] = f"{tensor.dtype}{[-1 if x == envs else x[1] for x in sizes]}"
         return values
 
     def variant_for(self, scan: StateScan) -> Variant | str:
-        """Or why there is none."""
+        """Returns the variant that covers this state, or the reason why none does."""
         values = self.values_of(scan)
         for variant in self.variants:
             if variant.values == values:
@@ -103,14 +110,10 @@ def _without(paths: set[str], groups: list[list[str]]) -> list[list[str]]:
 
 
 def random_actions(env: VmasEnvs) -> dict[str, Tensors]:
-    def for_group(name: str) -> Tensors:
-        return ActionSpace(env.groups[name], env.device).random(env.blank_view(name).action_mask)
-
-    return {name: for_group(name) for name in env.groups}
-
-
-def flat_actions(actions: Mapping[str, Mapping[str, Tensor]]) -> Flat:
-    return {(group, head): x for group, heads in actions.items() for head, x in heads.items()}
+    return {
+        name: ActionSpace(group, torch.device("cpu")).random(env.blank_view(name).action_mask)
+        for name, group in env.groups.items()
+    }
 
 
 def flat_step(env: VmasEnvs, actions: Any) -> Flat:
@@ -119,12 +122,15 @@ def flat_step(env: VmasEnvs, actions: Any) -> Flat:
     for name, outcome in outcomes.items():
         flat |= {("reward", name): outcome.reward, ("terminated", name): outcome.terminated}
         flat |= {("info", name, key): x for key, x in outcome.info.items()}
-        flat |= _flat_view(name, outcome.view)
+        flat |= {("observation", name, key): x for key, x in outcome.view.observation.items()}
     return flat
 
 
 def flat_views(env: VmasEnvs) -> Flat:
-    return {k: x for name, view in env.observe().items() for k, x in _flat_view(name, view).items()}
+    views = env.observe().items()
+    return {
+        ("observation", name, k): x for name, view in views for k, x in view.observation.items()
+    }
 
 
 def nested(code: Code, outputs: Sequence[Tensor]) -> dict[str, Any]:
@@ -135,17 +141,3 @@ def nested(code: Code, outputs: Sequence[Tensor]) -> dict[str, Any]:
             holder = holder.setdefault(part, {})
         holder[port.key[-1]] = tensor
     return nest
-
-
-def in_blocks(table: Tensor) -> Tensor:
-    """From `[envs, rows]` to a kernel's `[blocks, rows, lanes]`."""
-    padded = torch.nn.functional.pad(table, (0, 0, 0, -len(table) % LANES))
-    return padded.view(-1, LANES, table.shape[1]).mT.contiguous()
-
-
-def by_env(state: Tensor, n_envs: int) -> Tensor:
-    return state.mT.flatten(0, 1)[:n_envs]
-
-
-def _flat_view(name: str, view: View) -> Flat:
-    return {("observation", name, key): x for key, x in view.observation.items()}

@@ -1,1 +1,1 @@
-"""Simulators that step one env at a time in Python. Workers load all but `batch`, without torch."""
+"""Simulators that step one env at a time in Python. Only `batch` and `codec` import torch."""

@@ -3,24 +3,24 @@
 import pkgutil
 import random
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from marltui.config.tasks import TaskConfig
+from marltui.config.sections.tasks import task_schema
 from marltui.errors import MarltuiError, suggest
 from marltui.learner.envs.info import numbers_in, one_number
-from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python import spaces
-from marltui.learner.envs.python.simulator import Identity, Simulator, Turn
+from marltui.learner.envs.python.simulator import Setup, Simulator, Turn
 from marltui.learner.envs.python.spaces import MASK, Arrays
 from marltui.learner.envs.spec import AgentSpec, GroupMap, GroupSpec, Shapes
 
 MOST_EMPTY_EPISODES = 100
 TURN = "my_turn"
+_NUMBERS = (float, int, np.float32)
 
 
 class Description(NamedTuple):
@@ -38,7 +38,7 @@ class GroupArrays(NamedTuple):
     reward: NDArray[np.float32]
     terminated: NDArray[np.bool_]
     info: Arrays
-    """NaN where an agent was given none."""
+    """The numbers in `info`, with NaN where an agent was given none."""
 
 
 class Frame(NamedTuple):
@@ -50,14 +50,14 @@ class Frame(NamedTuple):
     masking: set[str]
     """The groups that were given an action mask."""
     notices: dict[str, str]
+    flags: dict[tuple[str, str], bool]
+    """The groups and keys whose `info` was a flag, and whether it belongs to no agent."""
 
 
 def blank_frame(groups: Mapping[str, GroupSpec], n_envs: int) -> Frame:
     def arrays(group: GroupSpec) -> GroupArrays:
-        shape, pixels = (
-            (n_envs, len(group.agents)),
-            {x for y in group.own.values() for x in y.pixels},
-        )
+        shape = n_envs, len(group.agents)
+        pixels = {key for own in group.own.values() for key in own.pixels}
         return GroupArrays(
             observation={
                 key: np.zeros((*shape, *own), np.uint8 if key in pixels else np.float32)
@@ -70,39 +70,34 @@ def blank_frame(groups: Mapping[str, GroupSpec], n_envs: int) -> Frame:
             info={},
         )
 
-    return Frame(
-        {name: arrays(x) for name, x in groups.items()}, {}, np.zeros(n_envs, bool), set(), {}
-    )
+    by_group = {name: arrays(group) for name, group in groups.items()}
+    return Frame(by_group, {}, np.zeros(n_envs, bool), set(), {}, {})
 
 
 class Episodes:
-    """Built with its first episode begun, since only then can a simulator show its state.
+    """The first episode begins at once, since only then can a simulator show its state.
 
-    Copies of an env may list their agents in different orders, so `arrange` gives all the same.
+    Copies of an env may list their agents in different orders, so `arrange` gives them one order.
     """
 
-    def __init__(
-        self, task: TaskConfig, continuous: bool, with_state: bool, identity: Identity
-    ) -> None:
-        make = pkgutil.resolve_name(f"marltui.learner.envs.{task.family.simulator}")
-        self._make: Callable[[TaskConfig], Simulator] = lambda x: make(x, continuous, identity)
-        self._simulator: Simulator = self._make(task)
-        self._seeds = random.Random(identity.seed)
-        self.next_task: TaskConfig | None = None
-        """Its simulator is built anew with these settings, as the next episode begins."""
-        self._max_steps, self._with_state = task.max_steps, with_state
-        self._checks_closely, self._unplayed = False, True
+    def __init__(self, task: dict[str, Any], setup: Setup) -> None:
+        self._setup, self._seeds = setup, random.Random(setup.seed)
+        self.next_task: dict[str, Any] | None = None
+        """The simulator is built anew with these settings, as the next episode begins."""
+        self.checks_closely = False
         self._notices: dict[str, str] = {}
-        self._first_turn = self._begin(identity.seed)
-        self._ids = {str(agent): agent for agent in self._simulator.action_spaces}
-        if len(self._ids) < len(self._simulator.action_spaces):
+        self._unplayed: Turn | None = None
+        """The start of the simulator's first episode, until a step has been taken."""
+        self._build(task, setup.seed)
+        self._ids = {str(agent): agent for agent in self.simulator.action_spaces}
+        if len(self._ids) < len(self.simulator.action_spaces):
             raise MarltuiError(
-                f"Two of the env's agents are written alike: {[*self._simulator.action_spaces]}."
+                f"Two of the env's agents are written alike: {[*self.simulator.action_spaces]}."
             )
         self._state_shapes = {key: array.shape for key, array in self._read_state().items()}
 
     def describe(self) -> Description:
-        simulator, agents = self._simulator, {}
+        simulator, agents = self.simulator, {}
         for name, agent in self._ids.items():
             with _about(agent):
                 blank = spaces.blank_observation(simulator.observation_spaces[agent])
@@ -129,25 +124,26 @@ class Episodes:
             self._ids[x]: group.own_choices(x) for group in groups.values() for x in group.agents
         }
         # Most spaces are plain, and most of a step's time would go to asking what they are.
-        simulator = self._simulator
+        simulator = self.simulator
         self._plain_shapes = {
             x: spaces.plain_shape(simulator.observation_spaces[x]) for x in self._places
         }
+        is_plain = not (simulator.turn_based or state) and all(
+            groups[name].observation == {"observation": self._plain_shapes[agent]}
+            for agent, (name, _) in self._places.items()
+        )
+        self._plain_turn = list(simulator.action_spaces) if is_plain else None
+        """Who acts in a turn that `_write_plain` can take."""
         self._first_actions = {
             x: spaces.first_action(simulator.action_spaces[x]) for x in self._places
         }
 
-    def check_closely(self) -> None:
-        self._checks_closely = True
-
     def reset(self, frame: Frame, env: int) -> None:
-        if (task := self.next_task) is not None:
-            self._simulator.close()
-            self._simulator, self._max_steps = self._make(task), task.max_steps
-            self._first_turn = self._begin(self._seeds.randrange(2**31))
-            self._unplayed, self.next_task = True, None
-        turn = self._first_turn if self._unplayed else self._begin(seed=None)
-        self._steps, self._first_turn = 0, turn
+        if self.next_task is not None:
+            self.simulator.close()
+            self._build(self.next_task, self._seeds.randrange(2**31))
+        turn = self._unplayed or self._begin(seed=None)
+        self._steps, self.next_task = 0, None
         self._alive: set[Any] = set()
         self._gone: set[Any] = set()
         self._seen: dict[Any, Arrays] = {}
@@ -155,7 +151,7 @@ class Episodes:
         self._write(turn, False, frame, env)
 
     def step(self, actions: dict[str, Arrays], frame: Frame, env: int) -> None:
-        """`env` is its place in both."""
+        """`env` is this env's row in the actions and in the frame."""
         chosen = {}
         for agent in self._to_act:
             group, position = self._places[agent]
@@ -164,26 +160,55 @@ class Episodes:
                 chosen[agent] = heads["action"].item(env, position) + first
             else:
                 own = {head: values[env, position] for head, values in heads.items()}
-                chosen[agent] = spaces.write_action(self._simulator.action_spaces[agent], own)
-        turn = self._simulator.step(chosen)
-        self._steps, self._unplayed = self._steps + 1, False
-        self._write(turn, turn.over or self._steps == self._max_steps, frame, env)
+                chosen[agent] = spaces.write_action(self.simulator.action_spaces[agent], own)
+        turn = self.simulator.step(chosen)
+        self._steps, self._unplayed = self._steps + 1, None
+        over = turn.over or self._steps == self._max_steps
+        if over or not self._write_plain(turn, frame, env):
+            self._write(turn, over, frame, env)
 
-    def render(self) -> Picture | None:
-        return self._simulator.render()
-
-    def close(self) -> None:
-        self._simulator.close()
+    def _build(self, values: dict[str, Any], seed: int) -> None:
+        task = task_schema(values["name"]).model_validate(values)
+        make = pkgutil.resolve_name(f"marltui.learner.envs.{task.family.simulator}")
+        self.simulator: Simulator = make(task, self._setup)
+        self._max_steps = task.max_steps
+        self._unplayed = self._begin(seed)
 
     def _begin(self, seed: int | None) -> Turn:
         for attempt in range(MOST_EMPTY_EPISODES):
-            if not (turn := self._simulator.reset(None if attempt else seed)).over:
+            if not (turn := self.simulator.reset(None if attempt else seed)).over:
                 return turn
         raise MarltuiError(f"The env had no agents after {MOST_EMPTY_EPISODES} resets in a row.")
+
+    def _write_plain(self, turn: Turn, frame: Frame, env: int) -> bool:
+        """Most steps: all act again, on plain arrays. For any other, `_write` has to take over."""
+        is_odd = turn.terminated or turn.truncated or turn.common_info or self.checks_closely
+        rewards, places = turn.rewards, self._places
+        if (
+            is_odd
+            or not turn.to_act == self._to_act == self._plain_turn
+            or len(rewards) != len(places)
+        ):
+            return False
+        for agent, (name, position) in places.items():
+            seen, reward = turn.observations.get(agent), rewards.get(agent)
+            if type(seen) is not np.ndarray or seen.shape != self._plain_shapes[agent]:
+                return False
+            has_info = (info := turn.infos.get(agent)) is not None and (
+                type(info) is not dict or info
+            )
+            if has_info or seen.dtype.kind != "f" or not isinstance(reward, _NUMBERS):
+                return False
+            arrays = frame.groups[name]
+            arrays.observation["observation"][env, position] = seen
+            arrays.reward[env, position], arrays.alive[env, position] = reward, True
+            self._seen[agent] = {"observation": seen}
+        return True
 
     def _write(self, turn: Turn, over: bool, frame: Frame, env: int) -> None:
         self._follow(turn, over)
         frame.over[env], acting = over, set(turn.to_act)
+        common = numbers_in(turn.common_info, one_number) if turn.common_info else {}
         for agent, (name, position) in self._places.items():
             arrays, at = frame.groups[name], (env, position)
             for key, array in self._seen.get(agent, {}).items():
@@ -202,6 +227,8 @@ class Episodes:
                     if key not in arrays.info:
                         arrays.info[key] = np.full_like(arrays.reward, np.nan)
                     arrays.info[key][at] = number
+                    if isinstance(number, bool):
+                        frame.flags[name, key] = key in common
             if agent in self._alive:
                 arrays.alive[at] = True
                 if arrays.action_mask.size:
@@ -218,17 +245,17 @@ class Episodes:
     def _write_mask(self, agent: Any, acts: bool, turn: Turn, frame: Frame, env: int) -> None:
         name, position = self._places[agent]
         masks = frame.groups[name].action_mask
-        if not acts and (self._simulator.turn_based or not turn.over):
-            # With one action allowed, it learns values but no policy. Its last move is that
-            # one, so that a Q-function can tell which move a late reward is for.
+        if not acts and (self.simulator.turn_based or not turn.over):
+            # An agent with one allowed action learns values but no policy. That action is its
+            # last move, so that a Q-function can tell which move a late reward is for.
             last, start = self._last_actions.get(agent), 0
             masks[env, position] = False
             for head, size in self._groups[name].choices.items():
                 masks[env, position, start + (last[head][env, position] if last else 0)] = True
                 start += size
-        elif (mask := _mask_in(turn.observations.get(agent), turn.infos.get(agent))) is not None:
+        elif (mask := mask_in(turn.observations.get(agent), turn.infos.get(agent))) is not None:
             with _about(agent):
-                flags = spaces.read_mask(self._simulator.action_spaces[agent], mask)
+                flags = spaces.read_mask(self.simulator.action_spaces[agent], mask)
             masks[env, position, self._choices[agent]] = flags
             frame.masking.add(name)
 
@@ -240,7 +267,7 @@ class Episodes:
                         f"The env {role} {agent!r}, an agent that it didn't declare in "
                         f"possible_agents. {suggest(agent, map(repr, self._places))}"
                     )
-        # Those whom the episode's end cuts off stay alive in its last view, to be bootstrapped.
+        # Agents that the episode's end cuts off stay alive in its last view, to be bootstrapped.
         leaving = turn.terminated if over else turn.terminated | turn.truncated
         self._to_act, self._gone = turn.to_act, (self._gone | leaving).difference(turn.to_act)
         self._alive = self._alive.union(turn.to_act, turn.present) - self._gone
@@ -248,16 +275,14 @@ class Episodes:
             del self._seen[agent]
         acting = set(turn.to_act)
         for agent in self._places:
-            if agent in acting and turn.observations.get(agent) is None:
-                space = self._simulator.observation_spaces[agent]
+            if (given := turn.observations.get(agent)) is not None:
+                self._see(agent, given, must_fit=agent in acting or not turn.present)
+            elif agent in acting:
+                space = self.simulator.observation_spaces[agent]
                 raise MarltuiError(
                     f"The env gave no observation to {agent}, whose space says {space}."
                 )
-            if turn.observations.get(agent) is not None:
-                self._see(
-                    agent, turn.observations[agent], must_fit=agent in acting or not turn.present
-                )
-        if not (over or self._simulator.turn_based) and (waiting := self._alive - acting):
+        if not (over or self.simulator.turn_based) and (waiting := self._alive - acting):
             self._notices["waiting"] = (
                 f"{min(map(str, waiting))} waits while others act, and is shown its last "
                 "observation. With task.turn_based=true, agents also see whether it is their turn."
@@ -266,24 +291,23 @@ class Episodes:
     def _see(self, agent: Any, given: Any, must_fit: bool) -> None:
         """What an agent that waits is shown isn't part of PettingZoo's contract."""
         is_plain = type(given) is np.ndarray and given.shape == self._plain_shapes[agent]
-        if is_plain and given.dtype.kind == "f" and not self._checks_closely:
+        if is_plain and given.dtype.kind == "f" and not self.checks_closely:
             self._seen[agent] = {"observation": given}
             return
-        space = self._simulator.observation_spaces[agent]
+        space = self.simulator.observation_spaces[agent]
+        given = spaces.without_mask(space, given)
         try:
             with _about(agent):
-                self._seen[agent] = spaces.read_observation(
-                    space, given := spaces.without_mask(space, given)
-                )
+                self._seen[agent] = spaces.read_observation(space, given)
         except MarltuiError:
             if must_fit:
                 raise
             return
-        for fault in spaces.out_of_bounds(space, given) if self._checks_closely else ():
+        for fault in spaces.out_of_bounds(space, given) if self.checks_closely else ():
             self._notices.setdefault("bounds", f"{agent}'s {fault}. It is used as it is.")
 
     def _read_state(self) -> Arrays:
-        state = self._simulator.state() if self._with_state else None
+        state = self.simulator.state() if self._setup.with_state else None
         return {} if state is None else spaces.read_state(state)
 
 
@@ -304,7 +328,7 @@ def _reward(given: Any, agent: Any) -> float:
     raise MarltuiError(f"{agent}'s reward is {reprlib.repr(given)}. A reward must be one number.")
 
 
-def _mask_in(*places: Any) -> Any:
+def mask_in(*places: Any) -> Any:
     for place in places:
         if type(place) is not np.ndarray and isinstance(place, Mapping) and MASK in place:
             return place[MASK]

@@ -6,52 +6,49 @@ The package's `__init__` imports TensorFlow and its wrappers import JAX. Substra
 import importlib
 import random
 import sys
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from marltui.config.extras import meltingpot_folder
-from marltui.config.tasks import TaskConfig
+from marltui.config.checks.extras import meltingpot_folder
+from marltui.config.sections.tasks import TaskConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.picture import Picture
-from marltui.learner.envs.python.simulator import Identity, Simulator, Turn
+from marltui.learner.envs.python.simulator import Setup, Simulator, Turn
 from marltui.learner.envs.spec import GroupMap
+from marltui.learner.user_code import add_package
 
 WORLD_VIEW = "WORLD.RGB"
 
 
 def _import(module: str) -> Any:
     if "meltingpot" not in sys.modules:
-        spec = ModuleSpec("meltingpot", loader=None, is_package=True)
-        spec.submodule_search_locations = [str(meltingpot_folder())]
-        sys.modules["meltingpot"] = module_from_spec(spec)
+        add_package("meltingpot", str(meltingpot_folder()))
     return importlib.import_module(f"meltingpot.{module}")
 
 
 class Substrate(Simulator):
-    def __init__(self, task: TaskConfig, continuous: bool, identity: Identity) -> None:
+    def __init__(self, task: TaskConfig, setup: Setup) -> None:
         config = _import("configs.substrates").get_config(task.scenario)
         arguments = task.arguments
         roles = arguments.pop("roles", config.default_player_roles)
         if arguments:
             raise UsageError(f"{task.name} takes only `roles`, not {', '.join(arguments)}.")
         settings = config.lab2d_settings_builder(roles=roles, config=config)
-        env_seed = random.Random(identity.seed).randrange(1, 2**31)
-        self._env = _import("utils.substrates.builder").builder(settings, env_seed=env_seed)
+        env_seed = random.Random(setup.seed).randrange(1, 2**31)
+        self.env = _import("utils.substrates.builder").builder(settings, env_seed=env_seed)
         self._moves, self._seen = config.action_set, config.individual_observation_names
 
         # Lab2D numbers its players from 1.
         self._players = {f"player_{n}": n + 1 for n in range(len(roles))}
-        specs = self._env.observation_spec()
+        specs = self.env.observation_spec()
         seen = spaces.Dict({name: _space(specs[f"1.{name}"]) for name in self._seen})
         self.observation_spaces = dict.fromkeys(self._players, seen)
         self.action_spaces = dict.fromkeys(self._players, spaces.Discrete(len(self._moves)))
 
     def reset(self, seed: int | None) -> Turn:
-        return self._turn(self._env.reset())
+        return self._turn(self.env.reset())
 
     def step(self, actions: dict[Any, Any]) -> Turn:
         moves = {
@@ -59,16 +56,13 @@ class Substrate(Simulator):
             for player, number in self._players.items()
             for control, value in self._moves[actions[player]].items()
         }
-        return self._turn(self._env.step(moves))
+        return self._turn(self.env.step(moves))
 
     def state(self) -> Any:
         return self._world
 
     def render(self) -> Picture | None:
         return None if self._world is None else np.asarray(self._world)
-
-    def close(self) -> None:
-        self._env.close()
 
     def default_groups(self) -> GroupMap:
         return {"agents": list(self._players)}

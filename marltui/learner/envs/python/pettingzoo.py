@@ -6,23 +6,21 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from marltui.config.tasks import CustomTaskConfig, TaskConfig
+from marltui.config.sections.tasks import CustomTaskConfig, TaskConfig
 from marltui.errors import UsageError
-from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.python.simulator import (
-    RESET,
-    STEP,
-    Identity,
+    Setup,
     Simulator,
     Turn,
-    by_agent,
     flagged,
+    reset_by_agent,
     seeded_reset,
+    step_by_agent,
 )
 from marltui.learner.user_code import load
 
 
-def make_pettingzoo(task: TaskConfig, continuous: bool, identity: Identity) -> Simulator:
+def make_pettingzoo(task: TaskConfig, setup: Setup) -> Simulator:
     arguments = task.arguments
     if isinstance(task, CustomTaskConfig):
         env = load(task.env)(**arguments)
@@ -32,17 +30,11 @@ def make_pettingzoo(task: TaskConfig, continuous: bool, identity: Identity) -> S
 
     if task.scenario == "multiwalker":
         return _shipped("pettingzoo.sisl", task.scenario, arguments)
-    return _shipped("mpe2", task.scenario, {"continuous_actions": continuous} | arguments)
+    return _shipped("mpe2", task.scenario, {"continuous_actions": setup.continuous} | arguments)
 
 
-def make_magent(task: TaskConfig, continuous: bool, identity: Identity) -> Simulator:
+def make_magent(task: TaskConfig, setup: Setup) -> Simulator:
     return _shipped("magent2.environments", task.scenario, task.arguments)
-
-
-def make_mamujoco(task: TaskConfig, continuous: bool, identity: Identity) -> Simulator:
-    robots = importlib.import_module("gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1")
-    arguments = task.arguments
-    return Parallel(robots.parallel_env(arguments.pop("robot"), **arguments))
 
 
 def _shipped(package: str, scenario: str, arguments: dict[str, Any]) -> Simulator:
@@ -61,32 +53,21 @@ def _installed_version(package: str, scenario: str) -> Any:
 
 class _PettingZoo(Simulator):
     def __init__(self, env: Any) -> None:
-        self._env = env
+        self.env = env
 
     def state(self) -> Any:
-        # Some keep their own data under that name. Wrappers pass the call on to it regardless.
-        inner = getattr(self._env, "unwrapped", self._env)
-        if not (
-            callable(getattr(self._env, "state", None)) and callable(getattr(inner, "state", None))
-        ):
-            return None
-        try:
-            return self._env.state()
-        except NotImplementedError:
-            return None
-
-    def render(self) -> Picture | None:
-        return rendered(self._env)
-
-    def close(self) -> None:
-        if hasattr(self._env, "close"):
-            self._env.close()
+        # Some envs keep their own data under that name. Wrappers pass the call on regardless.
+        inner = getattr(self.env, "unwrapped", self.env)
+        if all(callable(getattr(each, "state", None)) for each in (self.env, inner)):
+            with suppress(NotImplementedError):
+                return self.env.state()
+        return None
 
     def _read_spaces(self) -> None:
-        """After a reset, which is where some envs name their agents."""
+        """Call this after a reset, which is where some envs name their agents."""
         if hasattr(self, "action_spaces"):
             return
-        if not hasattr(self._env, "possible_agents"):
+        if not hasattr(self.env, "possible_agents"):
             raise UsageError(
                 "The env has no `possible_agents`. marltui builds its networks at launch, so it "
                 "needs the name of every agent that can ever take part."
@@ -94,25 +75,23 @@ class _PettingZoo(Simulator):
         self.observation_spaces, self.action_spaces = map(self._spaces, ("observation", "action"))
 
     def _spaces(self, kind: str) -> dict[Any, Any]:
-        if callable(getter := getattr(self._env, f"{kind}_space", None)):
-            return {agent: getter(agent) for agent in self._env.possible_agents}
-        if not isinstance(spaces := getattr(self._env, f"{kind}_spaces", None), dict):
+        if callable(getter := getattr(self.env, f"{kind}_space", None)):
+            return {agent: getter(agent) for agent in self.env.possible_agents}
+        if not isinstance(spaces := getattr(self.env, f"{kind}_spaces", None), dict):
             raise UsageError(f"The env has no {kind}_space(agent) method, as PettingZoo's have.")
-        return {agent: spaces[agent] for agent in self._env.possible_agents}
+        return {agent: spaces[agent] for agent in self.env.possible_agents}
 
 
 class Parallel(_PettingZoo):
     def reset(self, seed: int | None) -> Turn:
-        observations, infos = by_agent(seeded_reset(self._env, seed), *RESET)
+        observations, infos = reset_by_agent(self.env, seed)
         self._read_spaces()
-        return Turn(observations, list(self._env.agents), infos=infos)
+        return Turn(observations, list(self.env.agents), infos=infos)
 
     def step(self, actions: dict[Any, Any]) -> Turn:
-        observations, rewards, terminations, truncations, infos = by_agent(
-            self._env.step(actions), *STEP
-        )
+        observations, rewards, terminations, truncations, infos = step_by_agent(self.env, actions)
         terminated, truncated = flagged(terminations), flagged(truncations)
-        to_act = [x for x in self._env.agents if x not in terminated and x not in truncated]
+        to_act = [x for x in self.env.agents if x not in terminated and x not in truncated]
         truncated |= actions.keys() - to_act - terminated  # those that left without a word
         return Turn(observations, to_act, rewards, terminated, truncated, infos)
 
@@ -121,17 +100,17 @@ class TurnBased(_PettingZoo):
     turn_based = True
 
     def reset(self, seed: int | None) -> Turn:
-        seeded_reset(self._env, seed)
+        seeded_reset(self.env, seed)
         self._read_spaces()
         return self._settled(Turn({}, []))
 
     def step(self, actions: dict[Any, Any]) -> Turn:
-        self._env.step(actions[self._env.agent_selection])
-        return self._settled(Turn({}, [], dict(self._env.rewards)))
+        self.env.step(actions[self.env.agent_selection])
+        return self._settled(Turn({}, [], dict(self.env.rewards)))
 
     def _settled(self, turn: Turn) -> Turn:
         """An agent that is done still has to be stepped once, with None, to leave."""
-        env, observations, infos = self._env, dict[Any, Any](), dict(self._env.infos)
+        env, observations, infos = self.env, dict[Any, Any](), dict(self.env.infos)
         rewards = dict(turn.rewards)
         while True:
             turn.terminated |= flagged(env.terminations)
@@ -152,5 +131,5 @@ class TurnBased(_PettingZoo):
     def _glance(self, agent: Any) -> dict[Any, Any]:
         """PettingZoo's own loop asks only the agent that moves, so an env needn't answer others."""
         with suppress(Exception):
-            return {agent: self._env.observe(agent)}
+            return {agent: self.env.observe(agent)}
         return {}

@@ -6,18 +6,15 @@ from typing import Any
 
 from gymnasium import Space
 
-from marltui.config.tasks import CustomTaskConfig
+from marltui.config.sections.tasks import CustomTaskConfig
 from marltui.errors import UsageError
-from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.python.simulator import (
-    RESET,
-    STEP,
-    Identity,
+    Setup,
     Simulator,
     Turn,
-    by_agent,
     flagged,
-    seeded_reset,
+    reset_by_agent,
+    step_by_agent,
 )
 from marltui.learner.user_code import load, parameters_of
 
@@ -35,16 +32,18 @@ class EnvContext(dict[str, Any]):
 
 
 class RllibStyle(Simulator):
-    def __init__(self, task: CustomTaskConfig, continuous: bool, identity: Identity) -> None:
+    agents_may_wait = True
+
+    def __init__(self, task: CustomTaskConfig, setup: Setup) -> None:
         config, factory = EnvContext(task.arguments), load(task.env)
-        self.turn_based, config.vector_index = config.pop("turn_based"), identity.number
-        self._env = factory(config) if _takes_config(factory, config) else factory(**config)
+        self.turn_based, config.vector_index = config.pop("turn_based"), setup.number
+        self.env = factory(config) if _takes_config(factory, config) else factory(**config)
         self._reference = task.env
         self._in_play: set[Any] = set()
 
     def reset(self, seed: int | None) -> Turn:
         known = self._agents() if not hasattr(self, "action_spaces") else []
-        observations, infos = by_agent(seeded_reset(self._env, seed), *RESET)
+        observations, infos = reset_by_agent(self.env, seed)
         if not hasattr(self, "action_spaces"):
             agents = known or self._agents() or list(observations)
             self.observation_spaces = {agent: self._space("observation", agent) for agent in agents}
@@ -53,45 +52,35 @@ class RllibStyle(Simulator):
         return Turn(observations, list(observations), infos=infos)
 
     def step(self, actions: dict[Any, Any]) -> Turn:
-        observations, rewards, terminations, truncations, infos = by_agent(
-            self._env.step(actions), *STEP
-        )
+        observations, rewards, terminations, truncations, infos = step_by_agent(self.env, actions)
         terminated, truncated = (
             set(self.action_spaces) if flags.get(EVERYONE) else flagged(flags)
             for flags in (terminations, truncations)
         )
         if truncations.get(EVERYONE):  # some envs raise both flags at a time limit
             terminated = flagged(terminations) - {EVERYONE}
-        # As in RLlib, it also ends once every agent that has appeared is done.
+        # As in RLlib, the episode also ends once every agent that has appeared is done.
         self._in_play = (self._in_play | observations.keys()) - terminated - truncated
         to_act = [agent for agent in observations if agent in self._in_play]
         if common := infos.get(COMMON_INFO):
             infos = {agent: common | infos.get(agent, {}) for agent in {*actions, *observations}}
         rewards = {agent: reward for agent, reward in rewards.items() if agent != EVERYONE}
-        return Turn(
-            observations, to_act, rewards, terminated, truncated, infos, bool(self._in_play)
-        )
-
-    def render(self) -> Picture | None:
-        return rendered(self._env)
-
-    def close(self) -> None:
-        if hasattr(self._env, "close"):
-            self._env.close()
+        going_on, common = bool(self._in_play), common or {}
+        return Turn(observations, to_act, rewards, terminated, truncated, infos, going_on, common)
 
     def _agents(self) -> list[Any]:
         keys = ("possible_agents", "agents", "_agent_ids", "action_spaces")
-        found = (getattr(self._env, key, None) for key in keys)
+        found = (getattr(self.env, key, None) for key in keys)
         agents: Any = next((x for x in found if x is not None and len(x)), [])
         return sorted(agents, key=str) if isinstance(agents, set) else list(agents)
 
     def _space(self, kind: str, agent: Any) -> Space[Any]:
-        """RLlib asks a method. Its default takes a space by agent, or one for all."""
-        getter = getattr(self._env, f"get_{kind}_space", None)
+        """RLlib asks a method of the env, whose default takes a space by agent or one for all."""
+        getter = getattr(self.env, f"get_{kind}_space", None)
         if getter is not None and (space := getter(agent)) is not None:
             return space  # type: ignore[no-any-return]
         for name in (f"{kind}_spaces", f"{kind}_space"):
-            if (spaces := getattr(self._env, name, None)) is not None:
+            if (spaces := getattr(self.env, name, None)) is not None:
                 by_name = isinstance(spaces, Mapping) and agent in spaces.keys()  # noqa: SIM118
                 return spaces[agent] if by_name else spaces  # type: ignore[no-any-return]
         raise UsageError(

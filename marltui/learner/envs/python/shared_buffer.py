@@ -15,7 +15,7 @@ class Message(NamedTuple):
 
 
 class SharedBuffer:
-    """Its file has no name, and so goes with the processes."""
+    """The memory's file has no name, and so goes with the processes."""
 
     def __init__(self, n_envs: int) -> None:
         self._arena = Arena(n_envs * BYTES_AN_ENV)
@@ -35,6 +35,6 @@ class SharedBuffer:
         return Message(pickle.dumps(frame, protocol=5, buffer_callback=stays_in_message), spans)
 
     def get(self, message: Message) -> Any:
-        """Its large arrays hold only until the next `put`."""
+        """The frame's large arrays hold only until the next `put`."""
         memory = memoryview(self._arena.buffer)
         return pickle.loads(message.rest, buffers=[memory[span] for span in message.spans])

@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium import Space
 
 from marltui.errors import UsageError
-from marltui.learner.envs.picture import Picture
+from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.spec import GroupMap, group_by_name
 
 _OLD_API = (
@@ -21,7 +21,7 @@ _OLD_API = (
 
 @dataclass
 class Turn:
-    """What a reset or a step brought. Agents that it doesn't mention are as they were."""
+    """The result of a reset or a step. Agents that it doesn't mention are as they were."""
 
     observations: Mapping[Any, Any]
     to_act: list[Any]
@@ -31,7 +31,9 @@ class Turn:
     truncated: set[Any] = field(default_factory=set)
     infos: Mapping[Any, Any] = field(default_factory=dict)
     goes_on: bool = False
-    """Whether it does so even if nobody is to act."""
+    """True if the episode goes on even if nobody is to act."""
+    common_info: Mapping[Any, Any] = field(default_factory=dict)
+    """The part of `infos` that belongs to no agent."""
     present: list[Any] = field(default_factory=list)
     """Agents that wait, and have yet to see anything."""
 
@@ -41,13 +43,17 @@ class Turn:
 
 
 class Simulator(ABC):
-    """Made from the task, whether to ask for continuous actions, and an `Identity`."""
+    """One env, which is made from the task and a `Setup`."""
 
+    env: Any = None
+    """The library's own env, if there is one. It is asked to render and to close."""
     observation_spaces: dict[Any, Space[Any]]
-    """By agent, for every agent that may ever take part. They are known after the first reset."""
+    """Every agent that may ever take part has a space. The first reset makes them known."""
     action_spaces: dict[Any, Space[Any]]
     turn_based = False
     """Whether agents are told if it is their turn."""
+    agents_may_wait = False
+    """Whether an agent without an observation may still be in the episode, even without turns."""
 
     @abstractmethod
     def reset(self, seed: int | None) -> Turn: ...
@@ -55,26 +61,29 @@ class Simulator(ABC):
     @abstractmethod
     def step(self, actions: dict[Any, Any]) -> Turn: ...
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
 
     def state(self) -> Any:
         """The global state, or None if there is none."""
         return None
 
     def render(self) -> Picture | None:
-        return None
+        return rendered(self.env)
 
     def default_groups(self) -> GroupMap:
         return group_by_name([str(agent) for agent in self.action_spaces])
 
 
 @dataclass(frozen=True)
-class Identity:
-    """Which of a batch's copies it is."""
+class Setup:
+    """What one copy of an env is made from, besides the task."""
 
-    seed: int
     number: int
+    seed: int
+    continuous: bool
+    with_state: bool
 
 
 def flagged(flags: Mapping[Any, Any]) -> set[Any]:
@@ -90,8 +99,17 @@ def seeded_reset(env: Any, seed: int | None) -> Any:
     raise UsageError(f"The env's reset() takes no seed. {_OLD_API}")
 
 
-def by_agent(returned: Any, method: str, *names: str) -> list[Mapping[Any, Any]]:
-    """What a method returned, which should be so many dicts by agent. The last may be None."""
+def reset_by_agent(env: Any, seed: int | None) -> list[Mapping[Any, Any]]:
+    return _by_agent(seeded_reset(env, seed), "reset", ["observations", "infos"])
+
+
+def step_by_agent(env: Any, actions: dict[Any, Any]) -> list[Mapping[Any, Any]]:
+    names = ["observations", "rewards", "terminations", "truncations", "infos"]
+    return _by_agent(env.step(actions), "step", names)
+
+
+def _by_agent(returned: Any, method: str, names: list[str]) -> list[Mapping[Any, Any]]:
+    """Checks that a method returned a dict by agent for each name. The last may be None."""
     count = len(returned) if isinstance(returned, tuple | list) else 1
     if count != len(names):
         came = f"{count} values" if count > 1 else f"a {type(returned).__name__}"
@@ -104,7 +122,3 @@ def by_agent(returned: Any, method: str, *names: str) -> list[Mapping[Any, Any]]
                 "a dict by agent."
             )
     return parts
-
-
-RESET = ("reset", "observations", "infos")
-STEP = ("step", "observations", "rewards", "terminations", "truncations", "infos")

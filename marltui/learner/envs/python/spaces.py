@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from marltui.errors import MarltuiError, UsageError
+from marltui.learner.envs.info import dotted_leaves
 from marltui.learner.envs.spec import Box, Choice, Heads
 
 Arrays = dict[str, NDArray[Any]]
@@ -30,13 +31,8 @@ def _is_nested(space: Space[Any]) -> bool:
     return isinstance(space, spaces.Dict | spaces.Tuple)
 
 
-def _is_pixels(space: Space[Any]) -> bool:
-    is_bytes = (
-        isinstance(space, spaces.Box)
-        and space.dtype == np.uint8
-        and space.high.max(initial=0) == 255
-    )
-    return bool(is_bytes) and len(space.shape or ()) > 1
+def _is_pixels(box: spaces.Box) -> bool:
+    return box.dtype == np.uint8 and len(box.shape) > 1 and bool(box.high.max(initial=0) == 255)
 
 
 def _unsupported(space: Any, name: str) -> UsageError:
@@ -62,13 +58,13 @@ def blank_observation(space: Space[Any], name: str = "observation") -> Arrays:
 
 
 def plain_shape(space: Space[Any]) -> tuple[int, ...] | None:
-    """For a space whose values are read as they come."""
+    """Returns the shape of a space whose values need no conversion, and else None."""
     is_plain = isinstance(space, spaces.Box) and not _is_pixels(space) and all(space.shape)
     return space.shape if is_plain else None
 
 
 def first_action(space: Space[Any]) -> int | None:
-    """For a space whose values are this plus the one choice."""
+    """Returns what choice 0 stands for in a Discrete space, and None for any other."""
     return int(space.start) if isinstance(space, spaces.Discrete) else None
 
 
@@ -121,7 +117,7 @@ def _one_hot(space: Any, array: NDArray[Any], name: str) -> NDArray[Any]:
 
 
 def out_of_bounds(space: Space[Any], value: Any, name: str = "observation") -> Iterator[str]:
-    """A network can take these, so they are only worth a word."""
+    """Describes the values outside their Box. A network can take them, so they are no error."""
     if _is_nested(space):
         for key, path, part in _parts(space, name):
             yield from out_of_bounds(part, value[key], path) if key != MASK else ()
@@ -191,17 +187,17 @@ def read_mask(space: Space[Any], mask: Any) -> NDArray[np.bool_]:
     return flags
 
 
-def read_state(state: Any, name: str = "state") -> Arrays:
-    """An array, or a dict of them."""
-    if isinstance(state, Mapping):
-        parts = (read_state(part, f"{name}.{key}") for key, part in state.items())
-        return {path: array for part in parts for path, array in part.items()}
-    try:
-        array = np.atleast_1d(state)
-        is_pixels = array.dtype == np.uint8 and array.ndim == 3
-        return {name: array.astype(np.uint8 if is_pixels else np.float32)}
-    except (ValueError, TypeError):
-        raise MarltuiError(
-            f"The env's {name} is {reprlib.repr(state)}, and not an array of numbers. To train "
-            "without it, set task.use_state=false."
-        ) from None
+def read_state(state: Any) -> Arrays:
+    """The state is an array, or a dict of them."""
+    arrays = {}
+    for name, part in dotted_leaves(state, "state"):
+        try:
+            array = np.atleast_1d(part)
+            is_pixels = array.dtype == np.uint8 and array.ndim == 3
+            arrays[name] = array.astype(np.uint8 if is_pixels else np.float32)
+        except (ValueError, TypeError):
+            raise MarltuiError(
+                f"The env's {name} is {reprlib.repr(part)}, and not an array of numbers. To train "
+                "without it, set task.use_state=false."
+            ) from None
+    return arrays

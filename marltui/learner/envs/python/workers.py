@@ -1,104 +1,93 @@
-"""Some envs each, either in this process or in a worker process."""
+"""Workers, each of which steps some of a batch's envs, in this process or in another."""
 
 import faulthandler
 import multiprocessing
 import random
 import signal
+import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from marltui.config.tasks import task_schema
 from marltui.errors import MarltuiError, PassingError, one_line
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python.episodes import Episodes, Frame, blank_frame
 from marltui.learner.envs.python.shared_buffer import Message, SharedBuffer
-from marltui.learner.envs.python.simulator import Identity
+from marltui.learner.envs.python.simulator import Setup
 from marltui.learner.envs.python.spaces import Arrays
 from marltui.learner.envs.spec import GroupSpec, Shapes
+from marltui.learner.log_stream import LogStream
 from marltui.processes import ENV_WORKER, close_in_forks, end_children, leave_deleted_directory
-
-
-@dataclass(frozen=True)
-class WorkerSettings:
-    task: dict[str, Any]
-    continuous: bool
-    with_state: bool
-    copies: Sequence[Identity]
-    """One for each env."""
+from marltui.vault import masked
 
 
 class LocalWorker:
-    """`ask` names one of its other methods, and `answer` gives what that returned."""
+    """`ask` names one of the worker's other methods, and `answer` gives what that returned."""
 
-    def __init__(self, settings: WorkerSettings) -> None:
-        task = task_schema(settings.task["name"]).model_validate(settings.task)
-        self._envs = [
-            Episodes(task, settings.continuous, settings.with_state, x) for x in settings.copies
-        ]
-        self._answer: Any = self._envs[0].describe()
+    def __init__(self, task: dict[str, Any], setups: Sequence[Setup]) -> None:
+        self.envs = [Episodes(task, setup) for setup in setups]
+        self._answer: Any = self.envs[0].describe()
 
     def ask(self, method: str, *arguments: Any) -> None:
         self._answer = getattr(self, method)(*arguments)
 
     def answer(self) -> Any:
-        """At first, its first env's description."""
+        """Before any `ask`, the answer is the first env's description."""
         return self._answer
 
     def arrange(self, groups: dict[str, GroupSpec], state: Shapes) -> None:
-        self._groups, self._last = groups, blank_frame(groups, len(self._envs))
-        for env in self._envs:
+        self._groups, self._last = groups, blank_frame(groups, len(self.envs))
+        for env in self.envs:
             env.arrange(groups, state)
 
     def check_closely(self) -> None:
-        for env in self._envs:
-            env.check_closely()
+        for env in self.envs:
+            env.checks_closely = True
 
-    def follow(self, values: dict[str, Any]) -> None:
-        for env in self._envs:
-            env.next_task = task_schema(values["name"]).model_validate(values)
+    def follow(self, task: dict[str, Any]) -> None:
+        for env in self.envs:
+            env.next_task = task
 
     def step(self, actions: dict[str, Arrays]) -> Frame:
-        self._last = blank_frame(self._groups, len(self._envs))
-        for place, env in enumerate(self._envs):
+        self._last = blank_frame(self._groups, len(self.envs))
+        for place, env in enumerate(self.envs):
             env.step(actions, self._last, place)
         return self._last
 
     def reset(self, which: NDArray[np.bool_]) -> Frame:
-        """The others show what they last did."""
-        frame, others = blank_frame(self._groups, len(self._envs)), ~which
+        """The envs that aren't reset keep their last view."""
+        frame, others = blank_frame(self._groups, len(self.envs)), ~which
         frame.state.update({key: array.copy() for key, array in self._last.state.items()})
         for new, old in zip(frame.groups.values(), self._last.groups.values(), strict=True):
             new.alive[others], new.action_mask[others] = old.alive[others], old.action_mask[others]
             for key, array in old.observation.items():
                 new.observation[key][others] = array[others]
         for place in which.nonzero()[0].tolist():
-            self._envs[place].reset(frame, place)
+            self.envs[place].reset(frame, place)
         self._last = frame
         return frame
 
     def render(self) -> Picture | None:
-        return self._envs[0].render()
+        return self.envs[0].simulator.render()
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        for env in self.envs:
+            env.simulator.close()
 
 
 class ProcessWorker:
-    """The same, but `ask` returns at once, so that several workers step side by side."""
+    """A `LocalWorker` in another process. `ask` returns at once, so several step side by side."""
 
-    def __init__(self, settings: WorkerSettings) -> None:
+    def __init__(self, task: dict[str, Any], setups: Sequence[Setup]) -> None:
         context = multiprocessing.get_context("spawn")  # a fork would copy CUDA and torch's threads
         self._pipe, far_end = context.Pipe()
-        self._buffer = SharedBuffer(len(settings.copies))
-        given = (settings, far_end, self._buffer)
+        self._buffer = SharedBuffer(len(setups))
+        given = (task, setups, far_end, self._buffer)
         self._process = context.Process(target=_serve, args=given, name=ENV_WORKER, daemon=True)
         leave_deleted_directory()
         self._process.start()
@@ -126,17 +115,20 @@ class ProcessWorker:
         self._process.kill()
 
 
-def _serve(settings: WorkerSettings, pipe: Connection, buffer: SharedBuffer) -> None:
+def _serve(
+    task: dict[str, Any], setups: Sequence[Setup], pipe: Connection, buffer: SharedBuffer
+) -> None:
     faulthandler.register(signal.SIGUSR1)
     for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(each, signal.SIG_IGN)  # the learner still needs it, to finish its iteration
-    # The learner still ends it as a daemon. But a daemon's env couldn't start processes.
+    # The learner still ends a worker as a daemon. But a daemon's env couldn't start processes.
     multiprocessing.current_process().daemon = False
     close_in_forks(pipe.fileno())
-    random.seed(settings.copies[0].seed)  # for envs that draw from the global generators
-    np.random.seed(settings.copies[0].seed)
+    sys.stdout, sys.stderr = LogStream(1), LogStream(2)
+    random.seed(setups[0].seed)  # for envs that draw from the global generators
+    np.random.seed(setups[0].seed)
     try:
-        worker = LocalWorker(settings)
+        worker = LocalWorker(task, setups)
         while True:
             try:
                 answer = worker.answer()
@@ -148,6 +140,6 @@ def _serve(settings: WorkerSettings, pipe: Connection, buffer: SharedBuffer) -> 
             worker.ask(*call)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
-        pipe.send(one_line(error))
+        pipe.send(masked(one_line(error)))
     finally:
         end_children()

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import torch
 
-from marltui.config.compose import compose
+from marltui.config.composing.compose import compose
 from marltui.learner.envs.compiled.variant import random_actions
 from marltui.learner.envs.grouped import EnvSettings
 from marltui.learner.tensors import map_tensors
+from tests.support import TINY
 
 GAMES = Path(__file__).parents[3] / "games" / "compiled_games.py"
+BRIEF = [*TINY, "experiment.final_episodes=0"]
 
 
 def own(name, file=GAMES):
@@ -25,6 +27,20 @@ def make(kind, overrides, continuous=True, n_envs=19, audited=True):
         env.sample.load_state_dict(env.sample.state_dict() | never)
     env.reset_all()
     return env
+
+
+def reset_alike(compiled, plain, over):
+    """VMAS is given the random numbers behind a start that came from the pool, and its look."""
+    views, pool = compiled.reset(over), getattr(compiled, "_pool", None)
+    if not (pool and pool.n_fillings):
+        return views, plain.reset(over)
+    for index in over.nonzero().flatten().tolist():
+        with pool.same_draws(index):
+            plain.begin_episodes([index])
+    plain.set_random_state(compiled._draw_for_a_look(compiled._runner, compiled.sample.steps)[0])
+    expected = plain.observe()
+    plain.set_random_state(compiled.get_random_state())
+    return views, expected
 
 
 def rightwards(env):

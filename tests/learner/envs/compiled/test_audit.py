@@ -13,14 +13,16 @@ from marltui.learner.envs.compiled.factory import make_compiled
 from marltui.learner.envs.compiled.variant import Memory, random_actions
 from marltui.learner.runtime import fallback
 from tests import support
-from tests.learner.envs.compiled.support import GAMES, make, marked_line, own
+from tests.learner.envs.compiled.support import BRIEF, GAMES, make, marked_line, own
 from tests.learner.support import iterate, make_trainer
-from tests.support import TINY, learning_only
+from tests.support import learning_only
 
 
 @pytest.fixture
 def only_a_sample(monkeypatch):
+    """That of a run with networks of the default size, though these envs have no run."""
     monkeypatch.setattr(sampling, "OPENING_SECONDS", (0, 0))
+    monkeypatch.setattr(sampling, "_RUN_STEP", 1)
 
 
 @pytest.fixture
@@ -30,7 +32,7 @@ def unchecked(traced_anew, only_a_sample, monkeypatch):
         monkeypatch.setattr(builder.Builder, name, lambda self: None)
     monkeypatch.setattr(factory, "rehearse", lambda *_: None)
     monkeypatch.setattr(Memory, "misfit", lambda *_: None)
-    parted = classmethod(lambda cls, scan, _: cls(replaced={*scan.tensors}, views=[]))
+    parted = classmethod(lambda cls, scan, _: cls(replaced={*scan.tensors()}, views=[]))
     monkeypatch.setattr(Memory, "of", parted)
     monkeypatch.setattr(resets._ResetTracer, "take_draw", lambda *_: None)
     monkeypatch.setattr(resets, "_check_the_rest", lambda *_: None)
@@ -111,6 +113,7 @@ def test_rounding_is_no_difference(scenario, monkeypatch):
 
 
 def test_the_sample_never_stops_and_has_single_steps_resets_and_whole_episodes(monkeypatch):
+    monkeypatch.setattr(sampling, "_RUN_STEP", 1)  # as with larger networks
     batch = ["on_policy_collected_frames_per_batch=2000", "on_policy_minibatch_size=2000"]
     trainer = make_trainer(
         *own("Veteran"), "task.kwargs.finish=0.1", *(f"experiment.{x}" for x in batch)
@@ -142,7 +145,7 @@ def test_the_runs_last_step_is_audited(traced_anew, monkeypatch):
         iterate(trainer)
 
 
-LATE = [*TINY, *own("PaysLateInACrowd"), "experiment.checkpoint_interval=16"]
+LATE = [*BRIEF, *own("PaysLateInACrowd"), "experiment.checkpoint_interval=16"]
 """The kernel is wrong from iteration 6 on."""
 
 
@@ -186,20 +189,17 @@ def test_after_a_difference_the_run_is_the_one_that_vmas_would_have_given():
 
 
 def test_the_users_changes_are_made_again_at_their_iterations():
-    runs = [
-        marltui.launch(*LATE, "experiment.max_n_iters=2", f"experiment.compile_env={compiles}")
-        for compiles in ("auto", "false")
-    ]
-    for run in runs:
-        run.wait()
-        run.set("experiment.lr=0.1")
-        run.resume("experiment.max_n_iters=4")
-    for run in runs:
-        run.wait()
-        run.resume("experiment.max_n_iters=7", "experiment.lr=0.02")
-    status, _ = (run.wait() for run in runs)
+    schedule = "[{iteration:2,set:{experiment.lr:0.1}},{iteration:4,set:{experiment.lr:0.02}}]"
+    in_vmas = ["experiment.max_n_iters=7", "experiment.compile_env=false", f"schedule={schedule}"]
+    run, plain = marltui.launch(*LATE, "experiment.max_n_iters=2"), marltui.launch(*LATE, *in_vmas)
+    run.wait()
+    run.set("experiment.lr=0.1")
+    run.resume("experiment.max_n_iters=4")
+    run.wait()
+    run.resume("experiment.max_n_iters=7", "experiment.lr=0.02")
+    status, _ = run.wait(), plain.wait()
     assert status["simulator"]["compiled"] is False
-    assert rows_of(runs[0]) == rows_of(runs[1])
+    assert rows_of(run) == rows_of(plain)
     assert [x["iteration"] for x in status["changes"]] == [2, 2, 4]
 
 

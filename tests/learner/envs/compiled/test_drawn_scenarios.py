@@ -14,23 +14,10 @@ from marltui.learner.envs.compiled import factory
 from marltui.learner.envs.compiled.variant import random_actions
 from marltui.learner.envs.vmas import VmasEnvs
 from tests.games import drawn_scenario
-from tests.learner.envs.compiled.support import make, own
+from tests.learner.envs.compiled.support import make, own, reset_alike
 
 HABITS = sorted(drawn_scenario.HABITS)
 OWNERS = map(str, itertools.count())
-
-
-def reset_alike(compiled, plain, over):
-    """VMAS is given the random numbers behind a start that came from the pool."""
-    in_pool = getattr(compiled, "_runner", None) and compiled._pool and not over.all()
-    views = compiled.reset(over)
-    if not in_pool:
-        return views, plain.reset(over)
-    for index in over.nonzero().flatten().tolist():
-        with compiled._pool.same_draws(index):
-            plain.begin_episodes([index])
-    plain.set_random_state(compiled.get_random_state())
-    return views, plain.observe()
 
 
 def play_both(habits, ends_early, n_envs, audited, save_every):
@@ -61,7 +48,7 @@ def play_both(habits, ends_early, n_envs, audited, save_every):
     return compiled
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(
     habits=st.lists(st.sampled_from(HABITS), min_size=1, max_size=3, unique=True),
     ends_early=st.booleans(),

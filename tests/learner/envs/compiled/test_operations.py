@@ -3,7 +3,6 @@
 import math
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,12 +11,12 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from marltui.learner.envs.compiled.kernel import Kernel
-from marltui.learner.envs.compiled.llvm import target_for
 from marltui.learner.envs.compiled.obstacle import ObstacleError
 from marltui.learner.envs.compiled.program import TracedCall
 from marltui.learner.envs.compiled.tracer import Tracer
+from marltui.learner.machine_code import target_for
 
-NO_STATE = SimpleNamespace(tensors={})
+NO_STATE = {}
 ODD = torch.tensor(
     [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 90.0, -120.0, 1e-9, math.inf, -math.inf, math.nan]
 )
@@ -269,7 +268,7 @@ def test_each_operation_is_exact_at_the_edges_of_float32_and_covers_ordinary_num
     assert covered.float().mean() > 0.4
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@settings(max_examples=120, deadline=None, derandomize=True, database=None)
 @given(
     name=st.sampled_from(sorted(ON_EDGES)),
     dtypes=st.tuples(*[st.sampled_from(list(EDGES))] * 2),

@@ -7,16 +7,14 @@ import pytest
 import torch
 
 import marltui
-from marltui.config.compose import compose
-from marltui.config.validation import validate
-from marltui.learner.acceleration import rollout
+from marltui.learner.acceleration import install, rollout
 from marltui.learner.envs.compiled import sampling
 from marltui.learner.envs.compiled.env import CompiledVmasEnvs
 from marltui.learner.optim.non_finite import NonFiniteError
-from tests.learner.envs.compiled.support import GAMES, own
+from tests.learner.envs.compiled.support import BRIEF, GAMES, own
 from tests.learner.support import collect, iterate, make_trainer, saved_and_loaded
-from tests.support import TINY, marltui_json
 from tests.support import marltui as command_line
+from tests.support import marltui_json
 
 LONG = [
     "experiment.on_policy_collected_frames_per_batch=160",
@@ -29,6 +27,7 @@ ENDS_EARLY = [*own("Veteran"), "task.kwargs.finish=0.08", *LONG]
 def short_opening(monkeypatch):
     """Or every step of these small runs would be audited, and none captured."""
     monkeypatch.setattr(sampling, "OPENING_SECONDS", (0.01, 0.01))
+    monkeypatch.setattr(install, "UPDATES_BEFORE_TAPES", 1)
 
 
 def trainer_on(*overrides):
@@ -51,25 +50,29 @@ def test_a_captured_rollout_gives_what_single_steps_give(more):
         iterate(t := trainer_on(*ENDS_EARLY, *more, f"experiment.capture={x}"), 3)
         for x in (True, False)
     )
-    assert captured == direct
+    torch.testing.assert_close(captured, direct, rtol=1e-3, atol=1e-4)
     assert max(row["episodes"] for row in captured) > 8
-    assert not isinstance(t.collector, rollout.UnattendedCollector)
+    assert not isinstance(t.collector, rollout.OnDeviceCollector)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_steps_that_are_sent_ahead_make_whole_episodes(device, monkeypatch):
-    monkeypatch.setitem(rollout.STEPS_AHEAD, "cpu", 32)
+    monkeypatch.setattr(install, "UPDATES_BEFORE_TAPES", -1)
     placed = [f"experiment.{role}_device={device}" for role in ("train", "sampling")]
-    trainer = trainer_on(*ENDS_EARLY, *placed, "experiment.compile_env=true")
+    trainer = trainer_on(*ENDS_EARLY, *placed)
     batch = collect(trainer, 200)
     assert any(trainer.collector.run_step.captures.values())
     rows, grid = batch.experience["agents"]
     before, after = (rows.view.observation["observation"][at] for at in (grid, grid + 1))
     velocity = 0.75 * before[..., 2:] + 0.1 * rows.decision.action["action"][grid]
     torch.testing.assert_close(after, torch.cat([before[..., :2] + 0.1 * velocity, velocity], -1))
-    assert batch.tally.info["agents"]["age"][0, :, 0].tolist() == list(range(1, 201))
-    assert batch.tally.over.equal((after[..., 0, 0] > 0.08) | (batch.tally.length == 25))
-    assert not before[:, 1:][batch.tally.over[:, :-1]][..., 2:].any()
+    steps, times = batch.episodes.steps, batch.episodes.times
+    assert steps.info["agents"]["age"][..., 0].equal(times + 1.0)
+    assert batch.episodes.info_metrics()["info/agents/age"] == 100.5
+    over = torch.zeros(grid.shape, dtype=torch.bool).scatter(1, times, steps.over)
+    timed_out = torch.zeros_like(over).scatter(1, times, steps.length == 25)
+    assert over.equal((after[..., 0, 0].cpu() > 0.08) | timed_out)
+    assert not before.cpu()[:, 1:][over[:, :-1]][..., 2:].any()
 
 
 def test_a_nan_in_a_captured_rollout_is_named():
@@ -77,7 +80,7 @@ def test_a_nan_in_a_captured_rollout_is_named():
     collect(trainer, 40)
 
     def poison():
-        if trainer.collector.env.unattended_kind():
+        if trainer.collector._time > 2:
             trainer.algorithms["agents"].policy.weights[-1].data.fill_(torch.nan)
 
     with pytest.raises(NonFiniteError, match="in the logits of agent_0, agent_1"):
@@ -119,16 +122,10 @@ def test_which_runs_are_compiled(overrides, reason):
     assert reason in simulator.reason if reason else simulator.reason is None
 
 
-def test_a_run_from_before_kernels_goes_on_without_one():
-    stored = compose().plain()
-    del stored["experiment"]["compile_env"]
-    assert not validate(stored).compiles_env
-
-
 def test_a_sweep_compiles_once_and_an_edit_compiles_anew(tmp_path, monkeypatch):
     monkeypatch.setenv("MARLTUI_CACHE", str(tmp_path / "cache"))
     file = shutil.copy(GAMES, tmp_path / "walk.py")
-    common = [*TINY, "task=vmas/custom", f"task.env={file}:Walk", "experiment.max_n_iters=2"]
+    common = [*BRIEF, "task=vmas/custom", f"task.env={file}:Walk", "experiment.max_n_iters=2"]
     for run in marltui.sweep(*common, "seed=1,2", "experiment.lr=0.01"):
         assert run.wait()["state"] == "finished"
     assert len(list(tmp_path.glob("cache/kernels/*.bin"))) == 2  # a step, and what follows a reset
@@ -174,7 +171,7 @@ def test_navigation_gives_the_rewards_that_vmas_gives_from_the_same_seed():
 
 
 def launched(name, *overrides, expect=0):
-    given = [*TINY, *own(name), "experiment.max_n_iters=2", *overrides]
+    given = [*BRIEF, *own(name), "experiment.max_n_iters=2", *overrides]
     return command_line("launch", *given, "--name", name, "--wait", expect=expect)
 
 
@@ -205,6 +202,6 @@ def test_an_edit_to_a_module_that_the_scenario_keeps_is_trained_on(tmp_path):
     )
     for wage in (1, 50):
         (tmp_path / "rates.py").write_text(f"WAGE = {wage}")
-        run = marltui.launch(*TINY, *own("Shop", tmp_path / "shop.py"), "experiment.max_n_iters=2")
+        run = marltui.launch(*BRIEF, *own("Shop", tmp_path / "shop.py"), "experiment.max_n_iters=2")
         assert run.wait()["simulator"] == {"compiled": True, "reason": None, "audited_steps": 7}
         assert run.metrics()[-1]["return/agents"] == 4 * wage

@@ -1,0 +1,1 @@
+"""Packs: runs as one file, to keep or to hand on."""

@@ -1,0 +1,1 @@
+"""What a valid config needs installed, has to be told, or shares with another."""

@@ -1,0 +1,1 @@
+"""Reading what the user asks for, from the command line and from files."""

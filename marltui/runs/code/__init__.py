@@ -1,0 +1,1 @@
+"""A run's copy of the user's code."""

@@ -1,0 +1,1 @@
+"""Who has a run, and how commands reach it: its lifecycle, mailbox and queue."""

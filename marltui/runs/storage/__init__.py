@@ -1,0 +1,1 @@
+"""Files that several processes and users share: writing, locking and permissions."""
