@@ -27,6 +27,7 @@ agent_specific_critics: false  # a centralised critic runs once for each agent, 
 
 # What they learn from. Returns are always reported as the env gave them.
 team_reward: false  # each agent trains on the sum of its group's rewards
+reward_shaping: 1.0  # the weight of the shaped_reward that a JaxMARL env gives in its info
 normalize_rewards: false  # divide them by their running root mean square
 
 # Optimisation
@@ -46,6 +47,7 @@ max_n_frames: 3_000_000
 # Collection
 collect_with_grad: false  # keep the rollout's graph; training uses the detached batch
 parallel_collection: false  # step envs that aren't vectorised in worker processes; or auto
+envs_per_process: null  # at most this many of those in one process; null is no limit
 
 # On-policy algorithms
 on_policy_collected_frames_per_batch: 6000  # frames an iteration

@@ -13,9 +13,11 @@ MIRROR = "MARLTUI_CODE"
 # Libraries even where they run from a checkout.
 LIBRARIES = {
     "marltui", "marltui_track", "torch", "torchrl", "tensordict", "vmas", "pettingzoo", "gymnasium",
-    "ray",
+    "ray", "jaxmarl",
 }  # fmt: skip
 
+NAME = r"[\w./-]+"
+FILE_REFERENCE = rf"(.+\.py)(:{NAME})?"
 _NAMES_CODE = re.compile(
     r"task\.env|callbacks\.\d+(\.name)?|.*algorithm\.name|.*\.(module|\w+_class)"
 )
@@ -48,8 +50,14 @@ def code_in(config: Mapping[str, Any]) -> dict[str, str]:
 
 def file_of(reference: str) -> Path | None:
     """None for one that names a module."""
-    found = re.fullmatch(r"(.+\.py)(:[\w.]+)?", reference)
+    found = re.fullmatch(FILE_REFERENCE, reference)
     return Path(found[1]) if found else None
+
+
+def registered_id(reference: str) -> str | None:
+    """The Gymnasium id in a reference like `module:Name-v0`. No Python name is written so."""
+    name = reference.partition(":")[2]
+    return name if re.search("[-/]", name) else None
 
 
 def require_file(key: str, reference: str) -> None:
@@ -81,6 +89,6 @@ def _is_package(folder: Path) -> bool:
 def env_title(task: str, reference: str) -> str:
     """Like `pettingzoo/Harbour`: the last word of the reference that says which env it is."""
     module, _, name = reference.rpartition(":") if ":" in reference else (reference, "", "")
-    words = [*re.split(r"[/.]", module.removesuffix(".py")), *name.split(".")]
+    words = [*re.split(r"[/.]", module.removesuffix(".py")), *re.split(r"[/.]", name)]
     telling = [word for word in words if word and not _SAYS_NOTHING.fullmatch(word)]
     return f"{task.partition('/')[0]}/{(telling or words)[-1]}"

@@ -39,6 +39,7 @@ from marltui.config.sections.values import (
     locate_function,
 )
 
+MOST_ENVS_COMPILED_FOR_EVALUATION = 128
 # An account, a partition or a run may be named by a number.
 Word = Annotated[str, BeforeValidator(lambda x: str(x) if type(x) is int else x)]
 Plays = Annotated[Word, AfterValidator(lambda x: locate_function(x) if is_code(x) else x)]
@@ -138,6 +139,11 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         check_size(self.task.settings, self.n_envs, self.task.family.vectorised)
+        if self.task.family.vectorised and self.most_envs_in_a_process < self.n_envs:
+            raise ValueError(
+                f"{self.task.name} steps all its envs at once, so experiment.envs_per_process "
+                "can't part them."
+            )
         for each in (self, *map(self.for_group, self.groups)):
             experiment, on_policy = each.experiment, each.algorithm.declaration.on_policy
             if on_policy and experiment.on_policy_minibatch_size > self.frames_asked_for:
@@ -259,6 +265,16 @@ class Config(Section):
         """False also for the user's simulator with one env, which may be written for just one."""
         is_single = isinstance(self.task, CustomTaskConfig) and self.n_envs == 1
         return self.task.family.vectorised and not is_single
+
+    @property
+    def most_envs_in_a_process(self) -> int:
+        return min(self.experiment.envs_per_process or self.n_envs, self.n_envs)
+
+    def n_envs_to_play(self, n_episodes: int) -> int:
+        """For an evaluation."""
+        if self.task.family.compiles_each_size:
+            return min(self.n_envs, MOST_ENVS_COMPILED_FOR_EVALUATION)
+        return n_episodes if self.takes_any_n_envs else min(n_episodes, self.most_envs_in_a_process)
 
     @property
     def n_envs(self) -> int:

@@ -14,8 +14,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def cached(kind: str, key: str, work_out: Callable[[], bytes]) -> bytes:
     """If several runs start together, one works it out and the others wait for it."""
-    folder = os.environ.get("MARLTUI_CACHE") or platformdirs.user_cache_path("marltui")
-    path = Path(folder).expanduser() / kind / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.bin"
+    path = _place(kind, key).with_suffix(".bin")
     with ExitStack() as stack:
         with suppress(OSError):  # without a cache, each run works it out for itself
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -28,6 +27,20 @@ def cached(kind: str, key: str, work_out: Callable[[], bytes]) -> bytes:
         with suppress(OSError):
             path.write_bytes(_with_checksum(result))
         return result
+
+
+def folder_for(kind: str, key: str) -> Path | None:
+    """For a library that keeps a cache of its own. None if the folder can't be made."""
+    with suppress(OSError):
+        (folder := _place(kind, key)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(exist_ok=True)
+        return folder
+    return None
+
+
+def _place(kind: str, key: str) -> Path:
+    folder = os.environ.get("MARLTUI_CACHE") or platformdirs.user_cache_path("marltui")
+    return Path(folder).expanduser() / kind / hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
 def _with_checksum(result: bytes) -> bytes:

@@ -102,7 +102,7 @@ class Trainer:
         views = {name: self._view_of(name) for name in self.algorithms}
         for name, algorithm in self.algorithms.items():
             algorithm.rehearse(views[name])
-        self.forecaster = Forecaster(Placement.of(machine), env.groups, views, base)
+        self.forecaster = Forecaster(Placement.of(machine), env.groups, views, base, env.gpu_bytes)
 
     @property
     def iterations_left(self) -> int:
@@ -296,7 +296,8 @@ class Trainer:
         zeros = torch.zeros_like(view.alive, dtype=torch.float)
         rnn_state = zeros.new_zeros(*zeros.shape, algorithm.policy.network.rnn_state_size)
         decision, _ = detached(algorithm.act(view, rnn_state, "greedy"))
-        rows = Rows(view, decision, zeros, zeros.bool(), torch.ones_like(view.alive[:, 0]))
+        info = dict.fromkeys(algorithm.info_in_rows, zeros)
+        rows = Rows(view, decision, zeros, zeros.bool(), torch.ones_like(view.alive[:, 0]), info)
         return take(rows, (slice(None), None))
 
     def state_dict(self) -> dict[str, Any]:

@@ -21,15 +21,8 @@ from marltui.learner.code.imports import allow_imports_from, join_mirror
 
 def load(reference: str, default_name: str = "") -> Any:
     """The reference is `file.py:Name`, `module:Name` or `module.Name`."""
-    join_mirror()
-    file = file_of(reference)
-    place, _, name = reference.rpartition(":" if file or ":" in reference else ".")
-    if not place:
-        place, name = name, default_name
-    try:
-        module = _import_file(mirrored(file)) if file else importlib.import_module(place)
-    except (ImportError, SyntaxError) as error:
-        raise UsageError(f"Can't import {reference}. {one_line(error)}") from error
+    module, (place, name) = load_module(reference), _parts_of(reference)
+    name = name or default_name
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -38,6 +31,21 @@ def load(reference: str, default_name: str = "") -> Any:
         raise UsageError(
             f"{place} has no {name!r}. Write {place}:Name. {suggest(name, own)}"
         ) from None
+
+
+def load_module(reference: str) -> ModuleType:
+    join_mirror()
+    try:
+        if file := file_of(reference):
+            return _import_file(mirrored(file))
+        return importlib.import_module(_parts_of(reference)[0])
+    except (ImportError, SyntaxError) as error:
+        raise UsageError(f"Can't import {reference}. {one_line(error)}") from error
+
+
+def _parts_of(reference: str) -> tuple[str, str]:
+    place, _, name = reference.rpartition(":" if file_of(reference) or ":" in reference else ".")
+    return (place, name) if place else (name, "")
 
 
 def parameters_of(factory: Any) -> dict[str, inspect.Parameter]:

@@ -47,6 +47,8 @@ _BY_TASK = {
     "mamujoco": Extra("mamujoco", ("gymnasium_robotics", "mujoco", "pettingzoo")),
     "lbf": Extra("lbf", ("lbforaging",)),
     "rware": Extra("rware", ("rware",)),
+    "jaxmarl": Extra("jaxmarl", ("jaxmarl",)),
+    "gymnasium": Extra("gymnasium", ("gymnasium",)),
     "rllib": Extra("rllib", ("gymnasium",)),
 }
 

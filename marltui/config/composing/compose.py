@@ -37,6 +37,8 @@ def compose(overrides: Sequence[str] = (), file: Path | None = None) -> Config:
         request = tuning.without_stale(defaults, request, lambda: read_file(file, []))
     tuned = tuning.choose(defaults, request)
     config = _with_values(defaults, [*nested, *tuned.items(), *request.values])
+    if config.task.score and "experiment.score" not in dict(request.values):
+        config = config.with_experiment(score=config.task.score)
     config = config.model_copy(
         update={
             "tuned": tuning.record(config, tuned),

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from marltui.config.code import mirrored
+from marltui.config.code import FILE_REFERENCE, mirrored
 from marltui.config.reading.migration import keepers_of_sources
 
 
@@ -17,7 +17,7 @@ def located(value: Any, file: Path, key: str = "") -> Any:
         return [located(inner, file) for inner in value]
     if not isinstance(value, str):
         return value
-    if code := re.fullmatch(r"(.+\.py)(:\w+)?", value):
+    if code := re.fullmatch(FILE_REFERENCE, value):
         beside = file.parent / code[1]
         return f"{beside}{code[2] or ''}" if mirrored(beside).is_file() else value
     is_source = key in ("init_from", "plays") and "@" in value

@@ -201,6 +201,7 @@ class _Reader:
         self._read(file, folder, place)
         if place not in request.choices:
             if not any(key.startswith(f"{place}.layers.") for key in request.choices):
+                catalog.refuse_if_left_out(group, option)
                 raise UsageError(f"{path} needs a `name`, to say which {group} it sets.")
             request.choose(place, "sequence")
 

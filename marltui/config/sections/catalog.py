@@ -30,7 +30,10 @@ _BASES = {"experiment": "base_experiment", "launcher": "local"}
 _LEFT_OUT = {
     "pettingzoo/waterworld": "PettingZoo has dropped it.",
     "hetcontrolmlp": "For diversity control, use model=dico.",
-    "smacv2/": "SMACv2 isn't on PyPI. If you have it, wrap it as task=torchrl/custom.",
+    "smacv2/": (
+        "SMACv2 needs StarCraft II, and isn't built in. If you have both, task=gymnasium/custom "
+        "takes its API. task=jaxmarl/smax has maps in its style, like task.map=smacv2_5_units."
+    ),
 }
 
 
@@ -47,9 +50,15 @@ def find_option(group: str, name: object) -> str:
     for option in (str(name), f"layers/{name}"):
         if option in options(group):
             return option
-    reasons = [reason for start, reason in _LEFT_OUT.items() if str(name).startswith(start)]
-    way_out = reasons[0] if reasons else suggest(name, options(group))
-    raise UsageError(f"{group}={name} isn't available. {way_out}")
+    refuse_if_left_out(group, name)
+    raise UsageError(f"{group}={name} isn't available. {suggest(name, options(group))}")
+
+
+def refuse_if_left_out(group: str, name: object) -> None:
+    """For the options that BenchMARL has and marltui lacks."""
+    for start, reason in _LEFT_OUT.items():
+        if str(name).startswith(start):
+            raise UsageError(f"{group}={name} isn't available. {reason}")
 
 
 def read_option(group: str, name: object) -> dict[str, Any]:

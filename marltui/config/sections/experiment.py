@@ -52,6 +52,7 @@ class ExperimentConfig(Section):
     critics_see_all_groups: Fixed[bool]
     agent_specific_critics: PerGroup[Fixed[AutoOrBool]]
     team_reward: bool
+    reward_shaping: PerGroup[Live[NonNegative]]
     normalize_rewards: PerGroup[Fixed[bool]]
     orthogonal_init: PerGroup[Fixed[bool]]
 
@@ -68,6 +69,7 @@ class ExperimentConfig(Section):
 
     collect_with_grad: bool
     parallel_collection: AutoOrBool
+    envs_per_process: Count | None
 
     on_policy_collected_frames_per_batch: Count
     on_policy_n_envs_per_worker: ForkOnly[Count]

@@ -16,6 +16,10 @@ class Family(NamedTuple):
     """An env may have to be built with `render_mode="rgb_array"` to give pictures."""
     compiled_adapter: str | None = None
     """Takes the adapter's place under `experiment.compile_env`."""
+    has_rollout: bool = False
+    """The library has a loop of its own that the adapter doesn't use, for a launch to check by."""
+    compiles_each_size: bool = False
+    """Another number of envs costs seconds of compiling."""
 
 
 def _python(simulator: str, takes_render_mode: bool = False) -> Family:
@@ -26,12 +30,14 @@ FAMILIES = {
     "vmas": Family(
         "vmas:VmasEnvs", vectorised=True, compiled_adapter="compiled.factory:make_compiled"
     ),
-    "torchrl": Family("torchrl:TorchRlEnvs", takes_render_mode=True),
+    "jaxmarl": Family("jaxmarl.adapter:JaxEnvs", vectorised=True, compiles_each_size=True),
+    "torchrl": Family("torchrl:TorchRlEnvs", takes_render_mode=True, has_rollout=True),
     "pettingzoo": _python("pettingzoo:make_pettingzoo", takes_render_mode=True),
     "magent": _python("pettingzoo:make_magent", takes_render_mode=True),
     "mamujoco": _python("mamujoco:make_mamujoco"),
     "rllib": _python("rllib:RllibStyle", takes_render_mode=True),
     "meltingpot": _python("meltingpot:Substrate"),
-    "lbf": _python("gym_tuples:Foraging"),
-    "rware": _python("gym_tuples:Warehouse"),
+    "gymnasium": _python("tuples:make_tuples", takes_render_mode=True),
+    "lbf": _python("grids:Foraging"),
+    "rware": _python("grids:Warehouse"),
 }

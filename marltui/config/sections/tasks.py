@@ -49,6 +49,12 @@ class TaskConfig(Section):
         return self.label or self.name
 
     @property
+    def score(self) -> str | None:
+        """The metric by which papers judge this task, where that isn't the return."""
+        group = next(iter(self.group_map or ["ally"]))
+        return f"final_info/{group}/won" if self.name == "jaxmarl/smax" else None
+
+    @property
     def arguments(self) -> dict[str, Any]:
         """The settings as the env gets them, secrets included."""
         return dict(reveal(self.settings))

@@ -17,7 +17,7 @@ from pydantic import (
     field_validator,
 )
 
-from marltui.config.code import unmirrored
+from marltui.config.code import FILE_REFERENCE, NAME, unmirrored
 from marltui.errors import suggest
 
 # Listed here so that a typo is caught without importing torch.
@@ -107,9 +107,9 @@ def code_name(reference: str) -> str:
 
 def locate_code(reference: str) -> str:
     """With a file's path made absolute, so that the run can be resumed from anywhere."""
-    file = re.fullmatch(r"(.+\.py)(:[\w.]+)?", reference)
+    file = re.fullmatch(FILE_REFERENCE, reference)
     if file is None:
-        if not re.fullmatch(r"[\w.]+:[\w.]+", reference):
+        if not re.fullmatch(rf"[\w.]+:{NAME}", reference):
             raise ValueError("should be file.py:Name or module:Name.")
         return reference
     return f"{os.path.normpath(unmirrored(Path(file[1]).expanduser().absolute()))}{file[2] or ''}"

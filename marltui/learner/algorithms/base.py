@@ -38,7 +38,7 @@ from marltui.learner.optim.phases import Phase
 from marltui.learner.optim.trainable import Trainable
 from marltui.learner.optim.updates import Gather, Updater
 from marltui.learner.tensors import Tensors, directly, leaves, move, restructure, take
-from marltui.runs.migrations.checkpoints import add_other_groups, widen_critics
+from marltui.runs.migrations.checkpoints import add_masks, add_other_groups, widen_critics
 
 POLICIES: dict[str, type[Policy]] = {"dico": DicoPolicy}
 """The models that need more than a network."""
@@ -94,7 +94,9 @@ class Algorithm(ABC):
         self.settings = settings_for(type(self), setup.config.algorithm)
         self.actions = ActionSpace(setup.spec, self.device)
         self.inputs = Inputs(setup.spec, setup.config, self.actions)
-        self.spec, self.rewards = self.inputs.spec, Rewards(self.experiment, self.device)
+        self.spec = self.inputs.spec
+        self.rewards = Rewards(self.experiment, self.device, self.spec.shaping)
+        self.info_in_rows = [*filter(None, [self.spec.shaping])]
         self.modules: dict[str, Trainable[Any]] = {}
         self.critics: list[str] = []
         self.gauges, self.peers = Gauges(), Peers()
@@ -340,6 +342,8 @@ class Algorithm(ABC):
         add_other_groups(
             state, len(leaves(empty_rows(self.spec).view)), leaves(self.peers.absent())
         )
+        if self._setup.config.task.name == "torchrl/custom":
+            add_masks(state, len(self.spec.observation) + 1, sum(self.spec.choices.values()))
         self.frozen, recent = state["frozen"], state["recent"]
         copies = [x.to(self.device, copy=True) for x in recent or ()]
         self.recent = restructure(self._empty_rows(), copies) if recent else None
@@ -382,7 +386,7 @@ class Algorithm(ABC):
         self.experiment = experiment.model_copy(update={"gamma": self.gamma})
 
     def _empty_rows(self) -> Rows:
-        rows = empty_rows(self.spec)
+        rows = empty_rows(self.spec, self.info_in_rows)
         return rows._replace(view=rows.view._replace(others=self.peers.absent()))
 
     def _numbers(self) -> dict[str, float]:
@@ -390,6 +394,7 @@ class Algorithm(ABC):
         return {}
 
     def _set_rates(self) -> None:
+        self.rewards.shaping_weight.fill_(self.experiment.reward_shaping)
         for name in self.critics:
             self.modules[name].set_lr(self.experiment.critic_lr)
 

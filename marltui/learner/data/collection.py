@@ -39,6 +39,7 @@ class Actor(Protocol):
     spec: GroupSpec
     inputs: Inputs
     device: torch.device
+    info_in_rows: list[str]
 
     @property
     def rnn_state_size(self) -> int: ...
@@ -70,6 +71,12 @@ def records_of(
     before: Carried, acted: Acted, outcomes: dict[str, Outcome]
 ) -> dict[str, StepRecord]:
     return {k: StepRecord(before.episodes[k].view, acted[k][0], x) for k, x in outcomes.items()}
+
+
+def _given(outcome: Outcome, key: str) -> Tensor:
+    if (values := outcome.info.get(key)) is None:
+        return torch.zeros_like(outcome.reward)
+    return values.where(values.isfinite(), 0)
 
 
 class Collector:
@@ -180,7 +187,8 @@ class Collector:
             tally.alive[name] = view.alive
             inputs = self._actors[name].inputs
             past = inputs.past_after(view, decision.action)
-            shown[name] = outcome._replace(view=inputs.shown(outcome.view, past))
+            info = {key: _given(outcome, key) for key in self._actors[name].info_in_rows}
+            shown[name] = outcome._replace(view=inputs.shown(outcome.view, past), info=info)
             view = inputs.shown(views[name], {k: only_where(~over, x) for k, x in past.items()})
             if rnn_state.numel():
                 rnn_state = rnn_state.masked_fill(ended[..., None], 0)

@@ -76,7 +76,7 @@ def evaluate(
 ) -> Evaluation:
     """Every env plays equally many episodes: taking the first to end would favour short ones."""
     config = config.with_task(max_steps=config.task.max_steps or MOST_STEPS_AN_EPISODE)
-    n_envs = n_episodes if config.takes_any_n_envs else min(n_episodes, config.n_envs)
+    n_envs = config.n_envs_to_play(n_episodes)
     rounds = math.ceil(n_episodes / n_envs)
     devices = dict.fromkeys([device, *(actor.device for actor in actors.values())])
     randomness = Randomness([each for each in devices if each.type == "cuda"])

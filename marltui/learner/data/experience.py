@@ -1,7 +1,7 @@
 """A group's experience, laid out so that every observation is stored once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -38,6 +38,8 @@ class Rows(NamedTuple):
     terminated: Tensor
     is_step: Tensor
     """`[rows]`: false for those closing rows."""
+    info: Tensors = {}
+    """The numbers in each step's `info` that were asked for. 0 where an agent was given none."""
 
     # Indexed by `[batch, time]`, the same tuple holds a batch of sequences.
 
@@ -165,11 +167,12 @@ def recent_part(experience: Experience, recurrent: bool) -> Rows:
     return windows(rows, steps[spread_over(len(steps), count, steps.device)], length)
 
 
-def empty_rows(spec: GroupSpec) -> Rows:
+def empty_rows(spec: GroupSpec, info_keys: Sequence[str] = ()) -> Rows:
     """The structure of a group's rows, for putting stored columns back in their places."""
     none = torch.empty(0)
     view = View(dict.fromkeys(spec.observation, none), none, none, dict.fromkeys(spec.state, none))
-    return Rows(view, Decision(dict.fromkeys(spec.action, none), none, none), none, none, none)
+    decision = Decision(dict.fromkeys(spec.action, none), none, none)
+    return Rows(view, decision, none, none, none, dict.fromkeys(info_keys, none))
 
 
 def spread_over(total: int, count: int, device: torch.device | None = None) -> Tensor:

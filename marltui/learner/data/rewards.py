@@ -11,7 +11,11 @@ from marltui.learner.models.moments import Moments
 class Rewards:
     """Rewards are scaled and never shifted, which would make longer episodes better or worse."""
 
-    def __init__(self, experiment: ExperimentConfig, device: torch.device) -> None:
+    def __init__(
+        self, experiment: ExperimentConfig, device: torch.device, shaping: str | None = None
+    ) -> None:
+        self._shaping, self.shaping_weight = shaping, torch.zeros((), device=device)
+        """Replay keeps the shaping apart, so that old steps get the present weight too."""
         self._summed, self._scaled = experiment.team_reward, experiment.normalize_rewards
         self.moments = Moments(1).to(device)
 
@@ -30,6 +34,9 @@ class Rewards:
             self.moments.add(self._unscaled(rows)[..., None], rows.live)
 
     def _unscaled(self, rows: Rows) -> Tensor:
+        reward = rows.reward
+        if self._shaping:
+            reward = reward + self.shaping_weight.to(reward.device) * rows.info[self._shaping]
         if not self._summed:
-            return rows.reward
-        return rows.reward.where(rows.live, 0).sum(-1, keepdim=True).where(rows.live, 0)
+            return reward
+        return reward.where(rows.live, 0).sum(-1, keepdim=True).where(rows.live, 0)

@@ -119,7 +119,8 @@ class Rollout:
 
 def _as_rows(record: StepRecord, like: Tensor) -> Rows:
     view, decision, outcome = record
-    return Rows(view, decision, outcome.reward, outcome.terminated, torch.ones_like(like))
+    is_step = torch.ones_like(like)
+    return Rows(view, decision, outcome.reward, outcome.terminated, is_step, outcome.info)
 
 
 def _put(table: object, dim: int, places: Tensor, values: object) -> None:

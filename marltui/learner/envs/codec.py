@@ -8,6 +8,9 @@ from torch import Tensor
 from marltui.learner.tensors import Tensors
 
 
+LeftOut = Literal["gone", "waiting", "either"]
+
+
 class Seen(NamedTuple):
     """What one agent was given. Tensors are `[batch, ...]`, without padding."""
 
@@ -21,7 +24,7 @@ class Seen(NamedTuple):
 class Codec(ABC):
     """A codec can be used after the env that made it has been closed."""
 
-    left_out: Literal["gone", "waiting", "either"] = "gone"
+    left_out: LeftOut = "gone"
     """What it means in this kind of env that an agent gets no observation."""
     turn_entry: str | None = None
     """The entry that the adapter adds to tell an agent whether it is to act."""

@@ -1,5 +1,6 @@
 """The adapter for each family of tasks."""
 
+import math
 import pkgutil
 from collections.abc import Callable
 
@@ -30,7 +31,12 @@ def make_env(
         and any(algorithm.centralised for algorithm in config.algorithms),
         with_grad=training and config.experiment.collect_with_grad,
         # An evaluation would be over before the workers of `auto` had started.
-        workers=count_workers(config, torch.get_num_threads() if training else 1),
+        workers=max(
+            count_workers(config, torch.get_num_threads() if training else 1),
+            # A limit keeps training out of this process, where evaluation has its envs.
+            workers_for_limit(config, n_envs) * training,
+        ),
+        envs_per_process=config.experiment.envs_per_process or math.inf,
         training=training,
         carry_over=carry_over or EnvCarryOver(),
         announce=announce,
@@ -39,6 +45,11 @@ def make_env(
     adapter = family.compiled_adapter if settings.carry_over.auditing else family.adapter
     env: GroupedEnv = pkgutil.resolve_name(f"{__package__}.{adapter}")(settings)
     return env
+
+
+def workers_for_limit(config: Config, n_envs: int) -> int:
+    limit = config.experiment.envs_per_process
+    return math.ceil(n_envs / limit) if limit and not config.task.family.vectorised else 0
 
 
 def count_workers(config: Config, threads: int) -> int:

@@ -107,6 +107,7 @@ class EnvSettings:
     with_grad: bool = False
     workers: int = 0
     """How many processes may step envs that aren't vectorised. With none, this one does."""
+    envs_per_process: float = float("inf")
     training: bool = True
     carry_over: EnvCarryOver = EnvCarryOver()  # noqa: RUF009
     announce: Callable[[str | None], None] = lambda activity: None
@@ -145,6 +146,11 @@ class GroupedEnv(ABC):
     def agents(self) -> GroupMap:
         return {name: list(group.agents) for name, group in self.groups.items()}
 
+    @property
+    def gpu_bytes(self) -> int:
+        """What the envs hold outside torch's allocator, if they are on a GPU."""
+        return 0
+
     @abstractmethod
     def reset(self, which: Tensor) -> dict[str, View]:
         """Begin new episodes in the envs that the mask selects. Returns every env's view."""
@@ -181,6 +187,13 @@ class GroupedEnv(ABC):
 
     def check_closely(self) -> None:  # noqa: B027
         """From now on, also make the checks that are too slow for training."""
+
+    def departure_from_library(self, play: Any, drawing: Any, n_steps: int) -> str | None:
+        """How this one env differs from its library's own rollout, if it does. It is used up.
+
+        `play` steps it at random, and `drawing` seeds the global generators as `play` does.
+        """
+        raise NotImplementedError
 
     def render(self) -> Picture | None:
         """Draws the first env without a display. Returns None if the env can't be drawn."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -62,6 +62,11 @@ class GroupSpec:
     """The env's global state, which is empty if the env has none or no group needs it."""
     own: Mapping[str, AgentSpec]
     """Each agent's spec, before it is padded to the largest of its group."""
+    shaping: str | None = None
+    """The key in `info` of a reward that is only for training."""
+
+    def shaped_by(self, key: str) -> "GroupSpec":
+        return replace(self, shaping=key)
 
     @property
     def choices(self) -> dict[str, int]:

@@ -1,9 +1,10 @@
 """A user's own TorchRL env, with each group's entries under the group's name."""
 
+from itertools import islice
 from typing import Any
 
 import torch
-from tensordict import LazyStackedTensorDict, TensorDictBase
+from tensordict import LazyStackedTensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 from torchrl.data import Categorical, Composite, MultiCategorical, NonTensor
 
@@ -22,14 +23,18 @@ from marltui.learner.envs.grouped import (
 )
 from marltui.learner.envs.info import numbers_in
 from marltui.learner.envs.picture import Picture, rendered
+from marltui.learner.envs.spec import Choice
 from marltui.learner.envs.torchrl_batch import Batched
+from marltui.learner.envs.torchrl_check import first_departure
 from marltui.learner.envs.torchrl_codec import TensorCodec
+from marltui.learner.envs.torchrl_masks import masks_in
 from marltui.learner.envs.torchrl_specs import (
     action_mask_in,
     agent_spec,
     as_action,
     as_observation,
     flat,
+    heads_of,
     shapes_of,
 )
 from marltui.learner.tensors import Tensors, map_tensors, move, only_where
@@ -68,6 +73,7 @@ class TorchRlEnvs(GroupedEnv):
         agents = {x: agent_spec(self._seen_specs[x], self._action_specs[x]) for x in self._places}
         state = shapes_of(_of_one_env(_state(observed))) if settings.with_state else {}
         self.arrange(agents, own_groups, state)
+        self._stepped: Any = None
         self._last_choices = {
             name: dict.fromkeys(
                 group.choices, self._steps.new_zeros(self.n_envs, len(group.agents))
@@ -90,7 +96,7 @@ class TorchRlEnvs(GroupedEnv):
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         assert self._carried is not None, "reset comes first"
         self._write(actions, self._carried)
-        stepped = self._env.step(self._carried)
+        self._stepped = stepped = self._env.step(self._carried)
         self._carried = self._env.step_mdp(stepped)  # the free function would carry the reward on
         self._steps += 1
         self._last_choices = map_tensors(lambda _, x: x.clone(), self._last_choices, actions)
@@ -112,6 +118,20 @@ class TorchRlEnvs(GroupedEnv):
                     self.flags.setdefault(name, {})[key] = False  # a tensor is never left out
         return outcomes, over
 
+    def departure_from_library(self, play: Any, drawing: Any, n_steps: int) -> str | None:
+        """The library's rollout gets the same seeds and actions, on an env of its own."""
+        played = [(*step, self._stepped.clone()) for step in islice(play(self), n_steps)]
+        self.close()
+        with drawing(0):
+            env = self._batch.make_one()
+        try:
+            env.set_seed(self.settings.seed)
+            return first_departure(
+                env, played, drawing, self._places, self.groups, self._batch.turn_based
+            )
+        finally:
+            env.close(raise_if_closed=False)
+
     def learned(self) -> dict[str, Any]:
         states = self._batch.transform_states() if self._batch.transformed else None
         return super().learned() | {"transforms": states and packed(states, self.device)}
@@ -128,7 +148,7 @@ class TorchRlEnvs(GroupedEnv):
 
     def detach(self) -> None:
         if self._carried is not None:
-            self._carried = self._carried.detach()
+            self._carried, self._stepped = self._carried.detach(), None
 
     def close(self) -> None:
         self._env.close(raise_if_closed=False)
@@ -167,14 +187,15 @@ class TorchRlEnvs(GroupedEnv):
     def _views(
         self, data: TensorDictBase, entries: dict[str, Tensors], going_on: Tensor
     ) -> dict[str, View]:
-        views = {}
+        views, in_specs = {}, self._masks_in_specs(entries)
         for name, group in self.groups.items():
             each = [entries[agent] for agent in group.agents]
             # At an episode's end, only a termination takes away the value that is bootstrapped.
             here = [~(own["terminated"] | (own["done"] & going_on)) for own in each]
             moves = [own.get("mask", x).view(-1) for own, x in zip(each, here, strict=True)]
             alive = torch.stack(here if self._batch.turn_based else moves, 1)
-            mask = self._mask(name, [*map(action_mask_in, each)], torch.stack(moves, 1))
+            given = [in_specs.get(x, action_mask_in(entries[x])) for x in group.agents]
+            mask = self._mask(name, given, torch.stack(moves, 1))
             seen = [self._observation(agent, entries[agent]) for agent in group.agents]
             state = {k: as_observation(x)[:, None] for k, x in _state(data).items() if group.state}
             views[name] = View(stacked_observations(seen, group), alive, mask, state)
@@ -195,6 +216,23 @@ class TorchRlEnvs(GroupedEnv):
             observation[name] = as_observation(entries[name])
         return observation
 
+    def _masks_in_specs(self, entries: dict[str, Tensors]) -> Tensors:
+        """By agent, for those that have choices and no `action_mask` entry."""
+        agents = (x for group in self.groups.values() if group.choices for x in group.agents)
+        places = {x: self._places[x] for x in agents if action_mask_in(entries[x]) is None}
+        if not places:
+            return {}
+        groups = {group for group, _ in places.values()}
+        found, masks = masks_in(self._batch.action_specs(), groups, self.n_envs), {}
+        for agent, place in places.items() if found else ():
+            specs = self._action_specs[agent]
+            if any((*place, name) in found for name in specs):
+                each = (_flags(x, name, found.get((*place, name))) for name, x in specs.items())
+                masks[agent] = torch.cat(
+                    [x.expand(self.n_envs, -1).to(self.device) for x in each], 1
+                )
+        return masks
+
     def _mask(self, name: str, given: list[Tensor | None], moves: Tensor) -> Tensor:
         group = self.groups[name]
         mask = stacked_masks(given, group, moves)
@@ -203,12 +241,17 @@ class TorchRlEnvs(GroupedEnv):
                 self.masking.add(name)
         if self._batch.turn_based:
             return held_to_last_move(mask, ~moves, self._last_choices[name], group)
-        return mask if name in self.masking else mask[..., :0]
+        return mask
 
 
 def _observed(specs: dict[str, Any]) -> dict[str, Any]:
     named = {key: spec for key, spec in specs.items() if key.partition(".")[0] not in _NOT_OBSERVED}
     return {key: spec for key, spec in named.items() if not isinstance(spec, NonTensor)}
+
+
+def _flags(spec: Any, name: str, given: Tensor | None) -> Tensor:
+    size = sum(x.size for x in heads_of(name, spec).values() if isinstance(x, Choice))
+    return torch.ones(1, size, dtype=torch.bool) if given is None else given
 
 
 def _info_in(entries: Tensors) -> Tensors:
@@ -217,7 +260,8 @@ def _info_in(entries: Tensors) -> Tensors:
 
 def _state(nested: Any) -> dict[str, Any]:
     """Returns the global state in a spec or a tensordict, by dotted path."""
-    if (state := nested.get("state", None)) is None:
+    state = nested.get("state", None)
+    if state is None or isinstance(state, NonTensor) or is_non_tensor(state):
         return {}
     is_nested = isinstance(state, TensorDictBase | Composite)
     return {f"state.{key}": x for key, x in flat(state).items()} if is_nested else {"state": state}

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 from torchrl.envs import EnvBase, ParallelEnv, PettingZooWrapper, SerialEnv, TransformedEnv
+from torchrl.envs.batched_envs import _dispatch_caller_parallel
 
 from marltui.config.sections.tasks import CustomTaskConfig
 from marltui.errors import UsageError
@@ -29,8 +30,14 @@ class Batched:
         self.env = make()
         base, self.transformed = _base_of(self.env), isinstance(self.env, TransformedEnv)
         self.turn_based |= isinstance(base, PettingZooWrapper) and not base.parallel
-        self.groups = _groups_of(self.env)
-        if not self.env.batch_size:
+        self.groups, self.make_one = _groups_of(self.env), make
+        self.is_of_copies = not self.env.batch_size
+        limit = settings.envs_per_process
+        if not (self.is_of_copies or isinstance(base, ParallelEnv)) and settings.n_envs > limit:
+            raise UsageError(
+                f"{task.env} makes its own batch, so experiment.envs_per_process can't part it."
+            )
+        if self.is_of_copies:
             self.env.close(raise_if_closed=False)
             in_workers = settings.workers and (settings.training or not self.transformed)
             self.env = (ParallelEnv if in_workers else SerialEnv)(settings.n_envs, make)
@@ -44,7 +51,17 @@ class Batched:
     @property
     def copies(self) -> list[EnvBase]:
         """The copies of the user's env that are in this process."""
-        return list(self.env._envs) if isinstance(self.env, SerialEnv) else [self.env]
+        if not isinstance(self.env, SerialEnv):
+            return [self.env]
+        if self.env.is_closed:
+            self.env.start()
+        return list(self.env._envs)
+
+    def action_specs(self) -> list[list[Any]]:
+        """Wherever the env may have set a mask, as `masks_in` takes them."""
+        if self.is_of_copies and isinstance(self.env, ParallelEnv):
+            return _side_by_side(self.env.marltui_action_specs())
+        return _action_specs_of(self.env)
 
     def transform_states(self) -> list[dict[str, Any]]:
         """Returns one state for each copy, or one for the whole batch."""
@@ -74,7 +91,31 @@ def _make_one(reference: str, arguments: dict[str, Any]) -> EnvBase:
     if not isinstance(env, EnvBase):
         raise UsageError(f"{reference} gave a {type(env).__name__}, not a TorchRL env.")
     _base_of(env)._allow_done_after_reset = True
+    if not env.batch_size:
+        env._step = partial(_completed_step, env, env._step)
+        env.marltui_action_specs = partial(_action_specs_of, env)  # for a worker to be asked
     return env
+
+
+def _completed_step(env: EnvBase, step: Any, data: Any) -> Any:
+    """`SerialEnv` passes by `step`, which is what gives rewards and flags their shapes."""
+    return env._step_proc_data(step(data))
+
+
+def _action_specs_of(env: EnvBase) -> list[list[Any]]:
+    """A wrapper's specs, and a batch's, are only copies of those that its envs change."""
+    own = [[env.full_action_spec]]
+    if isinstance(env, TransformedEnv):
+        return own + _action_specs_of(env.base_env)
+    if isinstance(env, SerialEnv):
+        return _side_by_side([*map(_action_specs_of, env._envs)])
+    if isinstance(env, ParallelEnv):
+        return [_dispatch_caller_parallel("full_action_spec", env)()]
+    return own
+
+
+def _side_by_side(by_env: list[list[list[Any]]]) -> list[list[Any]]:
+    return [[spec for own in source for spec in own] for source in zip(*by_env, strict=True)]
 
 
 def _base_of(env: EnvBase) -> EnvBase:
@@ -86,7 +127,9 @@ def _fits(stored: Any, present: Any) -> bool:
 
 
 def _groups_of(env: EnvBase) -> GroupMap:
-    actions, own = env.full_action_spec, getattr(env, "group_map", None)
+    actions, base = env.full_action_spec, _base_of(env)
+    # A batch of copies would pass the question on to them, and they haven't started.
+    own = None if isinstance(base, SerialEnv | ParallelEnv) else getattr(env, "group_map", None)
     groups = {}
     for name, spec in actions.items():
         if not hasattr(spec, "keys") or spec.ndim != len(env.batch_size) + 1:

@@ -47,7 +47,8 @@ def export(
         opened(run := Run(Path(folder)), checkpoint) as (config, algorithms, carry_over),
         closing(make_env(config, 1, 0, CPU, training=False, carry_over=carry_over)) as env,
     ):
-        views = take(play_at_random(env), [0] * EXAMPLE_BATCH)
+        play_at_random(env)  # which shows whether it masks
+        views = take(env.reset_all(), [0] * EXAMPLE_BATCH)
     masks = {name: name in env.masking for name in algorithms}
     acting = "greedy" if greedy else acting_in(config, algorithms)
     seats = learned(config, algorithms)

@@ -22,7 +22,7 @@ from marltui.learner.callbacks import make_callback
 from marltui.learner.code.imports import allow_imports_from, importing_from
 from marltui.learner.code.keeper import CodeKeeper
 from marltui.learner.data.rehearsal import try_out
-from marltui.learner.envs.factory import count_workers, make_env
+from marltui.learner.envs.factory import count_workers, make_env, workers_for_limit
 from marltui.learner.envs.grouped import GroupedEnv
 from marltui.learner.machine import choose_machine, gpus_present, place
 from marltui.learner.memory.forecaster import Forecaster, held_now
@@ -128,16 +128,21 @@ def _plan(config: Config) -> Plan:
         views = env.reset_all()
         base = held_now()
         if n_built < config.n_envs:
-            build()
+            if config.most_envs_in_a_process > 1:
+                build()
             each = max(held_now() - base, 0)
             threads = config.experiment.threads
             threads = auto_threads() if threads == "auto" else threads
-            n_workers = min(count_workers(config, threads), config.n_envs)
+            n_workers = max(
+                count_workers(config, threads), workers_for_limit(config, config.n_envs)
+            )
+            n_workers = min(n_workers, config.n_envs)
             simulator = base - bare - each
             base += (config.n_envs - 1) * each + n_workers * (WORKER_BYTES + simulator)
         base += COMPILER_BYTES * bool(config.compiles_env or config.experiment.capture)
         base += TAPE_BYTES * bool(config.experiment.capture)
-        (forecaster := Forecaster(place(config), env.groups, views, base)).place_replay(config)
+        forecaster = Forecaster(place(config), env.groups, views, base, env.gpu_bytes)
+        forecaster.place_replay(config)
         made = forecaster.plan(config)
         made.warnings += env.notices.values()
         return made

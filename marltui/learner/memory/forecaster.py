@@ -51,8 +51,10 @@ class Forecaster:
         specs: Mapping[str, GroupSpec],
         views: Mapping[str, View],
         base: int,
+        envs_on_gpu: int,
     ) -> None:
-        """`base` is what the libraries and the envs hold."""
+        """`base` is what the libraries and the envs hold on the host."""
+        self._envs_on_gpu = envs_on_gpu
         self._placement, self._specs, self._views, self._base = placement, specs, views, base
         self._last: tuple[str, dict[str, Needs]] | None = None
 
@@ -167,6 +169,7 @@ class Forecaster:
         parts = defaultdict[str, Counter[str]](Counter)
         passing = defaultdict[str, list[Counter[str]]](list)
         parts["cpu"]["base"] = self._base + LOADED_LATER + bool(gpus) * LOADED_FOR_CUDA
+        parts[sampling]["base"] += self._envs_on_gpu * (sampling != "cpu")
         for name, each in needs.items():
             train = elsewhere.get(name, placement.train)
             parts[train].update(weights=each.weights, optimizer=2 * each.trained)

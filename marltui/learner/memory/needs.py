@@ -157,7 +157,11 @@ def _blank_rows(algorithm: Algorithm, view: View, n_frames: int) -> Rows:
         for name, head in algorithm.spec.action.items()
     }
     rnn_state = torch.zeros(*zeros.shape, algorithm.rnn_state_size)
-    return Rows(seen, Decision(action, zeros, rnn_state), zeros, zeros.bool(), seen.alive[..., 0])
+    decision, info = (
+        Decision(action, zeros, rnn_state),
+        dict.fromkeys(algorithm.info_in_rows, zeros),
+    )
+    return Rows(seen, decision, zeros, zeros.bool(), seen.alive[..., 0], info)
 
 
 def _plan_of(config: Config, algorithm: Algorithm) -> GroupPlan:

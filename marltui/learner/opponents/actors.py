@@ -23,7 +23,7 @@ class RandomPlayer:
 
     def __init__(self, algorithm: Algorithm) -> None:
         self.spec, self.inputs, self.device = algorithm.spec, algorithm.inputs, algorithm.device
-        self._actions = algorithm.actions
+        self._actions, self.info_in_rows = algorithm.actions, list[str]()
 
     def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:
         log_prob = torch.zeros_like(view.alive, dtype=torch.float)
@@ -95,7 +95,7 @@ class StandIn:
     ) -> None:
         """The mask is `[envs, agents]`."""
         self.spec, self.inputs, self.device = seats.spec, policy.inputs, policy.device
-        self.rnn_state_size = policy.rnn_state_size
+        self.rnn_state_size, self.info_in_rows = policy.rnn_state_size, list[str]()
         self._policy, self._substitute = policy, substitute
 
     def act(self, view: View, rnn_state: Tensor, acting: Acting) -> tuple[Decision, Tensor]:

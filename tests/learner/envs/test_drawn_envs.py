@@ -119,7 +119,7 @@ def torchrl_loop(script):
 class Scripted:
     """Plays a group by `choice`."""
 
-    device, rnn_state_size = torch.device("cpu"), 0
+    device, rnn_state_size, info_in_rows = torch.device("cpu"), 0, []
 
     def __init__(self, spec, config):
         self.spec, self.inputs = (

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from marltui.config.sections.tasks import TaskConfig
+from marltui.learner.envs.codec import LeftOut
 from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
 from marltui.learner.envs.info import MOST_INFO_KEYS
 from marltui.learner.envs.picture import Picture
@@ -52,7 +53,10 @@ class PythonEnvs(GroupedEnv):
     def codec(self) -> SpacesCodec:
         worker = self._workers[0]
         assert isinstance(worker, LocalWorker), "a policy's env has no worker processes"
-        return SpacesCodec(worker.envs[0].simulator)
+        simulator = worker.envs[0].simulator
+        absent: LeftOut = "either" if simulator.agents_may_wait else "gone"
+        absent = "waiting" if simulator.turn_based else absent
+        return SpacesCodec(simulator.observation_spaces, simulator.action_spaces, absent)
 
     def render(self) -> Picture | None:
         self._workers[0].ask("render")

@@ -9,21 +9,20 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from torch import Tensor
 
 from marltui.errors import UsageError
-from marltui.learner.envs.codec import Codec, Seen
+from marltui.learner.envs.codec import Codec, LeftOut, Seen
 from marltui.learner.envs.python import spaces
 from marltui.learner.envs.python.episodes import TURN, mask_in
-from marltui.learner.envs.python.simulator import Simulator
 from marltui.learner.tensors import Tensors, map_tensors, take
 
 
 class SpacesCodec(Codec):
     turn_entry = TURN
 
-    def __init__(self, simulator: Simulator) -> None:
-        self._sees = {str(agent): x for agent, x in simulator.observation_spaces.items()}
-        self._does = {str(agent): x for agent, x in simulator.action_spaces.items()}
-        if simulator.turn_based or simulator.agents_may_wait:
-            self.left_out = "waiting" if simulator.turn_based else "either"
+    def __init__(
+        self, sees: Mapping[Any, Any], does: Mapping[Any, Any], left_out: LeftOut = "gone"
+    ) -> None:
+        self._sees, self._does = ({str(k): x for k, x in each.items()} for each in (sees, does))
+        self.left_out = left_out
 
     def read(self, agent: str, given: Any) -> Seen:
         space, rows = self._sees[agent], _rows(given)
@@ -55,6 +54,7 @@ def _rows(batch: Any) -> list[Any]:
         rows = list(zip(*parts.values(), strict=True))
         return rows if isinstance(batch, tuple) else [dict(zip(keys, x, strict=True)) for x in rows]
     values = batch.numpy(force=True) if isinstance(batch, Tensor) else batch
+    values = np.asarray(values) if hasattr(values, "__array__") else values
     if not isinstance(values, list) and not np.ndim(values):
         raise UsageError(f"observation is just {values!r}.")
     if not len(values):

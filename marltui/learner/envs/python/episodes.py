@@ -2,9 +2,7 @@
 
 import pkgutil
 import random
-import reprlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ from marltui.config.sections.tasks import task_schema
 from marltui.errors import MarltuiError, suggest
 from marltui.learner.envs.info import numbers_in, one_number
 from marltui.learner.envs.python import spaces
-from marltui.learner.envs.python.simulator import Setup, Simulator, Turn
+from marltui.learner.envs.python.simulator import Setup, Simulator, Turn, read_reward
 from marltui.learner.envs.python.spaces import MASK, Arrays
 from marltui.learner.envs.spec import AgentSpec, GroupMap, GroupSpec, Shapes
 
@@ -99,13 +97,10 @@ class Episodes:
     def describe(self) -> Description:
         simulator, agents = self.simulator, {}
         for name, agent in self._ids.items():
-            with _about(agent):
-                blank = spaces.blank_observation(simulator.observation_spaces[agent])
-                heads = spaces.heads_of(simulator.action_spaces[agent])
-            shapes = {key: array.shape for key, array in blank.items()}
-            shapes |= {TURN: (1,)} if simulator.turn_based or not shapes else {}
-            pixels = frozenset(key for key, array in blank.items() if array.dtype == np.uint8)
-            agents[name] = AgentSpec(shapes, heads, pixels)
+            sees, does = simulator.observation_spaces[agent], simulator.action_spaces[agent]
+            agents[name] = own = spaces.agent_spec(agent, sees, does)
+            if simulator.turn_based or not own.observation:
+                own.observation[TURN] = (1,)
         return Description(agents, simulator.default_groups(), self._state_shapes)
 
     def arrange(self, groups: dict[str, GroupSpec], state: Shapes) -> None:
@@ -218,7 +213,7 @@ class Episodes:
                     column[at][tuple(map(slice, array.shape))] = array
             if TURN in arrays.observation:
                 arrays.observation[TURN][at] = agent in acting
-            if reward := _reward(turn.rewards.get(agent, 0), agent):
+            if reward := read_reward(turn.rewards.get(agent, 0), agent):
                 arrays.reward[at] = reward
             if agent in turn.terminated:
                 arrays.terminated[at] = True
@@ -240,7 +235,7 @@ class Episodes:
             if key not in frame.state:
                 frame.state[key] = np.zeros((len(frame.over), 1, *array.shape), array.dtype)
             frame.state[key][env] = array
-        frame.notices.update(self._notices)
+        frame.notices.update(self._notices | turn.notices)
 
     def _write_mask(self, agent: Any, acts: bool, turn: Turn, frame: Frame, env: int) -> None:
         name, position = self._places[agent]
@@ -254,7 +249,7 @@ class Episodes:
                 masks[env, position, start + (last[head][env, position] if last else 0)] = True
                 start += size
         elif (mask := mask_in(turn.observations.get(agent), turn.infos.get(agent))) is not None:
-            with _about(agent):
+            with spaces.about(agent):
                 flags = spaces.read_mask(self.simulator.action_spaces[agent], mask)
             masks[env, position, self._choices[agent]] = flags
             frame.masking.add(name)
@@ -297,7 +292,7 @@ class Episodes:
         space = self.simulator.observation_spaces[agent]
         given = spaces.without_mask(space, given)
         try:
-            with _about(agent):
+            with spaces.about(agent):
                 self._seen[agent] = spaces.read_observation(space, given)
         except MarltuiError:
             if must_fit:
@@ -309,23 +304,6 @@ class Episodes:
     def _read_state(self) -> Arrays:
         state = self.simulator.state() if self._setup.with_state else None
         return {} if state is None else spaces.read_state(state)
-
-
-@contextmanager
-def _about(agent: Any) -> Iterator[None]:
-    try:
-        yield
-    except MarltuiError as error:
-        raise type(error)(f"{agent}'s {error}") from None
-
-
-def _reward(given: Any, agent: Any) -> float:
-    if isinstance(given, float | int):
-        return given
-    with suppress(ValueError, TypeError, RuntimeError):
-        if isinstance(number := np.asarray(given).item(), float | int):
-            return number
-    raise MarltuiError(f"{agent}'s reward is {reprlib.repr(given)}. A reward must be one number.")
 
 
 def mask_in(*places: Any) -> Any:

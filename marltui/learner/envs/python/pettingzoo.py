@@ -1,8 +1,11 @@
 """PettingZoo's parallel and turn-based envs: MPE, multiwalker, MAgent2 and the user's own."""
 
 import importlib
+import math
 import pkgutil
 import re
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +16,7 @@ from marltui.learner.envs.python.simulator import (
     Simulator,
     Turn,
     flagged,
+    read_reward,
     reset_by_agent,
     seeded_reset,
     step_by_agent,
@@ -97,34 +101,57 @@ class Parallel(_PettingZoo):
 
 
 class TurnBased(_PettingZoo):
+    """An agent earns what `last()` gives it. `rewards` says at which move, where the two agree."""
+
     turn_based = True
 
     def reset(self, seed: int | None) -> Turn:
         seeded_reset(self.env, seed)
         self._read_spaces()
-        return self._settled(Turn({}, []))
+        self._advanced = Counter[Any]()
+        """What each agent has been paid that `last()` has yet to show."""
+        turn = self._settled(Turn({}, []))
+        self._at_reset, turn.rewards = turn.rewards, {}  # they count with the first move
+        return turn
 
     def step(self, actions: dict[Any, Any]) -> Turn:
         self.env.step(actions[self.env.agent_selection])
-        return self._settled(Turn({}, [], dict(self.env.rewards)))
+        turn, self._at_reset = Turn({}, [], self._at_reset), {}
+        self._advance(turn)
+        return self._settled(turn)
+
+    def _advance(self, turn: Turn) -> None:
+        rewards = {x: read_reward(given, x) for x, given in self.env.rewards.items()}
+        self._advanced.update(rewards)
+        turn.rewards = _added(turn.rewards, rewards)
+
+    def _settle_with(self, mover: Any, turn: Turn) -> None:
+        due = read_reward(self.env.last(observe=False)[1], mover)
+        paid = self._advanced.pop(mover, 0)
+        if not math.isclose(due, paid, rel_tol=1e-5, abs_tol=1e-6) and math.isfinite(paid):
+            turn.rewards = _added(turn.rewards, {mover: due - paid})
+            turn.notices["last"] = (
+                f"The env's last() gives {mover} a reward of {due:g}, where its `rewards` add up "
+                f"to {paid:g}. marltui goes by last(), as PettingZoo's own loop does."
+            )
 
     def _settled(self, turn: Turn) -> Turn:
         """An agent that is done still has to be stepped once, with None, to leave."""
         env, observations, infos = self.env, dict[Any, Any](), dict(self.env.infos)
-        rewards = dict(turn.rewards)
         while True:
             turn.terminated |= flagged(env.terminations)
             turn.truncated |= flagged(env.truncations)
             mover = env.agent_selection
+            if env.agents:
+                self._settle_with(mover, turn)
             if not env.agents or not (env.terminations[mover] or env.truncations[mover]):
                 break
             observations |= self._glance(mover)
             env.step(None)
-            for agent, reward in env.rewards.items():
-                rewards[agent] = rewards.get(agent, 0) + reward
+            self._advance(turn)
         for agent in env.agents:
             observations |= {agent: env.observe(agent)} if agent == mover else self._glance(agent)
-        turn.observations, turn.rewards, turn.infos = observations, rewards, infos | env.infos
+        turn.observations, turn.infos = observations, infos | env.infos
         turn.to_act, turn.present = [mover] if env.agents else [], list(env.agents)
         return turn
 
@@ -133,3 +160,7 @@ class TurnBased(_PettingZoo):
         with suppress(Exception):
             return {agent: self.env.observe(agent)}
         return {}
+
+
+def _added(one: Mapping[Any, float], other: Mapping[Any, float]) -> dict[Any, float]:
+    return {agent: one.get(agent, 0) + other.get(agent, 0) for agent in {**one, **other}}

@@ -1,18 +1,21 @@
 """The little that a simulator has to offer."""
 
 import inspect
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 
-from marltui.errors import UsageError
+from marltui.errors import MarltuiError, UsageError
 from marltui.learner.envs.picture import Picture, rendered
 from marltui.learner.envs.spec import GroupMap, group_by_name
 
-_OLD_API = (
+OLD_API = (
     "That is the old Gym API, which marltui doesn't take. reset(seed=None, options=None) has to "
     "return (observations, infos), and step() (observations, rewards, terminations, truncations, "
     "infos)."
@@ -36,6 +39,7 @@ class Turn:
     """The part of `infos` that belongs to no agent."""
     present: list[Any] = field(default_factory=list)
     """Agents that wait, and have yet to see anything."""
+    notices: dict[str, str] = field(default_factory=dict)
 
     @property
     def over(self) -> bool:
@@ -86,6 +90,15 @@ class Setup:
     with_state: bool
 
 
+def read_reward(given: Any, agent: Any) -> float:
+    if isinstance(given, float | int):
+        return given
+    with suppress(ValueError, TypeError, RuntimeError):
+        if isinstance(number := np.asarray(given).item(), float | int):
+            return number
+    raise MarltuiError(f"{agent}'s reward is {reprlib.repr(given)}. A reward must be one number.")
+
+
 def flagged(flags: Mapping[Any, Any]) -> set[Any]:
     return {agent for agent, flag in flags.items() if flag}
 
@@ -96,7 +109,7 @@ def seeded_reset(env: Any, seed: int | None) -> Any:
     except TypeError:
         if "seed" in inspect.signature(env.reset).parameters:
             raise
-    raise UsageError(f"The env's reset() takes no seed. {_OLD_API}")
+    raise UsageError(f"The env's reset() takes no seed. {OLD_API}")
 
 
 def reset_by_agent(env: Any, seed: int | None) -> list[Mapping[Any, Any]]:
@@ -113,7 +126,7 @@ def _by_agent(returned: Any, method: str, names: list[str]) -> list[Mapping[Any,
     count = len(returned) if isinstance(returned, tuple | list) else 1
     if count != len(names):
         came = f"{count} values" if count > 1 else f"a {type(returned).__name__}"
-        raise UsageError(f"The env's {method}() returned {came}. {_OLD_API}")
+        raise UsageError(f"The env's {method}() returned {came}. {OLD_API}")
     parts = [*returned[:-1], returned[-1] or {}]
     for name, part in zip(names, parts, strict=True):
         if not isinstance(part, Mapping):

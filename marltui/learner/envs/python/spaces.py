@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from marltui.errors import MarltuiError, UsageError
 from marltui.learner.envs.info import dotted_leaves
-from marltui.learner.envs.spec import Box, Choice, Heads
+from marltui.learner.envs.spec import AgentSpec, Box, Choice, Heads
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -55,6 +56,21 @@ def blank_observation(space: Space[Any], name: str = "observation") -> Arrays:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return {name: np.zeros(spaces.flatdim(space), np.float32)}
     raise _unsupported(space, name)
+
+
+def agent_spec(agent: Any, sees: Space[Any], does: Space[Any]) -> AgentSpec:
+    with about(agent):
+        blank, heads = blank_observation(sees), heads_of(does)
+    pixels = frozenset(key for key, array in blank.items() if array.dtype == np.uint8)
+    return AgentSpec({key: array.shape for key, array in blank.items()}, heads, pixels)
+
+
+@contextmanager
+def about(agent: Any) -> Iterator[None]:
+    try:
+        yield
+    except MarltuiError as error:
+        raise type(error)(f"{agent}'s {error}") from None
 
 
 def plain_shape(space: Space[Any]) -> tuple[int, ...] | None:

@@ -1,0 +1,2 @@
+name: jaxmarl/hanabi
+num_agents: 2
