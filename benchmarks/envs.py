@@ -1,7 +1,8 @@
 """One iteration on each env that other libraries ship.
 
 An env whose package is missing is passed over. To have them all:
-pip install 'pettingzoo[classic,butterfly]' supersuit 'ray[rllib]'
+pip install 'pettingzoo[classic,butterfly]' supersuit 'ray[rllib]' highway-env
+SMAClite is installed from its repository.
 """
 
 import importlib
@@ -14,6 +15,8 @@ from collections import Counter
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
+
+import gymnasium
 
 from benchmarks.support.runner import ANY, GAMES, ROOT, part, sized
 from benchmarks.support.training import iterate, make_trainer
@@ -37,6 +40,14 @@ NEEDED = {
     "rllib/MultiAgentDebugCounterEnv": ["task.kwargs.num_agents=2"],
     "rllib/MultiAgentCartPoleCrashing": ["task.kwargs={p_crash:0,p_crash_reset:0}"],
 }
+TWO_CARS = (
+    "task.kwargs.config={controlled_vehicles:2,"
+    "observation:{type:MultiAgentObservation,observation_config:{type:Kinematics}},"
+    "action:{type:MultiAgentAction,action_config:{type:DiscreteMetaAction}}}"
+)
+HIGHWAYS = {f"intersection-multi-agent-v{n}": [] for n in (0, 1)}
+HIGHWAYS |= {"highway-v0": [TWO_CARS], "highway-fast-v0": [TWO_CARS]}
+NEEDS_MORE = r"JaxRobotarium|LearnedPolicy|_\d+(x|\|)\d+$"  # other packages, or a policy
 WRAPPERS = ("frames", "padded", "indicator", "black_death", "sticky", "normalised")
 
 
@@ -70,6 +81,36 @@ def rllib_envs():
                 yield f"rllib/{name}", "rllib", f"{found.name}:{name}"
 
 
+def tuple_envs():
+    for package in filter(find_spec, ("smaclite", "highway_env")):
+        importlib.import_module(package)
+        for name, spec in gymnasium.registry.items():
+            if str(spec.entry_point).startswith(package) and "custom" not in name:
+                given = ["task=gymnasium/custom", f"task.env={package}:{name}"]
+                if package == "smaclite":
+                    yield name, given, "smaclite:gym"
+                elif name in HIGHWAYS:
+                    yield f"highway-env/{name}", [*given, *HIGHWAYS[name]], "highway_env:envs"
+
+
+def jaxmarl_envs():
+    """Those that the wheel can make by itself, and each of the maps and layouts."""
+    if not find_spec("jaxmarl"):
+        return
+    importlib.import_module("marltui.learner.envs.jaxmarl")
+    import jaxmarl
+    from jaxmarl.environments.smax.smax_env import MAP_NAME_TO_SCENARIO
+
+    for name in (x for x in jaxmarl.registered_envs if not re.search(NEEDS_MORE, x)):
+        given = ["task=jaxmarl/custom", "task.env=jaxmarl:make", f"task.kwargs.env_id={name}"]
+        yield f"jaxmarl/{name}", given, "jaxmarl:make"
+    for name in MAP_NAME_TO_SCENARIO:
+        yield f"jaxmarl-smax/{name}", ["task=jaxmarl/smax", f"task.map={name}"], "jaxmarl:make"
+    for name in jaxmarl.environments.overcooked_v2_layouts:
+        given = ["task=jaxmarl/overcooked_v2", f"task.layout={name}"]
+        yield f"jaxmarl-overcooked/{name}", given, "jaxmarl:make"
+
+
 def all_envs(wanted):
     """Each env's name, its overrides, and the module and name that must be importable."""
     customs = [*zoo_envs(), *(rllib_envs() if not wanted or "rllib" in str(wanted) else ())]
@@ -78,6 +119,8 @@ def all_envs(wanted):
     for kind in WRAPPERS:
         own = [*own_env(f"{GAMES / 'wrapped.py'}:wrapped"), f"task.kwargs.kind={kind}"]
         yield f"supersuit/{kind}", own, "supersuit:resize_v1"
+    yield from tuple_envs()
+    yield from jaxmarl_envs() if not wanted or "jaxmarl" in str(wanted) else ()
     for task in catalog.options("task"):
         if task.startswith(("mamujoco/", "meltingpot/")):
             yield task, [f"task={task}"], "marltui:__version__"

@@ -324,6 +324,36 @@ def seconds_to_collect(trainer):
     return seconds_each(lambda: trainer.collector.collect(STEPS, lambda: None))
 
 
+@part(["2s3z", "3m"])
+def smax(maps):
+    """Collecting from SMAX with the default policy, beside JaxMARL's own jitted step."""
+    for name in maps:
+        n_envs = sized(128, 2)
+        given = ["task=jaxmarl/smax", f"task.map={name}", *on_policy(envs=n_envs)]
+        with closing(make_trainer(*given, "experiment.train_device=cpu")) as trainer:
+            import jax
+
+            trainer.algorithms["ally"].updates = install.UPDATES_BEFORE_TAPES + 1
+            env = trainer.collector.env._game.env
+            keys = jax.random.split(jax.random.PRNGKey(0), (STEPS, n_envs))
+            keys, step = list(keys), jax.jit(jax.vmap(env.step))
+            _, state = jax.jit(jax.vmap(env.reset))(keys[0])
+            actions = dict.fromkeys(env.agents, jax.numpy.arange(n_envs) % 5)
+
+            def bare(state=state, step=step, keys=keys, actions=actions):
+                for key in keys:
+                    state = jax.block_until_ready(step(key, state, actions))[1]
+
+            sides = [partial(seconds_to_collect, trainer), partial(seconds_each, bare)]
+            rounds = in_turns(sides, COLLECTING_ROUNDS, warm_up=1)
+        ratio = median(ours / theirs for ours, theirs in rounds)
+        yield {
+            "Map": name,
+            "Its own step": f"{1e3 * median(x for _, x in rounds) / STEPS:.1f} ms",
+            "Collecting takes": judged(f"{ratio:.2f}× as long", ratio <= 1.3),
+        }
+
+
 @part(SIMULATORS)
 def collecting(simulators):
     """Collecting from a Python simulator, beside the time inside it on the same steps."""

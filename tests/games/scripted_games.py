@@ -89,6 +89,16 @@ class InTurns(Rules, AECEnv):
             self.agent_selection = here[self.time % len(here)]
 
 
+class OwnExits(InTurns):
+    """It sees agents out by hand, and leaves `rewards` as the last move set them."""
+
+    def step(self, action):
+        mover, rewards = self.agent_selection, dict(self.rewards)
+        super().step(action)
+        if mover not in self.agents:
+            self.rewards = {agent: rewards[agent] for agent in self.agents}
+
+
 class Rllib(Rules):
     """With `turns`, one agent acts at a time, and the others earn while they wait."""
 

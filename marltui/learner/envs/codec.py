@@ -7,7 +7,6 @@ from torch import Tensor
 
 from marltui.learner.tensors import Tensors
 
-
 LeftOut = Literal["gone", "waiting", "either"]
 
 

@@ -17,6 +17,7 @@ from marltui.config.composing.compose import compose
 from marltui.learner.data.collection import Collector
 from marltui.learner.data.experience import Decision
 from marltui.learner.data.inputs import Inputs
+from marltui.learner.data.rehearsal import try_out
 from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.factory import make_env
 from tests.games import scripted_games
@@ -75,8 +76,8 @@ def parallel_loop(script):
     return history, env.time
 
 
-def turns_loop(script):
-    env, history = scripted_games.InTurns(script), History(script)
+def turns_loop(script, api):
+    env, history = getattr(scripted_games, api)(script), History(script)
     env.reset()
     for agent in env.agent_iter():
         seen, reward, terminated, cut, _ = env.last()
@@ -173,7 +174,7 @@ def check(api, script, workers):
         task = ["task=rllib/custom", game("Rllib", "scripted")[1], f"task.turn_based={turns}"]
         more = {"turns": turns}
     else:
-        history, steps = (parallel_loop if api == "Parallel" else turns_loop)(script)
+        history, steps = parallel_loop(script) if api == "Parallel" else turns_loop(script, api)
         task, more = ["task=pettingzoo/custom", game(api, "scripted")[1]], {}
     assert stored(task, script, steps, workers, **more) == history.summary()
 
@@ -181,7 +182,7 @@ def check(api, script, workers):
 PYTHON_APIS = ["Parallel", "InTurns", "rllib", "rllib in turns"]
 
 
-@pytest.mark.parametrize("api", PYTHON_APIS)
+@pytest.mark.parametrize("api", [*PYTHON_APIS, "OwnExits"])
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(script=scripts())
 def test_in_this_process(api, script):
@@ -193,6 +194,15 @@ def test_in_this_process(api, script):
 @given(script=scripts().filter(lambda script: len(script) > 2))
 def test_in_workers(api, script):
     check(api, script, workers=True)
+
+
+@pytest.mark.parametrize(("api", "disagree"), [("InTurns", False), ("OwnExits", True)])
+def test_rewards_that_last_does_not_give_are_told_of(api, disagree):
+    part = {"joins": 0, "stays": 2, "sees": 1, "actions": 2, "cut": False}
+    script = [part | {"name": name} for name in ("red_1", "red_2")]
+    config = compose(["task=pettingzoo/custom", game(api, "scripted")[1]])
+    notices = try_out(config.with_task(kwargs={"script": script}))
+    assert ["marltui goes by last()" in x for x in notices] == [True] * disagree
 
 
 @pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL")

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from marltui.config.sections.tasks import task_schema
 from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
@@ -58,7 +59,7 @@ class JaxEnvs(GroupedEnv):
             compiled[kind] = self._compile()
             settings.announce(None)
         self._restart, self._step, blank, outcomes = compiled[kind]
-        self.masking |= {k for k, x in outcomes.items() if x.view.action_mask.size}
+        self.masking |= {k for k, x in outcomes.items() if x.view.action_mask.shape[-1]}
         if any(SHAPING in outcome.info for outcome in outcomes.values()):
             self.groups = {name: x.shaped_by(SHAPING) for name, x in self.groups.items()}
         self._limit = self._put(np.int32(min(task.max_steps or 2**31, 2**31 - 1)))
@@ -158,7 +159,7 @@ class JaxEnvs(GroupedEnv):
         )
 
     def _tensor(self, array: Any) -> Tensor:
-        return torch.from_dlpack(array).to(self.device)
+        return from_dlpack(array).to(self.device)
 
     def _array(self, tensor: Tensor) -> Any:
         tensor = tensor.detach() if self._jax_device.platform == "gpu" else tensor.detach().cpu()

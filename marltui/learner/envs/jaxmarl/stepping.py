@@ -64,7 +64,7 @@ class Stepper:
         return Carry(first, first, jnp.zeros(len(keys), bool))
 
     def restart(self, carry: Carry, which: Any) -> Carry:
-        def make_spares() -> Episode:
+        def make_spares() -> Any:
             return jax.vmap(lambda key: self._begin(jax.random.split(key)[0]))(carry.playing.key)
 
         def choose(fresh: Any, old: Any) -> Any:

@@ -151,7 +151,7 @@ def _options(space: Any) -> tuple[NDArray[Any], NDArray[Any]] | None:
         return space.start, space.nvec
     if isinstance(space, spaces.MultiBinary):
         return np.zeros(space.shape, int), np.full(space.shape, 2)
-    if isinstance(space, spaces.Box) and space.dtype.kind != "f":
+    if isinstance(space, spaces.Box) and not np.issubdtype(space.dtype, np.floating):
         sizes = space.high.astype(float) - space.low + 1
         if (sizes <= MOST_WHOLE_NUMBERS).all():
             return space.low, sizes.astype(int)

@@ -7,7 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -30,8 +30,12 @@ class LocalWorker:
     """`ask` names one of the worker's other methods, and `answer` gives what that returned."""
 
     def __init__(self, task: dict[str, Any], setups: Sequence[Setup]) -> None:
-        self.envs = [Episodes(task, setup) for setup in setups]
-        self._answer: Any = self.envs[0].describe()
+        self.envs: list[Episodes] = []
+        with ExitStack() as on_failure:  # a simulator that stays open may refuse any other
+            on_failure.callback(self.close)
+            self.envs.extend(Episodes(task, setup) for setup in setups)
+            self._answer: Any = self.envs[0].describe()
+            on_failure.pop_all()
 
     def ask(self, method: str, *arguments: Any) -> None:
         self._answer = getattr(self, method)(*arguments)
