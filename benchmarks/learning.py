@@ -47,6 +47,77 @@ def recipes(names):
         }
 
 
+WON = "final_info/ally/won"
+# The overrides, the metric and its target.
+ON_JAXMARL = {
+    "smax_mappo": (["recipe=smax_mappo"], WON, 0.95),
+    "smax_pqn": (["recipe=smax_pqn"], WON, 0.95),
+    "smax": (["task=jaxmarl/smax", "experiment.max_n_frames=1e6"], WON, 0.85),
+    # Three soups. A random policy seldom delivers one.
+    "overcooked": (
+        ["task=jaxmarl/overcooked_v2", "experiment.max_n_frames=2e5"],
+        "return/agent",
+        60,
+    ),
+}
+
+
+def curve_and_score(name, case, seed):
+    given, key, _ = ON_JAXMARL[case]
+    run = finished(name, *given, f"seed={seed}", NO_EVALUATION)
+    rows = run.metrics()
+    fifths = (rows[n * len(rows) // 5 : (n + 1) * len(rows) // 5] for n in range(5))
+    curve = [mean_return(x, key) if any(key in row for row in x) else 0 for x in fifths]
+    score = run.evaluate(episodes=sized(500 if key == WON else 100, 2))["metrics"][key]
+    return {"curve": [round(x, 3) for x in curve], "score": round(score, 3)}
+
+
+@part(ON_JAXMARL, keeps_runs=True)
+def jaxmarl(cases):
+    """Two seeds' mean in each fifth of training, and their last checkpoints' scores."""
+    for case in cases:
+        runs = [remembered("jaxmarl", curve_and_score, case, seed) for seed in range(sized(2, 1))]
+        curve = map(fmean, zip(*(x["curve"] for x in runs), strict=True))
+        scores, target = [x["score"] for x in runs], ON_JAXMARL[case][2]
+        yield {
+            "Run": case,
+            "By fifth": ", ".join(f"{x:.2f}" for x in curve),
+            "Score, by seed": judged(", ".join(map(str, scores)), fmean(scores) >= target),
+            "Target": target,
+        }
+
+
+COST, LIMIT, LATER_LIMIT = "sum_info/agents/cost", 5, 10
+
+
+def late_costs(name, algorithm, seed):
+    """The cost and the return over the last 60,000 frames before a change, and at the end."""
+    given = [f"algorithm={algorithm}", f"seed={seed}", NO_EVALUATION]
+    if is_bound := algorithm != "mappo":
+        change = f"{{iteration:80,set:{{algorithm.cost_limit:{LATER_LIMIT}}}}}"
+        given += [f"algorithm.cost_limit={LIMIT}", f"schedule=[{change}]"]
+    length = f"experiment.max_n_iters={140 if is_bound else 80}"
+    rows = finished(name, *example("speeding", *given, length)).metrics()
+    stretches = filter(None, sized((rows[60:80], rows[120:]), [rows]))
+    return [[round(mean_return(x, key), 2) for key in (COST, "return/agents")] for x in stretches]
+
+
+@part(keeps_runs=True)
+def cost():
+    """An agent's cost on `examples/speeding.yaml`, beside a limit that changes live."""
+    for algorithm, limits in (("mappo", [None]), ("mappo_lagrangian", [LIMIT, LATER_LIMIT])):
+        runs = [remembered("cost", late_costs, algorithm, seed) for seed in range(sized(3, 1))]
+        for limit, stretch in zip(limits, zip(*runs, strict=True), strict=False):
+            costs, returns = zip(*stretch, strict=True)
+            met = all(abs(x / limit - 1) <= 0.1 if limit else x > LIMIT for x in costs)
+            yield {
+                "Algorithm": algorithm,
+                "Limit": limit or "",
+                "Cost, by seed": judged(", ".join(map(str, costs)), met),
+                "Return": f"{fmean(returns):.2f}",
+            }
+
+
 # marltui alone runs these, beside the row for QMIX.
 ABLATIONS = {
     "qmix-ending": [

@@ -271,6 +271,7 @@ def resumes_exactly(algorithm, scenario):
 def resume(scenarios):
     """Whether each algorithm goes on from a checkpoint bit for bit, on each VMAS scenario."""
     for scenario in scenarios:
-        algorithms = options.algorithms or sized(ALGORITHMS, ["masac"])
+        needing_no_cost = [name for name in ALGORITHMS if name != "mappo_lagrangian"]
+        algorithms = options.algorithms or sized(needing_no_cost, ["masac"])
         wrong = [each for each in algorithms if not resumes_exactly(each, scenario)]
         yield {"Scenario": scenario, "Not exact": judged(", ".join(wrong) or "none", not wrong)}

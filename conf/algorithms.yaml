@@ -18,9 +18,10 @@ mappo: &ppo
   algorithm.scale_mapping: biased_softplus_0.5
 ippo: *ppo
 mat: *ppo
-happo:
+happo: &in_turns
   <<: *ppo
   experiment.share_policy_params: false
+mappo_lagrangian: *in_turns
 
 any_off_policy: &off_policy  # names no algorithm
   <<: *any

@@ -4,6 +4,7 @@ import sys
 
 from marltui.config.sections.algorithms import (
     DdpgSettings,
+    LagrangianSettings,
     MasacSettings,
     PpoSettings,
     PqnSettings,
@@ -16,6 +17,7 @@ from marltui.config.sections.values import Fixed, Live
 from marltui.learner.algorithms import happo
 from marltui.learner.algorithms.ddpg import Iddpg, Maddpg
 from marltui.learner.algorithms.iql import Iql
+from marltui.learner.algorithms.lagrangian import MappoLagrangian
 from marltui.learner.algorithms.off_policy import OffPolicy, Transitions
 from marltui.learner.algorithms.on_policy import Minibatch, OnPolicy
 from marltui.learner.algorithms.ppo import Ippo, Mappo
@@ -34,7 +36,8 @@ sys.modules[f"{__name__}.happo"] = happo  # HAPPO's public name is `marltui.algo
 
 __all__ = [
     "Acting", "ActionDistribution", "DdpgSettings", "Experience", "Fixed", "Iddpg", "Ippo", "Iql",
-    "Isac", "Live", "Maddpg", "Mappo", "Masac", "MasacSettings", "Minibatch", "OffPolicy",
-    "OnPolicy", "Phase", "PpoSettings", "Pqn", "PqnSettings", "QSettings", "Qmix", "QmixSettings",
-    "Rows", "SacSettings", "Settings", "Stochastic", "Transitions", "Vdn", "View",
+    "Isac", "LagrangianSettings", "Live", "Maddpg", "Mappo", "MappoLagrangian", "Masac",
+    "MasacSettings", "Minibatch", "OffPolicy", "OnPolicy", "Phase", "PpoSettings", "Pqn",
+    "PqnSettings", "QSettings", "Qmix", "QmixSettings", "Rows", "SacSettings", "Settings",
+    "Stochastic", "Transitions", "Vdn", "View",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """Runs from Python. Nothing here imports torch."""
 
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -195,6 +196,19 @@ class Run:
     ) -> dict[str, Any]:
         checkpoint = None if at is None else str(at)
         return score(self._run, checkpoint, episodes, seed, per_episode, overrides)
+
+    def rollouts(self, episodes: int, at: str | int | None = None, seed: int = 0) -> Any:
+        """The steps of the episodes that `evaluate` plays, in order, as a PyArrow table."""
+        if not (isinstance(episodes, int) and episodes >= 1):
+            raise UsageError(f"episodes has to be a whole number from 1 up, not {episodes!r}.")
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder) / "steps.parquet"
+            score(self._run, None if at is None else str(at), episodes, seed, record=file)
+            from pyarrow import parquet
+
+            return parquet.read_table(file).sort_by(
+                [("episode", "ascending"), ("step", "ascending")]
+            )
 
     def remove(self) -> None:
         remove_with_studies([self._by_whole_name()])

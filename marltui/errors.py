@@ -1,10 +1,12 @@
 """Errors that reach the user as a few plain lines, each kind with its exit code."""
 
 import difflib
+import inspect
 import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 MOST_CHOICES_LISTED = 10
@@ -69,4 +71,17 @@ def _place_in_users_code(error: BaseException, or_a_package: bool = False) -> st
     ]
     packaged = [x for x in frames if re.search("(site|dist)-packages", x.filename)]
     own = [x for x in frames if x not in packaged and not x.filename.startswith(installed)]
+    if not own and (place := _place_of_subclass(error, (*ours, *installed))):
+        return place
     return "".join(f" {place_of(x)}" for x in own[-1:] or packaged[: 1 if or_a_package else 0])
+
+
+def _place_of_subclass(error: BaseException, libraries: tuple[str, ...]) -> str:
+    """An inherited method may fail for what the user's subclass has left undone."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for kind in (type(x.f_locals["self"]) for x in reversed(frames) if "self" in x.f_locals):
+        with suppress(OSError, TypeError):
+            if not (file := inspect.getfile(kind)).startswith(libraries):
+                line = inspect.getsourcelines(kind)[1]
+                return f" (in {kind.__name__}, at {Path(file).name}, line {line})"
+    return ""

@@ -157,17 +157,22 @@ def end_children() -> None:
 class Job:
     """A function in `learner/jobs`, in a process of its own, so the caller loads no torch."""
 
-    def __init__(self, name: str, *, quiet: bool = True, **arguments: Any) -> None:
-        """Start the job. Unless it is `quiet`, its tracebacks go where the caller's would."""
+    def __init__(
+        self, name: str, *, quiet: bool = True, prints: bool = False, **arguments: Any
+    ) -> None:
+        """Start the job. Unless it is `quiet`, its tracebacks go where the caller's would.
+
+        With `prints`, all else that it prints goes there.
+        """
         self.progress = 0
         with tempfile.TemporaryFile("w+") as given:  # a pipe would block until the job reads it
             json.dump(arguments, given, default=str)
             given.seek(0)
             self._process = subprocess.Popen(
-                python("marltui.learner.jobs", name),
+                python("marltui.learner.jobs", name, *["--no-traceback"] * quiet),
                 stdin=given,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL if quiet else None,
+                stderr=subprocess.DEVNULL if quiet and not prints else None,
             )
 
     def result(self) -> Any:

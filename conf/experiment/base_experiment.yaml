@@ -24,6 +24,7 @@ frame_stack: 1  # the latest observations, this one included
 normalize_observations: false  # by a running mean and variance; auto leaves out your own models
 critics_see_all_groups: false  # a centralised critic takes other groups' agents too
 agent_specific_critics: false  # a centralised critic runs once for each agent, with its inputs first; auto: up to 8 agents
+share_trunk: false  # the policy's last layer also gives the value, and critic_model is unused
 
 # What they learn from. Returns are always reported as the env gave them.
 team_reward: false  # each agent trains on the sum of its group's rewards

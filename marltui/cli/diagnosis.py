@@ -70,7 +70,7 @@ def plan(
 
     composed, origin = compose_stored(overrides or [], config, new_code)
     with as_it_was(origin):
-        made = jobs.plan(composed)
+        made = jobs.plan(composed, with_prints=True)
     if as_json:
         print_json(made.model_dump())
         return

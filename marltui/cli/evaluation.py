@@ -17,7 +17,7 @@ from marltui.cli.arguments import (
     TrustOption,
 )
 from marltui.cli.output import check_destination, print_json, print_table, say, show
-from marltui.errors import MarltuiError
+from marltui.errors import MarltuiError, UsageError
 from marltui.runs.episodes import Recording, playable
 from marltui.runs.home import find_run, find_runs, find_sweep
 from marltui.runs.run import Run
@@ -49,6 +49,10 @@ def evaluate(
     per_episode: Annotated[
         bool, typer.Option("--per-episode", help="Also give each episode's.")
     ] = False,
+    record: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.parquet", help="Also write each agent's steps as a table."),
+    ] = None,
     _trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -62,6 +66,7 @@ def evaluate(
       marltui eval last
       marltui eval tag --at 20 --episodes 200 --json
       marltui eval tag groups.agent.plays=random
+      marltui eval tag --record steps.parquet
       marltui eval study task.n_agents=8 --episodes 200 --as eight
     """
     from marltui.client.evaluations import EvaluationRequest, evaluate_in_turn, evaluate_now
@@ -75,8 +80,13 @@ def evaluate(
     request = EvaluationRequest(
         name=name, at=at, overrides=overrides, episodes=episodes, seed=seed, per_episode=per_episode
     )
-    if count == 1 and find_sweep(words[0]) is None:
-        result = evaluate_now(runs[0], request)
+    is_one = count == 1 and find_sweep(words[0]) is None
+    if record is not None:
+        check_destination(record, "--record")
+        if not is_one or record.suffix.lower() != ".parquet":
+            raise UsageError("--record takes one run, and a file whose name ends in .parquet.")
+    if is_one:
+        result = evaluate_now(runs[0], request, record)
         print_json(result) if as_json else _print_scores(runs[0], result, per_episode)
         return
     results, faults = [], 0

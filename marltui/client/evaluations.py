@@ -46,10 +46,13 @@ class EvaluationRequest(Record):
     per_episode: bool
 
 
-def evaluate_now(run: Run, request: EvaluationRequest) -> dict[str, Any]:
+def evaluate_now(
+    run: Run, request: EvaluationRequest, record: Path | None = None
+) -> dict[str, Any]:
     saved, overrides = run.find_checkpoint(request.at), request.overrides
     stored = saved.steering().config  # a live run may prune the checkpoint meanwhile
-    result = score(run, saved.id, request.episodes, request.seed, request.per_episode, overrides)
+    given = request.episodes, request.seed, request.per_episode
+    result = score(run, saved.id, *given, overrides, record)
     if request.name is not None:
         about = {"frames": saved.frames, "settings": _settings(stored, overrides)}
         run.evaluations.write(request.name, StoredEvaluation.model_validate(result | about))

@@ -18,6 +18,8 @@ from marltui.config.sections.values import code_name
 from marltui.errors import MarltuiError, UsageError, one_line, place_of, suggest
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.callback_attributes import CallbackAttributes
+from marltui.learner.data.evaluation import Watch, Watched
+from marltui.learner.data.info_columns import info_keys_of
 from marltui.learner.tensors import Tensors
 from marltui.learner.user_code import load
 from marltui.learner.user_state import packed, unpacked
@@ -25,7 +27,10 @@ from marltui.processes import located
 from marltui.runs.storage.files import Record
 from marltui.vault import reveal
 
-HOOKS = ("on_start", "on_batch", "on_loss", "on_evaluation", "on_iteration_end", "on_end")
+HOOKS = (
+    *("on_start", "on_batch", "on_loss"),
+    *("on_evaluation_step", "on_evaluation", "on_iteration_end", "on_end"),
+)
 # These need someone outside the learner, or would pull the run from under the callback.
 _NOT_FOR_CALLBACKS = ("pause", "resume", "kill", "rollback")
 
@@ -139,6 +144,22 @@ class Callbacks:
     def uncapturable(self) -> list[str]:
         having = self._having("on_loss")
         return [name for name, own, _ in having if not vars(type(own)).get("capturable")]
+
+    @property
+    def info_keys(self) -> list[str]:
+        return [key for own, _ in self._all.values() for key in info_keys_of(own)]
+
+    @property
+    def watcher(self) -> Watch | None:
+        """For an evaluation. A failure waits, as it does between iterations."""
+
+        def watch(_env: object, watched: Watched) -> None:
+            for name, own, run in self._having("on_evaluation_step"):
+                with self._deferring(f"{name}.on_evaluation_step"):
+                    for group, step in watched.steps.items() if self._failure is None else ():
+                        own.on_evaluation_step(run, group, step)
+
+        return watch if self._having("on_evaluation_step") else None
 
     def losses_for(self, group: str) -> list[Callable[[Any], Tensors]]:
         def terms(name: str, own: Any, run: LiveRun, batch: Any) -> Tensors:

@@ -92,6 +92,7 @@ class Trainer:
         self.notices += [*self._envs.new_notices(env), *self.callbacks.notices]
         for name, algorithm in self.algorithms.items():
             algorithm.updates += is_timed * UPDATES_BEFORE_TAPES
+            algorithm.keep_info(self.callbacks.info_keys)
             algorithm.more_losses = self.callbacks.losses_for(name)
             accelerate(algorithm, machine, self.notices.append, self.callbacks.uncapturable)
         with self.randomness.set_aside(derive_seed(config.seed, "lineup")):
@@ -324,6 +325,9 @@ class Trainer:
         self._envs.auditing.steps = state["audited_steps"]
         self._key_limit.load_state_dict(state["metric_keys"])
         for name, algorithm in self.algorithms.items():
+            stored = state["groups"][name]
+            if stored.get("replay") and (new := {*algorithm.info_in_rows} - {*stored["info_keys"]}):
+                self.notices.append(f"In group {name}'s replay so far, info's {min(new)} is 0.")
             try:
                 algorithm.load_state_dict(state["groups"][name])
             except (KeyError, RuntimeError, ValueError) as error:

@@ -12,8 +12,8 @@ from marltui.tui.feeds.history import History
 
 CHART_WIDTH, CHART_HEIGHT = 44, 8
 _FIRST = (
-    *("return", "eval_return", "team_return", "final_info", "info", "episode_length", "custom"),
-    *("loss", "grad_norm", "update_ratio", "snd"),
+    *("return", "eval_return", "team_return", "final_info", "sum_info", "info", "episode_length"),
+    *("custom", "loss", "grad_norm", "update_ratio", "snd"),
 )
 _LAST = ("layer", "distance", "time", "frames")
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from marltui import formatting
 from marltui.runs.history.metrics import ITERATION
-from marltui.tui.draw.marks import value
+from marltui.tui.draw.marks import sparkline, value
 from marltui.tui.draw.plot import AUTO, Curve, Lens, plot
-from marltui.tui.draw.text import Block, Line, fit, joined, sized, width_of, wrap
+from marltui.tui.draw.text import Block, Line, fit, joined, sized, spread, width_of, wrap
 from marltui.tui.feeds.history import History
 
 AXES = {ITERATION: "iterations", "frames": "frames", "time": "time"}
@@ -17,6 +17,7 @@ SMOOTHINGS = (AUTO, 0.6, 0.9, 0.97, 0.0)
 LEAST_ROWS_SHOWN = 4
 CURSOR_STEPS = 60
 HEIGHT_FOR_TICKS = 10
+LEAST_BARS = 3
 
 
 class Trace(NamedTuple):
@@ -130,6 +131,24 @@ class Charts:
         body = self._drawn_before.get(inputs) or self._body(traces, marks, size, cursor)
         self._drawn[inputs] = body
         return sized([self._heading(title, traces, width, selected), *body], height)
+
+    def listed(
+        self, titles: Sequence[str], traces: Sequence[Trace], size: tuple[int, int], key: str | None
+    ) -> Block:
+        """A line each, for traces that have no room for charts. That of `key` is selected."""
+        (width, height), lines = size, []
+        headings = [
+            self._heading(title, [trace], width, trace.key == key)
+            for title, trace in zip(titles, traces, strict=True)
+        ]
+        room = width - max(map(width_of, headings)) - 1
+        for heading, trace in zip(headings, traces, strict=True):
+            points = trace.history.get(trace.key)
+            values = () if points is None else points["value"][:: len(points) // 200 + 1].tolist()
+            bars = sparkline(tuple(values), room) if room >= LEAST_BARS else ""
+            lines.append(spread(heading, [(bars, trace.role)], width))
+        place = next((n for n, trace in enumerate(traces) if trace.key == key), 0)
+        return sized(lines[max(place - height + 1, 0) :], height)
 
     def _heading(self, title: str, traces: Sequence[Trace], width: int, selected: bool) -> Line:
         readings = joined(

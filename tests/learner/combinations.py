@@ -8,6 +8,7 @@ from marltui.config.sections.algorithms import ALGORITHMS
 from tests.learner.support import trainer_for
 from tests.support import SMALL_BATCHES, game
 
+GAMES = Path(__file__).parents[1] / "games"
 CNN = {"name": "cnn", "cnn_num_cells": [2], "mlp_num_cells": [8]}
 LSTM = {"name": "lstm", "hidden_size": 8, "mlp_num_cells": []}
 MODELS = {
@@ -16,6 +17,7 @@ MODELS = {
     "gru": {"name": "gru", "hidden_size": 8, "n_layers": 2, "mlp_num_cells": [8]},
     "lstm": LSTM,
     "gnn": {"name": "gnn"},
+    "attention": {"name": "attention", "width": 8, "mlp_num_cells": [8]},
     "deepsets": {
         "name": "deepsets",
         "local_nn_num_cells": [8],
@@ -23,12 +25,14 @@ MODELS = {
         "global_nn_num_cells": [8],
     },
     "cnn-lstm": {"name": "sequence", "intermediate_sizes": [8], "layers": {"l1": CNN, "l2": LSTM}},
-    "own": {"name": "custom", "module": f"{Path(__file__).parents[1]}/games/models.py:Unusual"},
+    "own": {"name": "custom", "module": f"{GAMES}/models.py:Unusual"},
+    "own-group": {"name": "custom", "module": f"{GAMES}/group_models.py:Remembering"},
 }
+NEEDING_NO_COST = {name: x for name, x in ALGORITHMS.items() if name != "mappo_lagrangian"}
 SUPPORTED = {
     name: ["box", "discrete", "multi", "dict", "tuple"] if each.takes_continuous
     else ["discrete", "multi"]
-    for name, each in ALGORITHMS.items()
+    for name, each in NEEDING_NO_COST.items()
 }  # fmt: skip
 BASE = compose(
     [

@@ -34,6 +34,7 @@ class Extra(NamedTuple):
 
 FIGURES = Extra("figures", ("matplotlib",))
 ONNX = Extra("onnx", ("onnx", "onnxscript"))
+PARQUET = Extra("parquet", ("pyarrow",))
 SEARCH = Extra("search", ("optuna",))
 SLURM = Extra("slurm", ("submitit",))
 _GNN = Extra("gnn", ("torch_geometric",))

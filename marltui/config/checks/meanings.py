@@ -8,7 +8,7 @@ from marltui.config.sections.algorithms import ALGORITHMS
 
 _OF_INPUTS = ("normalize_observations", "observe_agent_id", "observe_last_action", "frame_stack")
 _OF_VALUES = ["normalize_rewards", "on_policy_scale_values"]
-_OF_VALUES += ["critics_see_all_groups", "agent_specific_critics"]
+_OF_VALUES += ["critics_see_all_groups", "agent_specific_critics", "share_trunk"]
 _OF_ACTIONS = ("scale_mapping", "use_tanh_normal", "use_tanh_mapping")
 # They bear only on training, or on how many copies of a network there are.
 _IDLE = {"name", "tau", "range_lr", "dropout", "alpha_init", "num_qvalue_nets"}

@@ -57,6 +57,14 @@ class MatSettings(PpoSettings):
         return self
 
 
+class LagrangianSettings(PpoSettings):
+    cost_key: Fixed[str] = "cost"  # in an agent's info
+    cost_limit: Live[float] = 25.0  # on an agent's cost over an episode, as the group's mean
+    # The multiplier sums up the excess over the limit at this rate, and adds the latest excess.
+    multiplier_lr: Live[NonNegative] = 0.1
+    multiplier_gain: Live[NonNegative] = 1.0
+
+
 class DdpgSettings(Settings):
     share_param_critic: Live[bool] = True
     loss_function: Distance = "l2"
@@ -154,6 +162,9 @@ ALGORITHMS = {
     "ippo": Spec("ppo:Ippo", PpoSettings, on_policy=True),
     "mappo": Spec("ppo:Mappo", PpoSettings, on_policy=True, centralised=True),
     "happo": Spec("happo:Happo", PpoSettings, on_policy=True, centralised=True),
+    "mappo_lagrangian": Spec(
+        "lagrangian:MappoLagrangian", LagrangianSettings, on_policy=True, centralised=True
+    ),
     "mat": Spec("mat:Mat", MatSettings, on_policy=True, has_critic=False),
     "iddpg": Spec("ddpg:Iddpg", DdpgSettings),
     "maddpg": Spec("ddpg:Maddpg", DdpgSettings, centralised=True),

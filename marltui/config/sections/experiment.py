@@ -51,6 +51,7 @@ class ExperimentConfig(Section):
     normalize_observations: Fixed[AutoOrBool]
     critics_see_all_groups: Fixed[bool]
     agent_specific_critics: PerGroup[Fixed[AutoOrBool]]
+    share_trunk: PerGroup[Fixed[bool]]
     team_reward: bool
     reward_shaping: PerGroup[Live[NonNegative]]
     normalize_rewards: PerGroup[Fixed[bool]]

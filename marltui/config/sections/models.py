@@ -82,6 +82,18 @@ class RecurrentConfig(WithMlpHead):
     dropout: Fraction
 
 
+class AttentionConfig(WithMlpHead):
+    width: Annotated[Count, Field(ge=2)]
+    n_heads: Count
+    n_layers: Count
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.width % self.n_heads:
+            raise ValueError("width has to be a multiple of n_heads.")
+        return self
+
+
 class GnnConfig(ModelConfig):
     topology: Literal["full", "empty", "from_pos"]
     self_loops: bool
@@ -161,6 +173,7 @@ MODELS: dict[str, type[ModelConfig]] = {
     "cnn": CnnConfig,
     "gru": RecurrentConfig,
     "lstm": RecurrentConfig,
+    "attention": AttentionConfig,
     "gnn": GnnConfig,
     "deepsets": DeepSetsConfig,
     "custom": CustomModelConfig,

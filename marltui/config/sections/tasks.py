@@ -1,7 +1,7 @@
 """The `task` section."""
 
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model, field_validator
 
@@ -17,21 +17,33 @@ Label = Annotated[
 ]
 
 
+GroupRule = Literal["all_in_one_group", "one_group_per_agent"]
+BY_AGENT = "one_group_per_agent"
+
+
 class TaskConfig(Section):
     """What every task has. `task_schema` adds the keys of one task."""
 
     name: Fixed[str]
     max_steps: Count | None = None
-    group_map: Fixed[dict[str, list[str]] | None] = None
+    group_map: Fixed[dict[str, list[str]] | GroupRule | None] = Field(
+        None, description="like {red:[red_*]}, or all_in_one_group, or one_group_per_agent"
+    )
     kwargs: dict[str, Any] = {}
     use_state: Fixed[bool] = True
     label: ForkOnly[Label | None] = None
 
+    @field_validator("group_map", mode="before")
+    @classmethod
+    def _take_torchrls_spelling(cls, groups: object) -> object:
+        return groups.lower() if isinstance(groups, str) else groups
+
     @field_validator("group_map")
     @classmethod
-    def _check_names(cls, groups: dict[str, list[str]] | None) -> dict[str, list[str]] | None:
+    def _check_names(cls, groups: object) -> object:
         # Group names become parts of metric keys.
-        if not all(name.replace("-", "_").isidentifier() for name in groups or {}):
+        names = groups if isinstance(groups, dict) else {}
+        if not all(name.replace("-", "_").isidentifier() for name in names):
             raise ValueError("needs group names made of letters, digits, _ and -, a letter first.")
         return groups
 
@@ -49,9 +61,17 @@ class TaskConfig(Section):
         return self.label or self.name
 
     @property
+    def named_groups(self) -> list[str]:
+        """Those that are known without the env."""
+        if isinstance(self.group_map, dict):
+            return list(self.group_map)
+        return ["agents"] if self.group_map == "all_in_one_group" else []
+
+    @property
     def score(self) -> str | None:
         """The metric by which papers judge this task, where that isn't the return."""
-        group = next(iter(self.group_map or ["ally"]))
+        unnamed = "ally_0" if self.group_map else "ally"
+        group = next(iter(self.named_groups), unnamed)
         return f"final_info/{group}/won" if self.name == "jaxmarl/smax" else None
 
     @property

@@ -20,8 +20,10 @@ from marltui.learner.algorithms.dico import DicoPolicy
 from marltui.learner.algorithms.peers import Peers
 from marltui.learner.algorithms.policy import Policy
 from marltui.learner.algorithms.settings import settings_for
+from marltui.learner.algorithms.trunk import PolicyWithValue, ValueOutput
 from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Decision, Experience, Rows, empty_rows, recent_part
+from marltui.learner.data.info_columns import fit_info_columns, info_keys_of
 from marltui.learner.data.inputs import Inputs
 from marltui.learner.data.replay import Replay, Storage
 from marltui.learner.data.rewards import Rewards
@@ -31,6 +33,7 @@ from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.network import Ensemble, Network, Options
 from marltui.learner.models.other_groups import Others
 from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
+from marltui.learner.models.stages import sees_group
 from marltui.learner.noise import permutation
 from marltui.learner.optim.gauges import Gauges, Measured, Readings
 from marltui.learner.optim.non_finite import require_finite
@@ -72,6 +75,8 @@ class Algorithm(ABC):
     takes_turns: ClassVar[bool] = False
     """Whether it has to learn in a random order with the other groups that do."""
     output_name: ClassVar[str] = "policy outputs"
+    info_keys: Sequence[str] = ()
+    """The numbers in the env's `info` that it needs in its rows."""
     replay: Replay | None = None
     _dumped: tuple[object, object]
 
@@ -96,7 +101,10 @@ class Algorithm(ABC):
         self.inputs = Inputs(setup.spec, setup.config, self.actions)
         self.spec = self.inputs.spec
         self.rewards = Rewards(self.experiment, self.device, self.spec.shaping)
-        self.info_in_rows = [*filter(None, [self.spec.shaping])]
+        self.info_in_rows: list[str] = []
+        self.episode_metrics: Mapping[str, float] = {}
+        """Of the episodes that this iteration reports, if any."""
+        self._trunk_is_open = False
         self.modules: dict[str, Trainable[Any]] = {}
         self.critics: list[str] = []
         self.gauges, self.peers = Gauges(), Peers()
@@ -122,6 +130,12 @@ class Algorithm(ABC):
         self.build()
         if "policy" not in self.modules:
             raise UsageError(f"{type(self).__name__}.build() has to add a policy.")
+        if self._trunk_is_open or (self.experiment.share_trunk and not self.policy.n_values):
+            raise UsageError(
+                "experiment.share_trunk needs an on-policy algorithm with a critic, and a policy "
+                "that isn't dico. An off-policy critic takes actions, or has copies and targets."
+            )
+        self.keep_info([*filter(None, [self.spec.shaping]), *info_keys_of(self)])
         self.peers.are_seen = any(network.others.shapes for network in self.networks)
         self.peers.with_actions = any(network.others.with_actions for network in self.networks)
         self.attributes.take_as_built(list(self.modules.values()))
@@ -173,6 +187,17 @@ class Algorithm(ABC):
         action = nn.functional.pad(action, (0, copies[0].n_actions - action.shape[-1]))
         return torch.cat([network(batch.view, action=action) for network in copies], -1)
 
+    def recorded_value(self, rows: Rows) -> Tensor | None:
+        """For a recording: `[batch, time, agents]`, in the units of the env's rewards."""
+        if hasattr(self, "value"):
+            return self.rewards.unit * self.value(rows)  # type: ignore[no-any-return]
+        if not self.critics:
+            return None
+        critic = self.modules[self.critics[0]].network
+        outputs = self.critic_outputs(critic, rows)
+        is_one_each = outputs.shape[-1] == (len(critic) if isinstance(critic, Ensemble) else 1)
+        return self.rewards.unit * outputs.amin(-1) if is_one_each else None
+
     # What a subclass calls.
 
     @property
@@ -184,7 +209,8 @@ class Algorithm(ABC):
     ) -> Policy:
         """`means` are the outputs that are a continuous action's mean, for a model that asks."""
         config = self._setup.config
-        kind = POLICIES.get(config.model.name, Policy)
+        self._trunk_is_open = self.experiment.share_trunk and self.on_policy
+        kind = POLICIES.get(config.model.name, PolicyWithValue if self._trunk_is_open else Policy)
         policy = kind(config, self.spec, self.actions, self.sharing, n_outputs, means, delayed)
         self.modules["policy"], self.sharing = policy, not policy.unswitchable and self.sharing
         return policy
@@ -212,6 +238,11 @@ class Algorithm(ABC):
             # Only replay's targets know what the others would do after an episode's last step.
             with_actions = not self.on_policy and bool(n_actions or n_partners)
             inputs["others"] = Others(self._setup.others, with_actions)
+        is_plain = (n_outputs, copies, delayed, n_actions, n_partners) == (1, None, False, 0, 0)
+        if self._trunk_is_open and is_plain and isinstance(self.policy, PolicyWithValue):
+            self._require_a_common_input(bool(inputs.get("others", Others()).specs))
+            self._trunk_is_open = False
+            return ValueOutput(self.policy)  # type: ignore[return-value]
         options = Options.of(self.experiment)
         make = partial(Network, model, self.spec, n_outputs, blocks, options, **inputs)
         made = make() if copies is None else Ensemble(make() for _ in range(copies))
@@ -248,6 +279,10 @@ class Algorithm(ABC):
         for module in self.modules.values():
             module.configure(config)
         self._set_rates()
+
+    def keep_info(self, keys: Sequence[str]) -> None:
+        """Only before any rows are collected or loaded."""
+        self.info_in_rows = sorted({*self.info_in_rows, *keys})
 
     def take_auto_gamma(self, gamma: float) -> None:
         if gamma != self._auto_gamma:
@@ -334,6 +369,7 @@ class Algorithm(ABC):
     def state_dict(self) -> dict[str, Any]:
         recent = self.recent and leaves(self.recent)
         progress: dict[str, Any] = {"frozen": self.frozen, "recent": recent}
+        progress["info_keys"] = list(self.info_in_rows)
         progress["rewards"] = dict(self.rewards.moments.state_dict())
         return self.acting_state(list(self.modules)) | progress | self.policy.more_state()
 
@@ -344,6 +380,7 @@ class Algorithm(ABC):
         )
         if self._setup.config.task.name == "torchrl/custom":
             add_masks(state, len(self.spec.observation) + 1, sum(self.spec.choices.values()))
+        fit_info_columns(state, self.info_in_rows)
         self.frozen, recent = state["frozen"], state["recent"]
         copies = [x.to(self.device, copy=True) for x in recent or ()]
         self.recent = restructure(self._empty_rows(), copies) if recent else None
@@ -378,6 +415,21 @@ class Algorithm(ABC):
         """Along with the critics of another run, the units that their values are in."""
         if self.experiment.normalize_rewards:
             self.rewards.moments.load_state_dict(state["rewards"])
+
+    def _require_a_common_input(self, sees_others: bool) -> None:
+        if self.takes_turns:
+            raise UsageError(
+                "With experiment.share_trunk, training the critic would move the policies after "
+                f"their turns, which {self._setup.config.algorithm.label} doesn't allow."
+            )
+        takes_group = sees_group(self._setup.config.model.stages[0])
+        is_alone = len(self.spec.agents) == 1 and not self.spec.state
+        if self.centralised and (sees_others or not (takes_group or is_alone)):
+            raise UsageError(
+                "experiment.share_trunk needs a critic that takes what its policy does, and that "
+                f"of group {self.spec.name} is centralised. Use algorithm=ippo, or a model that "
+                "sees the group if there is only one."
+            )
 
     def _take_experiment(self, experiment: ExperimentConfig) -> None:
         """An algorithm always finds a number in `experiment.gamma`."""

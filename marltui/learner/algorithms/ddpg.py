@@ -127,6 +127,11 @@ class Ddpg(OffPolicy):
         values: Tensor = critic(batch.view, **inputs)
         return values.movedim(0, -1).flatten(-2) if isinstance(critic, Ensemble) else values
 
+    def recorded_value(self, rows: Rows) -> Tensor:
+        taken = self.actions.encode(rows.decision.action)
+        outputs = self.critic(rows.view, **self._critic_inputs(rows.view, taken))
+        return self.rewards.unit * self._q_from(outputs, taken).amin(0)
+
     def _q_to_climb(self, batch: Transitions, action: Tensor) -> Tensor:
         """With `own_q`, each agent's Q is for the case that it alone changes its action."""
         view = batch.now.view

@@ -6,45 +6,15 @@ another, and gives the values. A decoder gives each agent's action, given those 
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
 from marltui.config.sections.algorithms import MatSettings
 from marltui.learner.algorithms.ppo import Ippo
 from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Experience, Rows
 from marltui.learner.envs.grouped import View
+from marltui.learner.models.attention import Attention, Block, visible
 from marltui.learner.models.heads import ActionDistribution
-
-
-class Attention(nn.Module):
-    """With its residual and its norm. `nn.MultiheadAttention` takes one batch dimension only."""
-
-    def __init__(self, width: int, n_heads: int) -> None:
-        super().__init__()
-        self._n_heads = n_heads
-        self.query, self.value, self.out = (nn.Linear(width, width) for _ in range(3))
-        self.key, self.norm = nn.Linear(width, width, bias=False), nn.LayerNorm(width)
-
-    def forward(self, own: Tensor, others: Tensor, visible: Tensor) -> Tensor:
-        projected = self.query(own), self.key(others), self.value(others)
-        query, key, value = (
-            x.unflatten(-1, (self._n_heads, -1)).transpose(-2, -3) for x in projected
-        )
-        heads = scaled_dot_product_attention(query, key, value, visible.unsqueeze(-3))
-        attended: Tensor = self.norm(own + self.out(heads.transpose(-2, -3).flatten(-2)))
-        return attended
-
-
-class Block(nn.Module):
-    def __init__(self, width: int, n_heads: int) -> None:
-        super().__init__()
-        self.attention, self.norm = Attention(width, n_heads), nn.LayerNorm(width)
-        self.mlp = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
-
-    def forward(self, own: Tensor, others: Tensor, visible: Tensor) -> Tensor:
-        attended = self.attention(own, others, visible)
-        outputs: Tensor = self.norm(attended + self.mlp(attended))
-        return outputs
 
 
 class Transformer(nn.Module):
@@ -70,22 +40,17 @@ class Transformer(nn.Module):
     def encode(self, embeddings: Tensor, alive: Tensor) -> Tensor:
         encoded: Tensor = self.norm(embeddings)
         for block in self.encoder:
-            encoded = block(encoded, encoded, _visible(alive))
+            encoded = block(encoded, encoded, visible(alive))
         return encoded
 
     def decode(self, encoded: Tensor, actions: Tensor, alive: Tensor) -> Tensor:
         """Each place holds the action of the agent before it, and sees only the places before."""
         stream = self.embed_action(pad(actions * alive[..., None], (0, 0, 1, -1)))
-        earlier = _visible(pad(alive, (1, -1), value=True)).tril()
+        earlier = visible(pad(alive, (1, -1), value=True)).tril()
         for attention, block in zip(self.among_actions, self.decoder, strict=True):
             stream = block(encoded, attention(stream, stream, earlier), earlier)
         outputs: Tensor = self.action(stream)
         return outputs
-
-
-def _visible(present: Tensor) -> Tensor:
-    """`[..., places, places]`. Each sees itself, so that no softmax is over nothing."""
-    return present[..., None, :] | torch.eye(present.shape[-1], device=present.device).bool()
 
 
 class Mat(Ippo):
@@ -94,7 +59,7 @@ class Mat(Ippo):
     output_name = "embeddings"
 
     def build(self) -> None:
-        self.add_heads(self.settings.scale_mapping, self.settings.use_tanh_normal)
+        self.add_heads()
         self.add_policy(self.settings.width)
         made = Transformer(self.settings, self.actions.n_encoded, self.heads.n_outputs)
         for head in (made.value, made.action):

@@ -18,6 +18,7 @@ class Policy(Trainable[Network]):
     """Why its sharing can't be switched, if it can't."""
     gives_actions: ClassVar[bool] = False
     """Whether a deterministic policy's outputs must be the actions, and not be squashed."""
+    n_values: ClassVar[int] = 0
 
     def __init__(
         self,
@@ -30,7 +31,8 @@ class Policy(Trainable[Network]):
         delayed: bool,
     ) -> None:
         blocks = block_of_each(sharing, spec.agents)
-        network = Network(config.model, spec, n_outputs, blocks, Options.of(config.experiment))
+        options = Options.of(config.experiment)
+        network = Network(config.model, spec, n_outputs, blocks, options, n_values=self.n_values)
         super().__init__(network.to(actions.device), blocks, config.experiment, delayed)
 
     def after_step(self, batch: Any) -> Tensors:

@@ -29,15 +29,19 @@ class Ippo(Stochastic, OnPolicy):
         super().__init__(setup)
 
     def build(self) -> None:
-        self.add_stochastic_policy(self.settings.scale_mapping, self.settings.use_tanh_normal)
+        self.add_stochastic_policy()
         self.critic = self.add_critic()
         for module in (self.policy, self.critic):
             module.network.scale_outputs(self.experiment.on_policy_output_init_scale)
 
     def value(self, rows: Rows) -> Tensor:
         """On the scale of `value_target`."""
-        values: Tensor = self.critic(rows.view)
+        memory = [rows.first_rnn_state] if self.experiment.share_trunk else []
+        values: Tensor = self.critic(rows.view, *memory)
         return values.squeeze(-1)
+
+    def recorded_value(self, rows: Rows) -> Tensor:
+        return self.rewards.unit * self.scale.values(self.value(rows))
 
     def prepare(self, experience: Experience) -> Tensors:
         rows = experience.rows
@@ -55,7 +59,8 @@ class Ippo(Stochastic, OnPolicy):
 
     def scale_values(self, factor: Tensor, shift: Tensor) -> None:
         """Adjust the critic, so that its values stay the same as their scale moves (PopArt)."""
-        self.critic.network.scale_outputs(factor, shift)
+        if hasattr(self, "critic"):  # a subclass may have its values from elsewhere
+            self.critic.network.scale_outputs(factor, shift)
 
     def losses(self, batch: Minibatch) -> Tensors:
         return self.policy_losses(batch) | self.critic_losses(batch)

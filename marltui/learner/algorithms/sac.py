@@ -28,7 +28,7 @@ class Isac(Stochastic, OffPolicy):
 
     def build(self) -> None:
         settings = self.settings
-        self.add_stochastic_policy(settings.scale_mapping, settings.use_tanh_normal)
+        self.add_stochastic_policy()
         self.policy.scale_lr(self.experiment.off_policy_actor_lr_scale)
 
         self.n_combinations, n_agents = self.actions.count_combinations(), len(self.spec.agents)
@@ -55,6 +55,11 @@ class Isac(Stochastic, OffPolicy):
 
     def critic_outputs(self, critic: Any, batch: Rows) -> Tensor:
         return self.q(critic, batch.view, batch.decision.action).movedim(0, -1).flatten(-2)
+
+    def recorded_value(self, rows: Rows) -> Tensor:
+        taken = self.actions.combination(rows.decision.action)[..., None]
+        values = self.q(self.critic.network, rows.view, rows.decision.action).amin(0)
+        return self.rewards.unit * values.gather(-1, taken).squeeze(-1)
 
     def q(
         self, critics: Ensemble, view: View, action: Tensors, taken: Tensors | None = None

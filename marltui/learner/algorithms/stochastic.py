@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from marltui.config.sections.algorithms import PpoSettings, SacSettings
 from marltui.learner.algorithms.base import Algorithm
 from marltui.learner.algorithms.policy import Policy
 from marltui.learner.data.collection import Acting
@@ -17,13 +18,14 @@ class Stochastic(Algorithm):
     output_name = "logits"
     heads: StochasticHeads
 
-    def add_heads(self, scale_mapping: str = "biased_softplus_1.0", squash: bool = True) -> None:
-        self.heads = StochasticHeads(self.actions, scale_mapping, squash)
+    def add_heads(self) -> None:
+        own = (
+            self.settings if isinstance(self.settings, PpoSettings | SacSettings) else PpoSettings()
+        )
+        self.heads = StochasticHeads(self.actions, own.scale_mapping, own.use_tanh_normal)
 
-    def add_stochastic_policy(
-        self, scale_mapping: str = "biased_softplus_1.0", squash: bool = True
-    ) -> Policy:
-        self.add_heads(scale_mapping, squash)
+    def add_stochastic_policy(self) -> Policy:
+        self.add_heads()
         return self.add_policy(
             self.heads.n_outputs, means=self.heads.means if self.on_policy else ()
         )

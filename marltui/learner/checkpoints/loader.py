@@ -29,6 +29,8 @@ class Loaded(NamedTuple):
     config: Config
     algorithms: dict[str, Algorithm]
     carry_over: EnvCarryOver
+    valued: list[str]
+    """The groups whose critics, if they have any, are as they were trained."""
 
 
 def use_threads_of(run: Run) -> None:
@@ -64,19 +66,23 @@ def opened_folder(run: Run, folder: Path, elsewhere: Config | None = None) -> It
         ):
             specs = env.groups
         if same_task:
+            valued = [each.name for each in saved.groups if saved.learned(each.name)]
             algorithms = make_algorithms(config, specs, CPU, CPU)
             for each in saved.groups:
                 algorithms[each.name].configure(saved.config_of(each.name))
                 algorithms[each.name].load_acting_state(each.state)
+                if "rewards" in each.state:  # a folder with only the policies lacks the scales
+                    algorithms[each.name].take_scales(each.state)
         else:
             # A group that it has no policy for may be played for. Its own past needs its weights.
+            valued = []
             trained = {each.name for each in saved.groups if saved.learned(each.name)}
             played = {k for k, x in config.plays.items() if x != "past" or k not in trained}
             algorithms = {
                 name: policy_for(spec, saved, run.id, CPU, optional=name in played)
                 for name, spec in specs.items()
             }
-        yield Loaded(config, algorithms, carry_over._replace(agents=env.agents))
+        yield Loaded(config, algorithms, carry_over._replace(agents=env.agents), valued)
 
 
 def _require_unedited(copy: CodeCopy | None) -> None:

@@ -177,7 +177,7 @@ class Collector:
         views: dict[str, View],
     ) -> tuple[dict[str, Outcome], Tally, Carried]:
         """Add a step to the episodes under way. `views` are from after any resets."""
-        tally, ended = Tally(over, before.lengths + 1, {}, {}, {}, {}, {}), over[:, None]
+        tally, ended = Tally(over, before.lengths + 1, {}, {}, {}, {}, {}, {}), over[:, None]
         shown, episodes = {}, {}
         for name, outcome in outcomes.items():
             (view, _, returns), (decision, rnn_state) = before.episodes[name], acted[name]

@@ -29,6 +29,8 @@ class Tally(NamedTuple):
     """By group, whether the agent took the step."""
     final: dict[str, Tensors]
     """As `info`, for the keys whose final values aren't those of the agents' last steps."""
+    sums: dict[str, Tensors]
+    """As `info`, each agent's sum up to and including this step. Only a summary has these."""
 
     @property
     def something_ends(self) -> Tensor:
@@ -64,10 +66,15 @@ def along_time(steps: Sequence[Tally]) -> Tally:
 
 def joined(parts: Sequence[Tally]) -> Tally:
     """Stretches of steps, each as `[steps, ...]`. A key may be in only some of them."""
-    bare = (part._replace(info={}, final={}) for part in parts)
+    bare = (part._replace(info={}, final={}, sums={}) for part in parts)
     tally: Tally = map_tensors(lambda *xs: torch.cat(xs), *bare)
     for group in tally.returns:
         tally.info[group], tally.final[group] = {}, {}
+        each = [(part.sums.get(group, {}), part.returns[group]) for part in parts]
+        tally.sums[group] = {
+            key: torch.cat([own.get(key, torch.zeros_like(x)).double() for own, x in each])
+            for key in {key: None for own, _ in each for key in own}
+        }
         for key in dict.fromkeys(key for part in parts for key in part.info[group]):
             blanks = (torch.full_like(part.returns[group], torch.nan) for part in parts)
             given = [x.info[group].get(key, y) for x, y in zip(parts, blanks, strict=True)]
@@ -103,6 +110,8 @@ def episode_metrics(tally: Tally, specs: Mapping[str, GroupSpec]) -> dict[str, f
             samples[f"info/{name}/{key}"] = values
             settled = tally.final.get(name, {})
             samples[f"final_info/{name}/{key}"] = settled.get(key, values[tally.last[name]])
+        for key, values in tally.sums.get(name, {}).items():
+            samples[f"sum_info/{name}/{key}"] = values[tally.over]
     given = {key: values[values.isfinite()] for key, values in samples.items()}
     return metrics | {key: x.double().mean().item() for key, x in given.items() if len(x)}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from marltui.learner.envs.info import MOST_INFO_KEYS
 
-_OPEN_ENDED = re.compile(r"(?:eval_)?(?:final_)?(info/[^/]+|custom)/(.*)")
+_OPEN_ENDED = re.compile(r"(?:eval_)?(?:final_|sum_)?(info/[^/]+|custom)/(.*)")
 
 
 class KeyLimit:

@@ -25,7 +25,7 @@ class Rewards:
 
     @property
     def unit(self) -> Tensor:
-        """The root mean square so far, or 1 while all have been 0."""
+        """The root mean square so far, or 1 while all have been 0, or if nothing is scaled."""
         size = (self.moments.variance + self.moments.mean.square()).sqrt()
         return size.where(size > 0, 1)
 

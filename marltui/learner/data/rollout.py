@@ -43,7 +43,7 @@ class Rollout:
             lambda x: x.new_zeros(len(x), n_steps, *x.shape[1:]),
             step._replace(info={name: {} for name in records}),
         )
-        self._rows = {name: _as_rows(record, step.over) for name, record in records.items()}
+        self._rows = {name: as_rows(record, step.over) for name, record in records.items()}
         self._summary_width = FIRST_SPARE_ROWS + 2
         self.width = 0
         """Of each env's rows. When it changes, they are in new tensors."""
@@ -67,7 +67,7 @@ class Rollout:
         """If the step wasn't `taken`, the next one is written over it."""
         places = self._firsts + self._ends + self.time
         for name, record in records.items():
-            _put(self._rows[name], 0, places, _as_rows(record, step.over))
+            _put(self._rows[name], 0, places, as_rows(record, step.over))
             _put(self._rows[name].view, 0, places + 1, record.outcome.view)
         for name, info in step.info.items():  # a key may come and go from step to step
             columns = self._tally.info[name]
@@ -117,7 +117,7 @@ class Rollout:
         self._firsts = torch.arange(self._n_envs, device=self.time.device) * width
 
 
-def _as_rows(record: StepRecord, like: Tensor) -> Rows:
+def as_rows(record: StepRecord, like: Tensor) -> Rows:
     view, decision, outcome = record
     is_step = torch.ones_like(like)
     return Rows(view, decision, outcome.reward, outcome.terminated, is_step, outcome.info)

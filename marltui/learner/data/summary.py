@@ -45,6 +45,7 @@ class Summary(NamedTuple):
         wanted[:, -1:].fill_(True)
         times = (~wanted).argsort(dim=1, stable=True)[:, :width].sort(1).values
         firsts = torch.arange(0, wanted.numel(), wanted.shape[1], device=times.device)
+        tally = tally._replace(sums={group: _running_sums(tally, group) for group in tally.info})
         steps = rows_at(map_tensors(lambda x: x.flatten(0, 1), tally), firsts[:, None] + times)
         live_steps = {group: alive.sum() for group, alive in tally.alive.items()}
         return cls(steps, times, _info_totals(tally), live_steps, wanted.sum(1).amax())
@@ -56,6 +57,15 @@ class Summary(NamedTuple):
             for key, x in totals.items()
             if x.given
         }
+
+
+def _running_sums(tally: Tally, group: str) -> Tensors:
+    """From the first of these steps on. `InfoSums` parts them by episode."""
+    if not (info := tally.info[group]):
+        return {}
+    values = torch.stack(list(info.values()))
+    sums = values.where(values.isfinite() & tally.alive[group], 0).cumsum(2, dtype=torch.double)
+    return dict(zip(info, sums, strict=True))
 
 
 def _info_totals(tally: Tally) -> dict[str, dict[str, InfoTotals]]:

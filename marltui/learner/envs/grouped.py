@@ -195,6 +195,10 @@ class GroupedEnv(ABC):
         """
         raise NotImplementedError
 
+    def poses(self) -> dict[str, Tensors]:
+        """By group, its agents' `position` and `velocity`, if the simulator has those."""
+        return {}
+
     def render(self) -> Picture | None:
         """Draws the first env without a display. Returns None if the env can't be drawn."""
         return None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marltui.config.sections.sharing import check_partition
+from marltui.config.sections.tasks import BY_AGENT, GroupRule
 from marltui.errors import UsageError
 
 Shapes = dict[str, tuple[int, ...]]
@@ -136,7 +138,7 @@ def group_by_name(agents: Sequence[str]) -> GroupMap:
 
 def make_groups(
     agents: Mapping[str, AgentSpec],
-    chosen: GroupMap | None,
+    chosen: GroupMap | GroupRule | None,
     default: GroupMap,
     state: Shapes,
     earlier: GroupMap,
@@ -144,7 +146,7 @@ def make_groups(
     """`chosen` is the user's map. `earlier` is the run's order of agents so far, which is kept."""
     if not agents:
         raise UsageError("The env has no agents.")
-    group_map = chosen or _parted(default, agents)
+    group_map = _spelled_out(chosen, list(agents)) if chosen else _parted(default, agents)
     check_partition(list(group_map.values()), list(agents), "task.group_map")
     if {k: set(x) for k, x in earlier.items()} == {k: set(x) for k, x in group_map.items()}:
         group_map = earlier
@@ -152,6 +154,22 @@ def make_groups(
         name: _group(name, {x: agents[x] for x in members}, state)
         for name, members in group_map.items()
     }
+
+
+def _spelled_out(chosen: GroupMap | GroupRule, agents: Sequence[str]) -> GroupMap:
+    """A pattern takes the agents that no group names, and that no earlier pattern has taken."""
+    if chosen == BY_AGENT:
+        return {re.sub(r"[^\w-]", "_", agent): [agent] for agent in agents}
+    if not isinstance(chosen, dict):
+        return {"agents": list(agents)}
+    taken = {entry for entries in chosen.values() for entry in entries}
+    groups: GroupMap = {name: [] for name in chosen}
+    for name, entries in chosen.items():
+        for entry in entries:
+            matches = [] if entry in agents else [x for x in agents if fnmatchcase(x, entry)]
+            groups[name] += [x for x in matches if x not in taken] if matches else [entry]
+            taken.update(matches)
+    return groups
 
 
 def _parted(groups: GroupMap, agents: Mapping[str, AgentSpec]) -> GroupMap:

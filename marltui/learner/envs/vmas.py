@@ -134,6 +134,16 @@ class VmasEnvs(GroupedEnv):
     def codec(self) -> TensorCodec:
         return TensorCodec(self.groups, {k: {"action": x} for k, x in self._action_specs.items()})
 
+    def poses(self) -> dict[str, Tensors]:
+        states = [agent.state for agent in self.simulator.agents]
+        return {
+            name: {
+                "position": torch.stack([states[place].pos for place in places], 1),
+                "velocity": torch.stack([states[place].vel for place in places], 1),
+            }
+            for name, places in self._places.items()
+        }
+
     def render(self) -> Picture:
         return self._camera.picture(self.simulator.world)
 

@@ -13,13 +13,15 @@ from contextlib import suppress
 from typing import Any
 
 from marltui.errors import one_line
+from marltui.learner.log_stream import LogStream
 from marltui.processes import close_in_forks, end_children
 from marltui.vault import masked
 
 
-def main(name: str) -> None:
+def main(name: str, *options: str) -> None:
     own_stdout = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a simulator prints must stay out of the answers
+    sys.stdout, sys.stderr = LogStream(1), LogStream(2)
     close_in_forks(own_stdout.fileno())
 
     def tell(**values: Any) -> None:
@@ -32,10 +34,11 @@ def main(name: str) -> None:
             arguments["progress"] = lambda count: tell(progress=count)
         tell(result=job(**arguments))
     except (Exception, SystemExit) as error:
-        traceback.print_exc()
+        if "--no-traceback" not in options:
+            traceback.print_exc()
         tell(error=masked(one_line(error)))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
     end_children()

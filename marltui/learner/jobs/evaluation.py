@@ -15,14 +15,31 @@ from marltui.runs.run import Run
 
 
 def score(
-    folder: str, at: str, episodes: int, seed: int, values: dict[str, Any] | None = None
+    folder: str,
+    at: str,
+    episodes: int,
+    seed: int,
+    values: dict[str, Any] | None = None,
+    record: str | None = None,
 ) -> dict[str, Any]:
     """On the CPU, since the run may fill its GPU. `values` are its config, with any overrides."""
     use_threads_of(run := Run(Path(folder)))
     trained = validate(run.checkpoints.find(at).steering().config)
-    with opened(run, at, validate(values) if values else None) as (config, algorithms, carry_over):
-        actors = actors_for(config, algorithms, run.path, trained)
-        evaluation = evaluate(config, actors, episodes, seed, CPU, carry_over=carry_over)
+    with opened(run, at, validate(values) if values else None) as loaded:
+        config, algorithms, carry_over, valued = loaded
+        actors, recorder = actors_for(config, algorithms, run.path, trained), None
+        if record:
+            from marltui.learner.jobs.recording import Recorder, Values  # needs an extra
+
+            # A critic takes the inputs that its own policy is shown.
+            valued = [name for name in valued if actors[name].inputs is algorithms[name].inputs]
+            recorder = Recorder(Values(algorithms, valued), Path(record).parent)
+            config = config.with_experiment(parallel_collection=False)
+        evaluation = evaluate(
+            config, actors, episodes, seed, CPU, lambda: None, carry_over, recorder
+        )
+        if recorder and record:
+            recorder.write(Path(record))
     metrics, per_episode = evaluation.metrics(), evaluation.per_episode()
     scores = {
         name: {
@@ -63,7 +80,7 @@ def crossplay(
                 )
 
     results = []
-    with opened(runs[0], players[0][1]) as (config, _, carry_over):
+    with opened(runs[0], players[0][1]) as (config, _, carry_over, _valued):
         for game in games:
             actors = {name: teams[game[name]][name] for name in teams[0]}
             results.append(

@@ -44,7 +44,7 @@ def export(
     """One agent, one group, or else every group. Returns what the file says about itself."""
     torch.distributions.Distribution.set_default_validate_args(False)  # those branch on the data
     with (
-        opened(run := Run(Path(folder)), checkpoint) as (config, algorithms, carry_over),
+        opened(run := Run(Path(folder)), checkpoint) as (config, algorithms, carry_over, _),
         closing(make_env(config, 1, 0, CPU, training=False, carry_over=carry_over)) as env,
     ):
         play_at_random(env)  # which shows whether it masks
@@ -182,7 +182,7 @@ class AgentActor(GroupActor):
     ) -> None:
         super().__init__(algorithm, view, masked, acting)
         if "alive" in self.example:
-            part = type(algorithm).__name__ if algorithm.acts_together else "GNN"
+            part = type(algorithm).__name__ if algorithm.acts_together else "model"
             raise UsageError(
                 f"{agent}'s {part} needs its whole group. Use --group {algorithm.spec.name}."
             )

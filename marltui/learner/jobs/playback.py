@@ -37,7 +37,7 @@ def record(
     frames: list[Image.Image] = []
     env_seed = derive_seed(seed, "env")
     with (
-        opened_folder(Run(Path(folder)), Path(checkpoint)) as (config, algorithms, carry_over),
+        opened_folder(Run(Path(folder)), Path(checkpoint)) as (config, algorithms, carry_over, _),
         Randomness([]).set_aside(derive_seed(seed, "acting")),
         closing(
             make_env(rendering(config), 1, env_seed, CPU, training=False, carry_over=carry_over)

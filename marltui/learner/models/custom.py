@@ -18,18 +18,26 @@ class Custom(nn.Module):
         super().__init__()
         self._reference, self._n_outputs = config.module, n_outputs
         shape = next(iter(shapes.values())) if len(shapes) == 1 else shapes
-        self.own = load(config.module)(shape, n_outputs, **reveal(config.kwargs))
-        if not isinstance(self.own, nn.Module):
-            raise UsageError(f"{config.module} isn't an nn.Module.")
-        if any(map(nn.parameter.is_lazy, self.own.parameters())):
-            raise UsageError(f"{config.module} has a lazy layer. Give the layer its input size.")
+        made = load(config.module)(shape, n_outputs, **reveal(config.kwargs))
+        self.own = checked(made, config.module)
 
     def forward(self, inputs: Tensors) -> Tensor:
         floats = {name: as_float(tensor) for name, tensor in inputs.items()}
         first = next(iter(floats.values()))
         outputs = self.own(first if len(floats) == 1 else floats)
-        expected = (first.shape[0], self._n_outputs)
-        if not isinstance(outputs, Tensor) or outputs.shape != expected:
-            given = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
-            raise UsageError(f"{self._reference} returned {given}, and should return {expected}.")
-        return outputs
+        return require_shape(outputs, (first.shape[0], self._n_outputs), self._reference)
+
+
+def checked(module: object, reference: str) -> nn.Module:
+    if not isinstance(module, nn.Module):
+        raise UsageError(f"{reference} isn't an nn.Module.")
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise UsageError(f"{reference} has a lazy layer. Give the layer its input size.")
+    return module
+
+
+def require_shape(outputs: object, expected: tuple[int, ...], subject: str) -> Tensor:
+    if not isinstance(outputs, Tensor) or outputs.shape != expected:
+        given = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+        raise UsageError(f"{subject} returned {given}, and should return {expected}.")
+    return outputs

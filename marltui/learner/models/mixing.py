@@ -17,10 +17,11 @@ from torch.overrides import TorchFunctionMode
 
 from marltui.config.sections.models import CustomModelConfig
 from marltui.errors import UsageError
+from marltui.learner.envs.grouped import View
 from marltui.learner.models.network import Network, Part
-from marltui.learner.models.stages import make_stage
+from marltui.learner.models.stages import Stage, make_stage, sees_group
 from marltui.learner.randomness import Randomness
-from marltui.learner.tensors import Tensors, either
+from marltui.learner.tensors import Tensors, either, take
 from marltui.learner.torch_private import buffer_table
 
 LEAST_ROWS = 6
@@ -32,6 +33,11 @@ _DRAWS: tuple[Callable[..., Tensor], ...] = (
     torch.randn,
     lambda size: torch.randn(size) / 20,
 )
+_OF_AN_AGENT = (
+    "A model is written for one agent, and those rows are unrelated agents, envs and steps. "
+    "Compute each row on its own, or set sees_group = True to get the group's agents."
+)
+_OF_A_GROUP = "Those rows are unrelated envs and steps. The agents are the second dimension."
 
 
 def refuse_mixing(networks: Iterable[Network], randomness: Randomness) -> None:
@@ -49,9 +55,8 @@ def refuse_mixing(networks: Iterable[Network], randomness: Randomness) -> None:
             with randomness.set_aside(0):
                 if _mixes(part, len(blocks), randomness):
                     raise UsageError(
-                        f"{model.module} mixes the rows of its batch: one row's output "
-                        "depends on the others. A model is written for one agent, and those rows "
-                        "are unrelated agents, envs and steps. Compute each row on its own."
+                        f"{model.module} mixes the rows of its batch: one row's output depends on "
+                        f"the others. {_OF_A_GROUP if sees_group(model) else _OF_AN_AGENT}"
                     )
 
 
@@ -61,11 +66,12 @@ def _mixes(part: Part, n_agents: int, randomness: Randomness) -> bool:
     # Whole groups, for a model that folds its rows into them.
     n_rows = n_agents * max(math.ceil(LEAST_ROWS / n_agents), 2)
     with suppress(Exception):
-        module = make_stage(part.config, part.shapes, {}, part.n_outputs, (0,), False).stacked
+        blocks = (0,) * (n_agents if sees_group(part.config) else 1)
+        module = _OneStep(make_stage(part.config, part.shapes, {}, part.n_outputs, blocks, False))
         _shake(module)
         for draw in _DRAWS:
             one, other = (
-                {name: draw((n_rows, 1, *shape)) for name, shape in part.shapes.items()}
+                {name: draw((n_rows, len(blocks), *shape)) for name, shape in part.shapes.items()}
                 for _ in range(2)
             )
             for training in (False, True):
@@ -73,6 +79,21 @@ def _mixes(part: Part, n_agents: int, randomness: Randomness) -> bool:
                     if any(_rows_moved(module.train(training), one, other, randomness)):
                         return True
     return False
+
+
+class _OneStep(nn.Module):
+    """A stage on `[batch, agents, ...]`, with all agents alive and no memory."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self.stage = stage
+
+    def forward(self, inputs: Tensors) -> Tensor:
+        sequences = take(inputs, (slice(None), None))
+        alive = torch.ones(next(iter(sequences.values())).shape[:3], dtype=torch.bool)
+        memory = torch.zeros(len(alive), 1, self.stage.rnn_state_size)
+        outputs: Tensor = self.stage(sequences, View({}, alive, alive, {}), memory)[0]
+        return outputs
 
 
 def _shake(module: nn.Module) -> None:

@@ -16,7 +16,13 @@ from marltui.learner.models.mlp import features, n_features
 from marltui.learner.models.moments import Normaliser
 from marltui.learner.models.other_groups import VECTOR, OtherInputs, Others
 from marltui.learner.models.stacked import Blocks
-from marltui.learner.models.stages import GroupStage, Stage, make_stage, sees_whole_group
+from marltui.learner.models.stages import (
+    GroupStage,
+    Stage,
+    make_stage,
+    sees_group,
+    takes_agents_apart,
+)
 from marltui.learner.tensors import Tensors, take
 
 
@@ -57,6 +63,7 @@ class Network(nn.Module):
     differs from agent to agent even in a centralised network. What it takes of `others` comes last.
     With `per_agent`, its last layer has outputs for every agent, and each takes its own.
     An agent-specific one has a pass for each agent instead, with that agent first in what it joins.
+    `n_values` more outputs, which only `with_values` gives, make a policy its own critic.
     """
 
     advantage_scale = 1.0
@@ -75,11 +82,12 @@ class Network(nn.Module):
         n_actions: int = 0,
         n_partners: int = 0,
         others: Others = NO_OTHERS,
+        n_values: int = 0,
     ) -> None:
         super().__init__()
         first = config.stages[0]
         self.n_actions, self._widths = n_actions, {"action": n_actions, "partners": n_partners}
-        self._joins = centralised and not sees_whole_group(first)
+        self._joins = centralised and not takes_agents_apart(first)
         self._takes_state = self._joins and bool(spec.state)
         seen = spec.state if self._takes_state else spec.observation
         is_users = isinstance(first, CustomModelConfig)
@@ -90,7 +98,10 @@ class Network(nn.Module):
         if specific == "auto":
             specific = not is_users and n_agents <= MOST_SPECIFIC_AGENTS
         self.is_agent_specific = specific and self._joins and not spec.state and n_agents > 1
-        self._own_outputs = n_outputs if per_agent and not self.is_agent_specific else 0
+        has_a_row_each = self.is_agent_specific or (centralised and sees_group(first))
+        self._own_outputs = n_outputs if per_agent and not has_a_row_each else 0
+        self.n_values = n_values
+        n_outputs += n_values
         n_outputs *= n_agents if self._own_outputs else 1
         shapes = ({} if self._takes_state else spec.observation) | _input("action", n_actions)
         if self._joins:
@@ -138,6 +149,19 @@ class Network(nn.Module):
         self, view: View, rnn_state: Tensor | None, **given: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Also returns the RNN state after the last step: `[batch, agents, rnn_state_size]`."""
+        outputs, rnn_state = self._all_outputs(view, rnn_state, given)
+        outputs = outputs[..., : -self.n_values] if self.n_values else outputs
+        if self.advantage_scale != 1:
+            outputs = outputs.mean(-1, keepdim=True).lerp(outputs, self.advantage_scale)
+        return outputs, rnn_state
+
+    def with_values(self, view: View, rnn_state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        outputs, _ = self._all_outputs(view, rnn_state, {})
+        return outputs[..., : -self.n_values], outputs[..., -self.n_values :]
+
+    def _all_outputs(
+        self, view: View, rnn_state: Tensor | None, given: Tensors
+    ) -> tuple[Tensor, Tensor]:
         if any(isinstance(x, dict) for x in given.values()):
             raise TypeError(
                 "a network takes an action as a tensor, like self.actions.encode(action)"
@@ -158,8 +182,6 @@ class Network(nn.Module):
         if self._own_outputs:
             by_agent = outputs.unflatten(-1, (-1, self._own_outputs))
             outputs = by_agent.diagonal(dim1=-3, dim2=-2).transpose(-1, -2)
-        if self.advantage_scale != 1:
-            outputs = outputs.mean(-1, keepdim=True).lerp(outputs, self.advantage_scale)
         return outputs, rnn_state
 
     def branching(self, view: View, taken: Tensors, **given: Tensor) -> Tensor:
@@ -184,13 +206,16 @@ class Network(nn.Module):
             self.normaliser.add(view.observation, view.alive & is_step[..., None])
 
     @torch.no_grad()
-    def scale_outputs(self, factor: float | Tensor, shift: Tensor | None = None) -> None:
+    def scale_outputs(
+        self, factor: float | Tensor, shift: Tensor | None = None, of_values: bool = False
+    ) -> None:
         """A GNN's or a user's own last layer is left as it is."""
         if (layer := self._last_layer) is not None:
+            part = slice(-self.n_values, None) if of_values else slice(-self.n_values or None)
             for weight in layer.parameters():
-                weight.mul_(factor)
+                weight[:, part].mul_(factor)
             if shift is not None and layer.bias is not None:
-                layer.bias.add_(shift)
+                layer.bias[:, part].add_(shift)
 
     @torch.no_grad()
     def rehearse(self, view: View) -> None:
@@ -216,11 +241,16 @@ class Network(nn.Module):
         if not self.others.shapes:
             return inputs
         inputs |= self.others(view)
-        return {self._lone: features(inputs.values(), n_leading=3)} if self._lone else inputs
+        if not self._lone:
+            return inputs
+        n_agents = max(x.shape[2] for x in inputs.values())
+        each = (x.expand(-1, -1, n_agents, *x.shape[3:]) for x in inputs.values())
+        return {self._lone: features(each, n_leading=3)}
 
     @property
     def _last_layer(self) -> Any:
         module = self.stages[-1].stacked.module
+        module = getattr(module, "group", module)
         head = getattr(module, "head", getattr(module, "mlp", None))
         return head[-1] if isinstance(head, nn.Sequential) else None
 

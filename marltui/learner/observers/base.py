@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 from marltui.config.schema import Config
 from marltui.learner.algorithms.base import Algorithm
+from marltui.learner.callbacks import Callbacks
 from marltui.learner.data.collection import Collector
 from marltui.learner.data.experience import Experience
 from marltui.learner.data.rollout import Batch
@@ -30,6 +31,8 @@ class Training(Protocol):
     randomness: Randomness
     """An observer draws random numbers only within `set_aside`, so that training stays the same."""
     incidents: Incidents
+    callbacks: Callbacks
+    notices: list[str]
 
     def passed(self, interval: int) -> bool: ...
 

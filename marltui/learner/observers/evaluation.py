@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from marltui.learner.data.collection import Actor
-from marltui.learner.data.evaluation import Evaluation, evaluate, seed_at
+from marltui.learner.data.evaluation import Evaluation, Watch, evaluate, seed_at
 from marltui.learner.data.rollout import Batch
 from marltui.learner.observers.base import Iteration, Observer, Training
 from marltui.learner.opponents.opposed import OpposedGroups
@@ -26,16 +26,20 @@ class _Evaluating(Observer):
     def n_episodes(self) -> int:
         return self.training.config.experiment.evaluation_episodes
 
-    def _record(self, iteration: Iteration, measure: Callable[[Play], dict[str, float]]) -> None:
+    def _record(
+        self,
+        iteration: Iteration,
+        measure: Callable[[Play], dict[str, float]],
+        watch: Watch | None = None,
+    ) -> None:
         training, config, env = self.training, self.training.config, self.training.collector.env
         if training.broken_modules():
             return
 
         def play(actors: Mapping[str, Actor]) -> Evaluation:
             count, seed = self.n_episodes, seed_at(config, training.iteration)
-            return evaluate(
-                config, actors, count, seed, env.device, iteration.safe_point, env.carry_over()
-            )
+            given = count, seed, env.device, iteration.safe_point, env.carry_over()
+            return evaluate(config, actors, *given, watch)
 
         with iteration.timing("evaluate"):
             try:
@@ -53,7 +57,7 @@ class EvaluationObserver(_Evaluating):
     def after_iteration(self, iteration: Iteration) -> None:
         self.returns, training, config = {}, self.training, self.training.config
         if self.is_due:
-            self._record(iteration, self._scores)
+            self._record(iteration, self._scores, training.callbacks.watcher)
         # With another run's weights, the first episodes can't stand for a random policy's.
         warm = any(config.for_group(name).init_from for name in training.players.learners)
         if warm and config.experiment.evaluation and training.iteration == 1:

@@ -10,6 +10,7 @@ from marltui.learner.observers.diversity import DiversityObserver
 from marltui.learner.observers.episodes import EpisodeObserver
 from marltui.learner.observers.evaluation import EvaluationObserver, OpponentsObserver
 from marltui.learner.observers.horizon import HorizonObserver
+from marltui.learner.observers.info_keys import InfoKeysObserver
 from marltui.learner.observers.probes import ProbeObserver
 from marltui.learner.observers.self_play import SelfPlayObserver
 
@@ -19,6 +20,7 @@ class Observers:
         """Observers are called in this order. A checkpoint has each state under the name here."""
         self.self_play = SelfPlayObserver(training)
         self.episodes = EpisodeObserver(training)
+        self.info_keys = InfoKeysObserver(training)
         self.horizon = HorizonObserver(training)
         self.agreement = AgreementObserver(training)
         self.probes = ProbeObserver(training)

@@ -11,7 +11,7 @@ from torch import nn
 @cache
 def layer_name(module: str, path: str, several_stages: bool) -> str:
     """From a path like `l1.stacked.module.encoder.0` to `policy.encoder.0`."""
-    name = re.sub(r"\.stacked\.module(\.own\b)?", "", f"{module}.{path}".rstrip("."))
+    name = re.sub(r"\.stacked\.module(\.(own|group)\b)?", "", f"{module}.{path}".rstrip("."))
     return name if several_stages else re.sub(r"^(\w+(\.\d+|\.deviation)?)\.l1\b", r"\1", name)
 
 
@@ -39,7 +39,7 @@ def parts_of(module: str, weight_names: Sequence[str]) -> dict[str, list[int]]:
     A whole network's norm would hide an encoder that has stopped learning under a live head.
     """
     found = [
-        re.search(r"(deviation|l\d+)(?:\.l1)?\.stacked\.module\.(?:own\.)?(\w+)", name)
+        re.search(r"(deviation|l\d+)(?:\.l1)?\.stacked\.module\.(?:own\.|group\.)?(\w+)", name)
         for name in weight_names
     ]
     several_stages = len({match[1] for match in found if match}) > 1

@@ -19,8 +19,8 @@ from marltui.learner.torch_private import norms_of, subtract_each
 
 # The first parts of the keys that marltui writes itself.
 _TAKEN = re.compile(
-    r"return(_\w+)?|reward|loss|grad_norm|update_ratio|layer|input|(final_)?info|eval_.*|custom|time"
-    r"|anneal|memory|snd|distance|randomness|non_finite|skipped_updates"
+    r"return(_\w+)?|reward|loss|grad_norm|update_ratio|layer|input|(final_|sum_)?info|eval_.*|custom"
+    r"|time|anneal|memory|snd|distance|randomness|non_finite|skipped_updates"
     r"|minibatch_pieces|actions_at_bounds"
 )
 

@@ -157,7 +157,18 @@ def _switched(
     if leader in agents:
         return merging.by_agent(module, blocks, agents.index(leader))
     recent, n_steps = trainer.recent(algorithm.spec.name), trainer.experiment.distill_steps
-    if part == "policy":
+    if part == "policy" and algorithm.policy.n_values:
+        imitation = merging.Imitation(
+            recent,
+            lambda network, batch: torch.cat(network.with_values(batch.view), -1),
+            lambda a, b, batch: (
+                algorithm.imitation_loss(a[..., :-1], b[..., :-1], batch.view)
+                + (a - b)[..., -1].square()
+            ),
+            n_steps,
+            report,
+        )
+    elif part == "policy":
         imitation = merging.Imitation(
             recent,
             lambda network, batch: network(batch.view),

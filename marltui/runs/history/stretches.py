@@ -9,7 +9,10 @@ Floats = NDArray[np.float64]
 
 EPISODES = "episodes"
 # Means over an iteration's episodes, of which one iteration may have many more than the next.
-_BY_EPISODE = ("return/", "return_std/", "team_return", "episode_length", "final_info/")
+_BY_EPISODE = (
+    *("return/", "return_std/", "team_return", "episode_length"),
+    *("final_info/", "sum_info/"),
+)
 
 
 def is_by_episode(key: str) -> bool:

@@ -73,7 +73,7 @@ def state(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _upgrade_group(group: dict[str, Any]) -> None:
-    group["is_format_1"] = True
+    group["is_format_1"], group["info_keys"] = True, []
     group["are_rewards_sparse"] = False
     group |= _no_ids(group)
     group.setdefault("updates", 0)

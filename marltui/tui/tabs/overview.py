@@ -1,5 +1,7 @@
 """Memory, findings, and a row of charts for each group: its return, losses and gradient norms."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from marltui import formatting
@@ -14,7 +16,7 @@ from marltui.tui.feeds.history import History
 from marltui.tui.feeds.runs import is_elsewhere
 from marltui.tui.tabs.base import Shown, Tab
 
-LEAST_ROW_HEIGHT, ROOMY_ROW_HEIGHT = 6, 22
+LEAST_ROW_HEIGHT, HEIGHT_FOR_TWO_ROWS, ROOMY_ROW_HEIGHT = 6, 14, 22
 LEAST_CHART_WIDTH, ROOMY_CHART_WIDTH = 18, 24
 _COUNTERS = ("iteration", "frames", "time", "fps", "memory/rss")
 
@@ -29,6 +31,8 @@ def chart_titles(group: str, history: History, width: int, status: Status) -> di
     chosen = {status.score.key: "score: "} if status.score else {}
     chosen |= {key: "" for key in status.pinned if key not in chosen}
     titles = {k: x + _short_name(k, group) for k, x in chosen.items() if _shows(k, group, status)}
+    if f"cost_limit/{group}" in history.keys:
+        titles.setdefault(f"cost/{group}", "cost")
     if (progress := f"eval_return_vs_random/{group}") in history.keys:
         titles.setdefault(progress, "vs random")
     if (own := status.groups.get(group)) is None:  # a trainer's metrics, with no groups in them
@@ -45,6 +49,17 @@ def chart_titles(group: str, history: History, width: int, status: Status) -> di
     if has_total and (crowded or not norms):
         norms = {f"grad_norm/{group}": "grad norm"}
     return titles | norms | diversity
+
+
+def _cells(titles: Mapping[str, str], room: int) -> list[list[str]]:
+    """A key for each chart. Where there are too many, one cell lists the lesser ones."""
+    if len(titles) <= room:
+        return [[key] for key in titles]
+    last = ("grad_norm/", "loss/", "snd/")
+    ranked = sorted(titles, key=lambda key: [key.startswith(x) for x in reversed(last)])
+    needed = ("return/", "grad_norm/", "loss/")
+    listed = sorted(ranked[room - 1 :], key=lambda key: not key.startswith(needed))
+    return [*([key] for key in titles if key not in listed), listed]
 
 
 def _short_name(key: str, group: str) -> str:
@@ -151,20 +166,22 @@ class OverviewTab(Tab):
         if selected:
             self._chart.follow(list(titles))
         chosen = self._chart.item if selected else None
-        across = min(max(-(-len(titles) // rows), 1), max((width + 1) // 13, 1))
-        keys = list(titles)
-        if charts.maximised and chosen:
-            keys, across, rows = [chosen], 1, 1
-        elif len(keys) > across * rows:
-            keys = [keys[at] for at in self._chart.window(across * rows) if at < len(keys)]
-        rows = max(-(-len(keys) // across), 1)
+        most_across = max((width + 1) // (ROOMY_CHART_WIDTH + 1), 1)
+        rows = 2 if height >= HEIGHT_FOR_TWO_ROWS and len(titles) > most_across else rows
+        cells = [[chosen]] if charts.maximised and chosen else _cells(titles, most_across * rows)
+        across = max(-(-len(cells) // rows), 1)
+        rows = max(-(-len(cells) // across), 1)
         size = (width + 1) // across - 1, (height - 1) // rows
 
-        def chart(key: str) -> tuple[Block, int]:
-            traces = [Trace(run.history, key, role)]
-            return charts.draw(titles[key], traces, marks, size, key == chosen), size[0]
+        def cell(keys: list[str]) -> tuple[Block, int]:
+            traces = [Trace(run.history, key, role) for key in keys]
+            if len(keys) > 1:
+                return charts.listed([titles[key] for key in keys], traces, size, chosen), size[0]
+            if keys == [f"cost/{name}"]:
+                traces.append(Trace(run.history, f"cost_limit/{name}", "warn", "limit"))
+            return charts.draw(titles[keys[0]], traces, marks, size, keys == [chosen]), size[0]
 
         lines = [spread(summary, [(caption, "muted")], width, "─")]
-        for first in range(0, len(keys), across):
-            lines += beside([chart(key) for key in keys[first : first + across]])
+        for first in range(0, len(cells), across):
+            lines += beside([cell(keys) for keys in cells[first : first + across]])
         return sized(lines, height)

@@ -7,7 +7,6 @@ from itertools import chain, combinations, product
 import pytest
 import torch
 
-from marltui.config.sections.algorithms import ALGORITHMS
 from marltui.errors import UsageError
 from marltui.learner.tensors import take
 from tests.learner.combinations import MODELS, SUPPORTED, make
@@ -81,7 +80,7 @@ def test_with_critics_that_see_their_partners_choices_too(model):
     assert_every_weight_gets_a_gradient(trainer)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", SUPPORTED)
 def test_the_other_kinds_of_action_are_refused_by_name(algorithm):
     for actions in {"box", "discrete", "dict"} - set(SUPPORTED[algorithm]):
         with pytest.raises(

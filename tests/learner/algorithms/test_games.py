@@ -5,8 +5,8 @@ from statistics import fmean
 import pytest
 import torch
 
-from marltui.config.sections.algorithms import ALGORITHMS
 from marltui.learner.data.evaluation import evaluate
+from tests.learner.combinations import NEEDING_NO_COST as ALGORITHMS
 from tests.learner.support import iterate, make_trainer
 from tests.support import game
 

@@ -47,13 +47,17 @@ def test_a_built_in_class_has_the_traits_and_settings_of_its_spec(name):
     assert kind.capturable
 
 
-def test_happo_has_its_public_name_and_uses_only_what_a_user_can():
+def test_happo_has_its_public_name():
     from marltui.algorithms.happo import Happo
 
     assert Happo is algorithm_class("happo")
-    source = Path(Happo.train.__code__.co_filename).read_text()
+
+
+@pytest.mark.parametrize("name", ["happo", "mappo_lagrangian"])
+def test_a_built_in_algorithm_uses_only_what_a_user_can(name):
+    source = Path(algorithm_class(name).train.__code__.co_filename).read_text()
     imported = ", ".join(re.findall(r"from marltui\S* import (.*)", source)).split(", ")
-    assert {*imported} <= {*algorithms.__all__}
+    assert {*imported} <= {*algorithms.__all__, "Happo"}
     assert not re.search(r"self\.(_|gauges|updater)", source)
 
 
