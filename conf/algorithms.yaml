@@ -11,6 +11,7 @@ any: &any  # also for your own algorithm, unless it is a subclass of one below
 mappo: &ppo
   <<: *any
   experiment.orthogonal_init: true
+  experiment.lr_decay_start: 60_000  # or the steps' noise takes back some of what was learned
   experiment.on_policy_minibatch_size: 250
   algorithm.normalize_advantage: true
   algorithm.lmbda: 0.8
@@ -56,19 +57,23 @@ masac: &sac
   algorithm.discrete_target_entropy_weight: 0.6
 isac: *sac
 
-pqn: &q_network
+any_q_learning: &q_network  # names no algorithm
   <<: *any
   experiment.normalize_rewards: true
   experiment.exploration_eps_init: 1.0
   experiment.exploration_eps_end: 0.05
   experiment.exploration_anneal_frames: 150_000
   algorithm.boltzmann: auto
-  experiment.on_policy_minibatch_size: 125
   experiment.observe_agent_id: auto  # or greedy agents that meet do the same from then on
-  algorithm.lmbda: 0.5
   algorithm.advantage_scale: 0.25
   model.norm_class: torch.nn.LayerNorm
   model.mlp_norm_class: torch.nn.LayerNorm
+
+pqn:
+  <<: *q_network
+  experiment.lr_decay_start: 60_000
+  experiment.on_policy_minibatch_size: 125
+  algorithm.lmbda: 0.5
 
 vdn: &q_with_replay
   <<: [*q_network, *off_policy]

@@ -209,6 +209,8 @@ class Trainer:
             if values := self.config.annealed(name, self.frames):
                 algorithm.configure(self.config.in_iteration_from(name, self.frames))
                 metrics |= {f"anneal/{name}/{key}": value for key, value in values.items()}
+            if (share := min(x.decay_lr(self.frames) for x in algorithm.modules.values())) < 1:
+                metrics[f"anneal/{name}/lr_decay"] = share
         return metrics
 
     @contextmanager

@@ -36,7 +36,7 @@ class Trainable(Generic[ModuleT]):
         self.network = network
         self.target = copy.deepcopy(network).requires_grad_(False).eval() if delayed else network
         """What values are bootstrapped from: a delayed copy, or the network itself."""
-        self.blocks, self._lr_scale = blocks, 1.0
+        self.blocks, self._lr_scale, self._lr_decay = blocks, 1.0, 1.0
         self._own_lr: float | None = None
         self._experiment = experiment
         device = next(network.parameters()).device
@@ -75,7 +75,19 @@ class Trainable(Generic[ModuleT]):
     def set_lr(self, lr: float | None) -> None:
         """In place of the group's. None goes back to that."""
         self._own_lr = lr
-        self.lr.fill_((self._experiment.lr if lr is None else lr) * self._lr_scale)
+        self.lr.fill_((self._experiment.lr if lr is None else lr) * self._lr_scale * self._lr_decay)
+
+    def decay_lr(self, frames: int) -> float:
+        """Returns the share of its rate that is left after so many frames.
+
+        That doesn't depend on the run's length, so a run that is made longer goes on as one that
+        was launched so.
+        """
+        start = self._experiment.lr_decay_start
+        if (share := math.sqrt(start / max(frames, start)) if start else 1.0) != self._lr_decay:
+            self._lr_decay = share
+            self.set_lr(self._own_lr)
+        return share
 
     def gradient_norms(self) -> Tensor:
         gradients = [w.new_zeros(()) if w.grad is None else w.grad for w in self.weights]
