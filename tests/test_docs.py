@@ -39,6 +39,8 @@ ONLY_PARSED = {
     r"marltui setup": "downloads",
     r"marltui (search|try) ": "starts many learners; tests/studies runs both",
     r"benchmarl/bin/python": "needs BenchMARL, which can't be installed beside marltui",
+    r"task.env=(smaclite|highway_env)": "needs a package that is no extra; see benchmarks/envs.py",
+    r"jaxmarl/(overcooked|hanabi)": "compiles for long; SMAX comes before it",
     r"marltui attach": "needs a terminal; tests/tui/test_terminal.py has one",
     r"orchard.yaml experiment.train_device=auto": "takes a large machine; a small one follows it",
 }
@@ -54,6 +56,7 @@ RUNNING = f"""
 marltui() {{
     [[ $1 != launch ]] || set -- "${{@/#seed=range(*)/seed=0}}" {shlex.join(SHRUNK)}
     # No later command uses a run that has no name.
+    [[ $1 != launch || $* != *"--name paths"* ]] || set -- "$@" experiment.max_n_iters=1
     [[ $1 != launch || $* != *meet.yaml* ]] || set -- "$@" experiment.max_n_iters=3
     [[ $1 != launch || $* == *--name* ]] || set -- "$@" experiment.max_n_iters=1 --wait
     {shlex.quote(sys.executable)} -m marltui "$@"
@@ -132,6 +135,10 @@ def test_the_commands_work_and_so_does_the_python_that_follows_them(desk, monkey
     assert names["action"].shape == (1, 2)
     compile(with_onnx, "other-tools.md", "exec")  # test_export.py runs such a file
 
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    exec(*blocks(ROOT / "docs" / "recordings.md", "python"), {})
+    assert Path("paths.png").stat().st_size
+
     monkeypatch.setattr(marltui, "launch", partial(marltui.launch, *TINY))
     for code in blocks(ROOT / "docs" / "python.md", "python"):
         exec(code, names)
@@ -163,9 +170,11 @@ def test_the_algorithm_and_the_callbacks_train(desk, described_in_this_process):
 
     Path("mine.py").write_text("\n".join(blocks(ROOT / "docs" / "callbacks.md", "python")))
     trainer = make_trainer(
-        "callbacks=[{name:mine.py:WarmUp,kwargs:{iterations:1}},mine.py:SmallOutputs]"
+        "callbacks=[{name:mine.py:WarmUp,kwargs:{iterations:1}},mine.py:SmallOutputs,mine.py:Speed]",
+        "experiment.evaluation_interval=1",
     )
     [row] = iterate(trainer)
+    assert row["custom/speed/agent"] > 0
     assert (row["custom/shared"], row["loss/agent/small_outputs"] > 0) == (1, True)
     assert [str(each.command) for each in trainer.callbacks.asked] == ["share off"]
 

@@ -23,7 +23,7 @@ from marltui.runs.trust import is_trusted
 
 _PACKAGES = (
     "torch", "torchrl", "tensordict", "numpy", "vmas", "gymnasium", "pettingzoo", "mpe2", "dmlab2d",
-    "magent2", "lbforaging", "rware", "torch_geometric",
+    "magent2", "lbforaging", "rware", "torch_geometric", "jax", "jaxmarl",
 )  # fmt: skip
 
 

@@ -135,18 +135,20 @@ class Charts:
     def listed(
         self, titles: Sequence[str], traces: Sequence[Trace], size: tuple[int, int], key: str | None
     ) -> Block:
-        """A line each, for traces that have no room for charts. That of `key` is selected."""
+        """A line or two each, for traces with no room for charts. That of `key` is selected."""
         (width, height), lines = size, []
         headings = [
             self._heading(title, [trace], width, trace.key == key)
             for title, trace in zip(titles, traces, strict=True)
         ]
-        room = width - max(map(width_of, headings)) - 1
+        has_two_each = height >= 2 * len(traces)
+        room = width - 1 - (0 if has_two_each else max(map(width_of, headings)))
         for heading, trace in zip(headings, traces, strict=True):
             points = trace.history.get(trace.key)
             values = () if points is None else points["value"][:: len(points) // 200 + 1].tolist()
             bars = sparkline(tuple(values), room) if room >= LEAST_BARS else ""
-            lines.append(spread(heading, [(bars, trace.role)], width))
+            beneath = [heading, [(bars, trace.role)]]
+            lines += beneath if has_two_each else [spread(heading, beneath[1], width)]
         place = next((n for n, trace in enumerate(traces) if trace.key == key), 0)
         return sized(lines[max(place - height + 1, 0) :], height)
 

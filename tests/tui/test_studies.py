@@ -142,3 +142,15 @@ async def test_the_dashboard_rings_for_another_run_that_fails(monkeypatch):
         other.write_lifecycle(Lifecycle(Ended(Ending(state=State.FAILED, error="It broke."))))
         await see(app, "other failed. It broke.")
     assert rings == [True]
+
+
+async def test_a_narrow_overview_has_the_cost_beside_its_limit_and_cuts_no_title():
+    losses = [f"loss/red/{name}" for name in ("objective", "entropy", "critic", "cost_critic")]
+    keys = ["return/red", "cost/red", "grad_norm/red", "snd/red", *losses]
+    run = stored_run("a", [dict.fromkeys(keys, n) | {"cost_limit/red": 5} for n in range(4)])
+    async with dashboard(run, size=(80, 24)) as app:
+        await see(app, "cost 3  limit 5")
+        text = await after(app)
+    for title in ("return", "grad norm", *(f"{key[9:]} loss" for key in losses)):
+        assert f"{title} 3" in text
+    assert max(line.count("┤") for line in text.splitlines()) == 3

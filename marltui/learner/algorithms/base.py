@@ -378,8 +378,8 @@ class Algorithm(ABC):
         add_other_groups(
             state, len(leaves(empty_rows(self.spec).view)), leaves(self.peers.absent())
         )
-        if self._setup.config.task.name == "torchrl/custom":
-            add_masks(state, len(self.spec.observation) + 1, sum(self.spec.choices.values()))
+        mask = len(self.spec.observation) + 1, sum(self.spec.choices.values())
+        add_masks(state, self._setup.config.task.name, *mask)
         fit_info_columns(state, self.info_in_rows)
         self.frozen, recent = state["frozen"], state["recent"]
         copies = [x.to(self.device, copy=True) for x in recent or ()]

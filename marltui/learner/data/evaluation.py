@@ -28,7 +28,7 @@ MOST_STEPS_AN_EPISODE = 10_000
 
 
 class EvaluationStep(NamedTuple):
-    """One step of a group in every env. Tensors are `[envs, agents, ...]`, but for the first two."""
+    """A group's step in every env. Tensors are `[envs, agents, ...]`, but for the first two."""
 
     episode: Tensor
     """From 0. It is -1 in an env that has played its share, and goes on only for the others."""

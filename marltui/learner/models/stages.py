@@ -83,7 +83,7 @@ class GroupStage(Stage):
 
 
 class GroupModelStage(GroupStage):
-    """For a module with `sees_group`. Each agent has the outputs and the memory of its own block."""
+    """For a module with `sees_group`. An agent has the outputs and memory of its own block."""
 
     def __init__(self, make: Callable[[], nn.Module], blocks: Blocks) -> None:
         super().__init__(make, blocks, pooled=False)

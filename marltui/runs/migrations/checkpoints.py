@@ -120,9 +120,11 @@ def add_other_groups(group: dict[str, Any], position: int, absent: list[Any]) ->
     replay["is_edited"] = True
 
 
-def add_masks(group: dict[str, Any], position: int, width: int) -> None:
+def add_masks(group: dict[str, Any], task: str, position: int, width: int) -> None:
     """A TorchRL env's stored steps had no mask unless its observations had one."""
-    replay = (group.get("is_format_1") and group.get("replay")) or {"pieces": []}
+    if not (group.get("is_format_1") and task == "torchrl/custom"):
+        return
+    replay = group.get("replay") or {"pieces": []}
     for columns in (x for x in replay["pieces"] if x[position].shape[-1] < width):
         columns[position] = columns[position].new_ones(*columns[position].shape[:-1], width)
         replay["is_edited"] = True

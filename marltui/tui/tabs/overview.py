@@ -59,7 +59,7 @@ def _cells(titles: Mapping[str, str], room: int) -> list[list[str]]:
     ranked = sorted(titles, key=lambda key: [key.startswith(x) for x in reversed(last)])
     needed = ("return/", "grad_norm/", "loss/")
     listed = sorted(ranked[room - 1 :], key=lambda key: not key.startswith(needed))
-    return [*([key] for key in titles if key not in listed), listed]
+    return [listed if key in listed else [key] for key in titles if key not in listed[1:]]
 
 
 def _short_name(key: str, group: str) -> str:

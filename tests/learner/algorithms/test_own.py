@@ -27,7 +27,7 @@ from tests.learner.support import (
     saved_and_loaded,
     share,
 )
-from tests.support import EXAMPLES, game
+from tests.support import EXAMPLES, game, marltui
 
 pytestmark = pytest.mark.usefixtures("described_in_this_process")
 OWN = Path(__file__).parents[2] / "games" / "algorithms.py"
@@ -250,3 +250,45 @@ def test_the_examples_solve_a_game():
     smooth = EXAMPLES / "smooth_mappo.py"
     assert greedy_return([f"algorithm={smooth}:SmoothMappo", *game("Cue")], 8) == 2
     assert len(smooth.read_text().splitlines()) < 40
+
+
+OVERRIDING = """
+from marltui.algorithms import Isac, Mappo
+
+class OwnPolicy:
+    def add_stochastic_policy(self):
+        self.add_heads()
+        self.add_policy(self.heads.n_outputs)
+
+class OwnPpo(OwnPolicy, Mappo): pass
+
+class OwnSac(OwnPolicy, Isac): pass
+
+class NoCritic(Mappo):
+    def build(self):
+        self.add_stochastic_policy()
+
+class OwnValues(NoCritic):
+    def build(self):
+        print("building", self.spec.name)
+        super().build()
+        self.judge = self.add_critic(name="judge")
+
+    def value(self, rows):
+        return self.judge(rows.view).squeeze(-1)
+"""
+
+
+@pytest.mark.parametrize("name", ["OwnPpo", "OwnSac", "OwnValues"])
+def test_what_the_page_says_can_be_overridden_can(name, tmp_path):
+    (file := tmp_path / "overriding.py").write_text(OVERRIDING)
+    [row] = iterate(make_trainer(f"algorithm={file}:{name}", *game("Cue")))
+    assert row["loss/agent/critic"] > 0
+
+
+def test_plan_shows_what_the_code_prints_and_the_class_that_lacks_a_critic(tmp_path):
+    (file := tmp_path / "overriding.py").write_text(OVERRIDING)
+    assert "building agent" in marltui("plan", f"algorithm={file}:OwnValues", *game("Cue")).stderr
+    said = marltui("plan", f"algorithm={file}:NoCritic", *game("Cue"), expect=2).stderr
+    assert "no attribute 'critic' (in NoCritic, at overriding.py, line 13)" in said
+    assert "Traceback" not in said
