@@ -26,7 +26,7 @@ class Recording(Job):
         self, run: Run, checkpoint: Path, seed: int, out: Path, *, quiet: bool = True
     ) -> None:
         places = {"folder": run.path, "checkpoint": checkpoint, "out": out.absolute()}
-        super().__init__("playback:record", quiet=quiet, seed=seed, **places)
+        super().__init__("playback:record", quiet=quiet, prints=False, seed=seed, **places)
 
     def result(self) -> Any:
         try:

@@ -40,7 +40,7 @@ class MappoLagrangian(Happo):
         costs = rows._replace(reward=rows.info[self.settings.cost_key]).mean_reward
         # The critic learns costs on a scale that only grows, so its values stay below about 1.
         self.mean_square.clamp_(min=_mean(costs.square(), rows.live))
-        costs = costs * (1 - self.experiment.gamma) / (self.mean_square.sqrt() + 1e-8)
+        costs = costs * (1 - min(self.gamma, 0.999)) / (self.mean_square.sqrt() + 1e-8)
         values = self.for_all_rows(rows, self.cost_value)
         of_costs = experience._replace(rows=rows._replace(reward=costs))
         advantage = self.advantages(of_costs, values, self.settings.lmbda)

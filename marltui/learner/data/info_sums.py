@@ -11,7 +11,7 @@ from marltui.learner.tensors import Tensors, map_tensors
 
 class InfoSums:
     def __init__(self, state: list[Any] | None = None) -> None:
-        copied = map_tensors(Tensor.clone, state) if state else [{}, torch.tensor(False)]
+        copied: Any = map_tensors(Tensor.clone, state) if state else [{}, torch.tensor(False)]
         self._so_far: dict[str, Tensors] = copied[0]
         """By group and key, `[envs, agents]`, for the episodes under way."""
         self._is_whole: Tensor = copied[1]

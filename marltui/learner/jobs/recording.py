@@ -100,13 +100,13 @@ class Recorder:
         for key, shape in shapes.items():  # without their padding
             is_named = key.partition(".")[0] in ("observation", "my_turn")
             column = key if is_named else f"observation.{key}" if len(shapes) > 1 else "observation"
-            columns[column] = step.observation[key][(*own, *map(slice, shape))]
+            columns[column] = np.asarray(step.observation[key][own])[:, *map(slice, shape)]
         action = self._codec.write(agent, take(step.action, own))
         columns |= dotted_leaves(_without_tuples(action), "action")
         if name in self._env.masking and (choices := spec.own_choices(agent)):
             columns["action_mask"] = step.action_mask[own][:, choices]
         ends = {"reward": step.reward, "terminated": step.terminated, "truncated": step.truncated}
-        more = {f"info.{key}": x for key, x in step.info.items()}
+        more: dict[str, Any] = {f"info.{key}": x for key, x in step.info.items()}
         more |= {"position": step.position, "velocity": step.velocity, "_live": step.live}
         columns |= {k: x[own] for k, x in (ends | {"value": value} | more).items() if x is not None}
         return {key: np.asarray(x) for key, x in (columns | {"_counts": step.episode >= 0}).items()}
@@ -161,5 +161,5 @@ def _as_lists(values: NDArray[Any], ndim: int, dtype: Any, may_be_missing: bool)
     values = values if values.ndim == ndim else values.reshape(len(values), -1)
     array = pa.array(values.astype(dtype).ravel(), from_pandas=may_be_missing)  # NaN is then null
     for size in values.shape[:0:-1]:
-        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, np.int32), array)
+        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
     return array

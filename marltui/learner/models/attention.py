@@ -1,7 +1,5 @@
 """Attention among a group's agents, for `layers/attention` and for MAT."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
@@ -21,8 +19,7 @@ class AmongAgents(nn.Module):
         self, input_shape: tuple[int, ...] | Shapes, n_outputs: int, config: AttentionConfig
     ) -> None:
         super().__init__()
-        is_dict = isinstance(input_shape, dict)
-        size = n_features(input_shape.values()) if is_dict else math.prod(input_shape)  # type: ignore[union-attr, arg-type]
+        size = n_features(input_shape.values() if isinstance(input_shape, dict) else [input_shape])
         self.embed = nn.Sequential(nn.Linear(size, config.width), nn.GELU())
         self.blocks = nn.ModuleList(
             Block(config.width, config.n_heads) for _ in range(config.n_layers)
@@ -35,7 +32,7 @@ class AmongAgents(nn.Module):
         for block in self.blocks:
             encoded = block(encoded, encoded, mask)
         outputs: Tensor = self.head(encoded.flatten(0, 1))
-        return outputs.unflatten(0, alive.shape)
+        return torch.unflatten(outputs, 0, alive.shape)
 
 
 class Attention(nn.Module):

@@ -232,12 +232,12 @@ class Network(nn.Module):
         own = {name: given.pop(name) for name in ["partners"] if name in given}
         own_action = given.pop("own_action", None)
         seen = self.normaliser(view.state if self._takes_state else view.observation)
-        inputs = ({} if self._takes_state else seen) | given
+        inputs: Tensors = ({} if self._takes_state else seen) | given
         if self.is_agent_specific:
             inputs = _from_each(inputs, view.alive, own_action)
         elif self._joins:
             inputs = {name: join_agents(x, view.alive) for name, x in inputs.items()}
-        inputs = (seen if self._takes_state else {}) | inputs | own
+        inputs = {**(seen if self._takes_state else {}), **inputs, **own}
         if not self.others.shapes:
             return inputs
         inputs |= self.others(view)

@@ -124,7 +124,7 @@ class Tuples(Simulator):
             each = self._masks() if self._masks else map(self._own_mask, range(len(self._agents)))
             for agent, mask in self._by_agent(list(each), "available actions").items():
                 # SMAClite pads a healer's mask to the others' length.
-                size = getattr(self.action_spaces[agent], "n", None) or len(mask)
+                size: int = vars(self.action_spaces[agent]).get("n", len(mask))
                 mask = mask if np.any(mask[size:]) else mask[:size]
                 infos[agent] = {**infos.get(agent, {}), MASK: mask}
         return infos
