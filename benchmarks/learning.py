@@ -52,7 +52,7 @@ WON = "final_info/ally/won"
 ON_JAXMARL = {
     "smax_mappo": (["recipe=smax_mappo"], WON, 0.95),
     "smax_pqn": (["recipe=smax_pqn"], WON, 0.95),
-    "smax": (["task=jaxmarl/smax", "experiment.max_n_frames=1e6"], WON, 0.85),
+    "smax": (["task=jaxmarl/smax", "experiment.max_n_frames=7e5"], WON, 0.85),
     # Three soups. A random policy seldom delivers one.
     "overcooked": (
         ["task=jaxmarl/overcooked_v2", "experiment.max_n_frames=2e5"],

@@ -89,6 +89,8 @@ def _by_module(
     """For each module, its layers for which the test holds, with their keys."""
     found: dict[str, dict[str, str]] = {}
     for layer, key in case.names("layer", statistic).items():
+        if len(case.agents) == 1 and layer.endswith((".query", ".key")):
+            continue  # attention has nobody to choose among
         if case.holds(key, test, times):
             found.setdefault(layer.partition(".")[0], {})[layer] = key
     return list(found.values())

@@ -99,6 +99,7 @@ def runaway_q(case: Case) -> Iterator[Symptom]:
     key, gamma = f"target_size/{case.group}", case.gamma
     extremes = [case.track(f"reward/{case.group}/{end}") for end in ("min", "max")]
     step = max((track.largest for track in extremes if track), default=0)
+    step += shaping.highest if (shaping := case.track(f"reward/{case.group}/shaping")) else 0
     step *= len(case.agents) if case.setting("experiment.team_reward") else 1
     if unit := case.track(f"reward/{case.group}/unit"):
         step /= unit.lowest

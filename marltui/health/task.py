@@ -22,6 +22,8 @@ def constant_reward(case: Case) -> Iterator[Symptom]:
     low, high = map(case.track, keys)
     if not (low and high and len(low.points) >= REWARD_PATIENCE and low.lowest == high.highest):
         return
+    if (shaping := case.track(f"reward/{case.group}/shaping")) and shaping.highest > 0:
+        return
     returns, spread = (case.track(f"{name}/{case.group}") for name in ("return", "return_std"))
     if returns and spread and (returns.highest > returns.lowest or spread.highest > 0):
         return

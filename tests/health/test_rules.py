@@ -106,6 +106,20 @@ def test_a_rule_tells_sick_from_sound(tmp_path, rule):
     assert alarms(findings(tmp_path, sound, 12)) == []
 
 
+def test_shaping_is_something_to_learn_from(tmp_path):
+    unpaid = rewards(0, 0) | {"return_std/red": 0, "target_size/red": 20}
+    assert {x.rule for x in findings(tmp_path, unpaid)} == {"constant_reward", "runaway_q"}
+    assert findings(tmp_path, unpaid | {"reward/red/shaping": 3}) == []
+
+
+def test_a_lone_agents_attention_needs_no_gradient(tmp_path):
+    history, config = History({}), compose([]).plain()
+    for n in range(1, 5):
+        history.add(n, {"grad_norm/red": 1} | layer("policy.blocks.0.attention.key", grad_norm=0))
+    found = (diagnose(Run(tmp_path), config, history, {"red": AGENTS[:n]}) for n in (1, 2))
+    assert [len(x) for x in found] == [0, 1]
+
+
 def test_a_run_that_has_just_started_has_no_findings(tmp_path):
     assert findings(tmp_path, {}, 0) == []
 

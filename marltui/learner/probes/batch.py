@@ -20,6 +20,8 @@ def step_metrics(algorithm: Algorithm, rows: Rows) -> dict[str, Measured]:
     values = {"mean": mean, "std": rewards.variance().sqrt(), **_extremes(rows.reward, live)}
     if algorithm.experiment.normalize_rewards:
         values["unit"] = algorithm.rewards.unit
+    if key := algorithm.spec.shaping:
+        values["shaping"] = algorithm.experiment.reward_shaping * rows.info[key].abs().amax()
     metrics = {f"reward/{name}/{kind}": Measured(x, exists) for kind, x in values.items()}
 
     at_bounds = []

@@ -20,3 +20,12 @@ def test_on_navigation(algorithm):
         rows = iterate(trainer, 2)  # a whole episode
         returns.append(rows[-1]["return/agents"])
     assert returns[0] < HALF_WAY <= fmean(returns[-2:])
+
+
+def test_rates_fall_with_the_root_of_the_frames_and_a_live_change_keeps_that():
+    trainer = make_trainer("experiment.lr_decay_start=16", "experiment.critic_lr=0.01")
+    algorithm, rows = trainer.algorithms["agent"], iterate(trainer, 5)
+    shares = [row.get("anneal/agent/lr_decay") for row in rows]
+    assert shares == [None, None, *(pytest.approx(n**-0.5) for n in (2, 3, 4))]
+    algorithm.configure(trainer.config.with_experiment(lr=0.004))
+    assert [algorithm.policy.lr, algorithm.critic.lr] == pytest.approx([0.002, 0.005])

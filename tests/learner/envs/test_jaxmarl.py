@@ -196,7 +196,7 @@ def test_shaping_trains_at_its_annealed_weight_and_is_in_no_return(algorithm):
     group = trainer.algorithms["agents"]
     for trained_on in ([11, 21], [6, 11], [1, 1]):
         [row] = iterate(trainer)
-        assert row["return/agents"] == 4
+        assert (row["return/agents"], row["reward/agents/shaping"]) == (4, trained_on[1] - 1)
         rows = group.recent if group.replay is None else group.replay.rows
         assert group.rewards(rows).reward.flatten(0, -2)[0].tolist() == trained_on
     played = evaluate(trainer.config, trainer.algorithms, 3, 0, CPU)

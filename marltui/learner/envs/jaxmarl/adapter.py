@@ -1,7 +1,7 @@
 """A batch of JaxMARL's envs as tensors, which share their memory with JAX's arrays."""
 
 import json
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -17,25 +17,49 @@ from marltui.learner.envs.jaxmarl.runtime import device_beside
 from marltui.learner.envs.jaxmarl.stepping import Carry, Description, Stepper
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python.codec import SpacesCodec
-from marltui.learner.envs.spec import Box, group_by_name
+from marltui.learner.envs.spec import Box, GroupSpec, group_by_name
 from marltui.learner.tensors import Tensors, map_tensors
 
 SHAPING = "shaped_reward"
 
 
+class _Programs:
+    """Each is compiled when it is first needed, since many envs are made only for their specs."""
+
+    def __init__(self, stepper: Stepper, groups: dict[str, GroupSpec], n_envs: int, device: Any) -> None:
+        def shaped(dtype: Any, *shape: int) -> Any:
+            sharding = jax.sharding.SingleDeviceSharding(device)
+            return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
+
+        actions = {
+            name: {
+                key: shaped(np.float32, n_envs, len(group.agents), head.size)
+                if isinstance(head, Box)
+                else shaped(np.int32, n_envs, len(group.agents))
+                for key, head in group.action.items()
+            }
+            for name, group in groups.items()
+        }
+        first = jax.eval_shape(stepper.begin, shaped(np.uint32, n_envs, 2))
+        self.blank: Carry = jax.tree.map(lambda x: shaped(x.dtype, *x.shape), first)
+        self._restart = jax.jit(stepper.restart).trace(self.blank, shaped(bool, n_envs))
+        self._step = jax.jit(stepper.step).trace(self.blank, actions, shaped(np.int32))
+        self.outcomes: dict[str, Outcome] = self._step.out_info[1]
+        """As `blank`, only shapes and types."""
+
+    @cached_property
+    def restart(self) -> Any:
+        return self._restart.lower().compile()
+
+    @cached_property
+    def step(self) -> Any:
+        return self._step.lower().compile()
+
+
 class _Built(NamedTuple):
     game: Game
     described: Description
-    compiled: dict[object, "_Compiled"]
-
-
-class _Compiled(NamedTuple):
-    restart: Any
-    step: Any
-    blank: Carry
-    """Shapes and types."""
-    outcomes: dict[str, Outcome]
-    """The same."""
+    programs: dict[object, _Programs]
 
 
 @lru_cache(maxsize=4)
@@ -51,43 +75,45 @@ class JaxEnvs(GroupedEnv):
         super().__init__(settings)
         task, self._jax_device = settings.task, device_beside(self.device)
         key = task.model_dump_json(exclude={"max_steps", "label"})
-        self._game, self._described, compiled = _built(key, settings.with_state)
+        self._game, self._described, programs = _built(key, settings.with_state)
         agents = self._described.agents
         self.arrange(agents, group_by_name(list(agents)), self._described.state)
-        if (kind := (str(self.agents), self.n_envs, self._jax_device)) not in compiled:
-            settings.announce("compiling the env")
-            compiled[kind] = self._compile()
-            settings.announce(None)
-        self._restart, self._step, blank, outcomes = compiled[kind]
+        if (kind := (str(self.agents), self.n_envs, self._jax_device)) not in programs:
+            stepper = Stepper(self._game, self._described, self.groups)
+            programs[kind] = _Programs(stepper, self.groups, self.n_envs, self._jax_device)
+        self._programs, outcomes = programs[kind], programs[kind].outcomes
         self.masking |= {k for k, x in outcomes.items() if x.view.action_mask.shape[-1]}
         if any(SHAPING in outcome.info for outcome in outcomes.values()):
             self.groups = {name: x.shaped_by(SHAPING) for name, x in self.groups.items()}
         self._limit = self._put(np.int32(min(task.max_steps or 2**31, 2**31 - 1)))
-        self._carry: Carry = jax.tree.map(lambda x: self._put(np.zeros(x.shape, x.dtype)), blank)
+        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._programs.blank)
         keys = np.random.default_rng(settings.seed).integers(2**32, size=(self.n_envs, 2))
-        playing = self._carry.playing._replace(key=self._put(keys.astype(np.uint32)))
-        self._carry = self._carry._replace(playing=playing)
+        blank.playing.key[:] = keys
+        self._carry: Carry = self._put(blank)
         self._restarted: Tensor | None = None
         """The envs whose episodes the last step ended. It has begun their next ones already."""
-        self.reset_all()
         self._note_oddities()
+        if settings.training:  # a curriculum steps its new envs before it resets any
+            settings.announce("compiling the env")
+            _ = self._programs.step, self.reset_all()
+            settings.announce(None)
 
     @property
     def gpu_bytes(self) -> int:
-        """XLA's own count for a step. A second carry is held while the step makes the next."""
-        sizes = self._step.memory_analysis()
+        """XLA's own count for a step."""
+        sizes = self._programs.step.memory_analysis()
         parts = ("argument", "output", "temp", "generated_code")
         return sum(getattr(sizes, f"{part}_size_in_bytes") for part in parts)
 
     def reset(self, which: Tensor) -> dict[str, View]:
         if which is not self._restarted:
-            self._carry = self._restart(self._carry, self._array(which))
+            self._carry = self._programs.restart(self._carry, self._array(which))
         self._restarted, views = None, self._carry.playing.views
         return {name: self._view(name, views[name]) for name in self.groups}
 
     def step(self, actions: dict[str, Tensors]) -> tuple[dict[str, Outcome], Tensor]:
         given = map_tensors(self._array, actions)
-        self._carry, outcomes, over = self._step(self._carry, given, self._limit)
+        self._carry, outcomes, over = self._programs.step(self._carry, given, self._limit)
         self._restarted = self._tensor(over)
         return {name: self._outcome(name, outcomes[name]) for name in self.groups}, self._restarted
 
@@ -108,28 +134,6 @@ class JaxEnvs(GroupedEnv):
         pairs = zip(state["carry"], present, strict=True)
         arrays = (np.array(x.numpy(force=True)).view(y.dtype).reshape(y.shape) for x, y in pairs)
         self._carry, self._restarted = structure.unflatten([*map(self._put, arrays)]), None
-
-    def _compile(self) -> _Compiled:
-        stepper = Stepper(self._game, self._described, self.groups)
-        sharding = jax.sharding.SingleDeviceSharding(self._jax_device)
-
-        def shaped(dtype: Any, *shape: int) -> Any:
-            return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
-
-        actions = {
-            name: {
-                key: shaped(np.float32, self.n_envs, len(group.agents), head.size)
-                if isinstance(head, Box)
-                else shaped(np.int32, self.n_envs, len(group.agents))
-                for key, head in group.action.items()
-            }
-            for name, group in self.groups.items()
-        }
-        first = jax.eval_shape(stepper.begin, shaped(np.uint32, self.n_envs, 2))
-        blank = jax.tree.map(lambda x: shaped(x.dtype, *x.shape), first)
-        restart = jax.jit(stepper.restart).lower(blank, shaped(bool, self.n_envs))
-        step = jax.jit(stepper.step).lower(blank, actions, shaped(np.int32))
-        return _Compiled(restart.compile(), step.compile(), blank, step.out_info[1])
 
     def _note_oddities(self) -> None:
         if self._game.resets_itself:

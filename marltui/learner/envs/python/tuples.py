@@ -130,8 +130,8 @@ class Tuples(Simulator):
         return infos
 
     def _is_dealt(self, value: Any) -> bool:
-        is_sized = isinstance(value, list | tuple) or getattr(value, "ndim", 0)
-        return bool(is_sized) and len(value) == len(self._agents)
+        is_sized = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+        return is_sized and len(value) == len(self._agents)
 
     def _for_each(self, given: Any, name: str) -> dict[str, Any]:
         """One value holds for every agent."""
