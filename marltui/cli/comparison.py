@@ -37,9 +37,10 @@ CHECKPOINTS_OF_A_LONE_RUN = 5
 
 def compare(
     references: RunsArgument,
-    metric: Annotated[
-        str | None,
+    metrics: Annotated[
+        list[str] | None,
         typer.Option(
+            "--metric",
             metavar="NAME",
             help="A key, like team_return; or one without its group, like eval_return or "
             "final_info/won. Default: experiment.score, or else return.",
@@ -108,6 +109,9 @@ def compare(
     """
     from marltui.reports import comparison  # brings NumPy, which `ls` can do without
 
+    metric, *more = metrics or [None]
+    if more:
+        raise UsageError("A comparison is of one --metric. Run it once for each.")
     if figure is not None:
         if figure.suffix.lower() not in FIGURE_SUFFIXES:
             raise UsageError(f"--figure needs a name that ends in {', '.join(FIGURE_SUFFIXES)}.")

@@ -95,9 +95,8 @@ def follow_run(run: Run, as_json: bool) -> None:
     show = say if as_json else output.show
     show(run.id)
     score = run.config()["experiment"].get("score")
-    reader = MetricReader(
-        run.metrics_path, lambda key: key.startswith(("return/", "frames", "fps")) or key == score
-    )
+    wanted = ("return/", "frames", "fps", "sum_info/", "cost_limit/")
+    reader = MetricReader(run.metrics_path, lambda key: key.startswith(wanted) or key == score)
     shown = first = run.events.read()[0].iteration  # a fork's inherited history isn't progress
     events = run.events.tail(from_now=True)
     reason, gone_back = None, _has_gone_back(run)
@@ -114,7 +113,9 @@ def follow_run(run: Run, as_json: bool) -> None:
                 formatting.speed(row["fps"]),
             ]
             returns = [key for key in row if key.startswith("return/") and key.count("/") == 1]
-            keys = dict.fromkeys([*returns, score])
+            limits = (key for key in row if key.startswith("cost_limit/"))
+            costs = (key.replace("cost_limit/", "sum_info/", 1) for key in limits)
+            keys = dict.fromkeys([*returns, score, *costs])
             parts += [f"{key} {formatting.number(row[key])}" for key in keys if key in row]
             show("  ".join(parts))
         for event in events.read():

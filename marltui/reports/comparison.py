@@ -157,7 +157,8 @@ def compare(
     agreed, named = len(scores) == 1, metric is not None
     metric = metric or (min(scores)[0] if agreed else "return")
     modes = {own for key, own in scores if key == metric}
-    mode = mode or ("min" if modes == {"min"} else "max")
+    is_a_cost = not modes and _is_a_cost(metric, runs)
+    mode = mode or ("min" if modes == {"min"} or is_a_cost else "max")
     stored = _stored_among(evaluations, frames)
     has_to_be_logged = not evaluations or TRAINING in evaluations
     samples, notes = _read(runs, metric, has_to_be_logged)
@@ -218,6 +219,15 @@ def _stored_among(evaluations: Sequence[str], frames: int | None) -> list[str]:
     if frames is not None and {*evaluations} - {TRAINING}:
         raise UsageError("--frames scores by the training, so it doesn't go with that --eval.")
     return stored
+
+
+def _is_a_cost(metric: str, runs: Sequence[Run]) -> bool:
+    """A number in `info` that is called so, or that a run holds under a limit."""
+    costs = {"cost"}
+    for run in runs:
+        with suppress(MarltuiError, OSError):
+            costs.add(run.config().get("algorithm", {}).get("cost_key", "cost"))
+    return "info/" in metric and metric.rpartition("/")[2] in costs
 
 
 def _scores_of(runs: Sequence[Run]) -> set[tuple[str, ScoreMode]]:

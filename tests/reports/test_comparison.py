@@ -258,3 +258,9 @@ def test_a_run_that_alone_is_long_enough_keeps_its_swept_value():
     runs = [scored_run("a", [1], "experiment.lr=0.1"), scored_run("b", [1, 2], "experiment.lr=0.2")]
     longest = runs[1].status().iteration * MetricReader(runs[0].metrics_path).latest("frames")
     assert [variant.label for variant in compare(runs, frames=int(longest)).variants] == ["lr=0.2"]
+
+
+@pytest.mark.parametrize(("metric", "mode"), [("sum_info/cost", "min"), ("sum_info/wins", "max")])
+def test_a_cost_is_better_when_it_is_lower(metric, mode):
+    rows = [{"sum_info/red/cost": n, "sum_info/red/wins": n, "frames": 10 * n} for n in (1, 2)]
+    assert compare([stored_run("a", rows)], metric).mode == mode

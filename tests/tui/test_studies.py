@@ -146,10 +146,10 @@ async def test_the_dashboard_rings_for_another_run_that_fails(monkeypatch):
 
 async def test_a_narrow_overview_has_the_cost_beside_its_limit_and_cuts_no_title():
     losses = [f"loss/red/{name}" for name in ("objective", "entropy", "critic", "cost_critic")]
-    keys = ["return/red", "cost/red", "grad_norm/red", "snd/red", *losses]
-    run = stored_run("a", [dict.fromkeys(keys, n) | {"cost_limit/red": 5} for n in range(4)])
+    keys = ["return/red", "sum_info/red/cost", "grad_norm/red", "snd/red", *losses]
+    run = stored_run("a", [dict.fromkeys(keys, n) | {"cost_limit/red/cost": 5} for n in range(4)])
     async with dashboard(run, size=(80, 24)) as app:
-        await see(app, "cost 3  limit 5")
+        await see(app, "cost 3  ≤ 5")
         text = await after(app)
     for title in ("return", "grad norm", *(f"{key[9:]} loss" for key in losses)):
         assert f"{title} 3" in text

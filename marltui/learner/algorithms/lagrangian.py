@@ -25,8 +25,6 @@ class MappoLagrangian(Happo):
         super().build()
         self.info_keys = [self.settings.cost_key]
         self.cost_critic = self.add_critic(name="cost_critic")
-        self.cost: float | None = None
-        """An agent's, over the latest episodes."""
         self.integral = self.multiplier = 0.0
         self.mean_square = torch.zeros((), device=self.device)
 
@@ -53,7 +51,7 @@ class MappoLagrangian(Happo):
         settings = self.settings
         cost = self.episode_metrics.get(f"sum_info/{self.spec.name}/{settings.cost_key}")
         if cost is not None:
-            self.cost, limit = cost, settings.cost_limit
+            limit = settings.cost_limit
             excess = (cost - limit) / max(abs(cost), abs(limit), 1e-8)
             self.integral = max(self.integral + settings.multiplier_lr * excess, 0.0)
             self.multiplier = max(self.integral + settings.multiplier_gain * excess, 0.0)
@@ -67,9 +65,8 @@ class MappoLagrangian(Happo):
         return {"cost_critic": batch.mean(error.square())}
 
     def metrics(self) -> Mapping[str, Any]:
-        cost = {} if self.cost is None else {"cost": self.cost}
-        own = {"cost_limit": self.settings.cost_limit, "multiplier": self.multiplier}
-        return {**super().metrics(), **cost, **own}
+        limit = {f"cost_limit/{self.settings.cost_key}": self.settings.cost_limit}
+        return {**super().metrics(), **limit, "multiplier": self.multiplier}
 
 
 def _mean(values: Tensor, live: Tensor) -> Tensor:

@@ -31,8 +31,8 @@ def chart_titles(group: str, history: History, width: int, status: Status) -> di
     chosen = {status.score.key: "score: "} if status.score else {}
     chosen |= {key: "" for key in status.pinned if key not in chosen}
     titles = {k: x + _short_name(k, group) for k, x in chosen.items() if _shows(k, group, status)}
-    if f"cost_limit/{group}" in history.keys:
-        titles.setdefault(f"cost/{group}", "cost")
+    for cost in history.under(f"cost_limit/{group}/"):
+        titles.setdefault(f"sum_info/{group}/{cost}", cost)
     if (progress := f"eval_return_vs_random/{group}") in history.keys:
         titles.setdefault(progress, "vs random")
     if (own := status.groups.get(group)) is None:  # a trainer's metrics, with no groups in them
@@ -48,14 +48,15 @@ def chart_titles(group: str, history: History, width: int, status: Status) -> di
     has_total = not status.external or f"grad_norm/{group}" in history.keys
     if has_total and (crowded or not norms):
         norms = {f"grad_norm/{group}": "grad norm"}
-    return titles | norms | diversity
+    multiplier = {key: "multiplier" for key in [f"multiplier/{group}"] if key in history.keys}
+    return titles | norms | multiplier | diversity
 
 
 def _cells(titles: Mapping[str, str], room: int) -> list[list[str]]:
     """A key for each chart. Where there are too many, one cell lists the lesser ones."""
     if len(titles) <= room:
         return [[key] for key in titles]
-    last = ("grad_norm/", "loss/", "snd/")
+    last = ("grad_norm/", "multiplier/", "loss/", "snd/")
     ranked = sorted(titles, key=lambda key: [key.startswith(x) for x in reversed(last)])
     needed = ("return/", "grad_norm/", "loss/")
     listed = sorted(ranked[room - 1 :], key=lambda key: not key.startswith(needed))
@@ -177,8 +178,9 @@ class OverviewTab(Tab):
             traces = [Trace(run.history, key, role) for key in keys]
             if len(keys) > 1:
                 return charts.listed([titles[key] for key in keys], traces, size, chosen), size[0]
-            if keys == [f"cost/{name}"]:
-                traces.append(Trace(run.history, f"cost_limit/{name}", "warn", "limit"))
+            limit = keys[0].replace("sum_info/", "cost_limit/", 1)
+            if limit != keys[0] and limit in run.history.keys:
+                traces.append(Trace(run.history, limit, "warn", "≤"))
             return charts.draw(titles[keys[0]], traces, marks, size, keys == [chosen]), size[0]
 
         lines = [spread(summary, [(caption, "muted")], width, "─")]

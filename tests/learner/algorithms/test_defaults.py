@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 
 from marltui.config.composing.compose import compose
-from tests.learner.support import iterate, trainer_for
+from tests.learner.support import iterate, make_trainer, trainer_for
 
 # On navigation a random policy gets about -0.7, and a trained one about 0.9.
 HALF_WAY = 0.1
