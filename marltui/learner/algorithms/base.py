@@ -20,7 +20,12 @@ from marltui.learner.algorithms.dico import DicoPolicy
 from marltui.learner.algorithms.peers import Peers
 from marltui.learner.algorithms.policy import Policy
 from marltui.learner.algorithms.settings import settings_for
-from marltui.learner.algorithms.trunk import PolicyWithValue, ValueOutput
+from marltui.learner.algorithms.trunk import (
+    NEEDS_A_CRITIC,
+    PolicyWithValue,
+    ValueOutput,
+    require_sharable,
+)
 from marltui.learner.data.collection import Acting
 from marltui.learner.data.experience import Decision, Experience, Rows, empty_rows, recent_part
 from marltui.learner.data.info_columns import fit_info_columns, info_keys_of
@@ -33,7 +38,6 @@ from marltui.learner.envs.spec import GroupSpec
 from marltui.learner.models.network import Ensemble, Network, Options
 from marltui.learner.models.other_groups import Others
 from marltui.learner.models.stacked import Blocks, ModuleT, evaluating
-from marltui.learner.models.stages import sees_group
 from marltui.learner.noise import permutation
 from marltui.learner.optim.gauges import Gauges, Measured, Readings
 from marltui.learner.optim.non_finite import require_finite
@@ -131,10 +135,7 @@ class Algorithm(ABC):
         if "policy" not in self.modules:
             raise UsageError(f"{type(self).__name__}.build() has to add a policy.")
         if self._trunk_is_open or (self.experiment.share_trunk and not self.policy.n_values):
-            raise UsageError(
-                "experiment.share_trunk needs an on-policy algorithm with a critic, and a policy "
-                "that isn't dico. An off-policy critic takes actions, or has copies and targets."
-            )
+            raise UsageError(NEEDS_A_CRITIC)
         self.keep_info([*filter(None, [self.spec.shaping]), *info_keys_of(self)])
         self.peers.are_seen = any(network.others.shapes for network in self.networks)
         self.peers.with_actions = any(network.others.with_actions for network in self.networks)
@@ -240,7 +241,8 @@ class Algorithm(ABC):
             inputs["others"] = Others(self._setup.others, with_actions)
         is_plain = (n_outputs, copies, delayed, n_actions, n_partners) == (1, None, False, 0, 0)
         if self._trunk_is_open and is_plain and isinstance(self.policy, PolicyWithValue):
-            self._require_a_common_input(bool(inputs.get("others", Others()).specs))
+            others = inputs.get("others", Others())
+            require_sharable(self._setup.config, self.spec, others, self.takes_turns)
             self._trunk_is_open = False
             return ValueOutput(self.policy)  # type: ignore[return-value]
         options = Options.of(self.experiment)
@@ -415,21 +417,6 @@ class Algorithm(ABC):
         """Along with the critics of another run, the units that their values are in."""
         if self.experiment.normalize_rewards:
             self.rewards.moments.load_state_dict(state["rewards"])
-
-    def _require_a_common_input(self, sees_others: bool) -> None:
-        if self.takes_turns:
-            raise UsageError(
-                "With experiment.share_trunk, training the critic would move the policies after "
-                f"their turns, which {self._setup.config.algorithm.label} doesn't allow."
-            )
-        takes_group = sees_group(self._setup.config.model.stages[0])
-        is_alone = len(self.spec.agents) == 1 and not self.spec.state
-        if self.centralised and (sees_others or not (takes_group or is_alone)):
-            raise UsageError(
-                "experiment.share_trunk needs a critic that takes what its policy does, and that "
-                f"of group {self.spec.name} is centralised. Use algorithm=ippo, or a model that "
-                "sees the group if there is only one."
-            )
 
     def _take_experiment(self, experiment: ExperimentConfig) -> None:
         """An algorithm always finds a number in `experiment.gamma`."""

@@ -7,8 +7,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from marltui.config.schema import Config
+from marltui.errors import UsageError
 from marltui.learner.algorithms.policy import Policy
 from marltui.learner.envs.grouped import View
+from marltui.learner.envs.spec import GroupSpec
+from marltui.learner.models.other_groups import Others
+from marltui.learner.models.stages import sees_group
+
+NEEDS_A_CRITIC = (
+    "experiment.share_trunk needs an on-policy algorithm with a critic, and a policy that isn't "
+    "dico. An off-policy critic takes actions, or has copies and targets."
+)
+
+
+def require_sharable(config: Config, spec: GroupSpec, others: Others, takes_turns: bool) -> None:
+    if takes_turns:
+        raise UsageError(
+            "With experiment.share_trunk, training the critic would move the policies after their "
+            f"turns, which {config.algorithm.label} doesn't allow."
+        )
+    is_alone = len(spec.agents) == 1 and not spec.state
+    takes_the_same = not others.specs and (is_alone or sees_group(config.model.stages[0]))
+    if config.algorithm.declaration.centralised and not takes_the_same:
+        raise UsageError(
+            "experiment.share_trunk needs a critic that takes what its policy does, and that of "
+            f"group {spec.name} is centralised. Use algorithm=ippo, or a model that sees the group "
+            "if there is only one."
+        )
 
 
 class PolicyWithValue(Policy):

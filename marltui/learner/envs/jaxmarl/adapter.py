@@ -26,7 +26,9 @@ SHAPING = "shaped_reward"
 class _Programs:
     """Each is compiled when it is first needed, since many envs are made only for their specs."""
 
-    def __init__(self, stepper: Stepper, groups: dict[str, GroupSpec], n_envs: int, device: Any) -> None:
+    def __init__(
+        self, stepper: Stepper, groups: dict[str, GroupSpec], n_envs: int, device: Any
+    ) -> None:
         def shaped(dtype: Any, *shape: int) -> Any:
             sharding = jax.sharding.SingleDeviceSharding(device)
             return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)

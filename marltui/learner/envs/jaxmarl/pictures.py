@@ -9,6 +9,8 @@ from PIL import Image, ImageDraw
 from marltui.learner.envs.picture import Picture
 
 SIDE, CELL = 400, 48
+# In SMAX's units of length. The picture follows the units, which would be dots on the whole map.
+MARGIN, LEAST_SPAN = 4, 12
 _GROUND, _WALL, _WHITE = (24, 26, 31), (70, 75, 86), (235, 235, 235)
 _SIDES = ((95, 175, 255), (255, 110, 95))
 _COOKS = ((95, 175, 255), (255, 110, 95), (135, 215, 135), (215, 135, 255))
@@ -19,12 +21,18 @@ _FACING = ((0, -1), (0, 1), (1, 0), (-1, 0))
 
 def battle(env: Any, units: Any) -> Picture:
     """A unit's disc empties with its health, and a line shows whom it attacks."""
-    scale = SIDE / max(env.map_width, env.map_height)
-    image = Image.new("RGB", (round(scale * env.map_width), round(scale * env.map_height)), _GROUND)
+    low, high = np.min(units.unit_positions, 0), np.max(units.unit_positions, 0)
+    scale = SIDE / max(float(np.max(high - low)) + MARGIN, LEAST_SPAN)
+
+    def pixels(points: Any) -> Any:
+        return (np.asarray(points) - (low + high) / 2) * [scale, -scale] + SIDE / 2
+
+    image = Image.new("RGB", (SIDE, SIDE), _WALL)
     pen, kinds = ImageDraw.Draw(image, "RGBA"), np.asarray(units.unit_types)
-    places = np.asarray(units.unit_positions) * [scale, -scale] + [0, image.height]
+    pen.rectangle(pixels([[0, env.map_height], [env.map_width, 0]]).ravel().tolist(), _GROUND)
+    places = pixels(units.unit_positions)
     health = units.unit_health / np.asarray(env.unit_type_health)[kinds]
-    radii = 1.4 * scale * np.asarray(env.unit_type_radiuses)[kinds]
+    radii = scale * np.asarray(env.unit_type_radiuses)[kinds]
     for unit in np.flatnonzero(units.unit_alive):
         is_enemy = int(unit >= env.num_allies)
         if (number := int(units.prev_attack_actions[unit]) - env.num_movement_actions) >= 0:
