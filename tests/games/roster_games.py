@@ -36,7 +36,8 @@ class Tuples(Rules, gymnasium.Env):
     def __init__(self, form):
         super().__init__(form)
         self.observation_space = spaces.Tuple([spaces.Box(0, 99, (2,))] * self.n_agents)
-        self.action_space = spaces.Tuple(map(spaces.Discrete, form["actions"]))
+        sizes = [*form["actions"][:-1], form["actions"][-1] - 1]  # as SMAClite's healers are short
+        self.action_space = spaces.Tuple(map(spaces.Discrete, sizes))
 
     def get_avail_actions(self):
         """Padded to the longest, as SMAClite's are."""

@@ -112,6 +112,17 @@ class Tuples(Simulator):
         self._agents = [f"agent_{n}" for n in range(len(does))]
         self.observation_spaces = self._by_agent(sees, "observation spaces")
         self.action_spaces = self._by_agent(does, "action spaces")
+        # SMAClite's masks are as long as the longest, and allow a healer more than its space does.
+        for agent, mask in self._available().items():
+            space = self.action_spaces[agent]
+            if isinstance(space, spaces.Discrete) and len(mask) > space.n:
+                self.action_spaces[agent] = spaces.Discrete(len(mask), start=space.start)
+
+    def _available(self) -> dict[str, Any]:
+        if not (self._masks or self._own_mask):
+            return {}
+        each = self._masks() if self._masks else map(self._own_mask, range(len(self._agents)))
+        return self._by_agent(list(each), "available actions")
 
     def _infos(self, info: Any) -> dict[str, Any]:
         """A list in `info` that has a value for each agent is dealt out, as is a list of infos."""
@@ -120,13 +131,8 @@ class Tuples(Simulator):
             infos = self._by_agent(info, "infos")
         for place, agent in enumerate(self._agents) if info and not infos else ():
             infos[agent] = {k: x[place] if self._is_dealt(x) else x for k, x in info.items()}
-        if self._masks or self._own_mask:
-            each = self._masks() if self._masks else map(self._own_mask, range(len(self._agents)))
-            for agent, mask in self._by_agent(list(each), "available actions").items():
-                # SMAClite pads a healer's mask to the others' length.
-                size: int = vars(self.action_spaces[agent]).get("n", len(mask))
-                mask = mask if np.any(mask[size:]) else mask[:size]
-                infos[agent] = {**infos.get(agent, {}), MASK: mask}
+        for agent, mask in self._available().items():
+            infos[agent] = {**infos.get(agent, {}), MASK: mask}
         return infos
 
     def _is_dealt(self, value: Any) -> bool:
