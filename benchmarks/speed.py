@@ -51,6 +51,7 @@ from benchmarks.support.workloads import (
 )
 from marltui.config.composing.compose import compose
 from marltui.learner.acceleration import install
+from marltui.learner.envs.jaxmarl import runtime
 from marltui.learner.torch_private import onednn_linear, processor_has_bf16
 from marltui.supervisor.attempt import TUNABLES
 
@@ -326,7 +327,10 @@ def seconds_to_collect(trainer):
 
 @part(["2s3z", "3m"])
 def smax(maps):
-    """Collecting from SMAX with the default policy, beside JaxMARL's own jitted step."""
+    """Collecting from SMAX with the default policy, beside JaxMARL's own jitted step.
+
+    That step is also timed as marltui compiles it, which leaves only what marltui adds.
+    """
     for name in maps:
         n_envs = sized(128, 2)
         given = ["task=jaxmarl/smax", f"task.map={name}", *on_policy(envs=n_envs)]
@@ -340,17 +344,21 @@ def smax(maps):
             _, state = jax.jit(jax.vmap(env.reset))(keys[0])
             actions = dict.fromkeys(env.agents, jax.numpy.arange(n_envs) % 5)
 
-            def bare(state=state, step=step, keys=keys, actions=actions):
+            alike = runtime.compiled(step.trace(keys[0], state, actions))
+
+            def bare(step, state=state, keys=keys, actions=actions):
                 for key in keys:
                     state = jax.block_until_ready(step(key, state, actions))[1]
 
-            sides = [partial(seconds_to_collect, trainer), partial(seconds_each, bare)]
+            sides = [partial(seconds_each, partial(bare, x)) for x in (step, alike)]
+            sides.append(partial(seconds_to_collect, trainer))
             rounds = in_turns(sides, COLLECTING_ROUNDS, warm_up=1)
-        ratio = median(ours / theirs for ours, theirs in rounds)
+        ratio, over_alike = (median(x[2] / x[side] for x in rounds) for side in (0, 1))
         yield {
             "Map": name,
-            "Its own step": f"{1e3 * median(x for _, x in rounds) / STEPS:.1f} ms",
+            "Its own step": f"{1e3 * median(x[0] for x in rounds) / STEPS:.1f} ms",
             "Collecting takes": judged(f"{ratio:.2f}× as long", ratio <= 1.3),
+            "Over the step as marltui compiles it": f"{over_alike:.2f}×",
         }
 
 

@@ -13,7 +13,7 @@ from torch.utils.dlpack import from_dlpack
 from marltui.config.sections.tasks import task_schema
 from marltui.learner.envs.grouped import EnvSettings, GroupedEnv, Outcome, View
 from marltui.learner.envs.jaxmarl.games import Game, make_game
-from marltui.learner.envs.jaxmarl.runtime import device_beside
+from marltui.learner.envs.jaxmarl.runtime import compiled, device_beside
 from marltui.learner.envs.jaxmarl.stepping import Carry, Description, Stepper
 from marltui.learner.envs.picture import Picture
 from marltui.learner.envs.python.codec import SpacesCodec
@@ -51,11 +51,11 @@ class _Programs:
 
     @cached_property
     def restart(self) -> Any:
-        return self._restart.lower().compile()
+        return compiled(self._restart)
 
     @cached_property
     def step(self) -> Any:
-        return self._step.lower().compile()
+        return compiled(self._step)
 
 
 class _Built(NamedTuple):
@@ -168,9 +168,9 @@ class JaxEnvs(GroupedEnv):
         return from_dlpack(array).to(self.device)
 
     def _array(self, tensor: Tensor) -> Any:
-        tensor = tensor.detach() if self._jax_device.platform == "gpu" else tensor.detach().cpu()
-        tensor = tensor.int() if tensor.dtype == torch.long else tensor.contiguous()
-        return jax.dlpack.from_dlpack(tensor)
+        tensor = tensor.int() if tensor.dtype == torch.long else tensor.detach().contiguous()
+        is_host = self._jax_device.platform == "cpu"  # NumPy's way in is the quicker
+        return tensor.numpy(force=True) if is_host else jax.dlpack.from_dlpack(tensor)
 
     def _put(self, array: Any) -> Any:
         return jax.device_put(array, self._jax_device)

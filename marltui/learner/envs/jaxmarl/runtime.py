@@ -34,6 +34,17 @@ def start() -> None:
         import jaxmarl.environments  # noqa: F401
 
 
+def compiled(traced: Any) -> Any:
+    """Without YNNPACK, whose calls cost more than a game's small sums, and double SMAX's step."""
+    import jax
+
+    lowered = traced.lower()
+    try:
+        return lowered.compile({"xla_cpu_experimental_ynn_fusion_type": ""})
+    except jax.errors.JaxRuntimeError:  # not every release has the option
+        return lowered.compile()
+
+
 def device_beside(device: torch.device) -> Any:
     """JAX's own name for that GPU, or else its CPU."""
     import jax
