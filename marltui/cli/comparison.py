@@ -109,9 +109,9 @@ def compare(
     """
     from marltui.reports import comparison  # brings NumPy, which `ls` can do without
 
-    metric, *more = metrics or [None]
-    if more:
+    if len(metrics or ()) > 1:
         raise UsageError("A comparison is of one --metric. Run it once for each.")
+    metric = metrics[0] if metrics else None
     if figure is not None:
         if figure.suffix.lower() not in FIGURE_SUFFIXES:
             raise UsageError(f"--figure needs a name that ends in {', '.join(FIGURE_SUFFIXES)}.")

@@ -115,8 +115,8 @@ class Tuples(Simulator):
         # SMAClite's masks are as long as the longest, and allow a healer more than its space does.
         for agent, mask in self._available().items():
             space = self.action_spaces[agent]
-            if isinstance(space, spaces.Discrete) and len(mask) > space.n:
-                self.action_spaces[agent] = spaces.Discrete(len(mask), start=space.start)
+            if isinstance(space, spaces.Discrete) and len(mask) > int(space.n):
+                self.action_spaces[agent] = spaces.Discrete(len(mask), start=int(space.start))
 
     def _available(self) -> dict[str, Any]:
         if not (self._masks or self._own_mask):
