@@ -36,7 +36,7 @@ orthogonal_init: false
 gamma: 0.99  # auto goes from 0.9 to 0.99 with the length of the episodes
 lr: 5.0e-5
 critic_lr: null  # null is lr
-lr_decay_start: null  # from this frame on, the rates fall as one over the root of the frames
+lr_decay_start: 0  # from this frame on, the rates fall as one over the root of the frames. 0 is never
 adam_eps: 1.0e-6
 adam_extra_kwargs: {}
 clip_grad_norm: true  # false clips each element, rather than the norm

@@ -45,7 +45,7 @@ def runs(home):
         ("plan task=vmas/balance task.pack", "task.package_mass="),
         ("launch model=gru model.hid", "model.hidden_size="),
         ("launch experiment.render=t", "experiment.render=true"),
-        ("set calm-o experiment.l", "experiment.lr="),
+        ("set calm-o experiment.l", "experiment.lr= experiment.lr_decay_start="),
         ("resume calm-o se", ""),
         ("fork calm-o se", "seed="),
         ("set nobody exp", ""),
@@ -63,7 +63,7 @@ def test_a_word_completes(line, expected):
         ("compare s", "solo-1 study study-0 study-1 study-2"),
         ("crossplay stu", "study study-0 study-1 study-2"),
         ("export stu", "study-0 study-1 study-2"),
-        ("set study experiment.l", "experiment.lr="),
+        ("set study experiment.l", "experiment.lr= experiment.lr_decay_start="),
     ],
 )
 def test_a_sweep_completes_where_a_command_takes_one(line, expected):

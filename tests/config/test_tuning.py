@@ -56,7 +56,7 @@ def test_the_defaults_are_the_papers_and_base_experiment_is_benchmarls(algorithm
     own, theirs = (compose([f"algorithm={algorithm}", *x]) for x in ([], [BASE]))
     assert own.experiment.critics_see_all_groups > theirs.experiment.critics_see_all_groups
     assert own.experiment.off_policy_n_steps == 1
-    assert own.experiment.share_policy_params == (algorithm != "happo")
+    assert own.experiment.share_policy_params == (algorithm not in ("happo", "mappo_lagrangian"))
     if algorithm == "maddpg":
         assert (own.algorithm.own_q, theirs.algorithm.own_q) == (True, False)
 

@@ -267,6 +267,7 @@ class TakeTurns(AECEnv):
             return
         self._moves.append(action)
         self.rewards = dict.fromkeys(self.agents, int(self._moves == [1, 0]))
+        self._accumulate_rewards()
         self.terminations = dict.fromkeys(self.agents, len(self._moves) == 2)
         self.agent_selection = self.agents[len(self._moves) % 2]
 

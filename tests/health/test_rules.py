@@ -107,7 +107,7 @@ def test_a_rule_tells_sick_from_sound(tmp_path, rule):
 
 
 def test_shaping_is_something_to_learn_from(tmp_path):
-    unpaid = rewards(0, 0) | {"return_std/red": 0, "target_size/red": 20}
+    unpaid = rewards(0, 0) | {"return_std/red": 0, "target_size/red": 20, "q_size/red": 20}
     assert {x.rule for x in findings(tmp_path, unpaid)} == {"constant_reward", "runaway_q"}
     assert findings(tmp_path, unpaid | {"reward/red/shaping": 3}) == []
 

@@ -263,4 +263,5 @@ def test_a_run_that_alone_is_long_enough_keeps_its_swept_value():
 @pytest.mark.parametrize(("metric", "mode"), [("sum_info/cost", "min"), ("sum_info/wins", "max")])
 def test_a_cost_is_better_when_it_is_lower(metric, mode):
     rows = [{"sum_info/red/cost": n, "sum_info/red/wins": n, "frames": 10 * n} for n in (1, 2)]
-    assert compare([stored_run("a", rows)], metric).mode == mode
+    configure(run := stored_run("a", rows), compose([]))
+    assert compare([run], metric).mode == mode

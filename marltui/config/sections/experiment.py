@@ -60,7 +60,7 @@ class ExperimentConfig(Section):
     gamma: PerGroup[Literal["auto"] | Fraction] = Field(description="auto, or a number from 0 to 1")
     lr: PerGroup[Live[NonNegative]]
     critic_lr: PerGroup[Live[NonNegative | None]]
-    lr_decay_start: PerGroup[Live[Count | None]]
+    lr_decay_start: PerGroup[Live[Natural]]
     adam_eps: Fixed[Positive]
     adam_extra_kwargs: Fixed[dict[str, Any]]
     clip_grad_norm: PerGroup[Live[bool]]

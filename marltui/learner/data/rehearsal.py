@@ -80,7 +80,7 @@ def _copies_disturb_each_other(config: Config) -> bool:
             found = []
             for step in islice(own, STEPS):
                 found.append([x.nan_to_num().tolist() for x in leaves(step)])
-                [*islice(other, 2)]
+                [*islice(other, 1)]
             return found
 
     alone, together = trace(False), trace(True)

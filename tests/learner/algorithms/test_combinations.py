@@ -145,5 +145,5 @@ def test_ppo_starts_with_smaller_outputs_where_the_last_layer_is_marltuis(model)
         view = take(trainer.collector.view_of(name), (slice(None), None))
         return [network.eval()(view) for network in group.networks]
 
-    factor = 1 if model in ("gnn", "own") else 0.25
+    factor = 1 if model in ("gnn", "own", "own-group") else 0.25
     torch.testing.assert_close(outputs(0.25), [factor * each for each in outputs(1.0)])

@@ -20,7 +20,7 @@ def played(over):
         records = {
             "a": StepRecord(before, Decision({}, zero, zero), Outcome(zero + 1, ~alive, after, {}))
         }
-        step = Tally(ends, length := length + 1, {"a": zero}, {"a": {}}, {}, {}, {})
+        step = Tally(ends, length := length + 1, {"a": zero}, {"a": {}}, {}, {}, {}, {})
         length = length.masked_fill(ends, 0)
         rollout = rollout or Rollout(records, step, n_steps)
         # As when the device tries a step that it can't take, with room or without.
