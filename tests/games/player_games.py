@@ -101,5 +101,7 @@ class Alternate(AECEnv):
         self._time += 1
         self.rewards = dict.fromkeys(self.agents, 0)
         self.rewards[self.agent_selection] = worth(ACTIONS["dict"], action)
+        self._cumulative_rewards[self.agent_selection] = 0
+        self._accumulate_rewards()
         self.terminations = dict.fromkeys(self.agents, self._time == 6)
         self.agent_selection = self.agents[self._time % 2]

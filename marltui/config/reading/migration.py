@@ -29,7 +29,9 @@ CORRECTIONS = _SWITCHES | {
         "their agents to be absent in the steps that replay already holds"
     ),
     "sampled_targets": "DDPG's targets sample any discrete action",
-    "qplex_gradient": "QPLEX's advantages train only their own weights",
+    "qplex_gradient": (
+        "QPLEX's advantages train only their own weights, and its state's weights are a softmax"
+    ),
 }
 _RETIRED = {*_SWITCHES, "prefer_continuous"}
 # What 0.1.0 did without these keys, where the default differs.

@@ -53,7 +53,6 @@ class ExperimentConfig(Section):
     agent_specific_critics: PerGroup[Fixed[AutoOrBool]]
     share_trunk: PerGroup[Fixed[bool]]
     team_reward: bool
-    reward_shaping: PerGroup[Live[NonNegative]]
     normalize_rewards: PerGroup[Fixed[bool]]
     orthogonal_init: PerGroup[Fixed[bool]]
 
@@ -65,6 +64,7 @@ class ExperimentConfig(Section):
     adam_extra_kwargs: Fixed[dict[str, Any]]
     clip_grad_norm: PerGroup[Live[bool]]
     clip_grad_val: PerGroup[Live[Positive | None]]
+    reward_shaping: PerGroup[Live[NonNegative]]
 
     max_n_iters: Live[Count | None]
     max_n_frames: Live[Count | None]

@@ -29,10 +29,13 @@ class Duplex(nn.Module):
         self.by_action = mlp(state_size + n_agents * n_actions, n_agents * n_heads)
 
     def forward(self, values: Tensor, state: Tensor) -> Tensor:
-        total: Tensor = (self.weights(state).abs() * values).sum(-1, keepdim=True) + self.bias(
-            state
-        )
-        return total
+        bias: Tensor = self.bias(state)
+        return (self.shares(state) * values).sum(-1, keepdim=True) + bias
+
+    def shares(self, state: Tensor) -> Tensor:
+        """w, with a mean of 1. Left free, it shrinks to 0 and takes the advantages with it."""
+        logits: Tensor = self.weights(state)
+        return logits.softmax(-1) * logits.shape[-1]
 
     def importance(self, state: Tensor, joint_action: Tensor) -> Tensor:
         """λ for each agent, as a sum over the heads."""
@@ -59,7 +62,7 @@ class Qplex(Vdn):
         view, taken = batch.now.view, self.actions.combination(batch.now.decision.action)
         values = self.policy(view, batch.now.first_rnn_state)
         own = super().q_of(values, taken, view, False)
-        weights = self.mixer.network.weights(self.state(view)).abs().detach()
+        weights = self.mixer.network.shares(self.state(view)).detach()
         extra = (weights * self._duelling(values, taken, view, False)).where(batch.live, 0)
         return own, self.mix(own.where(batch.live, 0), view, False) + extra.sum(-1, keepdim=True)
 

@@ -34,6 +34,8 @@ def try_out(config: Config) -> list[str]:
     try:
         notices = _play(config, n_envs)
         is_shared = may_share and _copies_disturb_each_other(config)
+    except TimeoutError:  # another try would have no time limit
+        raise
     except Exception as error:
         if (n_envs > 1 or may_share) and _works_with_one_env(config):
             key = f"experiment.{config.policy_kind}_n_envs_per_worker"

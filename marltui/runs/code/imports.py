@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import sysconfig
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -19,6 +20,8 @@ from marltui import formatting
 from marltui.config.code import LIBRARIES, file_of, import_root
 from marltui.errors import UsageError
 from marltui.runs.code.store import MOST_BYTES, MOST_FILES, short_name
+
+_PARSING = threading.Lock()  # Python 3.11.7's parser fails when two threads are in it
 
 INSTALLED = re.compile(r"/(site|dist)-packages(/|$)")
 _INPUTS = (".sh", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
@@ -86,7 +89,9 @@ class Sources:
             )
         if file.suffix == ".py":
             with suppress(SyntaxError, ValueError):  # the learner names the line
-                self._follow(file, ast.parse(file.read_bytes()))
+                with _PARSING:
+                    tree = ast.parse(file.read_bytes())
+                self._follow(file, tree)
 
     def _follow(self, file: Path, tree: ast.AST) -> None:
         for node in ast.walk(tree):

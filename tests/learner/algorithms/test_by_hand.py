@@ -1,6 +1,7 @@
 """MADDPG's variants, MATD3, QPLEX and MAT, with weights for which the answer is plain."""
 
 import itertools
+import math
 
 import pytest
 import torch
@@ -96,18 +97,25 @@ def test_matd3s_policy_steps_half_as_often():
 
 
 def test_qplexs_mix():
-    """w = (2, 3), b = 5 and λ = 4 heads × 6 × ½ × ½. Each agent's values are 1 and -1."""
+    """w = (½, 1½), b = 5 and λ = 4 heads × 6 × ½ × ½. Each agent's values are 1 and -1."""
     group, batch = prepared("algorithm=qplex", *game("Cue"))
     make_linear(group.policy.network, bias=[1.0, -1])
     mixer = group.mixer.network
-    biases = {"weights": [2.0, -3], "bias": 5.0, "keys": -6.0, "by_agent": 0.0, "by_action": 0.0}
+    biases = {
+        "weights": [0, math.log(3)],
+        "bias": 5.0,
+        "keys": -6.0,
+        "by_agent": 0.0,
+        "by_action": 0.0,
+    }
     for name, bias in biases.items():
         make_linear(getattr(mixer, name)[-1], bias=bias)
     totals = {}
     for joint in itertools.product(range(2), repeat=2):
         batch.now.decision.action["action"][:] = torch.tensor(joint)
         totals[joint] = group.mix(group.q_taken(batch), batch.now.view, False)[0].item()
-    assert totals == {(0, 0): 10, (1, 0): 10 - 2 * 6 * 2, (0, 1): 10 - 3 * 6 * 2, (1, 1): -50}
+    expected = {(0, 0): 7, (1, 0): 7 - 0.5 * 6 * 2, (0, 1): 7 - 1.5 * 6 * 2, (1, 1): -17}
+    assert totals == pytest.approx(expected, abs=1e-5)
 
 
 def test_qplexs_advantages_give_the_states_weights_no_gradient():
@@ -116,7 +124,7 @@ def test_qplexs_advantages_give_the_states_weights_no_gradient():
     make_linear(group.policy.network, bias=[1.0, -1])
     mixer = group.mixer.network
     for name, bias in {
-        "weights": [2.0, 3],
+        "weights": [0, math.log(3)],
         "keys": -6.0,
         "by_agent": 0.0,
         "by_action": 0.0,
@@ -126,7 +134,7 @@ def test_qplexs_advantages_give_the_states_weights_no_gradient():
     _, total = group.team_q(batch)
     torch.testing.assert_close(total, group.mix(group.q_taken(batch), batch.now.view, False))
     [slopes] = torch.autograd.grad(total[0].sum(), mixer.weights[-1].bias)
-    assert slopes.tolist() == [1, -1]
+    assert slopes.tolist() == pytest.approx([0.5 * (1 + 0.5), 1.5 * (-1 + 0.5)])  # w (Q - Σ wQ / 2)
 
 
 def mat_on_three_agents():

@@ -81,8 +81,9 @@ def test_qmix_finds_the_8_of_the_two_step_game_where_vdn_settles_for_7(algorithm
 @pytest.mark.parametrize(("algorithm", "found"), [("qplex", 8), ("qmix", 0)])
 def test_qplex_finds_the_8_among_the_penalties_where_qmix_settles_for_0(algorithm, found):
     overrides = [f"algorithm={algorithm}", *game("Penalties"), *ALWAYS_EXPLORING]
-    iterations = 80 if algorithm == "qplex" else 20  # its mixer learns slowly
-    assert greedy_return([*overrides, "experiment.share_policy_params=false"], iterations) == found
+    # QPLEX can represent these payoffs, but not every seed learns them.
+    overrides += ["experiment.lr=2e-3", "algorithm.mixer_lr_scale=1", "algorithm.loss_function=l2"]
+    assert greedy_return([*overrides, "experiment.share_policy_params=false"], 40) == found
 
 
 @pytest.mark.parametrize(("algorithm", "found"), [("mat", 1), ("mappo", 0)])

@@ -31,7 +31,9 @@ def lottery(seed, n_batches):
         now, end = length[:, start : start + STEPS], whole[:, start : start + STEPS]
         won, last = (x[..., None].expand(-1, -1, 2) for x in ((end == SHORT).float(), now == end))
         info = {"agent": {"goal": won}}
-        tally = Tally(now == end, now, {"agent": won}, info, {"agent": last}, {"agent": last}, {}, {})
+        tally = Tally(
+            now == end, now, {"agent": won}, info, {"agent": last}, {"agent": last}, {}, {}
+        )
         yield Summary.of(tally, now.shape[1])
 
 
