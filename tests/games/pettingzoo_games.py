@@ -266,8 +266,7 @@ class TakeTurns(AECEnv):
             self._was_dead_step(action)
             return
         self._moves.append(action)
-        self.rewards = dict.fromkeys(self.agents, int(self._moves == [1, 0]))
-        self._accumulate_rewards()
+        self.rewards = dict.fromkeys(self.agents, int(self._moves == [1, 0]))  # never accumulated
         self.terminations = dict.fromkeys(self.agents, len(self._moves) == 2)
         self.agent_selection = self.agents[len(self._moves) % 2]
 

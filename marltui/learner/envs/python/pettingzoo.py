@@ -104,6 +104,8 @@ class TurnBased(_PettingZoo):
     """An agent earns what `last()` gives it. `rewards` says at which move, where the two agree."""
 
     turn_based = True
+    _accumulates = False
+    """Some envs never add up their rewards, so that `last()` would always give 0."""
 
     def reset(self, seed: int | None) -> Turn:
         seeded_reset(self.env, seed)
@@ -123,11 +125,14 @@ class TurnBased(_PettingZoo):
     def _advance(self, turn: Turn) -> None:
         rewards = {x: read_reward(given, x) for x, given in self.env.rewards.items()}
         self._advanced.update(rewards)
+        self._accumulates |= any(getattr(self.env, "_cumulative_rewards", {}).values())
         turn.rewards = _added(turn.rewards, rewards)
 
     def _settle_with(self, mover: Any, turn: Turn) -> None:
         due = read_reward(self.env.last(observe=False)[1], mover)
         paid = self._advanced.pop(mover, 0)
+        if not (due or self._accumulates):
+            return
         if not math.isclose(due, paid, rel_tol=1e-5, abs_tol=1e-6) and math.isfinite(paid):
             turn.rewards = _added(turn.rewards, {mover: due - paid})
             turn.notices["last"] = (
