@@ -89,4 +89,4 @@ iql: *q_with_replay
 qmix: *q_with_replay
 qplex:
   <<: *q_with_replay
-  algorithm.advantage_scale: 1.0  # its mixer scales the advantages
+  algorithm.mixer_lr_scale: 3.0  # its weights on the advantages have to grow as those shrink

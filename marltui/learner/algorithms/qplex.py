@@ -13,6 +13,8 @@ from marltui.learner.algorithms.off_policy import Transitions
 from marltui.learner.algorithms.vdn import Vdn
 from marltui.learner.envs.grouped import View
 
+LEAST_SHARE = 0.5
+
 
 class Duplex(nn.Module):
     def __init__(
@@ -33,9 +35,9 @@ class Duplex(nn.Module):
         return (self.shares(state) * values).sum(-1, keepdim=True) + bias
 
     def shares(self, state: Tensor) -> Tensor:
-        """w, with a mean of 1. Left free, it shrinks to 0 and takes the advantages with it."""
+        """w, with a mean of 1. Left free, it shrinks to 0 for some agent, which stops learning."""
         logits: Tensor = self.weights(state)
-        return logits.softmax(-1) * logits.shape[-1]
+        return LEAST_SHARE + (1 - LEAST_SHARE) * logits.softmax(-1) * logits.shape[-1]
 
     def importance(self, state: Tensor, joint_action: Tensor) -> Tensor:
         """λ for each agent, as a sum over the heads."""

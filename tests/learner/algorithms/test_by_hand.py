@@ -97,7 +97,7 @@ def test_matd3s_policy_steps_half_as_often():
 
 
 def test_qplexs_mix():
-    """w = (½, 1½), b = 5 and λ = 4 heads × 6 × ½ × ½. Each agent's values are 1 and -1."""
+    """w = (¾, 1¼), b = 5 and λ = 4 heads × 6 × ½ × ½. Each agent's values are 1 and -1."""
     group, batch = prepared("algorithm=qplex", *game("Cue"))
     make_linear(group.policy.network, bias=[1.0, -1])
     mixer = group.mixer.network
@@ -114,7 +114,7 @@ def test_qplexs_mix():
     for joint in itertools.product(range(2), repeat=2):
         batch.now.decision.action["action"][:] = torch.tensor(joint)
         totals[joint] = group.mix(group.q_taken(batch), batch.now.view, False)[0].item()
-    expected = {(0, 0): 7, (1, 0): 7 - 0.5 * 6 * 2, (0, 1): 7 - 1.5 * 6 * 2, (1, 1): -17}
+    expected = {(0, 0): 7, (1, 0): 7 - 0.75 * 6 * 2, (0, 1): 7 - 1.25 * 6 * 2, (1, 1): -17}
     assert totals == pytest.approx(expected, abs=1e-5)
 
 
@@ -134,7 +134,14 @@ def test_qplexs_advantages_give_the_states_weights_no_gradient():
     _, total = group.team_q(batch)
     torch.testing.assert_close(total, group.mix(group.q_taken(batch), batch.now.view, False))
     [slopes] = torch.autograd.grad(total[0].sum(), mixer.weights[-1].bias)
-    assert slopes.tolist() == pytest.approx([0.5 * (1 + 0.5), 1.5 * (-1 + 0.5)])  # w (Q - Σ wQ / 2)
+    # With the softmax p = (¼, ¾), a slope is p (Q - Σ pQ).
+    assert slopes.tolist() == pytest.approx([0.25 * (1 + 0.5), 0.75 * (-1 + 0.5)])
+
+
+def test_qplex_gives_every_agent_a_share_of_the_teams_value():
+    group, batch = prepared("algorithm=qplex", *game("Cue"))
+    make_linear(group.mixer.network.weights[-1], bias=[-99.0, 99])
+    assert group.mixer.network.shares(group.state(batch.now.view))[0, 0].tolist() == [0.5, 1.5]
 
 
 def mat_on_three_agents():
