@@ -32,9 +32,15 @@ any_off_policy: &off_policy  # names no algorithm
   experiment.off_policy_memory_size: 100_000  # partners no longer act as in older experience
   experiment.polyak_tau: 0.05
 
-matd3: &ddpg
+any_actor_critic: &off_policy_actor  # names no algorithm
   <<: *off_policy
+  experiment.observe_agent_id: auto  # or agents that meet act alike from then on
   experiment.agent_specific_critics: auto
+  critic_model.norm_class: torch.nn.LayerNorm
+  critic_model.mlp_norm_class: torch.nn.LayerNorm
+
+matd3: &ddpg
+  <<: *off_policy_actor
   experiment.off_policy_actor_lr_scale: 0.5
   experiment.exploration_eps_end: 0.1
   algorithm.delay_actor: true
@@ -47,8 +53,7 @@ maddpg: &undelayed
 iddpg: *undelayed
 
 masac: &sac
-  <<: *off_policy
-  experiment.agent_specific_critics: auto
+  <<: *off_policy_actor
   experiment.off_policy_actor_lr_scale: 1.0
   experiment.orthogonal_init: true
   critic_model.activation_class: torch.nn.ReLU

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from marltui.config.schema import Config
-from marltui.config.sections.models import CustomModelConfig
+from marltui.config.sections.models import CustomModelConfig, DicoConfig
 from marltui.errors import UsageError
 from marltui.learner.envs.actions import ActionSpace
 from marltui.learner.envs.grouped import View
@@ -92,4 +92,6 @@ def _n_ids(spec: GroupSpec, config: Config) -> int:
     # The user's model takes a lone entry as a tensor, and several as a dict.
     firsts = (model.stages[0] for model in (config.model, config.critic_model))
     is_users = any(isinstance(first, CustomModelConfig) for first in firsts)
-    return 0 if is_users or AGENT_ID in spec.observation else N_AUTO_IDS
+    # With IDs, DiCo's shared network would add diversity that it doesn't control.
+    is_dico = isinstance(config.model, DicoConfig)
+    return 0 if is_users or is_dico or AGENT_ID in spec.observation else N_AUTO_IDS
