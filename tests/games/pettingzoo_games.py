@@ -216,6 +216,18 @@ class Rivals(Game):
         return self.time >= (5 if agent == "late_0" else 2)
 
 
+class Stumbling(Game):
+    """An episode lasts from `least` to `most` steps."""
+
+    def __init__(self, least, most):
+        self.lengths = least, most + 1
+
+    def leaves(self, agent):
+        if self.time == 0 and agent == "agent_0":
+            self.length = self.random.integers(*self.lengths)
+        return super().leaves(agent)
+
+
 class Brief(Game):
     """Episodes of length 0 or 1."""
 

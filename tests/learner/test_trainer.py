@@ -17,7 +17,7 @@ from tests.learner.support import (
     steps_of,
     trainer_for,
 )
-from tests.support import SMALL_BATCHES
+from tests.support import SMALL_BATCHES, game
 
 
 @pytest.mark.parametrize("algorithm", ["mappo", "ippo"])
@@ -180,3 +180,14 @@ def test_auto_gamma_follows_the_longest_episode_and_a_resume_keeps_it(tmp_path):
 def test_evaluation_samples_only_where_all_actions_are_discrete(continuous, acting):
     trainer = make_trainer(f"experiment.prefer_continuous_actions={continuous}")
     assert acting_in(trainer.config, trainer.algorithms) == acting
+
+
+@pytest.mark.parametrize(
+    ("least", "limit", "gamma"), [(99, None, 0.9), (63, None, 0.98), (63, 200, 0.95)]
+)
+def test_auto_gamma_leaves_room_for_episodes_that_no_time_limit_has_ended(least, limit, gamma):
+    given = [*game("Stumbling"), f"task.kwargs={{least:{least},most:99}}"]
+    given += [f"task.max_steps={limit or 'null'}", "experiment.on_policy_minibatch_size=400"]
+    given += ["experiment.on_policy_collected_frames_per_batch=400"]
+    [row] = iterate(trainer_for(compose([*SMALL_BATCHES, *given])))
+    assert row["gamma/agent"] == gamma

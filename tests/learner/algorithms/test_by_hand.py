@@ -98,7 +98,7 @@ def test_matd3s_policy_steps_half_as_often():
 
 def test_qplexs_mix():
     """w = (¾, 1¼), b = 5 and λ = 4 heads × 6 × ½ × ½. Each agent's values are 1 and -1."""
-    group, batch = prepared("algorithm=qplex", *game("Cue"))
+    group, batch = prepared("algorithm=qplex", "algorithm.advantage_scale=1", *game("Cue"))
     make_linear(group.policy.network, bias=[1.0, -1])
     mixer = group.mixer.network
     biases = {
@@ -120,7 +120,7 @@ def test_qplexs_mix():
 
 def test_qplexs_advantages_give_the_states_weights_no_gradient():
     """The total's slope in an agent's w is its Q alone, whatever λ adds for its advantage."""
-    group, batch = prepared("algorithm=qplex", *game("Cue"))
+    group, batch = prepared("algorithm=qplex", "algorithm.advantage_scale=1", *game("Cue"))
     make_linear(group.policy.network, bias=[1.0, -1])
     mixer = group.mixer.network
     for name, bias in {
