@@ -78,6 +78,7 @@ pqn:
   <<: *q_network
   experiment.lr_decay_start: 60_000
   experiment.on_policy_minibatch_size: 125
+  experiment.exploration_eps_end: 0.2
   algorithm.lmbda: 0.5
 
 vdn: &q_with_replay

@@ -114,8 +114,8 @@ class MasacSettings(SacSettings):
 
 
 class ActingOnQ(Settings):
-    # Explore by a softmax of the values, with ε as its temperature. auto: if rewards are sparse.
-    boltzmann: AutoOrBool = False
+    # Explore by a softmax of the values, with ε as its temperature.
+    boltzmann: AutoOrBool = False  # auto: in PQN, and where rewards are sparse
     loss_function: Literal["auto"] | Distance = "l2"  # auto: smooth_l1, unless rewards are sparse
     advantage_scale: Fixed[Positive] = 1.0  # on the network's outputs less their mean
 

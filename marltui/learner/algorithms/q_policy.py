@@ -44,7 +44,7 @@ class QPolicy(Exploring):
         return errors
 
     def choose(self, outputs: Tensor, view: View, acting: Acting) -> tuple[Tensors, None]:
-        if self._takes_softmax and acting != "greedy":
+        if acting != "greedy" and self._takes_softmax(acting):
             return self.actions.from_combination(self._boltzmann(outputs, view).sample()), None
         action = self.actions.from_combination(self.among_allowed(outputs, view).argmax(-1))
         if acting == "explore":
@@ -52,6 +52,12 @@ class QPolicy(Exploring):
             random = self.actions.random(view.action_mask)
             action = {name: random[name].where(explores, best) for name, best in action.items()}
         return action, None
+
+    def _takes_softmax(self, acting: Acting) -> bool:
+        given = self.settings.boltzmann
+        # Without replay, ε-greedy agents unlearn the actions that they seldom take.
+        is_needed = self._are_rewards_sparse or (self.on_policy and acting == "explore")
+        return is_needed if given == "auto" else given
 
     def _boltzmann(self, values: Tensor, view: View) -> Categorical:
         """The temperature is relative to the values' spread, so it suits any scale of rewards."""
@@ -80,11 +86,6 @@ class QPolicy(Exploring):
     @property
     def captured_settings(self) -> object:
         return super().captured_settings, self._are_rewards_sparse
-
-    @property
-    def _takes_softmax(self) -> bool:
-        given = self.settings.boltzmann
-        return self._are_rewards_sparse if given == "auto" else given
 
     @property
     def _last_exploration(self) -> float:

@@ -1,5 +1,7 @@
 """PQN, and how Q-learning explores."""
 
+import math
+
 import pytest
 import torch
 
@@ -52,8 +54,15 @@ def test_its_hidden_layers_are_normalised(model):
     assert any(isinstance(x, torch.nn.LayerNorm) for x in network.modules())
 
 
-@pytest.mark.parametrize("algorithm", ["pqn", "qmix"])
-@pytest.mark.parametrize(("task", "end"), [("lbf/foraging", 0.5), ("vmas/navigation", 0.05)])
+@pytest.mark.parametrize(
+    ("algorithm", "task", "end"),
+    [
+        ("pqn", "lbf/foraging", 0.5),
+        ("qmix", "lbf/foraging", 0.5),
+        ("pqn", "vmas/navigation", 0.2),
+        ("qmix", "vmas/navigation", 0.05),
+    ],
+)
 def test_exploration_stays_high_only_where_rewards_are_sparse(algorithm, task, end, tmp_path):
     given = [f"algorithm={algorithm}", f"task={task}", "experiment.exploration_anneal_frames=1"]
     iterate(first := make_trainer(*given))
@@ -64,6 +73,18 @@ def test_exploration_stays_high_only_where_rewards_are_sparse(algorithm, task, e
     outputs = torch.randn(*view.alive.shape, group.actions.count_combinations())
     choices = {str(group.choose(outputs, view, "sample")) for _ in range(20)}
     assert (len(choices) > 1) == (end == 0.5)
+
+
+@pytest.mark.parametrize(("algorithm", "share"), [("pqn", 1 / (1 + math.e**2)), ("vdn", 0.5)])
+def test_with_dense_rewards_only_pqn_explores_by_a_softmax(algorithm, share):
+    """The two values are two standard deviations apart, and ε begins at 1."""
+    trainer = make_trainer(f"algorithm={algorithm}", *game("Cue"))
+    group, view = trainer.algorithms["agent"], trainer.collector.view_of("agent")
+    group.prepare_to_act()
+    outputs = torch.tensor([3.0, 1]).expand(*view.alive.shape, -1)
+    torch.manual_seed(0)
+    worse = torch.stack([group.choose(outputs, view, "explore")[0]["action"] for _ in range(300)])
+    assert worse.float().mean().item() == pytest.approx(share, abs=0.03)
 
 
 def test_a_q_value_has_a_quarter_of_its_outputs_distance_from_the_mean():
