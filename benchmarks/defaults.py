@@ -5,6 +5,7 @@ from statistics import fmean
 
 import torch
 
+from benchmarks.support import histories
 from benchmarks.support.runner import judged, options, part, sized
 from benchmarks.support.stored import finished, remembered
 from benchmarks.support.tasks import HELD_OUT, TASKS, TUNING
@@ -71,6 +72,8 @@ def returns_of(name, task, algorithm, seed):
     """The final evaluation's, and the training's in its best and its last tenth."""
     given = [f"algorithm={algorithm}", f"seed={seed}", f"experiment.max_n_frames={FRAMES}"]
     run = finished(name, *TASKS[task].overrides, *given, "experiment.evaluation_interval=1e9")
+    if task in HELD_OUT and not options.quick:
+        histories.keep(task, run, "held-out")
     rows, frames = run.metrics(), run.status()["frames"]
     stretches = [[] for _ in range(STRETCHES)]
     for row in (x for x in rows if "team_return" in x):

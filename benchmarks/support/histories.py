@@ -2,12 +2,12 @@
 
 import json
 import lzma
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.support import stored
 from benchmarks.support.runner import mean_return
+from benchmarks.support.tasks import TASKS
 from marltui.health.doctor import diagnose
 from marltui.health.history import History
 from marltui.runs.run import Run
@@ -15,7 +15,7 @@ from marltui.runs.run import Run
 FOLDER = stored.RESULTS / "histories"
 # No rule that can warn of learning reads these.
 LEFT_OUT = ("time", "fps", "memory", "loss", "agreement", "sharing", "snd", "q_value")
-# Shares of the gap from a random policy to the task's best stored run.
+# Shares of the gap from a random policy.
 FAILED_BELOW, SUCCEEDED_FROM = 0.25, 0.7
 
 
@@ -30,10 +30,6 @@ class Kept(NamedTuple):
     def final_return(self):
         return mean_return(self.rows[-len(self.rows) // 10 :])
 
-    @property
-    def half(self):
-        return ("calibration", "held-out")[zlib.crc32(self.name.encode()) % 2]
-
     def has_warning(self, n_iterations):
         """Whether the doctor would have warned within that many iterations."""
         history = History({})
@@ -45,14 +41,15 @@ class Kept(NamedTuple):
         return False
 
 
-def keep(task, run):
+def keep(task, run, half="calibration"):
     """Stores a history by column and to three digits, which makes it small. Returns the file."""
     rows = run.metrics()
     keys = sorted({key for row in rows for key in row if key.split("/")[0] not in LEFT_OUT})
     columns = {key: [_short(row.get(key)) for row in rows] for key in keys}
     groups = {name: group["agents"] for name, group in run.status()["groups"].items()}
     text = json.dumps([task, run.config(), groups, columns], separators=(",", ":"))
-    (path := FOLDER / f"{run.id}.xz").write_bytes(lzma.compress(text.encode()))
+    (FOLDER / half).mkdir(exist_ok=True)
+    (path := FOLDER / half / f"{run.id}.xz").write_bytes(lzma.compress(text.encode()))
     return path
 
 
@@ -76,12 +73,17 @@ def random_returns():
 
 
 def labelled(half):
-    """A half's runs that failed, and its runs that succeeded. The ones between have no label."""
-    runs, failed, succeeded = [read(path) for path in sorted(FOLDER.iterdir())], [], []
+    """A half's runs that failed, and its runs that succeeded. The ones between have no label.
+
+    The calibration's runs are mostly too short for a yardstick, so a task's best stands in.
+    """
+    runs, failed, succeeded = [read(path) for path in sorted(FOLDER.glob(f"{half}/*"))], [], []
     for task in sorted({run.task for run in runs}):
         own = [run for run in runs if run.task == task]
         floor, best = random_returns()[task], max(run.final_return for run in own)
-        shares = [(x, (x.final_return - floor) / (best - floor)) for x in own if x.half == half]
+        if half == "held-out":
+            best = stored.read("yardsticks").get(f"{task}.scripted", TASKS[task].yardstick)
+        shares = [(x, (x.final_return - floor) / (best - floor)) for x in own]
         failed += [run for run, share in shares if share < FAILED_BELOW]
         succeeded += [run for run, share in shares if share >= SUCCEEDED_FROM]
     return failed, succeeded
