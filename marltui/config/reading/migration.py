@@ -30,7 +30,7 @@ CORRECTIONS = _SWITCHES | {
     ),
     "sampled_targets": "DDPG's targets sample any discrete action",
     "qplex_gradient": (
-        "QPLEX's advantages train only their own weights, and its state's weights are a softmax"
+        "QPLEX's advantages train only their own weights, and its state's weights have a mean of 1"
     ),
 }
 _RETIRED = {*_SWITCHES, "prefer_continuous"}

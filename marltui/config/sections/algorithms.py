@@ -130,7 +130,7 @@ class QSettings(ActingOnQ):
 
 
 class MixerSettings(QSettings):
-    mixer_lr_scale: Positive = 1.0  # the share of lr that the mixer learns at
+    mixer_lr_scale: Positive = 1.0  # times lr, for the mixer
 
 
 class QmixSettings(MixerSettings):
