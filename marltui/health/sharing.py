@@ -15,6 +15,8 @@ from marltui.health.history import LEVEL
 CLEAR_CONFLICT, CLEAR_CROWDING = 5.0, 4.0
 # Two blocks stay apart only if their agents' mean conflict is above this.
 OTHER_ROLE = 4.0
+# With more agreement, two gradients differ mostly in size, as when one agent has learned more.
+SAME_AIM = 0.5
 # A distance between action distributions (SND), and for how many iterations.
 ALIKE, LONG_ENOUGH = 0.05, 40
 
@@ -54,8 +56,12 @@ def _advice(case: Case, message: str, sharing: Sharing, keys: list[str]) -> Symp
 
 def _roles(case: Case) -> Sharing | None:
     """Blocks are joined, the most alike first, until evidence parts them. None if none does."""
+
+    def agree(pair: tuple[str, str]) -> bool:
+        return case.latest(f"agreement/{case.group}/{'/'.join(pair)}") > SAME_AIM
+
     pairs = {
-        frozenset(pair): value
+        frozenset(pair): 0.0 if agree(pair) else value
         for pair in combinations(case.agents, 2)
         for value in case.history.throughout(f"sharing/{case.group}/conflict/{'/'.join(pair)}", 1)
     }

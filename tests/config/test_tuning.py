@@ -118,7 +118,7 @@ def test_every_key_of_the_defaults_is_some_runs():
     known = {
         key for name in ALGORITHMS for key in flattened(compose([f"algorithm={name}"]).plain())
     }
-    known |= flattened(compose(["model=gru"]).plain()).keys()
+    known |= flattened(compose(["model=gru", "critic_model=gru"]).plain()).keys()
     defaults = catalog.read_file("algorithms")
     assert defaults.keys() >= ALGORITHMS.keys()
     assert {key for own in defaults.values() for key in own} <= known

@@ -29,3 +29,17 @@ def test_rates_fall_with_the_root_of_the_frames_and_a_live_change_keeps_that():
     assert shares == [None, None, *(pytest.approx(n**-0.5) for n in (2, 3, 4))]
     algorithm.configure(trainer.config.with_experiment(lr=0.004))
     assert [algorithm.policy.lr, algorithm.critic.lr] == pytest.approx([0.002, 0.005])
+
+
+@pytest.mark.parametrize(
+    ("given", "sees_id"),
+    [
+        (["algorithm=masac"], True),
+        (["algorithm=matd3"], True),
+        (["algorithm=mappo"], False),
+        (["algorithm=iddpg", "model=dico"], False),
+    ],
+)
+def test_who_sees_an_id(given, sees_id):
+    trainer = trainer_for(compose([*given, "task=vmas/navigation", "experiment.compile_env=false"]))
+    assert ("agent_id" in trainer.algorithms["agents"].spec.observation) == sees_id

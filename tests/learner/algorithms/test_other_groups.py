@@ -90,10 +90,10 @@ def test_a_discrete_target_action_is_sampled():
     ("overrides", "n_inputs"),
     [
         (["algorithm=mappo"], 3 * 16 + 14),
-        (["algorithm=masac"], 3 * (16 + 2 + 1) + 14 + 2),
-        (["algorithm=masac", "experiment.critics_see_all_groups=false"], 3 * (16 + 2 + 1)),
+        (["algorithm=masac"], 3 * (16 + 8 + 2 + 1) + 14 + 2),
+        (["algorithm=masac", "experiment.critics_see_all_groups=false"], 3 * (16 + 8 + 2 + 1)),
         (["algorithm=maddpg", "experiment=base_experiment"], 3 * (16 + 2)),
-        (["algorithm=iddpg"], 16 + 2),
+        (["algorithm=iddpg"], 16 + 8 + 2),
     ],
 )
 def test_what_the_predators_critic_takes(overrides, n_inputs):
