@@ -55,7 +55,7 @@ class QPolicy(Exploring):
 
     def _takes_softmax(self, acting: Acting) -> bool:
         given = self.settings.boltzmann
-        # Without replay, ε-greedy agents unlearn the actions that they seldom take.
+        # Without replay, the return swings under ε-greedy where an agent's values are close.
         is_needed = self._are_rewards_sparse or (self.on_policy and acting == "explore")
         return is_needed if given == "auto" else given
 
