@@ -10,6 +10,7 @@ any: &any  # also for your own algorithm, unless it is a subclass of one below
 
 mappo: &ppo
   <<: *any
+  experiment.observe_agent_id: auto  # or agents that share a policy and meet act alike
   experiment.orthogonal_init: true
   experiment.lr_decay_start: 60_000  # or the steps' noise takes back some of what was learned
   experiment.on_policy_minibatch_size: 250
@@ -34,7 +35,7 @@ any_off_policy: &off_policy  # names no algorithm
 
 any_actor_critic: &off_policy_actor  # names no algorithm
   <<: *off_policy
-  experiment.observe_agent_id: auto  # or agents that meet act alike from then on
+  experiment.observe_agent_id: auto
   experiment.agent_specific_critics: auto
   critic_model.norm_class: torch.nn.LayerNorm
   critic_model.mlp_norm_class: torch.nn.LayerNorm
@@ -69,7 +70,7 @@ any_q_learning: &q_network  # names no algorithm
   experiment.exploration_eps_end: 0.05
   experiment.exploration_anneal_frames: 150_000
   algorithm.boltzmann: auto
-  experiment.observe_agent_id: auto  # or greedy agents that meet do the same from then on
+  experiment.observe_agent_id: auto
   algorithm.advantage_scale: 0.25
   model.norm_class: torch.nn.LayerNorm
   model.mlp_norm_class: torch.nn.LayerNorm

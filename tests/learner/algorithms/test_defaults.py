@@ -36,7 +36,7 @@ def test_rates_fall_with_the_root_of_the_frames_and_a_live_change_keeps_that():
     [
         (["algorithm=masac"], True),
         (["algorithm=matd3"], True),
-        (["algorithm=mappo"], False),
+        (["algorithm=mappo"], True),
         (["algorithm=iddpg", "model=dico"], False),
     ],
 )
