@@ -61,8 +61,8 @@ class LagrangianSettings(PpoSettings):
     cost_key: Fixed[str] = "cost"  # in an agent's info
     cost_limit: Live[float] = 25.0  # on an agent's cost over an episode, as the group's mean
     # The multiplier sums up the excess over the limit at this rate, and adds the latest excess.
-    multiplier_lr: Live[NonNegative] = 0.05
-    multiplier_gain: Live[NonNegative] = 0.5
+    multiplier_lr: Live[NonNegative] = 0.1
+    multiplier_gain: Live[NonNegative] = 2.0
 
 
 class DdpgSettings(Settings):

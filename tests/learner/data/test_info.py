@@ -105,7 +105,5 @@ def test_lagrangian_holds_a_limit_that_mappo_exceeds():
         return torch.tensor([x["sum_info/agents/cost"] for x in rows]).mean()
 
     assert cost("algorithm=mappo") > 9
-    # The default multiplier is made for runs with many times these frames.
-    quick = ["algorithm.multiplier_lr=0.1", "algorithm.multiplier_gain=1"]
-    held = cost("algorithm=mappo_lagrangian", "algorithm.cost_limit=3", *quick)
+    held = cost("algorithm=mappo_lagrangian", "algorithm.cost_limit=3")
     assert held == pytest.approx(3, abs=0.7)
