@@ -118,14 +118,13 @@ def cost():
             }
 
 
-# marltui alone runs these, beside the row for QMIX.
+# marltui alone runs this, beside the row for QMIX.
 ABLATIONS = {
     "qmix-ending": [
         *vmas("qmix", "custom", *OFF_POLICY),
         f"task.env={GAMES / 'ending_navigation.py'}",
         "task.kwargs={n_agents:3,shared_rew:false}",
     ],
-    "qmix-compiled": [*LEARNERS["qmix"], "experiment.compile_env=true"],
 }
 
 
@@ -134,7 +133,7 @@ def late_return(name, row, side, seed):
     if side == "benchmarl":
         returns = [each["return"] for each in peer.metrics(*given)]
     else:
-        run = finished(name, BASE, "experiment.compile_env=false", *given)
+        run = finished(name, BASE, *given)
         returns = [each["return/agents"] for each in run.metrics()]
     return float(f"{fmean(returns[-5:]):.3g}")
 
