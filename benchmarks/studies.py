@@ -12,7 +12,7 @@ from benchmarks.support.workloads import NO_EVALUATION, UNSHARED, small_game
 # in a minibatch only deals the batch out differently.
 TRIALS = {
     "noise": (40, ["task.kwargs.roles=1"], f"experiment.on_policy_minibatch_size={sized(151, 5)}"),
-    "needed": (10, [], UNSHARED),
+    "needed": (10, ["experiment.observe_agent_id=false"], UNSHARED),
 }
 
 

@@ -18,6 +18,8 @@ from marltui.runs.state.identity import new_identity
 from marltui.runs.state.records import Ending, GroupProgress, Manifest, Progress, State
 
 PATIENCE_SECONDS = 120
+# Agents that share a policy and see the same then act alike.
+NO_IDS = "experiment.observe_agent_id=false"
 
 SMALL_BATCHES = [
     "experiment.on_policy_collected_frames_per_batch=16",

@@ -6,7 +6,7 @@ import yaml
 
 import marltui
 from marltui.policy import load_policy
-from tests.support import TINY, learning_only, marltui_json
+from tests.support import NO_IDS, TINY, learning_only, marltui_json
 from tests.support import marltui as command_line
 
 
@@ -78,7 +78,7 @@ def test_rollback_undoes_changes_one_by_one_and_keeps_the_abandoned_stretch():
 
 
 def test_a_change_outlives_a_kill_and_a_stopped_run_takes_changes_too():
-    run = marltui.launch(*TINY)
+    run = marltui.launch(*TINY, NO_IDS)
     run.wait(1)
     changed_at = run.share("off", group="adversary")["iteration"]
     run.kill()

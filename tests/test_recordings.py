@@ -19,7 +19,7 @@ from marltui.runs.state.records import Progress
 from tests.cli.support import marltui as command
 from tests.learner.combinations import GAMES
 from tests.learner.support import train_in_process
-from tests.support import SMALL_BATCHES, TINY, game, stored_run
+from tests.support import NO_IDS, SMALL_BATCHES, TINY, game, stored_run
 
 TAG = ["task=vmas/simple_tag", "task.max_steps=6", "experiment.compile_env=false"]
 TOLL = ["task=pettingzoo/custom", game("Toll", "talking")[1], "task.kwargs.stay=3"]
@@ -77,7 +77,9 @@ def test_rewards_add_up_and_a_player_gives_the_actions_again(given, tmp_path, mo
 
 
 def test_a_recurrent_critics_values_are_those_over_the_whole_episode(tmp_path):
-    run, rows = recorded(tmp_path, *TOLL, "task.kwargs.stay=5", "critic_model=gru", episodes=5)
+    run, rows = recorded(
+        tmp_path, *TOLL, "task.kwargs.stay=5", "critic_model=gru", NO_IDS, episodes=5
+    )
     steps = list(by_step(rows, 4))
     seen = torch.tensor([[[x["observation"] for x in step] for step in steps]])
     alive = torch.ones(1, 5, 2, dtype=torch.bool)

@@ -22,7 +22,7 @@ def test_a_run_trains_to_its_end_and_reports_in_the_documented_shapes():
     adversary = status["groups"]["adversary"]
     assert adversary["agents"] == ["adversary_0", "adversary_1", "adversary_2"]
     assert adversary["share_policy_params"] is True
-    assert adversary["policy_parameters"] == (16 + 1) * 16 + (16 + 1) * 4
+    assert adversary["policy_parameters"] == (16 + 8 + 1) * 16 + (16 + 1) * 4
     assert [saved["iteration"] for saved in status["checkpoints"]] == [3]
 
     rows = marltui_json("metrics", "last")

@@ -70,6 +70,7 @@ def test_a_model_that_needs_real_values_is_planned_on_a_few():
 
 def test_a_switch_that_will_not_fit_warns_and_names_the_way_back(monkeypatch):
     trainer = make_trainer("model.num_cells=[2048,2048]")
+    trainer.forecaster._base = 2**29  # a learner's, since this process has run other tests
     room = trainer.forecaster.forecast(trainer.config).host_peak + 2**20
     monkeypatch.setattr(forecaster, "memory_limit", lambda: room)
     assert trainer.forecaster.consult(trainer.config)[1] == []

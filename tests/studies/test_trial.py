@@ -18,7 +18,7 @@ from marltui.studies.trial_scores import TrialScores
 from tests.learner.algorithms.test_games import BRISK
 from tests.learner.support import iterate, make_trainer
 from tests.reports.support import checkpointed, scored_run
-from tests.support import DUEL, TINY, game, marltui, marltui_json, stored_run, wait_for
+from tests.support import DUEL, NO_IDS, TINY, game, marltui, marltui_json, stored_run, wait_for
 
 
 @pytest.mark.parametrize(("degrees", "quantile"), [(1, 12.706), (3, 3.182), (30, 2.042)])
@@ -32,7 +32,7 @@ def test_the_interval_of_a_mean_difference():
 
 
 def test_a_change_that_is_needed_is_better_and_adopted_and_forks_dont_pile_up(start_run):
-    run = start_run(*BRISK, *game("Differ"), "task.max_steps=1", iterations=3)
+    run = start_run(*BRISK, *game("Differ"), NO_IDS, "task.max_steps=1", iterations=3)
     carry_out(run, Pause())
     change = "experiment.share_policy_params=false"
     found = marltui_json("try", "last", change, "--iterations", "40", "--seeds", "2", "--adopt")

@@ -114,7 +114,7 @@ async def test_editing_merging_undoing_and_forking_by_key(start_run):
         await see(app, "This would do it: marltui fork")
 
         await press(app, "s")
-        await see(app, "1,020 to 340 parameters")
+        await see(app, "1,404 to 468 parameters")
         await press(app, "up", "tab", *["backspace"] * 12)
         await see(app, "leaves out adversary_2")
         await press(app, "enter", *",adversary_2")

@@ -8,7 +8,7 @@ import torch
 from marltui.learner.data.evaluation import evaluate
 from tests.learner.combinations import NEEDING_NO_COST as ALGORITHMS
 from tests.learner.support import iterate, make_trainer
-from tests.support import game
+from tests.support import NO_IDS, game
 
 BRISK = [
     "experiment.lr=1e-2",
@@ -88,11 +88,11 @@ def test_qplex_finds_the_8_among_the_penalties_where_qmix_settles_for_0(algorith
 
 @pytest.mark.parametrize(("algorithm", "found"), [("mat", 1), ("mappo", 0)])
 def test_mat_tells_apart_agents_who_see_the_same_and_share_their_weights(algorithm, found):
-    assert greedy_return([*options_for(algorithm), *game("Differ")], 12) == found
+    assert greedy_return([*options_for(algorithm), *game("Differ"), NO_IDS], 12) == found
 
 
 def test_so_does_an_agents_id():
-    overrides = ["algorithm=mappo", *game("Differ"), "experiment.observe_agent_id=true"]
+    overrides = ["algorithm=mappo", *game("Differ")]
     assert greedy_return(overrides, 12) == 1
 
 

@@ -14,7 +14,7 @@ from tests.learner.support import (
     saved_and_loaded,
     share,
 )
-from tests.support import game
+from tests.support import NO_IDS, game
 
 UNSHARED = ["algorithm=happo"]
 SHARED = [*UNSHARED, "experiment.share_policy_params=true"]
@@ -33,6 +33,7 @@ def test_the_sequential_update_by_hand():
     trainer = make_trainer(
         *UNSHARED,
         *game("Game"),
+        NO_IDS,
         "model.num_cells=[]",
         f"experiment.lr={lr}",
         "experiment.adam_eps=1e-12",
@@ -113,4 +114,4 @@ def test_it_resumes_exactly_across_switches_and_captures(tmp_path):
 def test_it_solves_the_game_that_sharing_cant():
     """From Kuba et al.: the team earns 1 only if half of it plays 0 and the other half 1."""
     assert greedy_return([*UNSHARED, *game("Halves")], 10) == 1
-    assert greedy_return([*SHARED, *game("Halves")], 3) == 0
+    assert greedy_return([*SHARED, *game("Halves"), NO_IDS], 3) == 0

@@ -18,7 +18,7 @@ from tests.learner.support import (
     saved_and_loaded,
     share,
 )
-from tests.support import game
+from tests.support import NO_IDS, game
 
 APART = "task.group_map={red:[agent_0],blue:[agent_1]}"
 PLAIN = ["experiment.normalize_rewards=false", "experiment.normalize_observations=false"]
@@ -89,7 +89,7 @@ def test_a_discrete_target_action_is_sampled():
 @pytest.mark.parametrize(
     ("overrides", "n_inputs"),
     [
-        (["algorithm=mappo"], 3 * 16 + 14),
+        (["algorithm=mappo"], 3 * (16 + 8) + 14),
         (["algorithm=masac"], 3 * (16 + 8 + 2 + 1) + 14 + 2),
         (["algorithm=masac", "experiment.critics_see_all_groups=false"], 3 * (16 + 8 + 2 + 1)),
         (["algorithm=maddpg", "experiment=base_experiment"], 3 * (16 + 2)),
@@ -145,6 +145,7 @@ def test_happos_turns_go_on_from_group_to_group_by_hand(blues_rewards, cooperate
         *game("Game"),
         APART,
         *PLAIN,
+        NO_IDS,
         "model.num_cells=[]",
         f"experiment.lr={lr}",
         "experiment.adam_eps=1e-12",

@@ -10,7 +10,7 @@ from marltui.learner.tensors import take
 from marltui.runs.sources import find_source
 from tests.learner.support import iterate, make_trainer
 from tests.reports.support import checkpointed
-from tests.support import game
+from tests.support import NO_IDS, game
 
 SAMPLING = "experiment.evaluation_deterministic_actions=false"
 COOLING = [*game("Game"), "algorithm=iql", "algorithm.boltzmann=true", "experiment.max_n_iters=12"]
@@ -78,7 +78,9 @@ def test_an_earlier_self_keeps_the_temperature_that_it_had():
 
 def test_in_crossplay_each_run_samples_or_not_as_its_own_evaluation_does():
     ways = {"greedy": [SAMPLING.replace("false", "true")], "sampling": [SAMPLING]}
-    runs = [checkpointed(name, make_trainer(*game("Match"), *x)) for name, x in ways.items()]
+    runs = [
+        checkpointed(name, make_trainer(*game("Match"), NO_IDS, *x)) for name, x in ways.items()
+    ]
     players = [(run.path, "0001-i0") for run in runs]
     games = crossplay(players, [{"agent": 0}, {"agent": 1}], 50, 0)
     alone = [score(*player, 50, 0)["metrics"]["return/agent"] for player in players]

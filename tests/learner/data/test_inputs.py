@@ -8,7 +8,7 @@ import torch
 from marltui.errors import UsageError
 from marltui.learner.data.inputs import Inputs
 from tests.learner.support import collect, iterate, make_trainer, share, steps_of
-from tests.support import EXAMPLES, game
+from tests.support import EXAMPLES, NO_IDS, game
 
 PAST = ["experiment.frame_stack=3", "experiment.observe_last_action=true"]
 
@@ -65,7 +65,7 @@ def test_the_rewards_that_a_loss_sees(algorithm, options, first_step):
 
 
 def test_observations_are_standardised_by_all_that_was_seen():
-    trainer = make_trainer(*game("Count"), "experiment.normalize_observations=true")
+    trainer = make_trainer(*game("Count"), NO_IDS, "experiment.normalize_observations=true")
     rows = iterate(trainer, 2)
     assert [row["ppo/agent/first_ratio_error"] for row in rows] == pytest.approx([0, 0], abs=1e-6)
     for network in trainer.algorithms["agent"].networks:

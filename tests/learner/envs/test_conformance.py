@@ -239,7 +239,7 @@ def test_plan_says_what_is_odd_and_can_train_anyway(overrides, notice):
 
 def test_without_the_state_a_critic_takes_the_observations():
     made = plan(compose([*odd("Panorama", "task.use_state=false"), *SMALL_BATCHES]).plain())
-    assert (made["groups"]["agent"]["parameters"]["critic"], made["warnings"]) == (17_668, [])
+    assert (made["groups"]["agent"]["parameters"]["critic"], made["warnings"]) == (21_764, [])
 
 
 def test_an_env_may_start_processes_in_a_worker_and_leave_them_running():

@@ -207,5 +207,6 @@ def test_a_users_vmas_scenario():
     assert trainer.algorithms["worker"].spec.observation == {
         "observation.pos": (2,),
         "observation.vel": (2,),
+        "agent_id": (8,),
     }
     assert iterate(trainer)[0]["return/worker"] == 8

@@ -184,7 +184,7 @@ def test_the_command_says_whether_the_file_samples(algorithm, options, words, tm
     checkpointed("a", make_trainer(*game("Game"), f"algorithm={algorithm}", SAMPLING))
     assert words in marltui("export", "a", "--out", tmp_path / "a.pt2", *options).stdout
     actions = torch.export.load(tmp_path / "a.pt2").module()(torch.ones(200, 2, 1))
-    assert len(actions.unique()) == 1 + ("samples" in words)
+    assert len(actions[:, 0].unique()) == 1 + ("samples" in words)
 
 
 def test_the_command_saves_one_agents_weights_and_says_what_the_file_takes(tmp_path):

@@ -15,13 +15,13 @@ from tests.learner.support import (
     share,
     steps_of,
 )
-from tests.support import game
+from tests.support import NO_IDS, game
 
 UNSHARED = "experiment.share_policy_params=false"
 
 
 def test_agents_that_must_differ_stall_while_shared_and_reach_the_best_return_once_unshared():
-    trainer = make_trainer(*BRISK, *game("Differ"))
+    trainer = make_trainer(*BRISK, *game("Differ"), NO_IDS)
     stalled = [row["return/agent"] for row in iterate(trainer, 15)]
     share(trainer, False)
     last = iterate(trainer, 25)[-1]
