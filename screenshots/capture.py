@@ -1,4 +1,4 @@
-"""Regenerate the pictures in this folder from real runs. Takes about ten minutes on two cores.
+"""Regenerate the pictures in this folder from real runs. Takes about five minutes on two cores.
 
 With `SCREENSHOT_RUNS` naming a folder, the runs are kept there, and used again the next time.
 """
@@ -91,7 +91,7 @@ def train_until(run, iteration):
 def make_runs():
     """Two at a time. The one that is shown most is left paused."""
     one_thread = ["experiment.threads=1"]
-    main = launch(compose(["experiment.max_n_iters=250", *one_thread]), "calm-otter")
+    main = launch(compose(["experiment.max_n_iters=1000", *one_thread]), "calm-otter")
     orchard = compose([*ORCHARD, *one_thread], HERE.parent / "examples" / "orchard.yaml")
     launch(orchard, "orchard")
     train_until(main, 60)

@@ -73,8 +73,8 @@ def still_weights(case: Case) -> Iterator[Symptom]:
     for layers in _by_module(case, "update_ratio", lambda ratio: ratio < HARDLY_MOVING):
         layer, key = min(layers.items(), key=lambda pair: case.latest(pair[1]))
         message = (
-            f"An iteration changes {_listed(layers)} by as little as {number(case.latest(key))} "
-            f"of their size, at a learning rate of {number(lr)}."
+            f"In {_listed(layers)}, an iteration changes the weights by as little as "
+            f"{number(case.latest(key))} of their size, at a learning rate of {number(lr)}."
         )
         fix = "Check that rewards vary, and that gradients aren't far below `adam_eps`."
         if lr < USUAL_LR / 10:

@@ -9,7 +9,7 @@ from marltui.runs.home import all_runs, find_run
 from marltui.runs.state.checkpoints import Score
 from marltui.runs.state.findings import Finding
 from marltui.runs.state.records import Ending, State
-from marltui.runs.studies import StudyFolder, Trial
+from marltui.runs.studies import Search, StudyFolder, Trial
 from marltui.tui.draw.listing import ORDERS
 from marltui.tui.feeds.folds import fold_sweeps
 from marltui.tui.feeds.runs import Entry
@@ -81,6 +81,17 @@ def test_a_searchs_stopped_runs_rank_below_the_others():
 
     runs = [run(State.STOPPED, 3), run(State.FINISHED, 1), run(State.RUNNING, 2)]
     assert [x.id for x in sorted(runs, key=lambda x: ORDERS["score"](x, None))] == ["2", "1", "3"]
+
+
+def test_a_search_that_has_stopped_its_poor_runs_is_listed_as_finished():
+    at = {"s-0": (10, State.FINISHED), "s-1": (4, State.STOPPED)}
+    about = {"path": Path("s"), "sweep": "s", "study": "search", "total_iterations": 10}
+    runs = [Entry(Status(id=k, iteration=n, state=x, **about)) for k, (n, x) in at.items()]
+    about = {"method": "tpe", "overrides": [], "file": None, "ranges": [], "working_directory": ""}
+    about |= {"name": "s", "score": Score(key="x", mode="max"), "seeds": 1, "confirm": 0}
+    for state, done in (("stopped", "14/20"), ("finished", "14/14")):
+        status = fold_sweeps(runs, {"s": Search(state=state, rounds=1, **about)})["s/"].entry.status
+        assert (status.state, status.iterations_text) == (state, done)
 
 
 def test_a_trials_progress_leaves_out_what_its_forks_inherited():

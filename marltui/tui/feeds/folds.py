@@ -45,12 +45,16 @@ def _summary(name: str, runs: Sequence[Status], study: Trial | Search | None) ->
         score = study.score.model_copy(update={"value": study.candidates[study.best].reported})
     inherited = study.iteration if study and study.kind == "trial" else 0
     states, broken = {run.state for run in runs}, next((run for run in runs if run.error), None)
+    iteration = sum(max(run.iteration - inherited, 0) for run in runs)
+    total = sum(max((run.total_iterations or 0) - inherited, 0) for run in runs)
+    if study and study.state == "finished":  # a search stops most of its runs on purpose
+        states, total = states - {State.STOPPED} or {State.FINISHED}, iteration
     return Status(
         id=name,
         path=runs[0].path.parent,
         state=next(state for state in _STATES if state in states),
-        iteration=sum(max(run.iteration - inherited, 0) for run in runs),
-        total_iterations=sum(max((run.total_iterations or 0) - inherited, 0) for run in runs),
+        iteration=iteration,
+        total_iterations=total,
         frames=sum(x.frames - x.frames * inherited // max(x.iteration, inherited, 1) for x in runs),
         fps=sum(run.fps or 0 for run in runs if run.state is State.RUNNING),
         error=f"{broken.id}: {broken.error}" if broken else None,
