@@ -22,9 +22,9 @@ experiment:
   orthogonal_init: true
   evaluation_deterministic_actions: false
   gamma: 0.9
-  max_n_frames: 750_000
+  max_n_frames: 1_200_000
   score: team_return
 
 anneal:
-  - {key: experiment.lr, to: 1.0e-4, start: 400_000}
-  - {key: algorithm.entropy_coef, to: 0.002, start: 400_000}
+  - {key: experiment.lr, to: 1.0e-4, start: 700_000}
+  - {key: algorithm.entropy_coef, to: 0.002, start: 700_000}
