@@ -69,12 +69,12 @@ def dead_units(case: Case) -> Iterator[Symptom]:
 
 
 def still_weights(case: Case) -> Iterator[Symptom]:
-    lr = case.setting("experiment.lr")
+    lr, decay = case.setting("experiment.lr"), case.latest(f"anneal/{case.group}/lr_decay", 1)
     for layers in _by_module(case, "update_ratio", lambda ratio: ratio < HARDLY_MOVING):
         layer, key = min(layers.items(), key=lambda pair: case.latest(pair[1]))
         message = (
             f"In {_listed(layers)}, an iteration changes the weights by as little as "
-            f"{number(case.latest(key))} of their size, at a learning rate of {number(lr)}."
+            f"{number(case.latest(key))} of their size, at a learning rate of {number(lr * decay)}."
         )
         fix = "Check that rewards vary, and that gradients aren't far below `adam_eps`."
         if lr < USUAL_LR / 10:

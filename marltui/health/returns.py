@@ -91,6 +91,8 @@ def _change_to_try(case: Case) -> str:
     group, gamma = case.group, case.gamma
     length, size = case.track("episode_length"), case.track(f"reward/{group}/std")
     bonus = case.latest(f"alpha/{group}") * abs(case.latest(f"entropy/{group}"))
+    # `auto` looks only a part of an episode ahead on any task, so that is no sign of a cause.
+    follows_episodes = case.setting("experiment.gamma") == "auto"
     if case.is_external:
         return "Check its learning rate, and that the reward can be found."
     if size and bonus * case.latest(f"reward/{group}/unit", otherwise=1) > size.level:
@@ -102,12 +104,12 @@ def _change_to_try(case: Case) -> str:
     elif case.latest(f"actions_at_bounds/{group}") > MOSTLY:
         cause = "Most of its actions are stuck at their bounds."
         settings = {"experiment.lr": f"{case.setting('experiment.lr') / 10:.2g}"}
-    elif length and (1 - gamma) * length.level > 2:
+    elif length and (1 - gamma) * length.level > 2 and not follows_episodes:
         cause = f"With γ at {gamma}, it looks only {1 / (1 - gamma):.0f} steps ahead."
         settings = {"experiment.gamma": f"{1 - 1 / length.level:.3g}"}
     elif not case.normalises_inputs:
         cause = "Its observations and rewards may be on awkward scales."
         settings = {f"experiment.normalize_{x}": "true" for x in ("observations", "rewards")}
     else:
-        return "It may need more frames, or more exploration. Check that the reward can be found."
+        return "It may need more frames, more exploration or a higher γ. Can the reward be found?"
     return f"{cause} Try: {case.relaunch(settings)}"

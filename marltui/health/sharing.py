@@ -33,7 +33,7 @@ def split(case: Case) -> Iterator[Symptom]:
     elif case.holds(crowding, lambda x: x > CLEAR_CROWDING):
         message = (
             f"Agents that see the same earn less when they act alike, by "
-            f"{case.latest(crowding):.1f} standard errors. One policy can't keep them apart."
+            f"{case.latest(crowding):.1f} standard errors. A shared policy pulls them together."
         )
         yield _advice(case, message, False, [agreement, crowding])
 

@@ -206,6 +206,19 @@ def test_a_run_is_no_better_than_random_only_after_a_fair_budget(tmp_path):
     assert of_returns(tmp_path, lambda n: 1 + n / 20, 46) == []
 
 
+def test_the_automatic_horizon_isnt_named_as_the_cause(tmp_path):
+    row = {"grad_norm/red": 1, "episode_length": 100, "gamma/red": 0.95}
+    given = ["experiment.gamma=auto", "experiment.normalize_observations=true"]
+    [finding] = findings(tmp_path, row, 46, [*given, "experiment.max_n_frames=3e5"])
+    assert finding.fix.startswith("It may need more frames, more exploration or a higher γ.")
+
+
+def test_still_weights_are_given_with_the_rate_after_its_decay(tmp_path):
+    row = layer("policy.mlp.0", update_ratio=1e-6) | {"anneal/red/lr_decay": 0.25}
+    [finding] = findings(tmp_path, row, overrides=["experiment.lr=0.008"])
+    assert finding.message.endswith("at a learning rate of 0.002.")
+
+
 @pytest.mark.parametrize(
     ("random", "level", "rules"),
     [

@@ -79,7 +79,7 @@ class ForkDialog(_CheckpointDialog):
     ) -> None:
         super().__init__(session, status, [at])
         self.title, self._fork = f"Fork {status.id}", fork
-        self.field = self._overrides = Field(placeholder="overrides, like experiment.gamma=0.95")
+        self.field = self._overrides = Field(placeholder="overrides, like experiment.gamma=0.99")
 
     def confirm(self) -> None:
         self._fork(self.chosen(), self._overrides.text.split())
