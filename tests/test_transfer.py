@@ -98,7 +98,9 @@ def test_a_warm_start_measures_a_random_policy_once():
     given = [*game("Match"), *TINY, "experiment.evaluation_episodes=200"]
     key = "eval_random_return/agent"
     assert not any(key in row for row in finished("cold", *given).metrics())
-    first, second = finished("warm", *given, "init_from=cold").metrics()
+    warm = finished("warm", *given, "init_from=cold")
+    assert warm.events()[0]["message"].endswith(", from another run's weights")
+    first, second = warm.metrics()
     assert first[key] == pytest.approx(0.5, abs=0.1)
     assert key not in second
 

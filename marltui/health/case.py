@@ -73,6 +73,11 @@ class Case:
         """A random policy's return, which only a run with `init_from` measures."""
         return self.track(f"eval_random_return/{self.group}")
 
+    @property
+    def start_is_unknown(self) -> bool:
+        """With `init_from` and no evaluation, nothing shows what an untrained policy gets."""
+        return bool(self.setting("init_from")) and not self.baseline
+
     def untrained(self, returns: Track) -> float:
         return self.baseline.first if self.baseline else self._at_first(returns)
 

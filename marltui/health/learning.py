@@ -65,7 +65,8 @@ def large_steps(case: Case) -> Iterator[Symptom]:
 def entropy_collapse(case: Case) -> Iterator[Symptom]:
     """A policy that has solved its task may be as sure as it likes."""
     key, returns = f"randomness/{case.group}", case.track(f"return/{case.group}")
-    if returns and case.holds(key, lambda x: x < NEARLY_DETERMINISTIC) and not case.has_gained:
+    is_sure = case.holds(key, lambda x: x < NEARLY_DETERMINISTIC)
+    if returns and is_sure and not (case.has_gained or case.start_is_unknown):
         start = case.untrained(returns)
         message = (
             f"It has {case.latest(key):.1%} of its randomness left, and the return has only gone "

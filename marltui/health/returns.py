@@ -21,7 +21,7 @@ MOSTLY = 0.5
 
 def not_learning(case: Case) -> Iterator[Symptom]:
     """An untrained policy, which explores, stands for a random one."""
-    if not (returns := _judged(case)) or not has_had_a_fair_budget(case):
+    if not (returns := _judged(case)) or not has_had_a_fair_budget(case) or case.start_is_unknown:
         return
     start = case.untrained(returns)
     source = "a random policy" if case.baseline else "its first episodes"

@@ -234,6 +234,14 @@ def test_a_warm_start_is_judged_against_a_random_policy(tmp_path, random, level,
     assert alarms(found) == rules
 
 
+@pytest.mark.parametrize("key", ["init_from", "groups.red.init_from"])
+def test_a_warm_start_isnt_taken_for_an_untrained_policy(tmp_path, key):
+    row = {"return/red": 1, "grad_norm/red": 1, "randomness/red": 0.001}
+    given = ["experiment.evaluation=false", "experiment.max_n_frames=3e5"]
+    assert set(alarms(findings(tmp_path, row, 46, given))) == {"not_learning", "entropy_collapse"}
+    assert alarms(findings(tmp_path, row, 46, [*given, f"{key}=source"])) == []
+
+
 def test_the_first_few_episodes_dont_stand_for_a_random_policy(tmp_path):
     found = of_returns(
         tmp_path, lambda n: 1 if n else -9, 46, lambda n: {"episodes": 100 if n else 1}

@@ -150,12 +150,14 @@ class _Learner:
         self._executor.safe_point = supervisor.beat
         if origin is not None:
             self._recorder.restore(origin)
+            start = f"checkpoint {origin.id}"
         else:
             self._executor.check_curriculum()
-            self._notices += self._take_first_weights()
+            self._notices += (taken := self._take_first_weights())
+            start = "another run's weights" if taken else "scratch"
         self._executor.redo(since)
         self._restored = origin
-        self._origin = (f"checkpoint {origin.id}" if origin else "scratch") + self._recorder.afresh
+        self._origin = start + self._recorder.afresh
 
     def _take_first_weights(self) -> list[str]:
         """Returns words for what `init_from` gave each group."""
