@@ -20,7 +20,7 @@ RECIPES = {
     "lbf_coop_qmix": (0.96, 3, 500),
     "lbf_2s_coop_qmix": (0.99, 3, 500),
     "spread_matd3": (-32.5, 3, 500),
-    "spread_mappo": (-25, 2, 500),
+    "spread_mappo": (-25, 2, 5000),  # 500 leave an error of several tenths
     "half_cheetah_happo": (2 * 4400, 3, 20),  # both of its agents get the whole reward
 }
 
