@@ -1,7 +1,7 @@
 """Runs in BenchMARL's own environment: one experiment, and a line of JSON for each iteration."""
 
 import json
-import resource
+import re
 import sys
 import time
 from pathlib import Path
@@ -21,7 +21,8 @@ def main(overrides):
     experiment, began = load_experiment_from_hydra(config, task), time.monotonic()
 
     def report():
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        # ru_maxrss would start from the peak of the process that launched this one.
+        peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
         row = {"time": time.monotonic() - began, "return": experiment.mean_return}
         print(json.dumps(row | {"memory/rss_peak": peak}), flush=True)
 
