@@ -60,6 +60,7 @@ masac: &sac
   critic_model.activation_class: torch.nn.ReLU
   algorithm.alpha_init: 0.1
   algorithm.alpha_lr: 3.0e-3
+  algorithm.max_alpha: auto
   algorithm.discrete_target_entropy_weight: 0.6
 isac: *sac
 

@@ -97,14 +97,17 @@ class SacSettings(Settings):
     alpha_init: Fixed[Positive] = 1.0
     alpha_lr: Live[NonNegative | None] = None  # null is experiment.lr
     min_alpha: Positive | None = None
-    max_alpha: Positive | None = None
+    # auto: alpha_init where all actions are discrete, and else no bound
+    max_alpha: Literal["auto"] | Positive | None = Field(
+        None, description="auto, or a positive number"
+    )
     fixed_alpha: bool = False
     scale_mapping: Fixed[ScaleMapping] = "biased_softplus_1.0"
     use_tanh_normal: Fixed[bool] = True
 
     @model_validator(mode="after")
     def _check_alpha(self) -> Self:
-        if self.min_alpha and self.max_alpha and self.min_alpha > self.max_alpha:
+        if isinstance(self.max_alpha, float) and (self.min_alpha or 0) > self.max_alpha:
             raise ValueError("min_alpha is above max_alpha.")
         return self
 

@@ -53,6 +53,16 @@ class Isac(Stochastic, OffPolicy):
         discrete = self.settings.discrete_target_entropy_weight * self.actions.most_entropy
         return discrete - self.actions.n_free + self.actions.log_half_ranges
 
+    @property
+    def max_alpha(self) -> float | None:
+        """Agents that must agree can't hold the target entropy, so α would rise until they part."""
+        settings = self.settings
+        if settings.max_alpha != "auto":
+            return settings.max_alpha
+        if self.actions.n_continuous or settings.target_entropy != "auto":
+            return None
+        return max(settings.alpha_init, settings.min_alpha or 0)
+
     def critic_outputs(self, critic: Any, batch: Rows) -> Tensor:
         return self.q(critic, batch.view, batch.decision.action).movedim(0, -1).flatten(-2)
 
@@ -85,7 +95,7 @@ class Isac(Stochastic, OffPolicy):
     def losses(self, batch: Transitions) -> Tensors:
         now, settings = batch.now, self.settings
         with torch.no_grad():
-            least, most = settings.min_alpha or 1e-30, settings.max_alpha or 1e30
+            least, most = settings.min_alpha or 1e-30, self.max_alpha or 1e30
             self.log_alpha.clamp_(math.log(least), math.log(most))
             target = self.target(batch, self.soft_value(self.critic.target, batch, batch.ahead)[0])
         values = self.q(self.critic.network, now.view, now.decision.action)

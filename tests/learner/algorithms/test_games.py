@@ -110,3 +110,13 @@ def test_in_turns(algorithm):
         "experiment.share_policy_params=false",
     ]
     assert greedy_return(overrides, 8) == 1
+
+
+@pytest.mark.parametrize("algorithm", ["isac", "masac"])
+def test_sac_agents_that_agree_arent_pushed_back_to_chance(algorithm):
+    """Eight agents get 1 if they all agree, and about 0.14 at random."""
+    trainer = make_trainer(*BRISK, f"algorithm={algorithm}", *game("Synchronise"))
+    returns = [row["return/agent"] for row in iterate(trainer, 50)]
+    learned = next(n for n, x in enumerate(returns) if x > 0.9)
+    assert learned < 25
+    assert min(returns[learned:]) > 0.8
