@@ -59,7 +59,7 @@ class Isac(Stochastic, OffPolicy):
         settings = self.settings
         if settings.max_alpha != "auto":
             return settings.max_alpha
-        if self.actions.n_continuous or settings.target_entropy != "auto":
+        if self.actions.n_continuous:
             return None
         return max(settings.alpha_init, settings.min_alpha or 0)
 
